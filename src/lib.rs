@@ -1,1 +1,16 @@
+//! Portreeve is a program: see the README. `docs/architecture.md` maps these modules.
+
+mod audit;
+mod aws;
+mod certs;
+mod cli;
+mod cluster;
+mod exceptions;
 mod finding;
+mod iam;
+
+mod server;
+#[doc(hidden)]
+pub mod unstable;
+
+pub use cli::run;

@@ -1,0 +1,116 @@
+//! What every IAM call shares: the rate limit, retries, a count and a readable error.
+
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use aws_sdk_iam::error::{ProvideErrorMetadata, SdkError};
+use backon::{ExponentialBuilder, Retryable};
+use futures::future::BoxFuture;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+
+type Labels = [(&'static str, &'static str); 2];
+
+/// Calls made, by action and outcome. It outlives the clients, which change with the credentials.
+pub static CALLS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
+
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_jitter();
+
+/// One allowance for all IAM calls, retries included. Clones share it.
+#[derive(Clone, Debug)]
+pub struct RateLimit(Arc<DefaultDirectRateLimiter>);
+
+impl RateLimit {
+    pub fn per_second(calls: NonZeroU32) -> Self {
+        Self(Arc::new(RateLimiter::direct(Quota::per_second(calls))))
+    }
+
+    pub(super) async fn call<'a, T>(
+        &self,
+        action: &'static str,
+        send: impl Fn() -> BoxFuture<'a, Result<T, Fault>>,
+    ) -> Result<T, Error> {
+        let attempt = || async {
+            self.0.until_ready().await;
+            let result = send().await;
+            let outcome = result.as_ref().map_or_else(Fault::outcome, |_| "ok");
+            CALLS
+                .get_or_create(&[("action", action), ("outcome", outcome)])
+                .inc();
+            result
+        };
+        let result = attempt.retry(RETRIES).when(Fault::is_brief).await;
+        result.map_err(|fault| Error { action, fault })
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("iam:{action} failed: {}: {}", .fault.code, .fault.message)]
+pub struct Error {
+    action: &'static str,
+    fault: Fault,
+}
+
+impl Error {
+    /// IAM's error code, such as `DeleteConflict`.
+    pub fn code(&self) -> &str {
+        &self.fault.code
+    }
+
+    pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
+        Self {
+            action,
+            fault: Fault {
+                code: "UnreadableAnswer".into(),
+                message: message.to_string(),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    code: String,
+    message: String,
+}
+
+impl Fault {
+    fn outcome(&self) -> &'static str {
+        match self.code.as_str() {
+            "NoSuchEntity" => "not_found",
+            "Throttling" | "ThrottlingException" => "throttled",
+            "AccessDenied" => "denied",
+            _ => "failed",
+        }
+    }
+
+    /// Worth repeating at once. After a lost reply it is better to look at the role again.
+    fn is_brief(&self) -> bool {
+        self.outcome() == "throttled"
+            || ["ServiceFailure", "ConcurrentModification"].contains(&self.code.as_str())
+    }
+}
+
+impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for Fault {
+    fn from(error: SdkError<E>) -> Self {
+        let causes = || {
+            let chain =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+            chain
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(": ")
+        };
+        let message = error.message().map_or_else(causes, str::to_owned);
+        Self {
+            code: error.code().unwrap_or("NoAnswer").to_owned(),
+            // Later lines of a signature error repeat the request, session token and all.
+            message: message.lines().next().unwrap_or_default().to_owned(),
+        }
+    }
+}

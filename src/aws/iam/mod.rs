@@ -1,0 +1,254 @@
+//! The IAM calls that Portreeve makes. Nothing here decides anything.
+
+mod call;
+mod role;
+
+use std::time::Duration;
+
+use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_sdk_iam::types::Tag;
+use futures::{FutureExt, TryFutureExt};
+use serde_json::Value;
+
+pub use call::{CALLS, Error, RateLimit};
+pub use role::{Change, Grants, Role, RoleSettings, Tags, tag};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(15);
+
+/// Sends a request builder under the rate limit. The SDK's builders share no trait.
+macro_rules! send {
+    ($client:expr, $action:expr, $request:expr) => {{
+        let request = $request;
+        $client
+            .limit
+            .call($action, move || request.clone().send().err_into().boxed())
+            .await
+    }};
+}
+
+/// Gathers a list. The SDK's paginators would make calls that the rate limit does not see.
+macro_rules! list {
+    ($client:expr, $action:expr, $request:expr, $items:ident) => {{
+        let (mut items, mut marker) = (Vec::new(), None);
+        loop {
+            let page = send!($client, $action, $request.set_marker(marker))?;
+            items.extend_from_slice(page.$items());
+            marker = page.marker.filter(|_| page.is_truncated);
+            if marker.is_none() {
+                break items;
+            }
+        }
+    }};
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    sdk: aws_sdk_iam::Client,
+    limit: RateLimit,
+}
+
+impl Client {
+    pub fn new(config: &SdkConfig, limit: RateLimit) -> Self {
+        let config = aws_sdk_iam::config::Builder::from(config)
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(
+                TimeoutConfig::builder()
+                    .operation_timeout(CALL_DEADLINE)
+                    .build(),
+            );
+        Self {
+            sdk: aws_sdk_iam::Client::from_conf(config.build()),
+            limit,
+        }
+    }
+
+    /// `None` only when IAM says that there is no such role. A denied read is an error.
+    pub async fn role(&self, name: &str) -> Result<Option<Role>, Error> {
+        let answer = if_found(send!(self, "GetRole", self.sdk.get_role().role_name(name)))?;
+        answer
+            .map(|answer| read_role("GetRole", answer.role))
+            .transpose()
+    }
+
+    pub async fn grants(&self, role: &str) -> Result<Grants, Error> {
+        let sdk = &self.sdk;
+        let mut grants = Grants::default();
+        for name in list!(
+            self,
+            "ListRolePolicies",
+            sdk.list_role_policies().role_name(role),
+            policy_names
+        ) {
+            let request = sdk.get_role_policy().role_name(role).policy_name(&name);
+            if let Some(policy) = if_found(send!(self, "GetRolePolicy", request))? {
+                grants.inline.insert(
+                    name,
+                    read_document("GetRolePolicy", &policy.policy_document)?,
+                );
+            }
+        }
+        let request = || sdk.list_attached_role_policies().role_name(role);
+        let attached = list!(
+            self,
+            "ListAttachedRolePolicies",
+            request(),
+            attached_policies
+        );
+        grants
+            .attached
+            .extend(attached.into_iter().filter_map(|policy| policy.policy_arn));
+        Ok(grants)
+    }
+
+    pub async fn instance_profiles(&self, role: &str) -> Result<Vec<String>, Error> {
+        let request = || self.sdk.list_instance_profiles_for_role().role_name(role);
+        let profiles = list!(
+            self,
+            "ListInstanceProfilesForRole",
+            request(),
+            instance_profiles
+        );
+        Ok(profiles
+            .into_iter()
+            .map(|profile| profile.instance_profile_name)
+            .collect())
+    }
+
+    /// Returns the role if the change made it. Removing what has already gone succeeds.
+    pub async fn apply(&self, role: &str, change: &Change) -> Result<Option<Role>, Error> {
+        let (sdk, action) = (&self.sdk, change.action());
+        macro_rules! write {
+            ($request:expr) => {
+                send!(self, action, $request.role_name(role)).map(drop)
+            };
+        }
+        match change {
+            Change::Create(settings) => {
+                let request = sdk
+                    .create_role()
+                    .role_name(role)
+                    .description(&settings.description)
+                    .max_session_duration(settings.session_seconds)
+                    .assume_role_policy_document(settings.trust.to_string())
+                    .set_permissions_boundary(settings.boundary.clone())
+                    .set_tags(Some(sdk_tags(action, &settings.tags)?));
+                return read_role(action, send!(self, action, request)?.role).map(Some);
+            }
+            Change::SetDetails {
+                description,
+                session_seconds,
+            } => {
+                write!(
+                    sdk.update_role()
+                        .description(description)
+                        .max_session_duration(*session_seconds)
+                )?;
+            }
+            Change::SetTrust(document) => {
+                write!(
+                    sdk.update_assume_role_policy()
+                        .policy_document(document.to_string())
+                )?;
+            }
+            Change::SetBoundary(arn) => {
+                write!(
+                    sdk.put_role_permissions_boundary()
+                        .permissions_boundary(arn)
+                )?;
+            }
+            Change::Tag(tags) => write!(sdk.tag_role().set_tags(Some(sdk_tags(action, tags)?)))?,
+            Change::Untag(keys) => write!(sdk.untag_role().set_tag_keys(Some(keys.clone())))?,
+            Change::PutPolicy { name, document } => {
+                write!(
+                    sdk.put_role_policy()
+                        .policy_name(name)
+                        .policy_document(document.to_string())
+                )?;
+            }
+            Change::Attach(arn) => write!(sdk.attach_role_policy().policy_arn(arn))?,
+            Change::DeletePolicy(name) => {
+                if_found(write!(sdk.delete_role_policy().policy_name(name)))?;
+            }
+            Change::Detach(arn) => {
+                if_found(write!(sdk.detach_role_policy().policy_arn(arn)))?;
+            }
+            Change::Delete => {
+                if_found(write!(sdk.delete_role()))?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Creates the OIDC provider `arn` for the issuer `host` unless it exists. True if it did.
+    pub async fn ensure_oidc_provider(&self, arn: &str, host: &str) -> Result<bool, Error> {
+        let get = self
+            .sdk
+            .get_open_id_connect_provider()
+            .open_id_connect_provider_arn(arn);
+        if if_found(send!(self, "GetOpenIDConnectProvider", get))?.is_some() {
+            return Ok(false);
+        }
+        let create = self
+            .sdk
+            .create_open_id_connect_provider()
+            .url(format!("https://{host}"));
+        send!(
+            self,
+            "CreateOpenIDConnectProvider",
+            create.client_id_list("sts.amazonaws.com")
+        )?;
+        Ok(true)
+    }
+}
+
+fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == "NoSuchEntity" => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn read_role(action: &'static str, role: Option<aws_sdk_iam::types::Role>) -> Result<Role, Error> {
+    let role = role.ok_or_else(|| Error::unreadable(action, "it holds no role"))?;
+    // A role that is moments old can be given with its ID in place of its ARN.
+    if !role.arn.starts_with("arn:") {
+        return Err(Error::unreadable(action, "the new role has no ARN yet"));
+    }
+    let trust = role
+        .assume_role_policy_document
+        .as_deref()
+        .unwrap_or("null");
+    let settings = RoleSettings {
+        description: role.description.unwrap_or_default(),
+        session_seconds: role.max_session_duration.unwrap_or_default(),
+        trust: read_document(action, trust)?,
+        boundary: role
+            .permissions_boundary
+            .and_then(|boundary| boundary.permissions_boundary_arn),
+        tags: role
+            .tags
+            .into_iter()
+            .flatten()
+            .map(|tag| (tag.key, tag.value))
+            .collect(),
+    };
+    Ok(Role {
+        name: role.role_name,
+        id: role.role_id,
+        arn: role.arn,
+        settings,
+    })
+}
+
+fn read_document(action: &'static str, encoded: &str) -> Result<Value, Error> {
+    let json: Vec<u8> = percent_encoding::percent_decode_str(encoded).collect();
+    serde_json::from_slice(&json).map_err(|error| Error::unreadable(action, error))
+}
+
+fn sdk_tags(action: &'static str, tags: &Tags) -> Result<Vec<Tag>, Error> {
+    let tags = tags
+        .iter()
+        .map(|(key, value)| Tag::builder().key(key).value(value).build());
+    tags.collect::<Result<_, _>>()
+        .map_err(|error| Error::unreadable(action, error))
+}

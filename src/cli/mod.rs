@@ -1,0 +1,54 @@
+//! The command line: a file for each command.
+
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Admits IAM roles and Kyverno exceptions by what they really permit.
+#[derive(Parser)]
+#[command(name = "portreeve", version)]
+#[command(
+    after_help = "Exit codes: 0 holds or clean, 1 refused or findings, 2 bad input or usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhooks and controllers
+    Serve(Box<serve::Args>),
+}
+
+/// How a command that could do its work ends. One that could not returns an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Clean,
+    Refused,
+}
+
+/// Runs the `portreeve` command with this process's arguments.
+pub fn run() -> ExitCode {
+    // Before anything can start a TLS client. It fails only if a provider is already in place.
+    rustls::crypto::aws_lc_rs::default_provider()
+        .install_default()
+        .ok();
+    let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(*args),
+    };
+    match outcome {
+        Ok(Exit::Clean) => ExitCode::SUCCESS,
+        Ok(Exit::Refused) => ExitCode::from(1),
+        Err(error) => {
+            anstream::eprintln!("portreeve: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}

@@ -1,0 +1,223 @@
+//! Leader election: one replica at a time runs the controllers.
+//!
+//! No clock is compared with another machine's. A rival's Lease has expired when this process has
+//! watched it stay unchanged for its whole duration, and the leader stops on a local deadline,
+//! well inside that duration, which only a successful renewal extends.
+
+use std::{panic::AssertUnwindSafe, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use kube::{Api, api::PostParams};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::{Cluster, NAME, Readiness};
+
+/// Runs `controllers` whenever this replica leads, until `stop`; then hands the Lease on.
+/// It fails if the controllers end or panic.
+pub async fn lead(
+    cluster: &Cluster,
+    duration: Duration,
+    stop: &CancellationToken,
+    controllers: impl Fn() -> BoxFuture<'static, ()>,
+) -> Result<(), ControllersDied> {
+    let help = "Whether this replica runs the controllers";
+    let leading: Gauge = cluster.metric("portreeve_leader", help, Gauge::default());
+    let gauge = leading.clone();
+    cluster
+        .health
+        .report("controllers", move || match gauge.get() {
+            0 => Readiness::Waiting("this replica does not hold the Lease".into()),
+            _ => Readiness::Ready,
+        });
+    let elector = Elector {
+        api: Api::namespaced(cluster.client.clone(), &cluster.namespace),
+        identity: &cluster.instance,
+        duration,
+    };
+    while let Some(asked_at) = stop.run_until_cancelled(elector.acquire()).await {
+        tracing::info!(
+            identity = elector.identity,
+            "took the Lease; starting the controllers"
+        );
+        leading.set(1);
+        let outcome = tokio::select! {
+            biased;
+            () = stop.cancelled() => Ok(()),
+            () = elector.hold(asked_at) => Ok(()),
+            _ = AssertUnwindSafe(controllers()).catch_unwind() => Err(ControllersDied),
+        };
+        leading.set(0);
+        tracing::info!("stopped the controllers");
+        if outcome.is_err() || stop.is_cancelled() {
+            elector.release().await;
+            return outcome;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the controllers have died; see the log above")]
+pub struct ControllersDied;
+
+struct Elector<'a> {
+    api: Api<Lease>,
+    identity: &'a str,
+    duration: Duration,
+}
+
+impl Elector<'_> {
+    fn period(&self) -> Duration {
+        self.duration / 8
+    }
+
+    /// Returns when the winning request was sent, which is the earliest its term can have begun.
+    async fn acquire(&self) -> Instant {
+        let mut seen = None;
+        loop {
+            let asked_at = Instant::now();
+            match timeout(self.duration / 3, self.try_acquire(&mut seen)).await {
+                Ok(Ok(true)) => return asked_at,
+                Ok(Ok(false)) => {}
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+                Ok(Err(error)) => tracing::warn!(%error, "could not take the Lease"),
+                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+            }
+            sleep(self.period()).await;
+        }
+    }
+
+    async fn try_acquire(
+        &self,
+        seen: &mut Option<(Option<LeaseSpec>, Instant)>,
+    ) -> kube::Result<bool> {
+        let stored = self.api.get_opt(NAME).await?;
+        let spec = stored.as_ref().and_then(|lease| lease.spec.clone());
+        let held_before = seen.is_some();
+        let since = match seen {
+            Some((last, since)) if *last == spec => *since,
+            _ => Instant::now(),
+        };
+        let term = match &spec {
+            Some(spec) if self.is_rivals(spec) => spec
+                .lease_duration_seconds
+                .and_then(|seconds| u64::try_from(seconds).ok())
+                .map_or(self.duration, Duration::from_secs),
+            // A Lease that someone deleted may still have a holder who has not noticed.
+            None if held_before => self.duration,
+            _ => Duration::ZERO,
+        };
+        if spec.is_some() || held_before {
+            *seen = Some((spec, since));
+        }
+        if since.elapsed() < term {
+            return Ok(false);
+        }
+        self.write(stored).await.map(|()| true)
+    }
+
+    /// Renews until the Lease is lost, or two thirds of a term pass with no renewal.
+    async fn hold(&self, mut renewed_at: Instant) {
+        loop {
+            match timeout_at(renewed_at + self.duration * 2 / 3, self.renew()).await {
+                Ok(Some(asked_at)) => renewed_at = asked_at,
+                Ok(None) => return tracing::warn!("another replica has taken the Lease"),
+                Err(_) => return tracing::warn!("could not renew the Lease in time"),
+            }
+        }
+    }
+
+    async fn renew(&self) -> Option<Instant> {
+        let attempt = async || {
+            let stored = self.api.get_opt(NAME).await?;
+            let spec = stored.as_ref().and_then(|lease| lease.spec.as_ref());
+            match spec.is_some_and(|spec| self.is_rivals(spec)) {
+                true => Ok(false),
+                false => self.write(stored).await.map(|()| true),
+            }
+        };
+        loop {
+            sleep(self.period()).await;
+            let asked_at = Instant::now();
+            match timeout(self.duration / 4, attempt()).await {
+                Ok(Ok(held)) => return held.then_some(asked_at),
+                Ok(Err(error)) => tracing::warn!(%error, "could not renew the Lease"),
+                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+            }
+        }
+    }
+
+    fn is_rivals(&self, spec: &LeaseSpec) -> bool {
+        spec.holder_identity
+            .as_deref()
+            .is_some_and(|who| !who.is_empty() && who != self.identity)
+    }
+
+    /// Both writes fail if anyone else has written since `stored` was read.
+    async fn write(&self, stored: Option<Lease>) -> kube::Result<()> {
+        let exists = stored.is_some();
+        let mut lease = stored.unwrap_or_else(|| Lease {
+            metadata: ObjectMeta {
+                name: Some(NAME.to_owned()),
+                ..Default::default()
+            },
+            spec: None,
+        });
+        let (spec, now) = (
+            lease.spec.get_or_insert_default(),
+            MicroTime(Timestamp::now()),
+        );
+        if spec
+            .holder_identity
+            .replace(self.identity.to_owned())
+            .as_deref()
+            != Some(self.identity)
+        {
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        }
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+        match exists {
+            true => self
+                .api
+                .replace(NAME, &PostParams::default(), &lease)
+                .await
+                .map(drop),
+            false => self
+                .api
+                .create(&PostParams::default(), &lease)
+                .await
+                .map(drop),
+        }
+    }
+
+    /// Lets the next leader start at once instead of waiting out the term.
+    async fn release(&self) {
+        let clear = async {
+            let mut lease = self.api.get(NAME).await?;
+            if let Some(spec) = lease.spec.as_mut().filter(|spec| !self.is_rivals(spec)) {
+                spec.holder_identity = None;
+                self.api
+                    .replace(NAME, &PostParams::default(), &lease)
+                    .await?;
+            }
+            Ok::<_, kube::Error>(())
+        };
+        let outcome = timeout(self.duration / 4, clear).await;
+        if !matches!(outcome, Ok(Ok(()))) {
+            tracing::warn!(
+                ?outcome,
+                "could not release the Lease; it will run out instead"
+            );
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! An admission request, read loosely so that a broken object still gets a real answer.
+
+use kube::core::GroupVersionKind;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Review {
+    pub uid: String,
+    pub operation: Operation,
+    pub kind: GroupVersionKind,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub user_info: Requester,
+    #[serde(default)]
+    pub object: Value,
+    pub old_object: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Requester {
+    #[serde(default)]
+    pub username: String,
+}
+
+impl Review {
+    /// Deleting, and edits such as removing a finalizer, change nothing that is judged. The
+    /// webhook configurations skip these too; this holds where someone has edited that out.
+    pub fn changes_nothing_judged(&self) -> bool {
+        let same = |old: &Value, part| old.pointer(part) == self.object.pointer(part);
+        match (self.operation, &self.old_object) {
+            (Operation::Delete | Operation::Connect, _) => true,
+            (Operation::Update, Some(old)) => {
+                same(old, "/spec") && same(old, "/metadata/annotations")
+            }
+            _ => false,
+        }
+    }
+}

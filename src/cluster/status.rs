@@ -1,0 +1,187 @@
+//! Conditions, and the status that both kinds of guardrail share.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+    core::ApiResource,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Cluster, Key, Raw};
+use crate::finding::{Finding, shortened};
+
+const LONGEST_MESSAGE: usize = 4096;
+const VIOLATIONS_NAMED: usize = 50;
+
+/// What a condition says.
+pub struct Verdict<'a> {
+    pub holds: bool,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+/// Sets one condition. Its time moves only when its status does, so equal states compare equal.
+pub fn set_condition(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    verdict: Verdict,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    let status = if verdict.holds { "True" } else { "False" };
+    let unchanged = conditions
+        .iter()
+        .find(|old| old.type_ == kind && old.status == status);
+    // The API server keeps whole seconds.
+    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    let condition = Condition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: verdict.reason.to_owned(),
+        message: shortened(verdict.message, LONGEST_MESSAGE).into_owned(),
+        observed_generation: generation,
+        last_transition_time: unchanged.map_or(now, |old| old.last_transition_time.clone()),
+    };
+    match conditions.iter_mut().find(|old| old.type_ == kind) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}
+
+impl Cluster {
+    /// The objects of one kind in one namespace, or cluster-wide for `""`.
+    pub fn api(&self, resource: &ApiResource, namespace: &str) -> Api<Raw> {
+        match namespace {
+            "" => Api::all_with(self.client.clone(), resource),
+            _ => Api::namespaced_with(self.client.clone(), namespace, resource),
+        }
+    }
+
+    /// Replaces an object's whole status. An object that has gone needs none.
+    ///
+    /// It is a JSON patch because server-side apply fails while a conversion webhook is down.
+    pub async fn write_status(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        status: &(impl Serialize + Sync),
+    ) -> kube::Result<()> {
+        let patch = json!([{"op": "add", "path": "/status", "value": status}]);
+        let patch =
+            Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+        let api = self.api(resource, &key.namespace);
+        match api
+            .patch_status(&key.name, &PatchParams::default(), &patch)
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+}
+
+/// Whether the guardrail is in force (`Ready`), and whether stored objects keep it (`Compliant`).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GuardrailStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    pub conditions: Vec<Condition>,
+    /// How many stored objects break this guardrail.
+    pub violation_count: u32,
+    /// The first 50 of them.
+    pub violations: Vec<Violation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Violation {
+    pub namespace: String,
+    pub name: String,
+    /// The object's first problem.
+    pub message: String,
+}
+
+impl Violation {
+    pub fn new(key: &Key, problem: &Finding) -> Self {
+        let message = shortened(&problem.to_string(), 512).into_owned();
+        Self {
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            message,
+        }
+    }
+}
+
+impl GuardrailStatus {
+    /// The status that follows this one. `problems` are what is wrong with the guardrail itself.
+    pub fn next(
+        &self,
+        generation: Option<i64>,
+        problems: &[Finding],
+        mut violations: Vec<Violation>,
+        now: Timestamp,
+    ) -> Self {
+        let mut conditions = self.conditions.clone();
+        let faults: Vec<_> = problems
+            .iter()
+            .filter(|p| p.refuses())
+            .map(Finding::to_string)
+            .collect();
+        let (holds, message) = (faults.is_empty(), &faults.join("; "));
+        let reason = if holds { "InForce" } else { "Invalid" };
+        set_condition(
+            &mut conditions,
+            "Ready",
+            Verdict {
+                holds,
+                reason,
+                message,
+            },
+            generation,
+            now,
+        );
+
+        let violation_count = u32::try_from(violations.len()).unwrap_or(u32::MAX);
+        let holds = violations.is_empty();
+        let reason = if holds { "NoViolations" } else { "Violations" };
+        let message = &format!("stored objects that break this guardrail: {violation_count}");
+        let compliant = Verdict {
+            holds,
+            reason,
+            message,
+        };
+        set_condition(&mut conditions, "Compliant", compliant, generation, now);
+
+        violations.sort();
+        violations.truncate(VIOLATIONS_NAMED);
+        Self {
+            observed_generation: generation,
+            conditions,
+            violation_count,
+            violations,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::FieldPath;
+
+    #[test]
+    fn an_unchanged_state_gives_an_equal_status_later() {
+        let problem = Finding::refusal("id", FieldPath::of("spec"), "too wide");
+        let many = || {
+            (0..60)
+                .map(|n| Violation::new(&Key::new("a", n.to_string()), &problem))
+                .collect()
+        };
+        let first = GuardrailStatus::default().next(Some(1), &[], many(), Timestamp::UNIX_EPOCH);
+        assert_eq!((first.violation_count, first.violations.len()), (60, 50));
+        assert_eq!(first.next(Some(1), &[], many(), Timestamp::now()), first);
+    }
+}

@@ -1,0 +1,236 @@
+//! The admission routes. They speak HTTP; the features decide.
+
+mod answer;
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use prometheus_client::metrics::{
+    counter::Counter,
+    family::Family,
+    histogram::{Histogram, exponential_buckets},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::answer::Answer;
+use super::{body, features::Features};
+use crate::{
+    audit, aws,
+    cluster::{Cluster, Review},
+    exceptions,
+    finding::{FieldPath, Finding},
+    iam,
+};
+
+const DEEPEST: usize = 64;
+
+#[derive(Clone, Copy)]
+enum Route {
+    ValidateIamrole,
+    MutateIamrole,
+    ValidateException,
+    ValidateConfig,
+}
+
+impl Route {
+    const ALL: [Self; 4] = [
+        Self::ValidateIamrole,
+        Self::MutateIamrole,
+        Self::ValidateException,
+        Self::ValidateConfig,
+    ];
+
+    fn path(self) -> &'static str {
+        match self {
+            Self::ValidateIamrole => "/validate/iamrole",
+            Self::MutateIamrole => "/mutate/iamrole",
+            Self::ValidateException => "/validate/policyexception",
+            Self::ValidateConfig => "/validate/config",
+        }
+    }
+
+    fn serves(self, group: &str, kind: &str) -> bool {
+        match self {
+            Self::ValidateIamrole | Self::MutateIamrole => (group, kind) == (iam::GROUP, "Iamrole"),
+            Self::ValidateException => {
+                kind == "PolicyException" && ["kyverno.io", "policies.kyverno.io"].contains(&group)
+            }
+            Self::ValidateConfig => group == "portreeve.dev",
+        }
+    }
+}
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+struct Admission {
+    features: Arc<Features>,
+    requests: Family<Labels<2>, Counter>,
+    durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
+}
+
+pub fn routes(cluster: &Cluster, features: Arc<Features>) -> Router {
+    let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 9));
+    let admission = Admission {
+        features,
+        requests: cluster.metric(
+            "portreeve_admission_requests",
+            "Admission requests, by route and outcome",
+            Family::default(),
+        ),
+        durations: cluster.metric(
+            "portreeve_admission_duration_seconds",
+            "Time from a request's headers to its answer",
+            Family::new_with_constructor(buckets),
+        ),
+    };
+    let add = |router: Router<Arc<Admission>>, route: Route| {
+        router.route(
+            route.path(),
+            post(move |state, body| handle(route, state, body)),
+        )
+    };
+    Route::ALL
+        .into_iter()
+        .fold(Router::new(), add)
+        .with_state(Arc::new(admission))
+}
+
+async fn handle(route: Route, State(admission): State<Arc<Admission>>, body: Body) -> Response {
+    let started = Instant::now();
+    let (outcome, response) = match admission.answer(route, body).await {
+        Ok(answer) if answer.allows() => ("allowed", answer.into_response()),
+        Ok(answer) => ("refused", answer.into_response()),
+        Err((code, why)) => ("unreadable", (code, why + "\n").into_response()),
+    };
+    let route = ("route", route.path());
+    admission
+        .requests
+        .get_or_create(&[route, ("outcome", outcome)])
+        .inc();
+    admission
+        .durations
+        .get_or_create(&[route])
+        .observe(started.elapsed().as_secs_f64());
+    response
+}
+
+impl Admission {
+    async fn answer(&self, route: Route, body: Body) -> Result<Answer, (StatusCode, String)> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            request: Review,
+        }
+        // An HTTP error's text never reaches the user, so refuse in a review wherever possible.
+        let unreadable = |uid: Option<String>, code, why: String| match uid {
+            Some(uid) => Ok(Answer::new(uid, &refusal(why))),
+            None => Err((code, why)),
+        };
+        let body = match body::read(body).await {
+            Ok(body) => body,
+            Err(ref error @ body::Error::TooLarge { ref uid }) => {
+                return unreadable(
+                    uid.clone(),
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    error.to_string(),
+                );
+            }
+            Err(error) => return Err((StatusCode::BAD_REQUEST, error.to_string())),
+        };
+        let review = match serde_json::from_slice::<Envelope>(&body.bytes) {
+            Ok(envelope) => envelope.request,
+            Err(error) => {
+                let why =
+                    format!("not an AdmissionReview nested at most {DEEPEST} levels deep: {error}");
+                return unreadable(body::uid_of(&body.bytes), StatusCode::BAD_REQUEST, why);
+            }
+        };
+        let findings = self.judge(route, &review).await;
+        if let Some(first) = findings.iter().find(|finding| finding.refuses()) {
+            let name = review
+                .object
+                .pointer("/metadata/name")
+                .and_then(Value::as_str);
+            let (kind, namespace, user) = (
+                &review.kind.kind,
+                &review.namespace,
+                &review.user_info.username,
+            );
+            tracing::info!(kind, namespace, name, user, rule = &*first.id, "refused");
+        }
+        let patch = match route {
+            Route::MutateIamrole if !review.changes_nothing_judged() => {
+                iam::defaults(&review.object)
+            }
+            _ => None,
+        };
+        Ok(Answer::new(review.uid, &findings).with_patch(patch))
+    }
+
+    async fn judge(&self, route: Route, review: &Review) -> Vec<Finding> {
+        let (group, kind) = (&review.kind.group, &review.kind.kind);
+        let wrong_kind = || {
+            let path = route.path();
+            refusal(format!(
+                "{path} does not judge {kind:?} of {group:?}; correct the webhook's rules"
+            ))
+        };
+        let off = |feature| {
+            refusal(format!(
+                "the {feature} feature is off; add it to --features"
+            ))
+        };
+        if !route.serves(group, kind) {
+            return wrong_kind();
+        }
+        if review.changes_nothing_judged() {
+            return Vec::new();
+        }
+        if deeper_than(&review.object, DEEPEST) {
+            return refusal(format!(
+                "the object is nested more than {DEEPEST} levels deep"
+            ));
+        }
+        match (route, &self.features.iam, &self.features.exceptions) {
+            (Route::MutateIamrole, ..) => Vec::new(),
+            (Route::ValidateIamrole, Some(iam), _) => iam.admit(review).await,
+            (Route::ValidateIamrole, None, _) => off("iam"),
+            (Route::ValidateException, _, Some(exceptions)) => exceptions.admit(review).await,
+            (Route::ValidateException, _, None) => off("exceptions"),
+            (Route::ValidateConfig, ..) => judge_config(&review.object).unwrap_or_else(wrong_kind),
+        }
+    }
+}
+
+/// The verdict on one of Portreeve's own kinds, or `None` for any other.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    [
+        aws::judge_config,
+        iam::judge_config,
+        exceptions::judge_config,
+        audit::judge_config,
+    ]
+    .into_iter()
+    .filter_map(|judge| judge(object))
+    .reduce(|first, second| [first, second].concat())
+}
+
+fn refusal(why: String) -> Vec<Finding> {
+    vec![Finding::refusal("request", FieldPath::default(), why)]
+}
+
+fn deeper_than(value: &Value, levels: usize) -> bool {
+    match (value, levels.checked_sub(1)) {
+        (Value::Array(_) | Value::Object(_), None) => true,
+        (Value::Array(items), Some(left)) => items.iter().any(|item| deeper_than(item, left)),
+        (Value::Object(fields), Some(left)) => fields.values().any(|item| deeper_than(item, left)),
+        _ => false,
+    }
+}

@@ -1,0 +1,80 @@
+//! The features that `--features` turned on.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::select_all};
+
+use super::Options;
+use crate::{
+    audit::Audit,
+    aws::{self, Aws},
+    certs::Certificates,
+    cluster::{Cluster, Feature},
+    exceptions::Exceptions,
+    iam::Iam,
+};
+
+/// Writes go through the webhooks, so controllers let the CA bundle land first. A target that
+/// cannot be injected must not stop them for good.
+const WAIT_FOR_THE_BUNDLE: Duration = Duration::from_secs(10);
+
+pub struct Features {
+    pub certificates: Arc<Certificates>,
+    pub iam: Option<Arc<Iam>>,
+    pub exceptions: Option<Arc<Exceptions>>,
+    audit: Option<Arc<Audit>>,
+    aws: Option<Arc<Aws>>,
+}
+
+impl Features {
+    pub fn start(cluster: &Cluster, options: Options) -> Self {
+        let on = |feature| options.features.contains(&feature);
+        let aws = (on(Feature::Iam) || on(Feature::Credentials)).then(|| {
+            let manage_credentials = on(Feature::Credentials);
+            Aws::start(
+                cluster,
+                aws::Options {
+                    iam_rate: options.iam_rate,
+                    manage_credentials,
+                },
+            )
+        });
+        if let Some(aws) = aws.as_ref().filter(|_| !on(Feature::Iam)) {
+            aws.require(aws::Scope::default());
+        }
+        let aws_for_iam = aws.clone().filter(|_| on(Feature::Iam));
+        Self {
+            certificates: Certificates::start(cluster, options.certs),
+            iam: aws_for_iam.map(|aws| Iam::start(cluster, aws, options.iam)),
+            exceptions: on(Feature::Exceptions).then(|| Exceptions::start(cluster)),
+            audit: on(Feature::Audit).then(|| Audit::start(cluster)),
+            aws,
+        }
+    }
+
+    /// Runs every controller. It returns only if one of them does.
+    pub async fn lead(self: Arc<Self>) {
+        let writers = async {
+            if tokio::time::timeout(WAIT_FOR_THE_BUNDLE, self.certificates.injected())
+                .await
+                .is_err()
+            {
+                tracing::warn!("starting the controllers though the CA bundle is not in place");
+            }
+            let controllers = [
+                Some(std::future::pending().boxed()),
+                self.aws.clone().map(|aws| aws.lead().boxed()),
+                self.iam.clone().map(|iam| iam.lead().boxed()),
+                self.exceptions
+                    .clone()
+                    .map(|exceptions| exceptions.lead().boxed()),
+                self.audit.clone().map(|audit| audit.lead().boxed()),
+            ];
+            select_all(controllers.into_iter().flatten()).await;
+        };
+        tokio::select! {
+            () = self.certificates.clone().lead() => {}
+            () = writers => {}
+        }
+    }
+}

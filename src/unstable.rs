@@ -1,0 +1,1 @@
+//! Internals for this repository's benchmarks and fuzz targets. They may change in any release.
