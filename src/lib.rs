@@ -8,6 +8,8 @@ mod cluster;
 mod exceptions;
 mod finding;
 mod iam;
+mod input;
+mod install;
 
 mod server;
 #[doc(hidden)]

@@ -1,5 +1,9 @@
 //! The command line: a file for each command.
 
+mod check;
+mod completions;
+mod manifests;
+mod output;
 mod serve;
 
 use std::process::ExitCode;
@@ -21,6 +25,12 @@ struct Cli {
 enum Command {
     /// Run the webhooks and controllers
     Serve(Box<serve::Args>),
+    /// Print a whole install, for `kubectl apply --server-side -f -`
+    Manifests(manifests::Args),
+    /// Judge files as the server would, with no cluster
+    Check(check::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
 }
 
 /// How a command that could do its work ends. One that could not returns an error.
@@ -38,6 +48,9 @@ pub fn run() -> ExitCode {
         .ok();
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
+        Command::Manifests(args) => manifests::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     match outcome {
         Ok(Exit::Clean) => ExitCode::SUCCESS,

@@ -1,0 +1,64 @@
+//! `check` for a terminal. Each finding starts with `FILE:LINE`, which editors can follow.
+
+use std::io::{self, Write};
+
+use super::{Located, Verdict};
+use crate::{
+    cli::output::{BOLD, DIM, colour, counted},
+    finding::{Effect, Severity, printable},
+    input::Inputs,
+};
+
+pub fn write(out: &mut dyn Write, verdicts: &[Verdict], inputs: &Inputs) -> io::Result<()> {
+    for verdict in verdicts.iter().filter(|it| !it.findings.is_empty()) {
+        let outcome = if verdict.allowed { "" } else { " is refused" };
+        let subject = verdict.subject();
+        writeln!(out, "{BOLD}{}{outcome}{BOLD:#}", printable(&subject))?;
+        let file = printable(verdict.file);
+        for Located { finding, line } in &verdict.findings {
+            let (severity, id) = (finding.severity, printable(&finding.id));
+            let colour = colour(severity);
+            let note = match finding.effect {
+                Effect::Warn => " (warning)",
+                Effect::Refuse | Effect::Report => "",
+            };
+            writeln!(
+                out,
+                "  {DIM}{file}:{line}:{DIM:#} {colour}{severity}{colour:#} {id}{note}: {finding}"
+            )?;
+        }
+        writeln!(out)?;
+    }
+    writeln!(out, "{}", summary(verdicts, inputs))
+}
+
+fn summary(verdicts: &[Verdict], inputs: &Inputs) -> String {
+    let findings = || verdicts.iter().flat_map(|verdict| &verdict.findings);
+    let mut summary = format!(
+        "Judged {}: {} refused, {}",
+        counted(verdicts.len(), "object"),
+        verdicts.iter().filter(|verdict| !verdict.allowed).count(),
+        counted(findings().count(), "finding"),
+    );
+    let by_severity = [
+        Severity::Critical,
+        Severity::High,
+        Severity::Medium,
+        Severity::Low,
+    ]
+    .into_iter()
+    .filter_map(|severity| {
+        let count = findings()
+            .filter(|it| it.finding.severity == severity)
+            .count();
+        (count > 0).then(|| format!("{count} {severity}"))
+    });
+    let by_severity: Vec<_> = by_severity.collect();
+    if !by_severity.is_empty() {
+        summary += &format!(" ({})", by_severity.join(", "));
+    }
+    match inputs.objects.len() - verdicts.len() + inputs.other_documents {
+        0 => summary + ".",
+        others => format!("{summary}. Not judged: {}.", counted(others, "document")),
+    }
+}

@@ -1,0 +1,76 @@
+//! `portreeve manifests`.
+
+use anyhow::ensure;
+use axum::http::Uri;
+use regex::Regex;
+
+use super::{Exit, output};
+use crate::{
+    cluster::{DEFAULT_NAMESPACE, Feature},
+    install::{self, Settings},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace to install into
+    #[arg(long, default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
+    namespace: String,
+    /// The image to run
+    #[arg(long, default_value = install::DEFAULT_IMAGE)]
+    image: String,
+    /// The features to run; the others get no CRD, webhook or permission
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "iam,exceptions,audit,credentials"
+    )]
+    features: Vec<Feature>,
+    /// This cluster's name, which goes into role names and ownership tags
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// Obey iam-manager's ConfigMap
+    #[arg(long)]
+    iam_manager_config: bool,
+    /// Also serve Iamrole as v1beta1; kubectl and namespace deletion then need Portreeve to be up
+    #[arg(long)]
+    with_v1beta1: bool,
+    /// Point the webhooks at this https URL, and leave the Deployment out
+    #[arg(long, value_name = "URL", value_parser = webhook_url)]
+    webhook_url: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    ensure!(
+        !args.with_v1beta1 || args.features.contains(&Feature::Iam),
+        "--with-v1beta1 adds a version of Iamrole, so --features must include iam"
+    );
+    let objects = install::manifests(&Settings {
+        namespace: args.namespace,
+        image: args.image,
+        features: args.features,
+        cluster_name: args.cluster_name,
+        iam_manager_config: args.iam_manager_config,
+        with_v1beta1: args.with_v1beta1,
+        webhook_url: args.webhook_url,
+    })?;
+    let yaml = serde_saphyr::to_string_multiple(&objects)?;
+    output::print_text(|out| out.write_all(yaml.as_bytes()))?;
+    Ok(Exit::Clean)
+}
+
+pub(super) fn namespace(text: &str) -> anyhow::Result<String> {
+    ensure!(
+        Regex::new("^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")?.is_match(text),
+        "a namespace is at most 63 lower-case letters, digits and inner hyphens"
+    );
+    Ok(text.to_owned())
+}
+
+fn webhook_url(text: &str) -> anyhow::Result<String> {
+    let url: Uri = text.parse()?;
+    ensure!(
+        url.scheme_str() == Some("https") && !text.contains(['?', '#', '@']),
+        "the API server calls only https URLs with no query or user, such as https://HOST:9443"
+    );
+    Ok(text.to_owned())
+}

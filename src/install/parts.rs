@@ -1,0 +1,83 @@
+//! What each part of Portreeve adds to an install, and which features bring it in.
+
+use clap::ValueEnum;
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhook, ValidatingWebhook},
+        rbac::v1::PolicyRule,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde::Serialize;
+
+use super::webhooks::{self, Endpoint};
+use crate::{
+    audit, aws, certs,
+    cluster::{self, Feature, Needs},
+    exceptions, iam,
+};
+
+/// Serialized, this is what the chart reads from `generated/NAME.yaml`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Part {
+    pub name: &'static str,
+    /// Any one of these brings the part in. With none, every install has it.
+    pub features: Vec<String>,
+    pub cluster_rules: Vec<PolicyRule>,
+    pub own_rules: Vec<PolicyRule>,
+    pub mutating: Vec<MutatingWebhook>,
+    pub validating: Vec<ValidatingWebhook>,
+    pub crds: Vec<CustomResourceDefinition>,
+}
+
+/// Every part, by name, which is also the order in which the chart finds them.
+pub fn all(endpoint: Endpoint) -> Vec<Part> {
+    use Feature::{Audit, Credentials, Exceptions, Iam};
+    vec![
+        Part::new("audit", &[Audit], audit::needs()),
+        Part::new("aws", &[Iam, Credentials], aws::needs()),
+        Part::new("certs", &[], certs::needs()),
+        Part {
+            validating: vec![webhooks::CONFIG.validating(endpoint)],
+            ..Part::new("cluster", &[], cluster::needs())
+        },
+        Part {
+            validating: vec![webhooks::POLICY_EXCEPTION.validating(endpoint)],
+            ..Part::new("exceptions", &[Exceptions], exceptions::needs())
+        },
+        Part {
+            mutating: vec![webhooks::IAMROLE.mutating(endpoint)],
+            validating: vec![webhooks::IAMROLE.validating(endpoint)],
+            ..Part::new("iam", &[Iam], iam::needs())
+        },
+    ]
+}
+
+impl Part {
+    fn new(name: &'static str, features: &[Feature], needs: Needs) -> Self {
+        // Another product's namespace may not exist and is not ours to create, so no Role can go
+        // there. Those rules name their objects, and are granted across the cluster instead.
+        let foreign = needs.foreign_rules.into_iter().flat_map(|(_, rules)| rules);
+        Self {
+            name,
+            features: features.iter().map(feature_name).collect(),
+            cluster_rules: needs.cluster_rules.into_iter().chain(foreign).collect(),
+            own_rules: needs.own_rules,
+            mutating: Vec::new(),
+            validating: Vec::new(),
+            crds: needs.crds,
+        }
+    }
+
+    pub fn is_needed_by(&self, enabled: &[Feature]) -> bool {
+        let mut enabled = enabled.iter().map(feature_name);
+        self.features.is_empty() || enabled.any(|name| self.features.contains(&name))
+    }
+}
+
+/// The feature as `--features` spells it.
+pub fn feature_name(feature: &Feature) -> String {
+    let value = feature.to_possible_value().unwrap_or_default();
+    value.get_name().to_owned()
+}
