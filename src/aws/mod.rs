@@ -1,31 +1,140 @@
+//! Portreeve's own access to AWS: its settings, its region, its credentials and its clients.
+//!
+//! ```text
+//! variables, AwsConfig, OpenShift, Secret ──▶ Facts ──▶ Route ──STS──▶ Session
+//!                       the IAM feature's Scope ──▶ CredentialsRequest ──OpenShift──▶ Secret
+//! ```
+
+mod arn;
+mod command;
+mod config;
+mod controller;
+mod environment;
 pub mod iam;
-use crate::{
-    cluster::{Cluster, Needs, Review},
-    finding::Finding,
+mod inputs;
+mod link;
+mod openshift;
+mod permissions;
+mod request;
+mod route;
+mod secret;
+mod session;
+
+use std::{future::ready, num::NonZeroU32, sync::Arc};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
 };
-use serde_json::Value;
-use std::sync::Arc;
-pub fn judge_config(_object: &Value) -> Option<Vec<Finding>> {
-    None
-}
-pub fn needs() -> Needs {
-    Needs::default()
-}
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
+
+pub use self::{
+    arn::{is_account, is_region, partition_of},
+    command::read_config,
+    config::{AwsConfig, AwsConfigSpec, DeletionPolicy, RoleSettings, judge_config, read_spec},
+    inputs::{needs, request_needs},
+    openshift::Mode,
+    permissions::{Account, Scope},
+    request::{Order, Request},
+    session::{Session, redact},
+};
+use self::{inputs::Inputs, link::Link};
+use crate::cluster::{Cluster, Readiness};
+
 pub struct Options {
-    pub iam_rate: std::num::NonZeroU32,
+    /// IAM calls a second.
+    pub iam_rate: NonZeroU32,
+    /// Whether to keep a CredentialsRequest on OpenShift.
     pub manage_credentials: bool,
 }
-pub struct Aws;
+
+/// What guardrails' templates need. It outlives an outage of AWS.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Known {
+    pub account: Option<String>,
+    pub region: Option<String>,
+}
+
+pub struct Aws {
+    cluster: Cluster,
+    inputs: Inputs,
+    link: watch::Sender<Link>,
+}
+
 impl Aws {
-    pub fn start(_cluster: &Cluster, _options: Options) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn start(cluster: &Cluster, options: Options) -> Arc<Self> {
+        let inputs = Inputs::watch(cluster, options.manage_credentials);
+        let link = watch::Sender::new(Link::default());
+        let help = "Whether STS accepted Portreeve's credentials when last asked";
+        let keeper = link::Keeper {
+            inputs: inputs.clone(),
+            link: link.clone(),
+            rate: iam::RateLimit::per_second(options.iam_rate),
+            connected: cluster.metric("portreeve_aws_connected", help, Gauge::default()),
+        };
+        cluster.health.spawn("link to AWS", keeper.run());
+        let shown = link.subscribe();
+        cluster
+            .health
+            .report("aws", move || match &shown.borrow().problem {
+                None => Readiness::Ready,
+                Some(wait) => Readiness::Waiting(wait.message.clone()),
+            });
+        Arc::new(Self {
+            cluster: cluster.clone(),
+            inputs,
+            link,
+        })
     }
-    pub async fn lead(self: Arc<Self>) {
-        std::future::pending().await
+
+    /// The default when there is no `AwsConfig`; an error while it is unusable or not yet read.
+    pub fn config(&self) -> Result<Arc<AwsConfigSpec>, String> {
+        self.inputs.spec()
+    }
+
+    /// The clients, or what Portreeve waits for and the way out.
+    pub fn session(&self) -> Result<Arc<Session>, String> {
+        let link = self.link.borrow();
+        let problem = || {
+            link.problem
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        };
+        link.session.clone().ok_or_else(problem)
+    }
+
+    pub fn known(&self) -> Known {
+        self.link.borrow().known(&self.inputs)
+    }
+
+    /// Ticks at once, then when `config`, `session` or `known` changes, or AWS is back.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        let (inputs, link, mut last) = (self.inputs.clone(), self.link.subscribe(), None);
+        let differs = move |_: &()| {
+            let link = link.borrow().clone();
+            let now = (inputs.spec(), link.known(&inputs), link);
+            ready(last.replace(now) != last)
+        };
+        self.any_change().filter(differs).boxed()
+    }
+
+    /// Says what the permissions must cover. No CredentialsRequest is written before the first call.
+    pub fn require(&self, scope: Scope) {
+        self.inputs
+            .scope
+            .send_if_modified(|current| current.replace(scope) != *current);
+    }
+
+    fn any_change(&self) -> BoxStream<'static, ()> {
+        stream::select(self.inputs.changes(), ticks(self.link.subscribe())).boxed()
     }
 }
-#[derive(Default)]
-pub struct Scope {}
-impl Aws {
-    pub fn require(&self, _scope: Scope) {}
+
+fn ticks<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStream<'static, ()> {
+    let next = |mut receiver: watch::Receiver<T>| async {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    };
+    stream::unfold(receiver, next).boxed()
 }

@@ -1,0 +1,56 @@
+//! The same settings and session for a command, which reads the cluster once.
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use kube::Client;
+
+use super::{
+    config::AwsConfigSpec,
+    environment::Environment,
+    iam::RateLimit,
+    inputs::{StoredConfig, config_source, discovered_infrastructure, loosely},
+    openshift::Platform,
+    route::Facts,
+    session::Session,
+};
+
+/// The `AwsConfig` in Portreeve's namespace, or the default if it or its CRD is absent.
+pub async fn read_config(client: &Client, namespace: &str) -> Result<Arc<AwsConfigSpec>, String> {
+    let mut spec = Ok(Arc::default());
+    let source = config_source(namespace);
+    let listed = source
+        .list(client, |raw| spec = StoredConfig::read(&raw).spec)
+        .await;
+    listed.map_err(|error| format!("cannot read AwsConfig in {namespace}: {error}"))?;
+    spec
+}
+
+impl Session {
+    /// A session with the caller's own credentials, in the region that the server would choose.
+    pub async fn for_command(
+        client: &Client,
+        config: Arc<AwsConfigSpec>,
+        fallback_region: Option<String>,
+        iam_rate: NonZeroU32,
+    ) -> Result<Self, String> {
+        let mut platform = None;
+        let source = discovered_infrastructure();
+        let listed = source
+            .list(client, |raw| {
+                platform = Some(Platform::read(&loosely(&raw)))
+            })
+            .await;
+        listed.map_err(|error| format!("cannot read OpenShift's Infrastructure: {error}"))?;
+        let own = Facts::of_command(Environment::load().await, config);
+        let route = Facts {
+            platform,
+            fallback_region,
+            ..own
+        }
+        .route()
+        .map_err(|w| w.message)?;
+        Self::open(route, RateLimit::per_second(iam_rate))
+            .await
+            .map_err(|wait| wait.message)
+    }
+}

@@ -1,0 +1,257 @@
+//! What admission checks in an `AwsConfig`, apart from `spec.roles`, which is the IAM feature's.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+
+use super::{AwsConfigSpec, CONFIG_NAME};
+use crate::{
+    aws::{
+        arn::{Arn, is_region},
+        permissions::{self, Permission},
+    },
+    finding::{FieldPath, Finding, parse},
+};
+
+const ID: &str = "aws-config";
+/// IAM's 50, less room for the tags that prove ownership.
+const MOST_TAGS: usize = 45;
+const OWNERSHIP_TAGS: [&str; 3] = ["managedby", "namespace", "cluster"];
+
+/// The problems of an `AwsConfig`, or `None` for any other kind.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+    if text("/kind")? != "AwsConfig" || !text("/apiVersion")?.starts_with("portreeve.dev/") {
+        return None;
+    }
+    let mut findings = Vec::new();
+    if text("/metadata/name") != Some(CONFIG_NAME) {
+        let message = format!("only the AwsConfig named {CONFIG_NAME:?} is read; use that name");
+        findings.push(Finding::refusal(
+            ID,
+            FieldPath::of("metadata.name"),
+            message,
+        ));
+    }
+    match parse_spec(object) {
+        Ok(spec) => {
+            findings.extend(judge_region_and_tags(&spec));
+            findings.extend(judge_permissions(&spec.additional_permissions));
+        }
+        Err(malformed) => findings.push(malformed),
+    }
+    Some(findings)
+}
+
+/// The spec of a stored `AwsConfig`, unless roles cannot be made from it. Faulty
+/// `additionalPermissions` hold back only the CredentialsRequest.
+pub fn read_spec(object: &Value) -> Result<AwsConfigSpec, String> {
+    let unusable = |finding| format!("AwsConfig {CONFIG_NAME} must be corrected: {finding}");
+    let spec = parse_spec(object).map_err(unusable)?;
+    match judge_region_and_tags(&spec).into_iter().next() {
+        Some(finding) => Err(unusable(finding)),
+        None => Ok(spec),
+    }
+}
+
+fn parse_spec(object: &Value) -> Result<AwsConfigSpec, Finding> {
+    let spec = object.get("spec").unwrap_or(&Value::Null);
+    parse::<Option<_>>(spec, &FieldPath::of("spec")).map(Option::unwrap_or_default)
+}
+
+fn judge_region_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
+    let region = spec
+        .region
+        .iter()
+        .filter(|region| !is_region(region))
+        .map(|region| {
+            let message = format!("{region:?} is not a region; write one such as eu-west-1");
+            Finding::refusal(ID, FieldPath::of("spec.region"), message)
+        });
+    region.chain(judge_tags(&spec.tags)).collect()
+}
+
+fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
+    let path = FieldPath::of("spec.tags");
+    let mut findings = Vec::new();
+    if tags.len() > MOST_TAGS {
+        let message = format!(
+            "a role has room for {MOST_TAGS} of these tags, not {}",
+            tags.len()
+        );
+        findings.push(Finding::refusal(ID, path.clone(), message));
+    }
+    let allowed = |text: &str| {
+        text.chars().all(|c| {
+            c.is_alphanumeric() || c.is_whitespace() && !c.is_control() || "_.:/=+-@".contains(c)
+        })
+    };
+    let mut seen = HashSet::new();
+    for (key, value) in tags {
+        let folded = key.to_lowercase();
+        let problem = if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
+            "IAM takes a key of 1 to 128 characters and a value of at most 256"
+        } else if !allowed(key) || !allowed(value) {
+            "IAM takes only letters, digits, spaces and _.:/=+-@ in a tag"
+        } else if folded.starts_with("aws:") {
+            "AWS reserves keys that start with aws:; choose another"
+        } else if OWNERSHIP_TAGS.contains(&folded.as_str()) || folded.starts_with("portreeve.dev/")
+        {
+            "Portreeve proves that it owns a role with this tag; choose another key"
+        } else if !seen.insert(folded) {
+            "IAM ignores case in keys, so this repeats another tag; keep one"
+        } else {
+            continue;
+        };
+        findings.push(Finding::refusal(ID, path.key(key.clone()), problem));
+    }
+    findings
+}
+
+/// A request that the Cloud Credential Operator cannot serve marks the whole cluster Degraded,
+/// and its schema checks none of this.
+pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
+    let path = FieldPath::of("spec.additionalPermissions");
+    let mut findings = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let at = path.index(index);
+        let mut refuse = |path, message: String| findings.push(Finding::refusal(ID, path, message));
+        if entry.action.is_empty() {
+            refuse(at.key("action"), "name at least one action".into());
+        }
+        for (index, action) in entry
+            .action
+            .iter()
+            .enumerate()
+            .filter(|(_, a)| !is_action(a))
+        {
+            let message = format!("{action:?} is not an action; write one such as kms:Decrypt");
+            refuse(at.key("action").index(index), message);
+        }
+        let resource = &entry.resource;
+        if resource != "*" && (Arn::parse(resource).is_none() || !resource.is_ascii()) {
+            refuse(
+                at.key("resource"),
+                format!("{resource:?} is neither * nor an ARN"),
+            );
+        }
+    }
+    let size = permissions::size(entries);
+    if size > permissions::USER_POLICY_ROOM {
+        let message = format!(
+            "these take {size} characters, and a minted user's whole policy has room for {}; \
+             in Mint mode the CredentialsRequest will not be updated",
+            permissions::USER_POLICY_ROOM
+        );
+        findings.push(Finding::warning(ID, path, message));
+    }
+    findings
+}
+
+fn is_action(action: &str) -> bool {
+    let made_of = |text: &str, others: &str| {
+        !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+    };
+    let parts = action.split_once(':');
+    action == "*"
+        || parts.is_some_and(|(service, name)| made_of(service, "-") && made_of(name, "*?-"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn config(spec: Value) -> Value {
+        json!({
+            "apiVersion": "portreeve.dev/v1alpha1", "kind": "AwsConfig",
+            "metadata": {"name": "default"}, "spec": spec,
+        })
+    }
+
+    fn problems(spec: Value) -> Vec<String> {
+        judge_config(&config(spec))
+            .unwrap()
+            .iter()
+            .map(Finding::to_string)
+            .collect()
+    }
+
+    #[test]
+    fn a_config_with_every_field_is_admitted() {
+        let spec = json!({
+            "region": "us-gov-west-1",
+            "tags": {"cost-center": "platform", "équipe": "a b"},
+            "additionalPermissions": [{
+                "effect": "Allow", "action": ["kms:Decrypt", "s3:Get*"], "resource": "*",
+                "policyCondition": {"Bool": {"aws:SecureTransport": true}},
+            }],
+            "roles": {
+                "namePattern": "k8s-{{name}}", "permissionsBoundary": "b", "managedPolicies": [],
+                "defaultTrustPolicy": {}, "oidcIssuer": "https://oidc.example.com",
+                "deletionPolicy": "Retain", "prune": true,
+            },
+        });
+        assert_eq!(problems(spec), [""; 0]);
+        assert_eq!(problems(Value::Null), [""; 0]);
+    }
+
+    #[test]
+    fn every_problem_is_named_by_its_field() {
+        let found = problems(json!({
+            "region": "eu-west-1.example.com/",
+            "tags": {"NAMESPACE": "x", "Team": "a", "aws:x": "", "team": "b", "v": "a,b"},
+            "additionalPermissions": [
+                {"effect": "Allow", "action": [], "resource": "bucket"},
+                {"effect": "Deny", "action": ["kms:Decrypt", "Decrypt"], "resource": "*",
+                 "policyCondition": {"StringEqual": {"aws:username": "a"}}},
+            ],
+        }));
+        let expected = [
+            "spec.region: \"eu-west-1.example.com/\" is not a region",
+            "spec.tags.NAMESPACE: Portreeve proves",
+            "spec.tags[\"aws:x\"]: AWS reserves",
+            "spec.tags.team: IAM ignores case",
+            "spec.tags.v: IAM takes only",
+            "spec.additionalPermissions[0].action: name at least one",
+            "spec.additionalPermissions[0].resource: \"bucket\" is neither",
+            "spec.additionalPermissions[1].action[1]: \"Decrypt\" is not an action",
+        ];
+        assert_eq!(found.len(), expected.len(), "{found:#?}");
+        for (found, expected) in found.iter().zip(expected) {
+            assert!(found.starts_with(expected), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_resources_and_a_misspelt_field_are_malformed() {
+        let entry = json!({"effect": "Allow", "action": ["s3:*"], "resource": ["*"]});
+        let found = problems(json!({"additionalPermissions": [entry]}));
+        assert!(found[0].starts_with("spec.additionalPermissions[0].resource: invalid type"));
+        assert!(problems(json!({"regoin": "eu-west-1"}))[0].contains("unknown field `regoin`"));
+    }
+
+    #[test]
+    fn another_name_is_refused_and_another_kind_is_not_judged() {
+        let mut object = config(json!({}));
+        object["metadata"]["name"] = "prod".into();
+        assert_eq!(
+            judge_config(&object).unwrap()[0].path.to_string(),
+            "metadata.name"
+        );
+        object["kind"] = "AuditConfig".into();
+        assert_eq!(judge_config(&object), None);
+    }
+
+    #[test]
+    fn faulty_additional_permissions_do_not_stop_roles_but_faulty_tags_do() {
+        let entry = json!({"effect": "Allow", "action": [], "resource": "*"});
+        assert!(read_spec(&config(json!({"additionalPermissions": [entry]}))).is_ok());
+        let error = read_spec(&config(json!({"tags": {"Cluster": "other"}}))).unwrap_err();
+        assert!(error.contains("spec.tags.Cluster"), "{error}");
+    }
+}

@@ -1,0 +1,282 @@
+//! The objects that decide how Portreeve reaches AWS, as every replica watches them.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    CustomResourceExt,
+    core::{ApiResource, GroupVersionKind},
+};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::{
+    config::{AwsConfig, AwsConfigSpec, AwsConfigStatus, CONFIG_NAME, read_spec},
+    environment::Environment,
+    openshift::{Mode, Platform, SINGLETON, text},
+    permissions::Scope,
+    request::{self, Stored},
+    route::{Facts, Wait},
+    secret::{Provided, SECRET_NAME},
+    ticks,
+};
+use crate::cluster::{Cache, Cluster, Needs, Raw, Source, rule_for};
+
+const CONFIG_GROUP: &str = "config.openshift.io";
+const OPERATOR_GROUP: &str = "operator.openshift.io";
+const REQUEST_GROUP: &str = "cloudcredential.openshift.io";
+const WATCH: &[&str] = &["list", "watch"];
+
+/// What the `iam` and `credentials` features both need.
+pub fn needs() -> Needs {
+    Needs {
+        crds: vec![AwsConfig::crd()],
+        cluster_rules: vec![rule_for(
+            SINGLETON,
+            CONFIG_GROUP,
+            &["infrastructures"],
+            WATCH,
+        )],
+        own_rules: vec![
+            rule_for(CONFIG_NAME, "portreeve.dev", &["awsconfigs"], WATCH),
+            rule_for(
+                CONFIG_NAME,
+                "portreeve.dev",
+                &["awsconfigs/status"],
+                &["patch"],
+            ),
+            rule_for(SECRET_NAME, "", &["secrets"], WATCH),
+        ],
+        ..Needs::default()
+    }
+}
+
+/// What only the `credentials` feature needs. Whoever writes a request can get any permission that
+/// the cluster's root key can give, so no other feature has this.
+pub fn request_needs() -> Needs {
+    let keep = ["create", "list", "patch", "watch"];
+    let request = rule_for(
+        request::NAME,
+        REQUEST_GROUP,
+        &["credentialsrequests"],
+        &keep,
+    );
+    Needs {
+        cluster_rules: vec![
+            rule_for(SINGLETON, CONFIG_GROUP, &["authentications"], WATCH),
+            rule_for(SINGLETON, OPERATOR_GROUP, &["cloudcredentials"], WATCH),
+        ],
+        foreign_rules: vec![(request::NAMESPACE, vec![request])],
+        ..Needs::default()
+    }
+}
+
+#[derive(PartialEq)]
+pub struct StoredConfig {
+    pub spec: Result<Arc<AwsConfigSpec>, String>,
+    pub generation: Option<i64>,
+    pub status: AwsConfigStatus,
+}
+
+impl StoredConfig {
+    pub fn read(raw: &Raw) -> Self {
+        let object = raw
+            .parse::<Value>()
+            .map_err(|e| format!("AwsConfig is unreadable: {e}"));
+        let status = object
+            .as_ref()
+            .ok()
+            .and_then(|object| object.get("status"))
+            .cloned();
+        Self {
+            spec: object.and_then(|object| read_spec(&object)).map(Arc::new),
+            generation: raw.metadata.generation,
+            // One that does not parse differs from the right one, and so is written again.
+            status: status
+                .and_then(|it| serde_json::from_value(it).ok())
+                .unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Inputs {
+    pub environment: Arc<Environment>,
+    pub scope: watch::Sender<Option<Scope>>,
+    pub request: Cache<Stored>,
+    namespace: Arc<str>,
+    may_request: bool,
+    config: Cache<StoredConfig>,
+    secret: Cache<Result<Provided, String>>,
+    platform: Cache<Platform>,
+    credentials_mode: Cache<String>,
+    issuer: Cache<String>,
+}
+
+impl Inputs {
+    pub fn watch(cluster: &Cluster, may_request: bool) -> Self {
+        let secret = Source::of::<Secret>()
+            .in_namespace(&cluster.namespace)
+            .named(SECRET_NAME);
+        let infrastructure = singleton(CONFIG_GROUP, "Infrastructure", "infrastructures");
+        let inputs = Self {
+            environment: Environment::variables().into(),
+            scope: watch::Sender::new(None),
+            request: Cache::default(),
+            namespace: cluster.namespace.clone(),
+            may_request,
+            config: cluster.cache(config_source(&cluster.namespace), |raw| {
+                Some(StoredConfig::read(raw))
+            }),
+            secret: cluster.cache(secret, |raw| Some(read_secret(raw))),
+            platform: cluster.cache(infrastructure, |raw| Some(Platform::read(&loosely(raw)))),
+            credentials_mode: Cache::default(),
+            issuer: Cache::default(),
+        };
+        if may_request {
+            let watches = inputs.clone().watch_operator(cluster.client.clone());
+            cluster
+                .health
+                .spawn("watch of the Cloud Credential Operator", watches);
+        }
+        inputs
+    }
+
+    /// Starts only on OpenShift, so that other clusters are not asked for these kinds for ever.
+    async fn watch_operator(self, client: kube::Client) {
+        self.platform
+            .until(|| self.platform.get("", SINGLETON))
+            .await;
+        let field = |pointer| move |raw: &Raw| text(&loosely(raw), pointer);
+        let modes = singleton(OPERATOR_GROUP, "CloudCredential", "cloudcredentials");
+        let issuers = singleton(CONFIG_GROUP, "Authentication", "authentications");
+        let requests = Source::new(request_resource()).in_namespace(request::NAMESPACE);
+        let stored = |raw: &Raw| Some(Stored::read(&loosely(raw)));
+        tokio::join!(
+            self.credentials_mode
+                .fill(client.clone(), modes, field("/spec/credentialsMode")),
+            self.issuer
+                .fill(client.clone(), issuers, field("/spec/serviceAccountIssuer")),
+            self.request
+                .fill(client, requests.named(request::NAME), stored),
+        );
+    }
+
+    pub fn config(&self) -> Option<Arc<StoredConfig>> {
+        self.config.get(&self.namespace, CONFIG_NAME)
+    }
+
+    pub fn spec(&self) -> Result<Arc<AwsConfigSpec>, String> {
+        match self.config.loading() {
+            Some(why) => Err(format!("AwsConfig has not been read yet: {why}")),
+            None => self
+                .config()
+                .map_or_else(|| Ok(Arc::default()), |config| config.spec.clone()),
+        }
+    }
+
+    pub fn stored_request(&self) -> Option<Arc<Stored>> {
+        self.request.get(request::NAMESPACE, request::NAME)
+    }
+
+    /// Why the request cannot be compared with what it should be, if it cannot.
+    pub fn operator_loading(&self) -> Option<String> {
+        let mode = || {
+            self.credentials_mode
+                .loading()
+                .or_else(|| self.issuer.loading())
+        };
+        self.request.loading().or_else(mode)
+    }
+
+    /// Waits for every list: an unread `Infrastructure` must never pass for "not OpenShift".
+    pub fn facts(&self) -> Result<Facts, Wait> {
+        let loading = [
+            self.config.loading(),
+            self.platform.loading(),
+            self.secret.loading(),
+        ];
+        if let Some(why) = loading.into_iter().flatten().next() {
+            return Err(Wait::starting(format!(
+                "looking for AWS settings in the cluster: {why}"
+            )));
+        }
+        let mode = self.credentials_mode.get("", SINGLETON);
+        let has_issuer = self.issuer.get("", SINGLETON).is_some();
+        Ok(Facts {
+            environment: Environment::clone(&self.environment),
+            config: self.spec(),
+            fallback_region: self
+                .scope
+                .borrow()
+                .as_ref()
+                .and_then(|it| it.fallback_region.clone()),
+            platform: self.platform.get("", SINGLETON).as_deref().cloned(),
+            mode: Mode::new(mode.as_deref().map(String::as_str), has_issuer),
+            secret: self
+                .secret
+                .get(&self.namespace, SECRET_NAME)
+                .as_deref()
+                .cloned(),
+            may_request: self.may_request,
+            request_failure: self
+                .stored_request()
+                .and_then(|stored| stored.failure.clone()),
+        })
+    }
+
+    /// Ticks at once, then after each change.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        stream::select_all([
+            self.config.changes(),
+            self.secret.changes(),
+            self.platform.changes(),
+            self.credentials_mode.changes(),
+            self.issuer.changes(),
+            self.request.changes(),
+            ticks(self.scope.subscribe()),
+        ])
+        .boxed()
+    }
+}
+
+pub fn config_source(namespace: &str) -> Source {
+    Source::of::<AwsConfig>()
+        .in_namespace(namespace)
+        .named(CONFIG_NAME)
+}
+
+/// Found by discovery, so that a user with no right to read it is not refused off OpenShift.
+pub fn discovered_infrastructure() -> Source {
+    Source::discovered(CONFIG_GROUP, "Infrastructure", "infrastructures").named(SINGLETON)
+}
+
+pub fn request_resource() -> ApiResource {
+    v1(REQUEST_GROUP, "CredentialsRequest", "credentialsrequests")
+}
+
+fn singleton(group: &str, kind: &str, plural: &str) -> Source {
+    Source::new(v1(group, kind, plural)).named(SINGLETON)
+}
+
+fn v1(group: &str, kind: &str, plural: &str) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural)
+}
+
+/// One of OpenShift's objects. If it does not parse it still exists, with no field set.
+pub fn loosely(raw: &Raw) -> Value {
+    let report = |error: &_| tracing::warn!(object = %raw.key(), %error, "unreadable object");
+    raw.parse().inspect_err(report).unwrap_or_default()
+}
+
+fn read_secret(raw: &Raw) -> Result<Provided, String> {
+    // The parser's message could quote a key.
+    let secret: Secret = raw
+        .parse()
+        .map_err(|_| format!("the Secret {SECRET_NAME} is unreadable"))?;
+    Provided::read(&secret.data.unwrap_or_default())
+}

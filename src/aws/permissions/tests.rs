@@ -1,0 +1,133 @@
+use super::*;
+
+const UNKNOWN: Account = Account {
+    partition: "aws-us-gov",
+    id: None,
+};
+const KNOWN: Account = Account {
+    partition: "aws",
+    id: Some("111122223333"),
+};
+
+fn scope(globs: &[&str]) -> Scope {
+    Scope {
+        role_name_globs: globs.iter().map(|&glob| glob.into()).collect(),
+        ..Scope::default()
+    }
+}
+
+fn iam_manager_scope() -> Scope {
+    Scope {
+        boundary: Some("k8s-iam-manager-cluster-permission-boundary".into()),
+        managed_policies: vec!["shared.cluster.k8s.local".into()],
+        ..scope(&["k8s-*"])
+    }
+}
+
+fn resources(fitted: &Fitted) -> BTreeSet<&str> {
+    fitted
+        .entries
+        .iter()
+        .map(|entry| entry.resource.as_str())
+        .collect()
+}
+
+fn granting<'a>(fitted: &'a Fitted, action: &str) -> Vec<&'a Permission> {
+    fitted
+        .entries
+        .iter()
+        .filter(|entry| entry.action.iter().any(|a| a == action))
+        .collect()
+}
+
+#[test]
+fn whatever_grants_a_role_something_needs_the_boundary() {
+    let fitted = fit(&iam_manager_scope(), &[], UNKNOWN, USER_POLICY_ROOM).unwrap();
+    assert_eq!(
+        resources(&fitted),
+        ["arn:aws-us-gov:iam::*:role/k8s-*"].into()
+    );
+    for action in [
+        "CreateRole",
+        "PutRolePolicy",
+        "AttachRolePolicy",
+        "PutRolePermissionsBoundary",
+    ] {
+        let [entry] = granting(&fitted, &format!("iam:{action}"))[..] else {
+            panic!("{action}")
+        };
+        assert_eq!(
+            entry.policy_condition["ArnLike"]["iam:PermissionsBoundary"],
+            "arn:aws-us-gov:iam::*:policy/k8s-iam-manager-cluster-permission-boundary"
+        );
+    }
+}
+
+#[test]
+fn what_the_settings_never_call_for_is_not_asked_for() {
+    let fitted = fit(&scope(&["k8s-*"]), &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    for action in [
+        "AttachRolePolicy",
+        "PutRolePermissionsBoundary",
+        "CreateOpenIDConnectProvider",
+    ] {
+        assert_eq!(
+            granting(&fitted, &format!("iam:{action}")).len(),
+            0,
+            "{action}"
+        );
+    }
+    assert_eq!(
+        fit(&Scope::default(), &[], KNOWN, USER_POLICY_ROOM)
+            .unwrap()
+            .entries,
+        []
+    );
+}
+
+#[test]
+fn iam_managers_settings_fit_a_minted_user_with_room_to_spare() {
+    let host = "oidc.eks.eu-central-1.amazonaws.com/id/0123456789ABCDEF0123456789ABCDEF";
+    let scope = Scope {
+        oidc_provider_host: Some(host.into()),
+        ..iam_manager_scope()
+    };
+    let additional = [Permission::allow(&["ListRoles"], "*")];
+    let fitted = fit(&scope, &additional, KNOWN, USER_POLICY_ROOM).unwrap();
+    assert_eq!(fitted.entries.last(), additional.last());
+}
+
+#[test]
+fn patterns_are_merged_only_when_they_do_not_fit() {
+    let scope = scope(&[
+        "k8s-prod.*",
+        "k8s-prod.shop.api",
+        "k8s-legacy",
+        "k8s-old",
+        "k8s-old",
+    ]);
+    let roomy = fit(&scope, &[], KNOWN, ROLE_POLICY_ROOM).unwrap();
+    let names = ["k8s-legacy", "k8s-old", "k8s-prod.*"].map(|name| KNOWN.arn("role", name));
+    assert_eq!(
+        resources(&roomy),
+        names.iter().map(String::as_str).collect()
+    );
+    assert_eq!(roomy.merged_glob, None);
+
+    let tight = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    assert_eq!(tight.merged_glob.as_deref(), Some("k8s-*"));
+    assert_eq!(
+        resources(&tight),
+        ["arn:aws:iam::111122223333:role/k8s-*"].into()
+    );
+}
+
+#[test]
+fn a_policy_that_cannot_fit_is_an_error_that_gives_both_sizes() {
+    let additional = vec![Permission::allow(&["ListRoles"], "*"); 30];
+    let error = fit(&iam_manager_scope(), &additional, KNOWN, USER_POLICY_ROOM).unwrap_err();
+    assert!(
+        error.contains("room for 1848; shorten spec.additionalPermissions"),
+        "{error}"
+    );
+}

@@ -1,0 +1,162 @@
+//! The CredentialsRequest through which OpenShift's Cloud Credential Operator gives access to AWS.
+
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Value, json};
+
+use super::{
+    arn::{Arn, is_account},
+    config::judge_permissions,
+    openshift::{Mode, text},
+    permissions::{self, Account, Permission, ROLE_POLICY_ROOM, Scope, USER_POLICY_ROOM},
+    secret::SECRET_NAME,
+    session::redact,
+};
+use crate::finding::shortened;
+
+pub const NAMESPACE: &str = "openshift-cloud-credential-operator";
+pub const NAME: &str = "portreeve";
+pub const API_VERSION: &str = "cloudcredential.openshift.io/v1";
+const SERVICE_ACCOUNT: &str = "portreeve";
+/// Where the Deployment projects its token. Left unset, the operator would assume another path.
+const TOKEN_PATH: &str = "/var/run/secrets/openshift/serviceaccount/token";
+
+/// What a request is made from.
+pub struct Order<'a> {
+    /// Portreeve's own namespace, where the Secret goes.
+    pub namespace: &'a str,
+    pub scope: &'a Scope,
+    pub additional: &'a [Permission],
+    pub account: Account<'a>,
+    pub mode: Mode,
+    pub sts_role: Option<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub entries: Vec<Permission>,
+    pub spec: Value,
+    /// What the reader should know about how far the statements hold.
+    pub notes: Vec<String>,
+}
+
+impl Request {
+    /// Fails rather than ask for what the operator could not give, which degrades the cluster.
+    pub fn new(order: &Order) -> Result<Self, String> {
+        if let Some(finding) = judge_permissions(order.additional)
+            .iter()
+            .find(|f| f.refuses())
+        {
+            return Err(finding.to_string());
+        }
+        if order
+            .sts_role
+            .is_some_and(|role| !Arn::parse(role).is_some_and(|arn| arn.is_role()))
+        {
+            return Err("ROLEARN is not a role's ARN; write arn:aws:iam::ACCOUNT:role/NAME".into());
+        }
+        let (room, note) = match order.mode {
+            Mode::Automatic | Mode::Mint => (USER_POLICY_ROOM, None),
+            Mode::Passthrough => (ROLE_POLICY_ROOM, Some(PASSTHROUGH)),
+            Mode::Manual | Mode::Sts => (ROLE_POLICY_ROOM, Some(BY_HAND)),
+        };
+        let fitted = permissions::fit(order.scope, order.additional, order.account, room)?;
+        let merged = fitted.merged_glob.map(|glob| {
+            format!("the roles' names do not fit in IAM's {room} characters, so it covers {glob}")
+        });
+        Ok(Self {
+            spec: spec(order, &fitted.entries),
+            entries: fitted.entries,
+            notes: merged.into_iter().chain(note.map(String::from)).collect(),
+        })
+    }
+
+    pub fn object(&self) -> Value {
+        json!({
+            "apiVersion": API_VERSION,
+            "kind": "CredentialsRequest",
+            "metadata": {
+                "name": NAME,
+                "namespace": NAMESPACE,
+                "labels": {"app.kubernetes.io/managed-by": "portreeve"},
+            },
+            "spec": self.spec,
+        })
+    }
+
+    pub fn policy(&self) -> Value {
+        permissions::document(&self.entries)
+    }
+}
+
+const PASSTHROUGH: &str =
+    "in Passthrough mode Portreeve gets the cluster's root key, so the statements limit nothing";
+const BY_HAND: &str = "in this mode the statements, additionalPermissions included, change nothing \
+                       until an administrator puts them on Portreeve's own role or user";
+
+fn spec(order: &Order, entries: &[Permission]) -> Value {
+    let mut provider = vec![
+        ("apiVersion", json!(API_VERSION)),
+        ("kind", json!("AWSProviderSpec")),
+        ("statementEntries", json!(entries)),
+    ];
+    provider.extend(order.sts_role.map(|role| ("stsIAMRoleARN", json!(role))));
+    let mut spec = vec![
+        (
+            "secretRef",
+            json!({"name": SECRET_NAME, "namespace": order.namespace}),
+        ),
+        ("serviceAccountNames", json!([SERVICE_ACCOUNT])),
+        ("providerSpec", provider.into_iter().collect()),
+    ];
+    if order.sts_role.is_some() || order.mode == Mode::Sts {
+        spec.push(("cloudTokenPath", json!(TOKEN_PATH)));
+    }
+    spec.into_iter().collect()
+}
+
+/// The request as the cluster holds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub spec: Value,
+    /// The operator is still removing its user and Secret.
+    pub deleting: bool,
+    pub failure: Option<String>,
+}
+
+impl Stored {
+    pub fn read(object: &Value) -> Self {
+        let conditions = object
+            .pointer("/status/conditions")
+            .and_then(Value::as_array);
+        let failure = conditions.into_iter().flatten().find_map(|condition| {
+            let kind = text(condition, "/type").filter(|kind| FAILURES.contains(&kind.as_str()))?;
+            let message = redact(&text(condition, "/message").unwrap_or_default());
+            (text(condition, "/status")? == "True")
+                .then(|| format!("{kind}: {}", shortened(&message, 400)))
+        });
+        Self {
+            spec: object.get("spec").cloned().unwrap_or_default(),
+            deleting: text(object, "/metadata/deletionTimestamp").is_some(),
+            failure,
+        }
+    }
+
+    /// The account that it was written for, so that a restart while AWS is down rewrites nothing.
+    pub fn account(&self) -> Option<&str> {
+        let resource = self
+            .spec
+            .pointer("/providerSpec/statementEntries/0/resource")?
+            .as_str()?;
+        Some(Arn::parse(resource)?.account).filter(|account| is_account(account))
+    }
+}
+
+const FAILURES: [&str; 5] = [
+    "InsufficientCloudCreds",
+    "MissingTargetNamespace",
+    "CredentialsProvisionFailure",
+    "CredentialsDeprovisionFailure",
+    "Ignored",
+];
