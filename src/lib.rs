@@ -10,7 +10,7 @@ mod finding;
 mod iam;
 mod input;
 mod install;
-
+mod policy;
 mod server;
 #[doc(hidden)]
 pub mod unstable;

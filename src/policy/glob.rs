@@ -1,0 +1,255 @@
+//! A pattern as a row of tokens, and the comparisons that need no automaton.
+
+use super::{Budget, pattern::Form};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    Char(char),
+    /// This lower-case letter, or its capital.
+    AnyCase(char),
+    One,
+    Many,
+    /// In the first five fields of an ARN, wildcards do not match a colon.
+    OneInField,
+    ManyInField,
+    /// A value that is not known: an index into the glob's variables.
+    Hole(u32),
+}
+
+pub const COLON: Token = Token::Char(':');
+
+/// A policy variable, or a guardrail's template that has no value yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variable {
+    /// In lower case. A template's is in capitals, so that no policy can name it.
+    pub key: String,
+    /// As it was written.
+    pub name: String,
+    pub default: Option<String>,
+    pub any_case: bool,
+    pub is_template: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glob {
+    pub tokens: Vec<Token>,
+    pub variables: Vec<Variable>,
+    /// Set when a variable may hold some of an ARN's colons. The fields are then unknown, and the
+    /// tokens match more than the pattern does.
+    pub loose: Option<Form>,
+    /// A hash of the one string that the glob matches, if it has no wildcard.
+    digest: Option<u64>,
+}
+
+impl Glob {
+    pub fn new(tokens: Vec<Token>, variables: Vec<Variable>, loose: Option<Form>) -> Self {
+        Self {
+            digest: digest(&tokens),
+            tokens,
+            variables,
+            loose,
+        }
+    }
+
+    pub fn literal(text: &str) -> Self {
+        Self::new(text.chars().map(Token::Char).collect(), Vec::new(), None)
+    }
+
+    pub fn anything() -> Self {
+        Self::new(vec![Token::Many], Vec::new(), None)
+    }
+
+    pub fn is_literal(&self) -> bool {
+        self.digest.is_some()
+    }
+
+    pub fn has_holes(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
+    /// The text before the first wildcard.
+    pub fn head(&self) -> String {
+        self.tokens.iter().map_while(|token| token.char()).collect()
+    }
+
+    /// One bit for the service that an action pattern names, or every bit if it names none.
+    /// Patterns with no bit in common match no action in common.
+    pub fn services(&self) -> u64 {
+        let colon = self.tokens.iter().position(|token| *token == COLON);
+        let service = colon.and_then(|colon| digest(self.tokens.get(..colon)?));
+        service.map_or(u64::MAX, |hash| 1 << (hash >> 58))
+    }
+
+    /// The token, with a hole read as the wildcard that matches whatever it may hold.
+    pub fn widened(&self, token: Token) -> Token {
+        match token {
+            Token::Hole(index) if self.variable(index).is_some_and(|v| v.is_template) => {
+                Token::ManyInField
+            }
+            Token::Hole(_) => Token::Many,
+            _ => token,
+        }
+    }
+
+    /// False only if no string matches both. It compares their fixed beginnings and ends.
+    #[inline]
+    pub fn may_overlap(&self, other: &Self, budget: &Budget) -> bool {
+        if let (Some(ours), Some(theirs)) = (self.digest, other.digest) {
+            return ours == theirs;
+        }
+        let (ours, theirs) = (self.tokens.iter(), other.tokens.iter());
+        !clash(ours.clone().zip(theirs.clone()), budget)
+            && !clash(ours.rev().zip(theirs.rev()), budget)
+    }
+
+    /// True only if this matches every string that `other` does, whatever their variables hold.
+    /// It is exact when `other` is a literal and this has no holes.
+    #[inline]
+    pub fn covers(&self, other: &Self, budget: &Budget) -> bool {
+        match (self.digest, other.digest) {
+            (Some(ours), Some(theirs)) => ours == theirs && self.tokens == other.tokens,
+            (Some(_), None) => false,
+            (None, _) if self.loose.is_some() => self == other,
+            (None, _) => self.aligns_with(other, budget),
+        }
+    }
+
+    /// The usual glob match, run over the other's tokens as if they were text.
+    fn aligns_with(&self, other: &Self, budget: &Budget) -> bool {
+        let (mut at, mut other_at) = (0, 0);
+        let mut last_star = None;
+        while budget.spend(1) {
+            match (self.tokens.get(at), other.tokens.get(other_at)) {
+                (None, None) => return true,
+                (Some(Token::Many), _) if at + 1 == self.tokens.len() => return true,
+                (Some(&star @ (Token::Many | Token::ManyInField)), _) => {
+                    at += 1;
+                    last_star = Some((star, at, other_at));
+                }
+                (Some(&ours), Some(&theirs)) if self.takes(ours, other, theirs) => {
+                    at += 1;
+                    other_at += 1;
+                }
+                _ => {
+                    let Some((star, after, taken)) = last_star else {
+                        return false;
+                    };
+                    match other.tokens.get(taken) {
+                        Some(&next) if self.takes(star, other, next) => {
+                            (at, other_at) = (after, taken + 1);
+                            last_star = Some((star, at, other_at));
+                        }
+                        _ => return false,
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether our token matches all that their token can stand for.
+    #[inline]
+    fn takes(&self, ours: Token, other: &Self, theirs: Token) -> bool {
+        use Token::*;
+        match (ours, theirs) {
+            (_, Char(c)) => ours.accepts(c),
+            (Many, _) | (One, AnyCase(_) | One | OneInField) => true,
+            (ManyInField | OneInField, AnyCase(_) | OneInField) => true,
+            (ManyInField, _) => other.widened(theirs) == ManyInField,
+            (AnyCase(ours), AnyCase(theirs)) => ours == theirs,
+            (Hole(ours), Hole(theirs)) => {
+                let both = self.variable(ours).zip(other.variable(theirs));
+                both.is_some_and(|(ours, theirs)| ours.covers(theirs))
+            }
+            _ => false,
+        }
+    }
+
+    pub fn variable(&self, index: u32) -> Option<&Variable> {
+        self.variables.get(index as usize)
+    }
+}
+
+impl Variable {
+    fn covers(&self, other: &Self) -> bool {
+        self.key == other.key
+            && (other.default.is_none() || self.default == other.default)
+            && (self.any_case || !other.any_case)
+    }
+}
+
+impl Token {
+    /// A letter in either case; any other character as it is.
+    pub fn any_case(c: char) -> Self {
+        match capital(lower(c)) {
+            Some(_) => Self::AnyCase(lower(c)),
+            None => Self::Char(c),
+        }
+    }
+
+    pub fn char(self) -> Option<char> {
+        match self {
+            Self::Char(c) => Some(c),
+            _ => None,
+        }
+    }
+
+    pub fn is_star(self) -> bool {
+        matches!(self, Self::Many | Self::ManyInField)
+    }
+
+    #[inline]
+    pub fn accepts(self, c: char) -> bool {
+        match self {
+            Self::Char(wanted) => wanted == c,
+            Self::AnyCase(wanted) => wanted == lower(c),
+            Self::One | Self::Many => true,
+            Self::OneInField | Self::ManyInField => c != ':',
+            Self::Hole(_) => false,
+        }
+    }
+}
+
+/// The lower case of a letter that pairs one to one with its capital; anything else as it is.
+pub fn lower(c: char) -> char {
+    if c.is_ascii() {
+        return c.to_ascii_lowercase();
+    }
+    let small = c.to_lowercase().next();
+    small
+        .filter(|small| capital(*small) == Some(c))
+        .unwrap_or(c)
+}
+
+pub fn capital(small: char) -> Option<char> {
+    let capital = small.to_uppercase().next()?;
+    (capital != small && capital.to_lowercase().eq([small])).then_some(capital)
+}
+
+pub fn lowered(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => text.chars().map(lower).collect(),
+    }
+}
+
+/// FNV-1a, which is the same in every run, so that step counts are too.
+fn digest(tokens: &[Token]) -> Option<u64> {
+    let hash = tokens
+        .iter()
+        .try_fold(0xcbf2_9ce4_8422_2325, |hash, token| {
+            Some((hash ^ u64::from(token.char()?)).wrapping_mul(0x100_0000_01b3))
+        })?;
+    Some(hash.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+/// Whether two rows differ in a character before either has a wildcard.
+fn clash<'a>(pairs: impl Iterator<Item = (&'a Token, &'a Token)>, budget: &Budget) -> bool {
+    let mut compared = 0;
+    let mut fixed = pairs.map_while(|(ours, theirs)| ours.char().zip(theirs.char()));
+    let differs = fixed.any(|(ours, theirs)| {
+        compared += 1;
+        ours != theirs
+    });
+    !budget.spend(1 + compared / 4) || differs
+}

@@ -1,0 +1,242 @@
+//! One entry of `Action`, `Resource` or a string condition, read into a glob.
+
+use std::borrow::Cow;
+
+use super::glob::{COLON, Glob, Token, Variable, lower, lowered};
+
+/// How an entry's text is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Action,
+    /// One glob over the whole string.
+    Resource,
+    /// Six globs, one for each field.
+    Arn,
+    Like,
+    Exact,
+    AnyCase,
+    Bool,
+}
+
+/// Which substitutions a document has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dialect {
+    /// `${aws:username}`
+    pub variables: bool,
+    /// `{{namespace}}`
+    pub templates: bool,
+}
+
+/// What is known of a variable's key.
+#[derive(Clone, Copy, Debug)]
+pub enum Known<'a> {
+    Absent,
+    Is(&'a str),
+    Nothing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    pub text: String,
+    pub form: Form,
+    pub dialect: Dialect,
+    /// With every variable left as a hole.
+    pub glob: Glob,
+}
+
+pub const TEMPLATES: [&str; 4] = ["{{namespace}}", "{{cluster}}", "{{account}}", "{{region}}"];
+
+/// The colons between an ARN's six fields.
+pub const ARN_COLONS: usize = 5;
+
+impl Pattern {
+    pub fn parse(text: &str, form: Form, dialect: Dialect) -> Result<Self, String> {
+        let (tokens, variables) = tokenize(text, form, dialect)?;
+        Ok(Self {
+            text: text.to_owned(),
+            form,
+            dialect,
+            glob: shaped(tokens, variables, form),
+        })
+    }
+
+    /// A pattern without substitutions, which any text is.
+    pub fn plain(text: &str, form: Form) -> Self {
+        let tokens = text.chars().map(|c| form.token(c)).collect();
+        Self {
+            text: text.to_owned(),
+            form,
+            dialect: Dialect::default(),
+            glob: shaped(tokens, Vec::new(), form),
+        }
+    }
+
+    /// The glob with what is known put in. `None` matches nothing: a variable has no value.
+    pub fn given<'k>(&self, known: impl Fn(&str) -> Known<'k>) -> Option<Cow<'_, Glob>> {
+        let unknown = |variable: &Variable| matches!(known(&variable.key), Known::Nothing);
+        if self.glob.variables.iter().all(unknown) {
+            return Some(Cow::Borrowed(&self.glob));
+        }
+        let (written, variables) = tokenize(&self.text, self.form, self.dialect).ok()?;
+        let (mut tokens, mut open, mut variables) = (Vec::new(), Vec::new(), variables.into_iter());
+        for token in written {
+            let Token::Hole(_) = token else {
+                tokens.push(token);
+                continue;
+            };
+            let variable = variables.next()?;
+            let value = match known(&variable.key) {
+                Known::Is(value) => value,
+                Known::Absent => variable.default.as_deref()?,
+                Known::Nothing => {
+                    tokens.push(hole(&mut open, variable));
+                    continue;
+                }
+            };
+            tokens.extend(value.chars().map(|c| self.form.literal(c)));
+        }
+        Some(Cow::Owned(shaped(tokens, open, self.form)))
+    }
+
+    /// Whether it was written with fewer than an ARN's six fields.
+    pub fn is_short(&self) -> bool {
+        let written = tokenize(&self.text, self.form, self.dialect);
+        written.is_ok_and(|(tokens, _)| colons(&tokens) < ARN_COLONS)
+    }
+}
+
+impl Form {
+    fn token(self, c: char) -> Token {
+        match (self, c) {
+            (Self::Exact | Self::AnyCase | Self::Bool, _) => self.literal(c),
+            (_, '*') => Token::Many,
+            (_, '?') => Token::One,
+            _ => self.literal(c),
+        }
+    }
+
+    fn literal(self, c: char) -> Token {
+        match self {
+            Self::Action => Token::Char(lower(c)),
+            Self::AnyCase => Token::any_case(c),
+            _ => Token::Char(c),
+        }
+    }
+}
+
+fn tokenize(
+    text: &str,
+    form: Form,
+    dialect: Dialect,
+) -> Result<(Vec<Token>, Vec<Variable>), String> {
+    let (mut tokens, mut variables) = (Vec::with_capacity(text.len()), Vec::new());
+    let substitutes = form != Form::Action;
+    let any_case = form == Form::AnyCase;
+    let mut chars = text.chars();
+    loop {
+        let rest = chars.as_str();
+        match chars.next() {
+            None => return Ok((tokens, variables)),
+            Some('$') if substitutes && dialect.variables && rest.starts_with("${") => {
+                let (inside, after) = (rest.get(2..).and_then(|rest| rest.split_once('}'))).ok_or(
+                    "has a \"${\" that is never closed; a plain \"$\" is written \"${$}\"",
+                )?;
+                match inside {
+                    "*" | "?" | "$" => tokens.extend(inside.chars().map(Token::Char)),
+                    _ => tokens.push(hole(&mut variables, variable(inside, any_case)?)),
+                }
+                chars = after.chars();
+            }
+            Some('{') if substitutes && dialect.templates && rest.starts_with("{{") => {
+                let (name, after) = template(rest)?;
+                let variable = Variable {
+                    key: name.to_ascii_uppercase(),
+                    name: name.to_owned(),
+                    default: None,
+                    any_case,
+                    is_template: true,
+                };
+                tokens.push(hole(&mut variables, variable));
+                chars = after.chars();
+            }
+            Some(c) => tokens.push(form.token(c)),
+        }
+    }
+}
+
+/// The template that the text starts with, and what follows it.
+pub fn template(text: &str) -> Result<(&'static str, &str), String> {
+    let known = |name: &&'static str| Some((*name, text.strip_prefix(name)?));
+    TEMPLATES.iter().find_map(known).ok_or_else(|| {
+        let names = TEMPLATES.join(", ");
+        format!("has an unknown template; these exist, written without spaces: {names}")
+    })
+}
+
+/// Reads `KEY` or `KEY, 'default'`.
+fn variable(inside: &str, any_case: bool) -> Result<Variable, String> {
+    let malformed = || "has a malformed variable; write ${KEY} or ${KEY, 'default'}".to_owned();
+    let (name, default) = match inside.split_once(',') {
+        None => (inside.trim(), None),
+        Some((name, quoted)) => {
+            let default = quoted.trim().strip_prefix('\'');
+            let default = default.and_then(|rest| rest.strip_suffix('\''));
+            (name.trim(), Some(default.ok_or_else(malformed)?))
+        }
+    };
+    if name.is_empty() || name.contains(['$', '\'', '*', '?']) || inside.contains('{') {
+        return Err(malformed());
+    }
+    Ok(Variable {
+        key: lowered(name),
+        name: name.to_owned(),
+        default: default.map(str::to_owned),
+        any_case,
+        is_template: false,
+    })
+}
+
+fn hole(variables: &mut Vec<Variable>, variable: Variable) -> Token {
+    let index = u32::try_from(variables.len()).unwrap_or(u32::MAX);
+    variables.push(variable);
+    Token::Hole(index)
+}
+
+fn colons(tokens: &[Token]) -> usize {
+    tokens.iter().filter(|token| **token == COLON).count()
+}
+
+/// Completes a short ARN, and keeps an ARN operator's wildcards inside their fields.
+fn shaped(mut tokens: Vec<Token>, variables: Vec<Variable>, form: Form) -> Glob {
+    if !matches!(form, Form::Resource | Form::Arn) {
+        return Glob::new(tokens, variables, None);
+    }
+    let missing = ARN_COLONS.saturating_sub(colons(&tokens));
+    let may_hold_colons = |token: &Token| match token {
+        Token::Hole(index) => variables
+            .get(*index as usize)
+            .is_none_or(|v| !v.is_template),
+        _ => false,
+    };
+    let mut early_fields = tokens.split(|token| *token == COLON).take(ARN_COLONS);
+    let fields_matter = form == Form::Arn || missing > 0;
+    if fields_matter && early_fields.any(|field| field.iter().any(may_hold_colons)) {
+        tokens.extend((missing > 0).then_some(Token::Many));
+        return Glob::new(tokens, variables, Some(form));
+    }
+    let is_arn = tokens.starts_with(&['a', 'r', 'n', ':'].map(Token::Char));
+    if form == Form::Arn || (is_arn && tokens.last() != Some(&Token::Many)) {
+        tokens.extend([COLON, Token::Many].repeat(missing));
+    }
+    if form == Form::Arn {
+        let early_fields = tokens.split_mut(|token| *token == COLON).take(ARN_COLONS);
+        for token in early_fields.flatten() {
+            *token = match *token {
+                Token::One => Token::OneInField,
+                Token::Many => Token::ManyInField,
+                other => other,
+            };
+        }
+    }
+    Glob::new(tokens, variables, None)
+}

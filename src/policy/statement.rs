@@ -1,0 +1,219 @@
+//! A parsed policy: statements, each a list of tests that a request must all pass.
+
+use std::sync::Arc;
+
+use super::{
+    pattern::{Form, Pattern},
+    principal::Principal,
+    scalar::{Scale, Span},
+};
+use crate::finding::FieldPath;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// What a role may do.
+    Identity,
+    /// Who may assume a role. Its variables are always live, whatever its `Version`.
+    Trust,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub(super) kind: Kind,
+    pub(super) statements: Vec<Statement>,
+}
+
+/// Its parts are shared, so that a variant of a statement is cheap to make.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub origin: Origin,
+    pub allows: bool,
+    /// The services of its actions, as in `Glob::services`.
+    pub services: u64,
+    pub action: Arc<Test>,
+    /// In a trust policy, every resource.
+    pub resource: Arc<Test>,
+    /// In the order of their keys.
+    pub conditions: Vec<Arc<Test>>,
+    pub principals: Vec<Principal>,
+}
+
+/// Where a statement was written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    /// The path of the document's `Statement`.
+    pub list: Arc<FieldPath>,
+    /// `None` if that is one object and not a list.
+    pub index: Option<usize>,
+}
+
+/// The part of a request that a test reads. The search takes them in this order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Action,
+    Resource,
+    /// In lower case.
+    Key(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Test {
+    pub subject: Subject,
+    pub entries: Entries,
+    /// A value passes when it matches no entry, instead of any.
+    pub negated: bool,
+    pub set_operator: Option<SetOperator>,
+    /// The result when the key has no value.
+    pub if_absent: bool,
+    pub spelling: Spelling,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entries {
+    Patterns(Vec<Pattern>),
+    Spans(Scale, Vec<Span>),
+    /// `Null`, which lists no values: every value passes, or none does.
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetOperator {
+    ForAllValues,
+    ForAnyValue,
+}
+
+/// How a test was written, for paths and examples.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spelling {
+    pub operator: String,
+    pub key: String,
+    pub is_list: bool,
+}
+
+impl Policy {
+    pub(super) fn of(statements: Vec<Statement>) -> Self {
+        Self {
+            kind: Kind::Identity,
+            statements,
+        }
+    }
+
+    pub(super) fn allows(&self) -> impl Iterator<Item = &Statement> + Clone {
+        self.statements.iter().filter(|statement| statement.allows)
+    }
+
+    pub(super) fn denies(&self) -> impl Iterator<Item = &Statement> + Clone {
+        self.statements.iter().filter(|statement| !statement.allows)
+    }
+
+    pub(super) fn conditions(&self) -> impl Iterator<Item = &Test> + Clone {
+        let conditions = self.statements.iter().flat_map(|s| &s.conditions);
+        conditions.map(Arc::as_ref)
+    }
+
+    /// The services in which it allows anything.
+    pub(super) fn services(&self) -> u64 {
+        self.allows().fold(0, |all, allow| all | allow.services)
+    }
+}
+
+impl Statement {
+    pub fn allow(action: Test, resource: Test) -> Self {
+        let services = action.patterns().iter().map(|p| p.glob.services());
+        Self {
+            origin: Origin::default(),
+            allows: true,
+            services: match action.negated {
+                true => u64::MAX,
+                false => services.fold(0, |all, service| all | service),
+            },
+            action: action.into(),
+            resource: resource.into(),
+            conditions: Vec::new(),
+            principals: Vec::new(),
+        }
+    }
+
+    pub fn when(mut self, conditions: impl IntoIterator<Item = Test>) -> Self {
+        self.conditions.extend(conditions.into_iter().map(Arc::new));
+        self.conditions.sort_by(|a, b| a.subject.cmp(&b.subject));
+        self
+    }
+
+    pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
+        let fixed = [&self.action, &self.resource].into_iter();
+        fixed.chain(&self.conditions).map(Arc::as_ref)
+    }
+
+    pub fn path(&self) -> FieldPath {
+        match self.origin.index {
+            Some(index) => self.origin.list.index(index),
+            None => FieldPath::clone(&self.origin.list),
+        }
+    }
+
+    /// The path of one of its tests, or of one entry in it.
+    pub fn path_of(&self, test: &Test, entry: Option<usize>) -> FieldPath {
+        let list = match (&test.subject, test.negated) {
+            (Subject::Action, false) => self.path().key("Action"),
+            (Subject::Action, true) => self.path().key("NotAction"),
+            (Subject::Resource, false) => self.path().key("Resource"),
+            (Subject::Resource, true) => self.path().key("NotResource"),
+            (Subject::Key(_), _) => (self.path().key("Condition"))
+                .key(test.spelling.operator.clone())
+                .key(test.spelling.key.clone()),
+        };
+        match entry {
+            Some(entry) if test.spelling.is_list => list.index(entry),
+            _ => list,
+        }
+    }
+}
+
+impl Test {
+    /// Passed by a value that matches any of the patterns.
+    pub fn any_of(subject: Subject, patterns: Vec<Pattern>) -> Self {
+        Self {
+            subject,
+            entries: Entries::Patterns(patterns),
+            negated: false,
+            set_operator: None,
+            if_absent: false,
+            spelling: Spelling::default(),
+        }
+    }
+
+    pub fn actions<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
+        let read = |text| Pattern::plain(text, Form::Action);
+        Self::any_of(Subject::Action, patterns.into_iter().map(read).collect())
+    }
+
+    pub fn resource(pattern: &str) -> Self {
+        let pattern = Pattern::plain(pattern, Form::Resource);
+        Self::any_of(Subject::Resource, vec![pattern])
+    }
+
+    pub fn with_patterns(&self, patterns: Vec<Pattern>) -> Self {
+        Self {
+            subject: self.subject.clone(),
+            entries: Entries::Patterns(patterns),
+            spelling: self.spelling.clone(),
+            ..*self
+        }
+    }
+
+    pub fn patterns(&self) -> &[Pattern] {
+        match &self.entries {
+            Entries::Patterns(patterns) => patterns,
+            _ => &[],
+        }
+    }
+
+    /// Whether every value of a set must pass, and not only one.
+    pub fn needs_every_value(&self) -> bool {
+        match self.set_operator {
+            Some(operator) => operator == SetOperator::ForAllValues,
+            None => self.negated,
+        }
+    }
+}
