@@ -1,0 +1,73 @@
+//! moto, which stands in for IAM and STS.
+
+use aws_sdk_iam::config::retry::RetryConfig;
+use aws_sdk_iam::config::{BehaviorVersion, Credentials, Region};
+
+use super::{ACCOUNT, Http, Port, Process, REGION, Scratch, eventually, tool};
+
+pub struct Moto {
+    process: Process,
+    port: Port,
+    iam: aws_sdk_iam::Client,
+    _folder: Scratch,
+}
+
+impl Moto {
+    pub async fn start() -> Self {
+        Self::start_with(&[("MOTO_ACCOUNT_ID".into(), ACCOUNT.into())]).await
+    }
+
+    /// Takes moto's own variables, such as `MOTO_IAM_LOAD_MANAGED_POLICIES`.
+    pub async fn start_with(variables: &[(String, String)]) -> Self {
+        let (folder, port) = (Scratch::create(), Port::reserve());
+        let mut command = tool("moto_server");
+        command
+            .args(["--host", "127.0.0.1", "--port", &port.number().to_string()])
+            .envs(variables.iter().cloned());
+        let config = aws_sdk_iam::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .endpoint_url(format!("http://{port}"))
+            .region(Region::new(REGION))
+            .credentials_provider(Credentials::new("test", "test", None, None, "tests"))
+            .retry_config(RetryConfig::disabled())
+            .build();
+        let moto = Self {
+            process: Process::spawn(&command, folder.join("moto.log")),
+            port,
+            // moto closes each connection, so none is shared between the tests' runtimes.
+            iam: aws_sdk_iam::Client::from_conf(config),
+            _folder: folder,
+        };
+        eventually("moto to answer", || {
+            moto.process.assert_running();
+            moto.iam.list_roles().send()
+        })
+        .await;
+        moto
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.port)
+    }
+
+    pub fn iam(&self) -> &aws_sdk_iam::Client {
+        &self.iam
+    }
+
+    /// The names of all roles, sorted.
+    pub async fn role_names(&self) -> Vec<String> {
+        let pages = self.iam.list_roles().into_paginator().items().send();
+        let roles = pages.try_collect().await.unwrap();
+        let mut names: Vec<_> = roles.into_iter().map(|role| role.role_name).collect();
+        names.sort();
+        names
+    }
+
+    /// Whether moto checks keys and permissions. While it does, [`Self::iam`] is refused.
+    pub async fn enforce(&self, on: bool) {
+        let url = format!("{}/moto-api/reset-auth", self.url());
+        let free_calls = if on { "0" } else { "inf" };
+        let reply = Http::plain().post(&url, "text/plain", free_calls).await;
+        assert_eq!(reply.unwrap().status, 200);
+    }
+}
