@@ -1,37 +1,122 @@
-use crate::{
-    cluster::{Cluster, Needs, Review},
-    finding::Finding,
-};
+//! Kyverno's PolicyExceptions: judged at admission, expired on time, and kept for bypasses.
+//!
+//! ```text
+//! kyverno, cel ──▶ reach ──▶ judge ◀── guardrail      pure
+//!                  bypass ────┘ │
+//!                       live, offline                 the cluster, or files
+//! ```
+
+mod bypass;
+mod cel;
+mod guardrail;
+mod judge;
+mod kyverno;
+mod lifetime;
+mod live;
+mod offline;
+mod reach;
+#[cfg(test)]
+mod testing;
+mod workloads;
+
+use kube::{CustomResourceExt, Resource};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::sync::Arc;
-pub fn judge_config(_object: &Value) -> Option<Vec<Finding>> {
-    None
+
+use self::{
+    bypass::{Bypass, resource::PolicyBypass},
+    guardrail::{ExceptionGuardrail, Guardrail},
+    kyverno::{Group, exception, policy::PolicyKind, text},
+};
+pub use self::{live::Exceptions, offline::Offline, workloads::Reaching};
+use crate::{
+    cluster::{Needs, rule},
+    finding::{self, FieldPath, Finding},
+};
+
+/// The verdict on an ExceptionGuardrail or a PolicyBypass; `None` for any other kind.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    Some(match OwnKind::of(object)? {
+        OwnKind::Guardrail => Guardrail::read(object).problems,
+        OwnKind::Bypass => Bypass::read(object).problems,
+    })
 }
+
 pub fn needs() -> Needs {
-    Needs::default()
+    let own = "portreeve.dev";
+    let mut cluster_rules = vec![
+        rule(
+            own,
+            &["exceptionguardrails", "policybypasses"],
+            &["list", "watch"],
+        ),
+        rule(
+            own,
+            &["exceptionguardrails/status", "policybypasses/status"],
+            &["patch"],
+        ),
+    ];
+    for group in Group::ALL {
+        let kinds = PolicyKind::ALL
+            .into_iter()
+            .filter(|kind| kind.group == group);
+        let plurals: Vec<_> = kinds.map(PolicyKind::plural).collect();
+        let plurals: Vec<_> = plurals.iter().map(String::as_str).collect();
+        let verbs = [
+            "get", "list", "watch", "create", "update", "patch", "delete",
+        ];
+        cluster_rules.push(rule(group.name(), &plurals, &["list", "watch"]));
+        cluster_rules.push(rule(group.name(), &[exception::PLURAL], &verbs));
+    }
+    Needs {
+        crds: vec![ExceptionGuardrail::crd(), PolicyBypass::crd()],
+        cluster_rules,
+        ..Needs::default()
+    }
 }
-pub struct Offline;
-impl Offline {
-    pub fn new(_objects: &[&Value], _now: jiff::Timestamp) -> Self {
-        Self
-    }
-    pub fn judge(&self, _object: &Value) -> Option<Vec<Finding>> {
-        None
+
+enum OwnKind {
+    Guardrail,
+    Bypass,
+}
+
+impl OwnKind {
+    fn of(object: &Value) -> Option<Self> {
+        let (group, _) = text(object, "/apiVersion").split_once('/')?;
+        match text(object, "/kind") {
+            _ if group != PolicyBypass::group(&()) => None,
+            kind if kind == ExceptionGuardrail::kind(&()) => Some(Self::Guardrail),
+            kind if kind == PolicyBypass::kind(&()) => Some(Self::Bypass),
+            _ => None,
+        }
     }
 }
-pub struct Exceptions;
-impl Exceptions {
-    pub fn start(_cluster: &Cluster) -> Arc<Self> {
-        Arc::new(Self)
+
+/// The spec of one of Portreeve's own kinds. As to the API server, a null field is an absent one.
+fn own_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Finding> {
+    let mut spec = object.get("spec").cloned().unwrap_or_default();
+    if let Value::Object(fields) = &mut spec {
+        fields.retain(|_, value| !value.is_null());
     }
-    pub async fn lead(self: Arc<Self>) {
-        std::future::pending().await
+    match spec {
+        Value::Null => Err(Finding::refusal(
+            "malformed",
+            FieldPath::of("spec"),
+            "is required",
+        )),
+        spec => finding::parse(&spec, &FieldPath::of("spec")),
     }
-    pub async fn admit(&self, _review: &Review) -> Vec<Finding> {
-        vec![Finding::refusal(
-            "unbuilt",
-            Default::default(),
-            "not built yet",
-        )]
-    }
+}
+
+/// A user's text as it stands in a message.
+fn quoted(text: &str) -> String {
+    format!("{:?}", finding::shortened(text, 100))
+}
+
+/// A parenthesis that suggests the nearest name, or nothing.
+fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let nearest = finding::nearest(name, candidates);
+    nearest
+        .map(|nearest| format!(" (did you mean {}?)", quoted(nearest)))
+        .unwrap_or_default()
 }

@@ -1,0 +1,146 @@
+//! The exceptions that a `PolicyBypass` stands for, computed from the cluster's state alone.
+
+pub mod resource;
+#[cfg(test)]
+mod tests;
+mod twin;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use self::resource::{PolicyBypassSpec, Target};
+use super::{
+    judge::Rules,
+    kyverno::{
+        Group,
+        exception::Fingerprint,
+        glob::{Budget, overlaps_any},
+        kinds::Kinds,
+        policy::PolicyKind,
+    },
+    own_spec,
+};
+use crate::finding::{Enforcement, Finding};
+
+#[derive(Debug)]
+pub struct Bypass {
+    /// `None` if any problem refuses it: such a bypass excepts nothing.
+    spec: Option<PolicyBypassSpec>,
+    pub problems: Vec<Finding>,
+}
+
+/// What a bypass asks for in one of Kyverno's API groups.
+#[derive(Debug, Default)]
+pub struct Wanted {
+    /// The exception's spec; `None` if there should be no exception.
+    pub spec: Option<Value>,
+    pub policy_count: usize,
+    /// Policies that match but are left out.
+    pub protected: Vec<String>,
+}
+
+impl Wanted {
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.spec.as_ref().map(Fingerprint::of)
+    }
+}
+
+/// Policies by name, each with its rules that match. Both are in byte order.
+type Matching<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
+impl Bypass {
+    pub fn read(object: &Value) -> Self {
+        match own_spec::<PolicyBypassSpec>(object) {
+            Ok(spec) => {
+                let problems = spec.problems();
+                Self {
+                    spec: (!problems.iter().any(Finding::refuses)).then_some(spec),
+                    problems,
+                }
+            }
+            Err(problem) => Self {
+                spec: None,
+                problems: vec![problem],
+            },
+        }
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        self.spec.as_ref().map(|spec| &spec.exception)
+    }
+
+    pub fn writes_at(&self, namespace: &str, name: &str) -> bool {
+        self.target()
+            .is_some_and(|target| target.namespace == namespace && target.name == name)
+    }
+
+    pub fn wanted(&self, group: Group, rules: &Rules) -> Wanted {
+        let Some(spec) = &self.spec else {
+            return Wanted::default();
+        };
+        let budget = Budget::unlimited();
+        // A bypass reaches every namespace, so it answers to every guardrail that is enforced.
+        let enforced = || {
+            rules
+                .guardrails
+                .iter()
+                .filter(|g| g.enforcement == Enforcement::Deny)
+        };
+        let (protected, excepted): (Matching, Matching) = matching(spec, group, rules)
+            .into_iter()
+            .partition(|(name, _)| enforced().any(|g| overlaps_any(name, &g.protected, &budget)));
+        Wanted {
+            spec: (!excepted.is_empty()).then(|| match group {
+                Group::Classic => classic_spec(spec, &excepted),
+                Group::Cel => twin::spec(spec, excepted.keys().copied()),
+            }),
+            policy_count: excepted.len(),
+            protected: protected.into_keys().map(str::to_owned).collect(),
+        }
+    }
+}
+
+fn matching<'a>(spec: &PolicyBypassSpec, group: Group, rules: &'a Rules) -> Matching<'a> {
+    let budget = Budget::unlimited();
+    let (kinds, resources) = (Kinds::parse(&spec.kinds), twin::resources(&spec.kinds));
+    let mut found = Matching::new();
+    for policy in &rules.policies {
+        match (group, policy.kind) {
+            (Group::Classic, PolicyKind::CLUSTER) => {
+                for rule in policy
+                    .rules
+                    .iter()
+                    .filter(|rule| rule.validates && rule.kinds.overlap(&kinds, &budget))
+                {
+                    found.entry(&policy.name).or_default().insert(&rule.name);
+                }
+            }
+            (Group::Cel, PolicyKind::VALIDATING)
+                if policy.resources.overlap(&resources, &budget) =>
+            {
+                found.entry(&policy.name).or_default();
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+fn classic_spec(spec: &PolicyBypassSpec, excepted: &Matching) -> Value {
+    let entries = excepted
+        .iter()
+        .map(|(policy, rules)| json!({"policyName": policy, "ruleNames": rules}));
+    json!({
+        "background": false,
+        "exceptions": entries.collect::<Vec<_>>(),
+        "match": {"all": [{
+            "subjects": spec.subjects,
+            "resources": {"kinds": spec.kinds, "operations": spec.operations},
+        }]},
+        // Kyverno ignores an exception's `operations`; this is what limits them.
+        "conditions": {"all": [
+            {"key": "{{ request.operation }}", "operator": "AnyIn", "value": spec.operations},
+        ]},
+    })
+}

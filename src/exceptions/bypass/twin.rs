@@ -1,0 +1,117 @@
+//! A bypass in the terms of Kyverno's CEL policies.
+
+use serde_json::{Value, json};
+
+use super::resource::{PolicyBypassSpec, Subject, SubjectKind};
+use crate::exceptions::kyverno::{
+    glob::is_glob,
+    kinds::{Kinds, Spelling},
+    policy::PolicyKind,
+};
+
+/// One condition, because Kyverno ORs them when it generates a native admission policy. Every
+/// optional field is guarded, because an error here would fail the policy for everyone.
+pub fn spec<'a>(bypass: &PolicyBypassSpec, policies: impl Iterator<Item = &'a str>) -> Value {
+    let subjects: Vec<_> = bypass.subjects.iter().map(requester).collect();
+    let kinds: Vec<_> = bypass
+        .kinds
+        .iter()
+        .map(|kind| about(&Spelling::parse(kind)))
+        .collect();
+    let expression = format!(
+        "({}) && request.operation in {} && ({})",
+        subjects.join(" || "),
+        json!(bypass.operations),
+        kinds.join(" || ")
+    );
+    let references =
+        policies.map(|name| json!({"kind": PolicyKind::VALIDATING.name, "name": name}));
+    json!({
+        "policyRefs": references.collect::<Vec<_>>(),
+        "matchConditions": [{"name": "bypass", "expression": expression}],
+    })
+}
+
+/// The resources that the kinds may be served as, which is what a ValidatingPolicy matches.
+pub fn resources(kinds: &[String]) -> Kinds {
+    let as_resources = |spelling: Spelling| {
+        plurals(&spelling.kind)
+            .into_iter()
+            .map(move |kind| Spelling {
+                kind,
+                ..spelling.clone()
+            })
+    };
+    kinds
+        .iter()
+        .map(|kind| Spelling::parse(kind))
+        .flat_map(as_resources)
+        .collect()
+}
+
+/// Discovery would be exact, but `check` has none and a kind's CRD may come later. A guess too
+/// many lists a policy in vain and excepts nothing more, since the condition tests the kind.
+fn plurals(kind: &str) -> Vec<String> {
+    let singular = kind.to_lowercase();
+    if singular.ends_with('*') {
+        return vec![singular];
+    }
+    let mut plurals = vec![format!("{singular}s"), format!("{singular}es")];
+    plurals.extend(singular.strip_suffix('y').map(|stem| format!("{stem}ies")));
+    plurals.extend(singular.ends_with('s').then_some(singular));
+    plurals
+}
+
+fn requester(subject: &Subject) -> String {
+    let identity = subject.identity();
+    match subject.kind {
+        SubjectKind::Group => format!(
+            "has(request.userInfo.groups) && request.userInfo.groups.exists(g, {})",
+            fits("g", &identity)
+        ),
+        SubjectKind::User | SubjectKind::ServiceAccount => {
+            format!(
+                "has(request.userInfo.username) && {}",
+                fits("request.userInfo.username", &identity)
+            )
+        }
+    }
+}
+
+fn about(spelling: &Spelling) -> String {
+    let subresource = "(has(request.subResource) ? request.subResource : \"\")";
+    // For a subresource `request.kind` is that of the body, such as Scale, and not the parent's.
+    let (parent, kind) = match spelling.subresource.as_str() {
+        "" => ("request.kind", fits("request.kind.kind", &spelling.kind)),
+        _ => {
+            let plurals = plurals(&spelling.kind).into_iter();
+            let tests: Vec<_> = plurals
+                .map(|plural| fits("request.resource.resource", &plural))
+                .collect();
+            ("request.resource", format!("({})", tests.join(" || ")))
+        }
+    };
+    let parts = [
+        (format!("{parent}.group"), &spelling.group),
+        (format!("{parent}.version"), &spelling.version),
+        (subresource.to_owned(), &spelling.subresource),
+    ];
+    let limited = parts.iter().filter(|(_, glob)| *glob != "*");
+    limited.fold(kind, |tests, (field, glob)| {
+        format!("{tests} && {}", fits(field, glob))
+    })
+}
+
+/// CEL that tests a string against a glob. A JSON string is also a CEL string.
+fn fits(field: &str, glob: &str) -> String {
+    if !is_glob(glob) {
+        return format!("{field} == {}", json!(glob));
+    }
+    let translate = |c: char| match c {
+        '*' => ".*".to_owned(),
+        '?' => ".".to_owned(),
+        other => regex::escape(&other.to_string()),
+    };
+    let pattern: String = glob.chars().map(translate).collect();
+    format!("{field}.matches({})", json!(format!("^{pattern}$")))
+}

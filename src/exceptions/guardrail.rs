@@ -1,0 +1,177 @@
+//! `ExceptionGuardrail`: what the platform team requires of exceptions.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{
+    CustomResource,
+    core::{Selector, SelectorExt},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{kyverno::text, own_spec, quoted, reach::NAME_LABEL};
+use crate::{
+    cluster::GuardrailStatus,
+    finding::{Enforcement, FieldPath, Finding},
+};
+
+/// What the PolicyExceptions in the selected namespaces must keep to.
+#[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "portreeve.dev",
+    version = "v1alpha1",
+    kind = "ExceptionGuardrail",
+    doc = "Limits the Kyverno PolicyExceptions that teams may write.",
+    status = "GuardrailStatus",
+    category = "portreeve",
+    printcolumn(
+        name = "Enforcement",
+        type_ = "string",
+        json_path = ".spec.enforcement"
+    ),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Violations",
+        type_ = "integer",
+        json_path = ".status.violationCount"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExceptionGuardrailSpec {
+    /// The namespaces whose exceptions are judged. Empty selects all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    namespace_selector: Option<LabelSelector>,
+    #[serde(default)]
+    enforcement: Enforcement,
+    /// Globs on the names of policies that may never be excepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    protected_policies: Vec<String>,
+    /// Whether an exception may reach only the namespace that holds it.
+    #[serde(default = "yes")]
+    own_namespace_only: bool,
+    /// How far ahead an exception's expiry may lie, such as 720h. If set, an expiry is required.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_lifetime: Option<String>,
+    /// Annotations that every exception must give a value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    required_annotations: Vec<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Debug, Default)]
+pub struct Guardrail {
+    pub name: String,
+    selector: Selector,
+    pub enforcement: Enforcement,
+    pub protected: Vec<String>,
+    pub own_namespace_only: bool,
+    pub max_lifetime: Option<SignedDuration>,
+    pub required_annotations: Vec<String>,
+    /// What is wrong with the guardrail itself. With any, it refuses every exception it selects.
+    pub problems: Vec<Finding>,
+}
+
+impl Guardrail {
+    pub fn read(object: &Value) -> Self {
+        let name = text(object, "/metadata/name").to_owned();
+        let spec: ExceptionGuardrailSpec = match own_spec(object) {
+            Ok(spec) => spec,
+            // There is no telling what it was meant to protect.
+            Err(problem) => {
+                return Self {
+                    name,
+                    protected: vec!["*".into()],
+                    problems: vec![problem],
+                    ..Self::default()
+                };
+            }
+        };
+        let selector = selector(spec.namespace_selector.unwrap_or_default(), object);
+        let max_lifetime = spec.max_lifetime.as_deref().map(max_lifetime).transpose();
+        let problems = [selector.as_ref().err(), max_lifetime.as_ref().err()];
+        Self {
+            name,
+            problems: problems.into_iter().flatten().cloned().collect(),
+            selector: selector.unwrap_or_default(),
+            enforcement: spec.enforcement,
+            protected: spec.protected_policies,
+            own_namespace_only: spec.own_namespace_only,
+            max_lifetime: max_lifetime.unwrap_or_default(),
+            required_annotations: spec.required_annotations,
+        }
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    /// Whether a namespace's name is too little to tell if it is selected.
+    pub fn reads_labels(&self) -> bool {
+        use kube::core::Expression::{DoesNotExist, Equal, Exists, In, NotEqual, NotIn};
+        self.selector.clone().into_iter().any(|expression| {
+            let (In(key, _)
+            | NotIn(key, _)
+            | Equal(key, _)
+            | NotEqual(key, _)
+            | Exists(key)
+            | DoesNotExist(key)) = expression;
+            key != NAME_LABEL
+        })
+    }
+}
+
+fn selector(written: LabelSelector, guardrail: &Value) -> Result<Selector, Finding> {
+    let invalid = |why| {
+        Finding::refusal(
+            "invalid-guardrail",
+            FieldPath::of("spec.namespaceSelector"),
+            why,
+        )
+    };
+    let fields = guardrail
+        .pointer("/spec/namespaceSelector")
+        .and_then(Value::as_object);
+    let mut keys = fields.into_iter().flat_map(|fields| fields.keys());
+    if let Some(key) = keys.find(|key| !["matchLabels", "matchExpressions"].contains(&key.as_str()))
+    {
+        return Err(invalid(format!(
+            "{} is not a field of a selector; put labels under matchLabels",
+            quoted(key)
+        )));
+    }
+    Selector::try_from(written).map_err(|error| {
+        invalid(format!(
+            "{}; use In or NotIn with values, or Exists or DoesNotExist without",
+            error.0
+        ))
+    })
+}
+
+fn max_lifetime(written: &str) -> Result<SignedDuration, Finding> {
+    written
+        .parse()
+        .ok()
+        .filter(SignedDuration::is_positive)
+        .ok_or_else(|| {
+            let why = format!(
+                "{} is not a positive duration; write it in hours, such as 720h for 30 days",
+                quoted(written)
+            );
+            Finding::refusal("invalid-guardrail", FieldPath::of("spec.maxLifetime"), why)
+        })
+}

@@ -1,0 +1,306 @@
+//! Warnings about an exception that will not do what its author meant. None changes a verdict.
+
+use std::sync::Arc;
+
+use super::MOST_SHOWN;
+use crate::{
+    exceptions::{
+        did_you_mean,
+        kyverno::{
+            Group,
+            exception::{CelSpec, ClassicSpec, Entry, Exception, Spec},
+            filter::Filter,
+            glob::{Budget, is_glob, overlap, overlaps_any},
+            kinds::{Kinds, Spelling},
+            policy::{Policy, PolicyKind, Rule},
+        },
+        quoted,
+        reach::Reach,
+    },
+    finding::{FieldPath, Finding},
+};
+
+const IGNORED: &str = "exception-ignored-field";
+const MATCHES_NOTHING: &str = "exception-matches-nothing";
+const UNKNOWN_POLICY: &str = "exception-unknown-policy";
+
+/// Each may also start with `Namespaced`.
+const CEL_KINDS: [&str; 5] = [
+    "DeletingPolicy",
+    "GeneratingPolicy",
+    "ImageValidatingPolicy",
+    "MutatingPolicy",
+    "ValidatingPolicy",
+];
+
+struct Adviser<'a> {
+    namespace: &'a str,
+    cluster_policies: &'a [Arc<Policy>],
+    own_policies: Option<&'a [Arc<Policy>]>,
+    budget: Budget,
+    warnings: Vec<Finding>,
+}
+
+pub fn of(
+    exception: &Exception,
+    reach: Option<&Reach>,
+    cluster_policies: &[Arc<Policy>],
+    own_policies: Option<&[Arc<Policy>]>,
+) -> Vec<Finding> {
+    let (namespace, budget) = (&*exception.namespace, Budget::new());
+    let mut adviser = Adviser {
+        namespace,
+        cluster_policies,
+        own_policies,
+        budget,
+        warnings: Vec::new(),
+    };
+    for unknown in &exception.unknown_fields {
+        let hint = unknown
+            .nearest
+            .map(|name| format!(" (did you mean {name:?}?)"))
+            .unwrap_or_default();
+        let why = format!(
+            "is not a field of Kyverno's{hint}, so the API server drops it and it limits nothing"
+        );
+        adviser.warn(IGNORED, unknown.path.clone(), why);
+    }
+    match &exception.spec {
+        Ok(Spec::Classic(spec)) => adviser.classic(spec),
+        Ok(Spec::Cel(spec)) => adviser.cel(spec),
+        Err(_) => return adviser.warnings,
+    }
+    if exception.policy_names().is_empty() {
+        adviser.warn(
+            MATCHES_NOTHING,
+            FieldPath::of("spec"),
+            "names no policy, so it excepts nothing".into(),
+        );
+    }
+    if reach == Some(&Reach::Nowhere) && !adviser.warnings.iter().any(|w| w.id == MATCHES_NOTHING) {
+        let why = "no namespace meets all its constraints, so it can match nothing";
+        adviser.warn(MATCHES_NOTHING, FieldPath::of("spec"), why.into());
+    }
+    adviser.warnings
+}
+
+impl<'a> Adviser<'a> {
+    fn warn(&mut self, id: &'static str, path: FieldPath, why: String) {
+        if !self.has_said_enough() {
+            self.warnings.push(Finding::warning(id, path, why));
+        }
+    }
+
+    fn has_said_enough(&self) -> bool {
+        self.warnings.len() >= MOST_SHOWN || self.budget.spent()
+    }
+
+    /// The nearest name, while the budget can pay for the search.
+    fn hint<'n>(&self, name: &str, candidates: impl Iterator<Item = &'n str>) -> String {
+        let affordable = |candidate: &&str| self.budget.take(1 + name.len() * candidate.len() / 32);
+        did_you_mean(name, candidates.take_while(affordable))
+    }
+
+    fn classic(&mut self, spec: &ClassicSpec) {
+        for (index, filter) in spec.r#match.filters.iter().enumerate() {
+            self.filter(filter, &spec.r#match.path().index(index));
+        }
+        if spec.background != Some(false)
+            && spec.r#match.filters.iter().any(Filter::names_requesters)
+        {
+            let why = "Kyverno refuses subjects and roles unless this is false";
+            self.warn(
+                "exception-background",
+                FieldPath::of("spec.background"),
+                why.into(),
+            );
+        }
+        let kinds = spec.r#match.kinds(&self.budget);
+        if kinds.is_empty() && !spec.r#match.filters.is_empty() {
+            let why =
+                "no kind meets every filter, so it can match nothing; use any in place of all";
+            self.warn(MATCHES_NOTHING, spec.r#match.path(), why.into());
+        }
+        for (index, entry) in spec.exceptions.iter().enumerate() {
+            let path = FieldPath::of("spec.exceptions").index(index);
+            if entry.rule_names.is_empty() {
+                let why = "is empty, so it excepts nothing; name the rules, or \"*\"";
+                self.warn(MATCHES_NOTHING, path.key("ruleNames"), why.into());
+            }
+            let policy = match entry.namespaced() {
+                None => self.policy(
+                    PolicyKind::CLUSTER,
+                    &entry.policy_name,
+                    path.key("policyName"),
+                ),
+                Some((namespace, name)) if namespace == self.namespace => {
+                    self.policy(PolicyKind::NAMESPACED, name, path.key("policyName"))
+                }
+                // Another team's Policies are not this author's to learn about.
+                Some(_) => None,
+            };
+            if let Some(policy) = policy {
+                self.rule_names(entry, policy, &path.key("ruleNames"));
+                self.coverage(
+                    spec,
+                    &kinds,
+                    policy,
+                    &path.key("ruleNames"),
+                    &entry.policy_name,
+                );
+            }
+        }
+    }
+
+    fn filter(&mut self, filter: &Filter, path: &FieldPath) {
+        if filter.is_empty() {
+            self.warn(
+                MATCHES_NOTHING,
+                path.clone(),
+                "is empty, so it matches nothing".into(),
+            );
+        }
+        let path = path.key("resources");
+        if !filter.resources.operations.is_empty() {
+            let why = "Kyverno ignores this field in an exception, which then covers every operation; \
+                test {{ request.operation }} under spec.conditions";
+            self.warn(IGNORED, path.key("operations"), why.into());
+        }
+        for (index, kind) in filter.resources.kinds.iter().enumerate() {
+            if let Some(mistake) = Spelling::parse(kind).mistake() {
+                self.warn(MATCHES_NOTHING, path.key("kinds").index(index), mistake);
+            }
+        }
+    }
+
+    /// Finds the policy, or warns that there is none.
+    fn policy(&mut self, kind: PolicyKind, name: &str, path: FieldPath) -> Option<&'a Policy> {
+        if is_glob(name) {
+            let why = format!(
+                "Kyverno takes {} as a name, not a glob, so it excepts nothing",
+                quoted(name)
+            );
+            self.warn(UNKNOWN_POLICY, path, why);
+            return None;
+        }
+        let known = self.cluster_policies.iter().chain(self.own_policies?);
+        if self.has_said_enough() || !self.budget.take(known.size_hint().0 / 8) {
+            return None;
+        }
+        let of_kind = known.clone().filter(|policy| policy.kind == kind);
+        if let Some(policy) = of_kind.clone().find(|policy| policy.name == name) {
+            return Some(policy);
+        }
+        let hint = match known.clone().find(|policy| policy.name == name) {
+            Some(other) if other.kind == PolicyKind::NAMESPACED && kind.group == Group::Classic => {
+                format!(
+                    " (for the Policy of that name, write \"{}/{name}\")",
+                    other.namespace
+                )
+            }
+            Some(other) => format!(" (there is a {} of that name)", other.kind.name),
+            None => self.hint(name, of_kind.map(|policy| &*policy.name)),
+        };
+        let why = format!(
+            "there is no {} {}{hint}, so this excepts nothing",
+            kind.name,
+            quoted(name)
+        );
+        self.warn(UNKNOWN_POLICY, path, why);
+        None
+    }
+
+    fn rule_names(&mut self, entry: &Entry, policy: &Policy, path: &FieldPath) {
+        for (index, name) in entry.rule_names.iter().enumerate() {
+            if self.has_said_enough() {
+                return;
+            }
+            if !policy
+                .rules
+                .iter()
+                .any(|rule| overlap(name, &rule.name, &self.budget))
+            {
+                let hint = self.hint(name, policy.rules.iter().map(|rule| &*rule.name));
+                let why = format!(
+                    "{} has no rule {}{hint}, so this excepts nothing",
+                    policy.name,
+                    quoted(name)
+                );
+                self.warn("exception-unknown-rule", path.index(index), why);
+            }
+        }
+    }
+
+    /// Compares the rules that the exception names with the kinds that it matches.
+    fn coverage(
+        &mut self,
+        spec: &ClassicSpec,
+        kinds: &Kinds,
+        policy: &Policy,
+        path: &FieldPath,
+        written: &str,
+    ) {
+        let entries: Vec<_> = spec
+            .exceptions
+            .iter()
+            .filter(|entry| entry.policy_name == written)
+            .collect();
+        let budget = &self.budget;
+        budget.take(spec.exceptions.len() / 8);
+        let is_named = |rule: &str| {
+            !budget.take(entries.len())
+                || entries
+                    .iter()
+                    .any(|entry| overlaps_any(rule, &entry.rule_names, budget))
+        };
+        let (named, others): (Vec<&Rule>, Vec<&Rule>) =
+            policy.rules.iter().partition(|rule| is_named(&rule.name));
+        let forgotten: Vec<_> = (others.into_iter())
+            .filter(|rule| {
+                rule.original.as_deref().is_some_and(is_named) && rule.kinds.overlap(kinds, budget)
+            })
+            .map(|rule| quoted(&rule.name))
+            .take(4)
+            .collect();
+        let applies = named.iter().any(|rule| rule.kinds.overlap(kinds, budget));
+        if !forgotten.is_empty() {
+            let why = format!(
+                "Kyverno checks Pod controllers under other rule names; add {}",
+                forgotten.join(", ")
+            );
+            self.warn("exception-autogen", path.clone(), why);
+        } else if !applies && !named.is_empty() && !kinds.is_empty() {
+            let why = "none of these rules applies to the kinds that the exception matches, so they except nothing";
+            self.warn(MATCHES_NOTHING, path.clone(), why.into());
+        }
+        let whole = named.iter().find(|rule| !rule.pod_security);
+        if let Some(rule) = whole.filter(|_| !spec.pod_security.is_empty()) {
+            let why = format!(
+                "Kyverno ignores spec.podSecurity for {}, and skips that rule whole",
+                quoted(&rule.name)
+            );
+            self.warn(IGNORED, path.clone(), why);
+        }
+    }
+
+    fn cel(&mut self, spec: &CelSpec) {
+        for (index, policy) in spec.policy_refs.iter().enumerate() {
+            let path = FieldPath::of("spec.policyRefs").index(index);
+            if let Some(kind) = PolicyKind::named(Group::Cel, &policy.kind) {
+                self.policy(kind, &policy.name, path.key("name"));
+            } else if !CEL_KINDS.contains(
+                &policy
+                    .kind
+                    .strip_prefix("Namespaced")
+                    .unwrap_or(&policy.kind),
+            ) {
+                let hint = self.hint(&policy.kind, CEL_KINDS.into_iter());
+                let why = format!(
+                    "a CEL exception does nothing for the kind {}{hint}",
+                    quoted(&policy.kind)
+                );
+                self.warn(UNKNOWN_POLICY, path.key("kind"), why);
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Puts into words how an exception reaches past its namespace, and how to confine it.
+
+use crate::{
+    exceptions::{
+        kyverno::{
+            Group,
+            exception::Exception,
+            glob::{Budget, is_glob, overlap},
+        },
+        quoted,
+        reach::{Cause, Reach},
+    },
+    finding::Finding,
+};
+
+pub fn finding(
+    exception: &Exception,
+    reach: &Reach,
+    neighbours: &dyn Fn() -> Vec<String>,
+) -> Option<Finding> {
+    let Reach::Escapes(path, cause) = reach else {
+        return None;
+    };
+    let own = &exception.namespace;
+    let such_as = |glob: &str| {
+        let budget = Budget::new();
+        let other = neighbours()
+            .into_iter()
+            .find(|name| name != own && overlap(glob, name, &budget));
+        other
+            .filter(|_| !budget.spent())
+            .map(|name| format!(", such as {name}"))
+            .unwrap_or_default()
+    };
+    let classic = exception.group == Group::Classic;
+    let (list, test) = (
+        format!("namespaces: [{own}]"),
+        format!("object.metadata.namespace == '{own}'"),
+    );
+    let why = match cause {
+        Cause::EmptyMatch => format!(
+            "is empty, which matches every namespace in Kyverno 1.11 and 1.12 and nothing later; \
+             add any: [{{resources: {{{list}}}}}]"
+        ),
+        Cause::NoNamespaces => format!("matches in every namespace{}; add {list}", such_as("*")),
+        Cause::Names(name) if name.is_empty() => {
+            format!("\"\" matches cluster-scoped resources; name only {own}")
+        }
+        Cause::Names(glob) if classic && is_glob(glob) => format!(
+            "{} can match other namespaces, now or later{}; name only {own}",
+            quoted(glob),
+            such_as(glob)
+        ),
+        Cause::Names(name) => format!("reaches the namespace {}; name only {own}", quoted(name)),
+        Cause::LooseSelector => format!("can select other namespaces, now or later; add {list}"),
+        Cause::SelectorSkipped => format!(
+            "Kyverno skips this selector for Namespace objects, so it matches other namespaces{}; \
+             add {list}, or list kinds that leave Namespace out",
+            such_as("*")
+        ),
+        Cause::NoConditions => {
+            format!(
+                "with no conditions it matches in every namespace{}; add the condition {test}",
+                such_as("*")
+            )
+        }
+        Cause::Unproved => {
+            format!(
+                "cannot be proved to hold only in the namespace {own}; add the condition {test}"
+            )
+        }
+        Cause::EachConditionCounts(policy) => format!(
+            "{} generates a native admission policy, where any one condition is enough to match in any \
+             namespace; join the conditions with && into one",
+            quoted(policy)
+        ),
+        Cause::AllowanceShared(policy) => format!(
+            "{} generates a native admission policy, where these values are allowed in every namespace; \
+             remove them",
+            quoted(policy)
+        ),
+    };
+    Some(Finding::refusal("exception-reach", path.clone(), why))
+}
+
+/// Where Kyverno reads exceptions from one namespace only, no fix of the exception would help.
+pub fn with_central_hint(mut finding: Finding) -> Finding {
+    finding.message += "; a central namespace (Kyverno's --exceptionNamespace) must be left out of \
+        the namespaceSelector of each guardrail with ownNamespaceOnly";
+    finding
+}

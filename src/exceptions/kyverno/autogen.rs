@@ -1,0 +1,200 @@
+//! What Kyverno adds to a policy about Pods, so that it also covers their controllers.
+//!
+//! Worked out from the spec: a file has no status, nor has a policy that Kyverno has not seen.
+
+use std::iter;
+
+use serde_json::Value;
+
+use super::{
+    glob::Budget,
+    items,
+    kinds::{Kinds, Spelling},
+    policy::{Rule, matched_kinds},
+    text, texts,
+};
+
+pub const PREFIX: &str = "autogen-";
+const ANNOTATION: &str = "/metadata/annotations/pod-policies.kyverno.io~1autogen-controllers";
+const LONGEST_NAME: usize = 63;
+const CRON_JOB: &str = "CronJob";
+const CONTROLLERS: [&str; 6] = [
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+];
+
+/// Bounds what a long annotation can add to each rule.
+const MOST_CUSTOM_CONTROLLERS: usize = 16;
+
+/// The copies of a `kyverno.io` policy's rules, which are given in the order of its spec.
+pub fn copies(policy: &Value, rules: &[Rule], budget: &Budget) -> Vec<Rule> {
+    let written = items(policy, "/spec/rules");
+    let annotation = policy
+        .pointer(ANNOTATION)
+        .and_then(Value::as_str)
+        .unwrap_or("all");
+    if annotation == "none" || !policy_is_copied(written) {
+        return Vec::new();
+    }
+    let controllers = controllers(annotation);
+    let cron_jobs = annotation.contains(CRON_JOB) || annotation.contains("all");
+    let mut copies = Vec::new();
+    for (written, rule) in written
+        .iter()
+        .zip(rules)
+        .filter(|(written, _)| rule_is_copied(written))
+    {
+        let copy = |prefix: &str, kinds| {
+            let mut name = format!("{prefix}{}", rule.name);
+            name.truncate(name.floor_char_boundary(LONGEST_NAME));
+            Rule {
+                name,
+                kinds,
+                original: Some(rule.name.clone()),
+                ..*rule
+            }
+        };
+        if !controllers.is_empty() {
+            let swap = |kinds: &[&str]| match kinds.iter().any(|kind| is_pod(kind)) {
+                true => Kinds::parse(&controllers),
+                false => Kinds::parse(kinds),
+            };
+            copies.push(copy(PREFIX, matched_kinds(written, swap, budget)));
+        }
+        if cron_jobs {
+            copies.push(copy("autogen-cronjob-", Kinds::parse([CRON_JOB])));
+        }
+    }
+    copies
+}
+
+/// Kyverno keeps the kinds that it knows or, if it knows none, takes them all as custom ones.
+fn controllers(annotation: &str) -> Vec<&str> {
+    let listed = || {
+        annotation
+            .split(',')
+            .filter(|kind| *kind != CRON_JOB && !kind.is_empty())
+    };
+    if listed().eq(["all"]) {
+        return CONTROLLERS.into();
+    }
+    let known: Vec<_> = CONTROLLERS
+        .into_iter()
+        .filter(|known| listed().any(|kind| kind == *known))
+        .collect();
+    let custom = listed()
+        .filter(|kind| kind.len() <= 253)
+        .take(MOST_CUSTOM_CONTROLLERS);
+    if known.is_empty() {
+        custom.collect()
+    } else {
+        known
+    }
+}
+
+fn policy_is_copied(rules: &[Value]) -> bool {
+    let filters = || {
+        rules.iter().flat_map(|rule| {
+            resource_filters(rule, "match").chain(resource_filters(rule, "exclude"))
+        })
+    };
+    let is_workload = |kind: &str| kind == "Pod" || kind == CRON_JOB || CONTROLLERS.contains(&kind);
+    !rules.iter().any(generates_or_patches)
+        && !filters().any(is_particular)
+        && filters().any(|filter| texts(filter, "/kinds").any(is_workload))
+}
+
+fn rule_is_copied(rule: &Value) -> bool {
+    let kinds = |block| resource_filters(rule, block).flat_map(|filter| texts(filter, "/kinds"));
+    !text(rule, "/name").starts_with(PREFIX)
+        && kinds("match").any(is_pod)
+        && (kinds("exclude").next().is_none() || kinds("exclude").any(is_pod))
+        && !is_set(rule, "/validate/manifests")
+}
+
+/// Each `resources` under a rule's `match` or `exclude`.
+fn resource_filters<'a>(rule: &'a Value, block: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    let block = rule.get(block).unwrap_or(&Value::Null);
+    let filters = iter::once(block)
+        .chain(items(block, "/any"))
+        .chain(items(block, "/all"));
+    filters.filter_map(|filter| filter.get("resources"))
+}
+
+fn generates_or_patches(rule: &Value) -> bool {
+    let patches = |mutation: &Value| !text(mutation, "/patchesJson6902").is_empty();
+    rule.get("generate")
+        .is_some_and(|generate| !is_blank(generate))
+        || rule.get("mutate").is_some_and(patches)
+        || items(rule, "/mutate/foreach").iter().any(patches)
+}
+
+/// Whether a filter says something that would not carry over from a Pod to its controller.
+fn is_particular(filter: &Value) -> bool {
+    !text(filter, "/name").is_empty()
+        || !items(filter, "/names").is_empty()
+        || is_set(filter, "/selector")
+        || is_set(filter, "/annotations")
+        || (items(filter, "/kinds").len() > 1 && texts(filter, "/kinds").any(is_pod))
+}
+
+fn is_pod(spelling: &str) -> bool {
+    Spelling::parse(spelling).kind == "Pod"
+}
+
+fn is_set(value: &Value, pointer: &str) -> bool {
+    value.pointer(pointer).is_some_and(|value| !value.is_null())
+}
+
+/// Go clients write an unused block as `generate: {clone: {}, cloneList: {}}`.
+fn is_blank(block: &Value) -> bool {
+    let is_zero = |value: &Value| {
+        value.is_null()
+            || value == false
+            || value == ""
+            || value.as_object().is_some_and(|v| v.is_empty())
+    };
+    block
+        .as_object()
+        .is_none_or(|fields| fields.values().all(is_zero))
+}
+
+/// The controllers that a ValidatingPolicy covers when it matches Pods and nothing else.
+pub fn controller_resources(policy: &Value) -> Vec<Spelling> {
+    const CHOSEN: &str = "/spec/autogen/podControllers/controllers";
+    const RESOURCES: [(&str, &str); 6] = [
+        ("apps", "daemonsets"),
+        ("apps", "deployments"),
+        ("apps", "replicasets"),
+        ("apps", "statefulsets"),
+        ("batch", "cronjobs"),
+        ("batch", "jobs"),
+    ];
+    let constraints = policy
+        .pointer("/spec/matchConstraints")
+        .unwrap_or(&Value::Null);
+    let [rule] = items(constraints, "/resourceRules") else {
+        return Vec::new();
+    };
+    let labels = constraints
+        .pointer("/objectSelector/matchLabels")
+        .and_then(Value::as_object);
+    let only_pods = texts(rule, "/apiGroups").eq([""])
+        && texts(rule, "/apiVersions").eq(["v1"])
+        && texts(rule, "/resources").eq(["pods"])
+        && items(rule, "/resourceNames").is_empty()
+        && items(constraints, "/excludeResourceRules").is_empty()
+        && items(constraints, "/objectSelector/matchExpressions").is_empty()
+        && labels.is_none_or(|labels| labels.is_empty());
+    let chosen =
+        |resource| !is_set(policy, CHOSEN) || texts(policy, CHOSEN).any(|name| name == resource);
+    RESOURCES
+        .into_iter()
+        .filter(|(_, resource)| only_pods && chosen(*resource))
+        .map(|(group, resource)| Spelling::new([group, "v1", resource, ""]))
+        .collect()
+}

@@ -1,0 +1,114 @@
+//! The `match` of a `kyverno.io` exception.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{glob::Budget, kinds::Kinds};
+use crate::finding::FieldPath;
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Match {
+    /// Whether every filter must hold (`all`), or one is enough (`any`).
+    pub all: bool,
+    pub filters: Vec<Filter>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a map with any or all")]
+struct Written {
+    any: Option<Vec<Filter>>,
+    all: Option<Vec<Filter>>,
+}
+
+impl TryFrom<Written> for Match {
+    type Error = &'static str;
+
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        match (written.any, written.all) {
+            (Some(_), Some(_)) => Err("has both any and all; keep one"),
+            (any, all) => Ok(Self {
+                all: all.is_some(),
+                filters: any.or(all).unwrap_or_default(),
+            }),
+        }
+    }
+}
+
+impl Match {
+    pub fn path(&self) -> FieldPath {
+        FieldPath::of(if self.all {
+            "spec.match.all"
+        } else {
+            "spec.match.any"
+        })
+    }
+
+    pub fn kinds(&self, budget: &Budget) -> Kinds {
+        let each = self
+            .filters
+            .iter()
+            .map(|filter| Kinds::parse(&filter.resources.kinds));
+        if self.all {
+            Kinds::intersection(each, budget)
+        } else {
+            Kinds::union(each)
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    expecting = "a map with resources or subjects"
+)]
+pub struct Filter {
+    pub resources: Resources,
+    subjects: Vec<IgnoredAny>,
+    roles: Vec<String>,
+    cluster_roles: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    expecting = "a map with kinds, names or namespaces"
+)]
+pub struct Resources {
+    pub kinds: Vec<String>,
+    pub name: String,
+    pub names: Vec<String>,
+    pub namespaces: Vec<String>,
+    pub annotations: BTreeMap<String, String>,
+    pub selector: Option<LabelSelector>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub operations: Vec<String>,
+}
+
+impl Filter {
+    pub fn names_requesters(&self) -> bool {
+        !(self.subjects.is_empty() && self.roles.is_empty() && self.cluster_roles.is_empty())
+    }
+
+    /// Kyverno matches nothing with an empty filter. `operations` alone makes it not empty, and
+    /// since that field is otherwise ignored, such a filter matches everything.
+    pub fn is_empty(&self) -> bool {
+        let resources = &self.resources;
+        let lists = [
+            &resources.kinds,
+            &resources.names,
+            &resources.namespaces,
+            &resources.operations,
+        ];
+        lists.iter().all(|list| list.is_empty())
+            && resources.name.is_empty()
+            && resources.annotations.is_empty()
+            && resources.selector.is_none()
+            && resources.namespace_selector.is_none()
+            && !self.names_requesters()
+    }
+}

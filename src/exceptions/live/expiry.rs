@@ -1,0 +1,120 @@
+//! Gives notice of an exception's expiry, then deletes it.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+
+use super::{
+    Exceptions,
+    stored::{self, StoredException},
+};
+use crate::{
+    cluster::{CacheState, EventType, Key, Next, control},
+    exceptions::{kyverno::Group, lifetime::Lifetime},
+};
+
+/// How long before the end an Event gives notice. Events last an hour, so one would be missed.
+const NOTICES: [SignedDuration; 3] = [
+    SignedDuration::from_hours(1),
+    SignedDuration::from_hours(24),
+    SignedDuration::from_hours(7 * 24),
+];
+/// Timers follow a clock that stops while the machine sleeps, so none is trusted for long.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+const WORKERS: usize = 4;
+
+/// The last notice given for each exception: its UID, its expiry and how far ahead.
+type Given = Mutex<HashMap<(Group, Key), (String, Timestamp, SignedDuration)>>;
+
+impl Exceptions {
+    pub(super) async fn expire(&self) {
+        let keys = Group::ALL.map(|group| {
+            self.caches
+                .exceptions_of(group)
+                .changed_keys()
+                .map(move |key| (group, key))
+        });
+        let given = Given::default();
+        control(stream::select_all(keys), WORKERS, |work| {
+            self.watch_the_clock(work, &given)
+        })
+        .await;
+    }
+
+    async fn watch_the_clock(&self, work: (Group, Key), given: &Given) -> Next {
+        let (group, key) = &work;
+        let stored = self
+            .caches
+            .exceptions_of(*group)
+            .get(&key.namespace, &key.name);
+        let Some((end, stored)) =
+            stored.and_then(|stored| Some((stored.read.lifetime.end()?, stored)))
+        else {
+            given.lock().remove(&work);
+            return Next::Done;
+        };
+        let left = Timestamp::now().duration_until(end);
+        if !left.is_positive() {
+            return self.delete_expired(&stored).await.map_or_else(
+                |error| {
+                    tracing::warn!(exception = %key, %error, "cannot delete the expired exception");
+                    Next::Retry
+                },
+                |()| Next::Done,
+            );
+        }
+        if let Some(notice) = NOTICES.into_iter().find(|notice| left <= *notice) {
+            let notice = (stored.uid.clone(), end, notice);
+            if given.lock().insert(work.clone(), notice.clone()) != Some(notice) {
+                let note = format!(
+                    "the exception {key} expires at {end} and will then be deleted; renew it or stop relying on it"
+                );
+                self.cluster
+                    .event(
+                        stored.reference(),
+                        EventType::Warning,
+                        "ExpiringSoon",
+                        &note,
+                    )
+                    .await;
+            }
+        }
+        Next::After(left.unsigned_abs().min(LONGEST_SLEEP))
+    }
+
+    /// Reads it afresh in case it has just been renewed. A precondition on its version would do
+    /// the same, but would let a stream of edits keep it alive.
+    async fn delete_expired(&self, stored: &StoredException) -> kube::Result<()> {
+        let CacheState::Ready(resource) = self.caches.exceptions_of(stored.read.group).state()
+        else {
+            return Ok(());
+        };
+        let current = self
+            .cluster
+            .api(&resource, &stored.key.namespace)
+            .get_opt(&stored.key.name)
+            .await?;
+        let Some(current) =
+            current.filter(|current| current.metadata.uid.as_ref() == Some(&stored.uid))
+        else {
+            return Ok(());
+        };
+        let lifetime = Lifetime::of(stored.read.group, &stored::value(&current));
+        let Some(expiry) = lifetime.ended(Timestamp::now()) else {
+            return Ok(());
+        };
+        self.remove(stored).await?;
+        self.metrics.expired.inc();
+        tracing::info!(exception = %stored.key, expired = %expiry.at, "deleted the expired exception");
+        let note = format!(
+            "the exception {} expired at {} and has been deleted",
+            stored.key, expiry.at
+        );
+        self.cluster
+            .event(stored.reference(), EventType::Warning, "Expired", &note)
+            .await;
+        Ok(())
+    }
+}

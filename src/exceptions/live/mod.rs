@@ -1,0 +1,321 @@
+//! The feature in a running cluster: caches, admission and the leader's controllers.
+
+mod bypasses;
+mod compliance;
+mod expiry;
+mod plan;
+mod stored;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::task::{block_in_place, spawn_blocking};
+
+use self::stored::{Stored, StoredBypass, StoredException, StoredGuardrail};
+use super::{
+    bypass::{Bypass, resource::PolicyBypass},
+    guardrail::{ExceptionGuardrail, Guardrail},
+    judge::{Place, Rules},
+    kyverno::{
+        Group,
+        exception::{self, Exception},
+        policy::{Policy, PolicyKind},
+    },
+};
+use crate::{
+    cluster::{Cache, CacheState, Cluster, NAME, Next, Readiness, Review, Source, control},
+    finding::{FieldPath, Finding},
+};
+
+/// A pass waits for the policies to be still this long, so that a burst costs one write.
+const QUIET: Duration = Duration::from_millis(800);
+/// Policies that never rest do not put a pass off for longer than this.
+const LONGEST_BURST: Duration = Duration::from_secs(15);
+/// Time alone can bring an expiry within `maxLifetime`.
+const RESYNC: Duration = Duration::from_secs(60);
+
+pub struct Exceptions {
+    cluster: Cluster,
+    caches: Caches,
+    metrics: Metrics,
+}
+
+#[derive(Clone)]
+struct Caches {
+    guardrails: Cache<StoredGuardrail>,
+    bypasses: Cache<StoredBypass>,
+    cluster_policies: [Cache<Policy>; 3],
+    namespaced_policies: Cache<Policy>,
+    exceptions: [(Group, Cache<StoredException>); 2],
+}
+
+struct Metrics {
+    violations: compliance::Gauges,
+    bypasses_ready: bypasses::Gauges,
+    expired: prometheus_client::metrics::counter::Counter,
+}
+
+/// The caches at one moment, so that a pass judges what it has just repaired.
+struct Snapshot {
+    rules: Rules,
+    guardrails: Vec<Arc<StoredGuardrail>>,
+    bypasses: Vec<Arc<StoredBypass>>,
+    exceptions: Vec<Arc<StoredException>>,
+}
+
+impl Group {
+    pub(super) fn exception_source(self) -> Source {
+        Source::discovered(self.name(), exception::KIND, exception::PLURAL)
+    }
+}
+
+impl PolicyKind {
+    pub(super) fn source(self) -> Source {
+        Source::discovered(self.group.name(), self.name, &self.plural()).page_size(100)
+    }
+}
+
+impl Exceptions {
+    pub fn start(cluster: &Cluster) -> Arc<Self> {
+        let caches = Caches::start(cluster);
+        let probed = caches.clone();
+        cluster
+            .health
+            .report("exceptions", move || probed.readiness());
+        let metrics = Metrics {
+            violations: cluster.metric(
+                "portreeve_exception_violations",
+                "Stored exceptions that break a guardrail, by guardrail and namespace",
+                Default::default(),
+            ),
+            bypasses_ready: cluster.metric(
+                "portreeve_bypass_ready",
+                "Whether a PolicyBypass's exceptions are as they should be",
+                Default::default(),
+            ),
+            expired: cluster.metric(
+                "portreeve_exceptions_expired",
+                "Exceptions deleted because they had expired",
+                Default::default(),
+            ),
+        };
+        Arc::new(Self {
+            cluster: cluster.clone(),
+            caches,
+            metrics,
+        })
+    }
+
+    pub async fn admit(&self, review: &Review) -> Vec<Finding> {
+        // Another replica may lag behind the leader that computed a bypass.
+        let own_account = format!("system:serviceaccount:{}:{NAME}", self.cluster.namespace);
+        if review.user_info.username == own_account {
+            return Vec::new();
+        }
+        let try_again = |why| {
+            vec![Finding::refusal(
+                "unavailable",
+                FieldPath::default(),
+                format!("{why}; try again"),
+            )]
+        };
+        if let Some(why) = self.caches.rules_loading() {
+            return try_again(format!("Portreeve has not loaded its rules yet ({why})"));
+        }
+        let namespace = match self.cluster.await_namespace(&review.namespace).await {
+            Ok(namespace) => namespace,
+            Err(unknown) => return vec![unknown],
+        };
+        let rules = self
+            .caches
+            .rules(&self.caches.guardrails.all(), &self.caches.bypasses.all());
+        let policies = self
+            .caches
+            .namespaced_policies
+            .in_namespace(&review.namespace);
+        let (object, name, namespaces) = (
+            review.object.clone(),
+            review.namespace.clone(),
+            self.cluster.namespaces.clone(),
+        );
+        let judging = spawn_blocking(move || {
+            let exception = Exception {
+                namespace: name,
+                ..Exception::read(&object)?
+            };
+            let neighbours = || namespaces.keys().into_iter().map(|key| key.name).collect();
+            let place = Place {
+                labels: &namespace.labels,
+                policies: Some(&policies),
+                neighbours: &neighbours,
+            };
+            Some(rules.judge(&exception, &place, Timestamp::now()))
+        });
+        match judging.await {
+            Ok(Some(findings)) => findings,
+            Ok(None) => vec![Finding::refusal(
+                "malformed",
+                FieldPath::of("kind"),
+                "is not Kyverno's PolicyException",
+            )],
+            Err(error) => try_again(format!("the analysis failed ({error})")),
+        }
+    }
+
+    pub async fn lead(self: Arc<Self>) {
+        let _withdraws_gauges = Leading(&self.metrics);
+        let caches = &self.caches;
+        let changes = [
+            caches.guardrails.changes(),
+            caches.bypasses.changes(),
+            self.cluster.namespaces.changes(),
+        ];
+        let exceptions = caches.exceptions.iter().map(|(_, cache)| cache.changes());
+        let policies = caches.cluster_policies.iter().map(Cache::changes);
+        let triggers = stream::select_all(
+            changes
+                .into_iter()
+                .chain(exceptions)
+                .chain(policies)
+                .collect::<Vec<_>>(),
+        );
+        let told = compliance::Told::default();
+        tokio::join!(self.expire(), control(triggers, 1, |()| self.pass(&told)));
+    }
+
+    /// Brings the bypasses up to date, then judges every stored exception.
+    async fn pass(&self, told: &compliance::Told) -> Next {
+        self.caches.settled().await;
+        if self.caches.loading().is_some() || !self.cluster.namespaces.is_loaded() {
+            return Next::Done;
+        }
+        let snapshot = Arc::new(self.caches.snapshot());
+        let kept = self.keep_bypasses(&snapshot).await;
+        match self.report_violations(snapshot, kept.handled, told).await {
+            _ if kept.failed => Next::Retry,
+            Next::Done => Next::After(RESYNC),
+            next => next,
+        }
+    }
+}
+
+/// Only the leader exports what its controllers found.
+struct Leading<'a>(&'a Metrics);
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.violations.clear();
+        self.0.bypasses_ready.clear();
+    }
+}
+
+impl Caches {
+    fn start(cluster: &Cluster) -> Self {
+        let policies = |kind: PolicyKind| {
+            cluster.cache(kind.source(), move |raw| {
+                Some(Policy::of_kind(kind, &stored::value(raw)))
+            })
+        };
+        // Parsing a team's CEL can take long enough to hold up the webhooks' tasks.
+        let exceptions = |group: Group| {
+            cluster.cache(group.exception_source(), move |raw| match group {
+                Group::Classic => Some(Stored::exception(group, raw)),
+                Group::Cel => Some(block_in_place(|| Stored::exception(group, raw))),
+            })
+        };
+        Self {
+            guardrails: cluster.cache(Source::of::<ExceptionGuardrail>(), |raw| {
+                Some(Stored::own(raw, Guardrail::read))
+            }),
+            bypasses: cluster.cache(Source::of::<PolicyBypass>(), |raw| {
+                Some(Stored::own(raw, Bypass::read))
+            }),
+            cluster_policies: [
+                PolicyKind::CLUSTER,
+                PolicyKind::VALIDATING,
+                PolicyKind::MUTATING,
+            ]
+            .map(policies),
+            namespaced_policies: policies(PolicyKind::NAMESPACED),
+            exceptions: Group::ALL.map(|group| (group, exceptions(group))),
+        }
+    }
+
+    /// Why a verdict cannot be given yet. Teams' own Policies only add warnings.
+    fn rules_loading(&self) -> Option<String> {
+        let policies = || self.cluster_policies.iter().find_map(Cache::loading);
+        self.guardrails
+            .loading()
+            .or_else(|| self.bypasses.loading())
+            .or_else(policies)
+    }
+
+    fn loading(&self) -> Option<String> {
+        self.rules_loading().or_else(|| {
+            self.exceptions
+                .iter()
+                .find_map(|(_, cache)| cache.loading())
+        })
+    }
+
+    fn readiness(&self) -> Readiness {
+        let absent = |(_, cache): &(_, Cache<_>)| cache.state() == CacheState::Absent;
+        match (self.rules_loading(), self.loading()) {
+            (Some(why), _) => Readiness::NotReady(why),
+            (None, Some(why)) => Readiness::Waiting(why),
+            (None, None) if self.exceptions.iter().all(absent) => {
+                Readiness::Waiting("Kyverno's PolicyException CRDs are not installed".into())
+            }
+            (None, None) => Readiness::Ready,
+        }
+    }
+
+    fn exceptions_of(&self, group: Group) -> &Cache<StoredException> {
+        let [(_, classic), (_, cel)] = &self.exceptions;
+        if group == Group::Classic {
+            classic
+        } else {
+            cel
+        }
+    }
+
+    fn rules(&self, guardrails: &[Arc<StoredGuardrail>], bypasses: &[Arc<StoredBypass>]) -> Rules {
+        Rules {
+            guardrails: guardrails
+                .iter()
+                .map(|stored| stored.read.clone())
+                .collect(),
+            bypasses: bypasses.iter().map(|stored| stored.read.clone()).collect(),
+            policies: self.cluster_policies.iter().flat_map(Cache::all).collect(),
+        }
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let (guardrails, mut bypasses) = (self.guardrails.all(), self.bypasses.all());
+        bypasses.retain(|bypass| !bypass.terminating);
+        let exceptions = self
+            .exceptions
+            .iter()
+            .flat_map(|(_, cache)| cache.all())
+            .collect();
+        Snapshot {
+            rules: self.rules(&guardrails, &bypasses),
+            guardrails,
+            bypasses,
+            exceptions,
+        }
+    }
+
+    /// The pause also lets the caches catch up with the last pass's own writes.
+    async fn settled(&self) {
+        let mut changes = stream::select_all(self.cluster_policies.iter().map(Cache::changes));
+        let quiet =
+            async { while let Ok(Some(())) = tokio::time::timeout(QUIET, changes.next()).await {} };
+        tokio::select! {
+            () = quiet => {}
+            () = tokio::time::sleep(LONGEST_BURST) => {}
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What the caches keep of each object.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{GuardrailStatus, Key, NAME, Raw},
+    exceptions::{
+        bypass::{
+            Bypass,
+            resource::{PolicyBypass, PolicyBypassStatus},
+        },
+        guardrail::Guardrail,
+        kyverno::{
+            Group,
+            exception::{self, Exception},
+            text,
+        },
+    },
+};
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// Holds the exception's own `NAMESPACE/NAME`, so that a copy of it is not taken for ours.
+pub const KEPT_AT: &str = "portreeve.dev/kept-at";
+
+pub type StoredGuardrail = Stored<Guardrail, GuardrailStatus>;
+pub type StoredBypass = Stored<Bypass, PolicyBypassStatus>;
+pub type StoredException = Stored<Exception, Option<Claim>>;
+
+pub struct Stored<T, State> {
+    pub key: Key,
+    pub uid: String,
+    pub generation: Option<i64>,
+    pub terminating: bool,
+    api_version: String,
+    resource_version: String,
+    pub read: Arc<T>,
+    /// What Portreeve has written on it.
+    pub state: State,
+}
+
+/// An exception's word that a PolicyBypass keeps it. Anyone can write one, so all it ever earns
+/// is being overwritten or deleted.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub bypass: String,
+    pub bypass_uid: String,
+    pub labelled: bool,
+}
+
+impl<T, State> PartialEq for Stored<T, State> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.uid, &self.resource_version) == (&other.uid, &other.resource_version)
+    }
+}
+
+impl<T, State> Stored<T, State> {
+    fn new(raw: &Raw, object: &Value, read: T, state: State) -> Self {
+        Self {
+            key: raw.key(),
+            uid: raw.metadata.uid.clone().unwrap_or_default(),
+            generation: raw.metadata.generation,
+            terminating: raw.metadata.deletion_timestamp.is_some(),
+            api_version: text(object, "/apiVersion").into(),
+            resource_version: raw.metadata.resource_version.clone().unwrap_or_default(),
+            read: Arc::new(read),
+            state,
+        }
+    }
+}
+
+impl<T, Status: DeserializeOwned + Default> Stored<T, Status> {
+    /// A status that cannot be read counts as none, and is written again.
+    pub fn own(raw: &Raw, read: fn(&Value) -> T) -> Self {
+        let object = value(raw);
+        let status = object
+            .get("status")
+            .and_then(|status| Status::deserialize(status).ok());
+        Self::new(raw, &object, read(&object), status.unwrap_or_default())
+    }
+}
+
+impl StoredException {
+    pub fn exception(group: Group, raw: &Raw) -> Self {
+        let object = value(raw);
+        Self::new(
+            raw,
+            &object,
+            Exception::of_group(group, &object),
+            claim(raw),
+        )
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version.clone()),
+            kind: Some(exception::KIND.into()),
+            namespace: Some(self.key.namespace.clone()),
+            name: Some(self.key.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..Default::default()
+        }
+    }
+}
+
+fn claim(raw: &Raw) -> Option<Claim> {
+    let metadata = &raw.metadata;
+    metadata
+        .annotations
+        .as_ref()?
+        .get(KEPT_AT)
+        .filter(|at| **at == raw.key().to_string())?;
+    let owner = metadata.owner_references.iter().flatten().find(|owner| {
+        owner.kind == PolicyBypass::kind(&()) && owner.api_version == PolicyBypass::api_version(&())
+    })?;
+    let manager = metadata
+        .labels
+        .as_ref()
+        .and_then(|labels| labels.get(MANAGED_BY));
+    Some(Claim {
+        bypass: owner.name.clone(),
+        bypass_uid: owner.uid.clone(),
+        labelled: manager.is_some_and(|manager| manager == NAME),
+    })
+}
+
+/// An object nested too deeply to parse keeps its metadata, and reads as having no spec.
+pub fn value(raw: &Raw) -> Value {
+    raw.parse().unwrap_or_else(|problem| {
+        tracing::warn!(object = %raw.key(), %problem, "cannot read the object's spec");
+        json!({"metadata": raw.metadata})
+    })
+}

@@ -1,0 +1,255 @@
+//! Where an exception can match, whatever namespaces, labels and RBAC exist later.
+//!
+//! Every step may overstate the reach and none may understate it, so "confined" is a proof.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::{
+    cel,
+    kyverno::{
+        exception::{CelSpec, ClassicSpec, Entry},
+        filter::{Filter, Match},
+        glob::{Budget, is_glob, overlap},
+        kinds::Kinds,
+    },
+};
+use crate::finding::FieldPath;
+
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// It matches nothing at all.
+    Nowhere,
+    /// It matches only in its own namespace, or that Namespace object.
+    Confined,
+    /// The clause at this path lets it match elsewhere.
+    Escapes(FieldPath, Cause),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Cause {
+    EmptyMatch,
+    NoNamespaces,
+    /// A glob, another namespace's name, or the empty name of cluster-scoped resources.
+    Names(String),
+    /// A selector on labels that any namespace may come to have.
+    LooseSelector,
+    /// Kyverno ignores a namespace selector when the resource is itself a Namespace.
+    SelectorSkipped,
+    NoConditions,
+    Unproved,
+    /// Under this native policy the conditions are ORed, and one does not confine.
+    EachConditionCounts(String),
+    /// Under this native policy `images` and `allowedValues` hold everywhere.
+    AllowanceShared(String),
+}
+
+/// One list of globs that the namespace must fit, and where it is written.
+struct Bound<'a> {
+    path: FieldPath,
+    globs: Vec<&'a str>,
+}
+
+pub fn of_classic(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
+    let policies = policy_namespaces(&spec.exceptions);
+    let Match { all, filters } = &spec.r#match;
+    if filters.is_empty() {
+        return match policies.map(|bound| within(&[&bound], own, budget)) {
+            Some(Some(Reach::Confined)) => Reach::Confined,
+            _ => Reach::Escapes(FieldPath::of("spec.match"), Cause::EmptyMatch),
+        };
+    }
+    let list = spec.r#match.path();
+    let filters: Vec<_> = (0..)
+        .map(|index| list.index(index).key("resources"))
+        .zip(filters)
+        .collect();
+    let mut reach = Reach::Nowhere;
+    for together in filters.chunks(if *all { filters.len() } else { 1 }) {
+        match of_filters(together, policies.as_ref(), own, budget) {
+            Reach::Nowhere => {}
+            Reach::Confined => reach = Reach::Confined,
+            escape => return escape,
+        }
+    }
+    reach
+}
+
+/// A Policy applies only in its namespace, so a list of nothing but Policies is itself a bound.
+fn policy_namespaces(entries: &[Entry]) -> Option<Bound<'_>> {
+    let namespaces = entries
+        .iter()
+        .map(|entry| entry.namespaced().map(|(namespace, _)| namespace));
+    let namespaces = namespaces
+        .collect::<Option<BTreeSet<_>>>()
+        .filter(|found| !found.is_empty())?;
+    Some(Bound {
+        path: FieldPath::of("spec.exceptions"),
+        globs: namespaces.into_iter().collect(),
+    })
+}
+
+/// The reach of filters that must all hold.
+fn of_filters(
+    filters: &[(FieldPath, &Filter)],
+    policies: Option<&Bound>,
+    own: &str,
+    budget: &Budget,
+) -> Reach {
+    if filters.iter().any(|(_, filter)| filter.is_empty()) {
+        return Reach::Nowhere;
+    }
+    let (mut listed, mut selected, mut selector_path) = (Vec::new(), Vec::new(), None);
+    for (path, Filter { resources, .. }) in filters {
+        if !resources.namespaces.is_empty() {
+            let globs = resources.namespaces.iter().map(String::as_str).collect();
+            listed.push(Bound {
+                path: path.key("namespaces"),
+                globs,
+            });
+        }
+        if let Some(selector) = &resources.namespace_selector {
+            let path = path.key("namespaceSelector");
+            selected.extend(pinned_names(selector, &path, budget));
+            selector_path.get_or_insert(path);
+        }
+    }
+    let without_selectors: Vec<_> = listed.iter().chain(policies).collect();
+    let with_selectors: Vec<_> = listed.iter().chain(&selected).chain(policies).collect();
+    let Some(reach) = within(&with_selectors, own, budget) else {
+        let first = filters
+            .first()
+            .map(|(path, _)| path.clone())
+            .unwrap_or_default();
+        return match selector_path {
+            Some(path) => Reach::Escapes(path, Cause::LooseSelector),
+            None => Reach::Escapes(first, Cause::NoNamespaces),
+        };
+    };
+    let may_be_namespace = |(_, filter): &(_, &Filter)| {
+        Kinds::parse(&filter.resources.kinds).include_namespace(budget)
+    };
+    match (reach, selected.first()) {
+        (escape @ Reach::Escapes(..), _) => escape,
+        (_, Some(selector)) if filters.iter().all(may_be_namespace) => {
+            match within(&without_selectors, own, budget) {
+                None | Some(Reach::Escapes(..)) => {
+                    Reach::Escapes(selector.path.clone(), Cause::SelectorSkipped)
+                }
+                Some(reach) => reach,
+            }
+        }
+        (reach, _) => reach,
+    }
+}
+
+/// What a selector requires of the one label that the API server ties to a namespace's name.
+fn pinned_names<'a>(
+    selector: &'a LabelSelector,
+    path: &FieldPath,
+    budget: &Budget,
+) -> Vec<Bound<'a>> {
+    let mut bounds = Vec::new();
+    if let Some(labels) = &selector.match_labels
+        && let Some(name) = labels.get(NAME_LABEL)
+        // Kyverno expands a glob key into a real one, which then overwrites the entry written out.
+        && !labels.keys().any(|key| is_glob(key) && overlap(key, NAME_LABEL, budget))
+    {
+        bounds.push(Bound {
+            path: path.key("matchLabels"),
+            globs: vec![name],
+        });
+    }
+    for (index, requirement) in selector.match_expressions.iter().flatten().enumerate() {
+        if requirement.key == NAME_LABEL && requirement.operator == "In" {
+            let globs = requirement
+                .values
+                .iter()
+                .flatten()
+                .map(String::as_str)
+                .collect();
+            bounds.push(Bound {
+                path: path.key("matchExpressions").index(index),
+                globs,
+            });
+        }
+    }
+    bounds
+}
+
+/// The reach of bounds that must all hold; `None` if there are none.
+fn within(bounds: &[&Bound], own: &str, budget: &Budget) -> Option<Reach> {
+    let fits_all = |name: &str| {
+        bounds
+            .iter()
+            .all(|bound| bound.globs.iter().any(|glob| overlap(glob, name, budget)))
+    };
+    // One bound proves it, if each of its items is the own namespace or is ruled out by another.
+    let mut escape = None;
+    for bound in bounds {
+        match bound
+            .globs
+            .iter()
+            .find(|glob| **glob != own && (budget.spent() || fits_all(glob)))
+        {
+            None if fits_all(own) => return Some(Reach::Confined),
+            None => return Some(Reach::Nowhere),
+            Some(glob) => _ = escape.get_or_insert((&bound.path, *glob)),
+        }
+    }
+    escape.map(|(path, glob)| Reach::Escapes(path.clone(), Cause::Names(glob.into())))
+}
+
+/// `native` is a policy it names that Kyverno turns into a native admission policy.
+pub fn of_cel(spec: &CelSpec, own: &str, native: Option<&str>) -> Reach {
+    let list = FieldPath::of("spec.matchConditions");
+    let path = |index| list.index(index).key("expression");
+    let bounds: Vec<_> = spec
+        .conditions
+        .iter()
+        .map(|condition| condition.formula.namespaces(own))
+        .collect();
+    let Some(narrowest) = cel::narrowest(bounds.iter().cloned(), own) else {
+        return match bounds.len() {
+            0 => Reach::Escapes(list, Cause::NoConditions),
+            1 => Reach::Escapes(path(0), Cause::Unproved),
+            _ => Reach::Escapes(list, Cause::Unproved),
+        };
+    };
+    if let Some(other) = narrowest.iter().find(|name| **name != own) {
+        let index = bounds
+            .iter()
+            .position(|bound| bound.as_ref() == Some(&narrowest));
+        return Reach::Escapes(
+            path(index.unwrap_or_default()),
+            Cause::Names((*other).into()),
+        );
+    }
+    if let Some(policy) = native {
+        let confines = |bound: &Option<Vec<&str>>| {
+            bound
+                .as_ref()
+                .is_some_and(|names| names.iter().all(|name| *name == own))
+        };
+        if let Some(index) = bounds.iter().position(|bound| !confines(bound)) {
+            return Reach::Escapes(path(index), Cause::EachConditionCounts(policy.into()));
+        }
+        if let Some(field) = spec.allowance {
+            return Reach::Escapes(
+                FieldPath::of("spec").key(field),
+                Cause::AllowanceShared(policy.into()),
+            );
+        }
+    }
+    if narrowest.is_empty() {
+        Reach::Nowhere
+    } else {
+        Reach::Confined
+    }
+}
