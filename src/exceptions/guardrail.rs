@@ -19,6 +19,7 @@ use crate::{
 };
 
 /// What the PolicyExceptions in the selected namespaces must keep to.
+#[allow(clippy::duplicated_attributes, reason = "each column has its own type")]
 #[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "portreeve.dev",

@@ -17,6 +17,7 @@ use crate::{
 const MOST_ITEMS: usize = 32;
 
 /// Who may skip Kyverno's validation, for which kinds and operations.
+#[allow(clippy::duplicated_attributes, reason = "each column has its own type")]
 #[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "portreeve.dev",

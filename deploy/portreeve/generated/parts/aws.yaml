@@ -3,8 +3,254 @@ name: aws
 features:
 - iam
 - credentials
-clusterRules: []
-ownRules: []
+clusterRules:
+- apiGroups:
+  - config.openshift.io
+  resourceNames:
+  - cluster
+  resources:
+  - infrastructures
+  verbs:
+  - list
+  - watch
+ownRules:
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - awsconfigs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - awsconfigs/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resourceNames:
+  - portreeve-aws
+  resources:
+  - secrets
+  verbs:
+  - list
+  - watch
 mutating: []
 validating: []
-crds: []
+crds:
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: awsconfigs.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: AwsConfig
+      plural: awsconfigs
+      singular: awsconfig
+    scope: Namespaced
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .status.conditions[?(@.type=="Ready")].status
+        name: Ready
+        type: string
+      - jsonPath: .status.region
+        name: Region
+        type: string
+      - jsonPath: .status.credentialSource
+        name: Credentials
+        type: string
+      - jsonPath: .status.identity.arn
+        name: Identity
+        type: string
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: >-
+            Portreeve's settings for AWS. Only the one named default, in its namespace, is
+            read.
+          properties:
+            spec:
+              description: |-
+                Portreeve's region, the tags and settings of the roles it makes, and any further permissions
+                that it asks OpenShift for. Only the one named `default`, in Portreeve's namespace, is read.
+              properties:
+                additionalPermissions:
+                  description: Statements added to the CredentialsRequest on OpenShift.
+                  items:
+                    description: One statement of an IAM policy, as a CredentialsRequest spells it.
+                    properties:
+                      action:
+                        items:
+                          type: string
+                        type: array
+                      effect:
+                        enum:
+                        - Allow
+                        - Deny
+                        type: string
+                      policyCondition:
+                        description: IAM's `Condition` block.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      resource:
+                        description: One ARN, or `*`. Several resources need several entries.
+                        type: string
+                    required:
+                    - action
+                    - effect
+                    - resource
+                    type: object
+                  type: array
+                region:
+                  description: >-
+                    The AWS region. The `AWS_REGION` variable wins over it; OpenShift's own is the
+                    default.
+                  nullable: true
+                  type: string
+                roles:
+                  description: How roles are made. Each field, where set, overrides iam-manager's ConfigMap.
+                  properties:
+                    defaultTrustPolicy:
+                      description: The trust policy of a role whose Iamrole has none.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    deletionPolicy:
+                      description: What happens to a role when its Iamrole is deleted. By default, `Delete`.
+                      enum:
+                      - Delete
+                      - Retain
+                      - null
+                      nullable: true
+                      type: string
+                    managedPolicies:
+                      description: Policies attached to every role, by name or ARN.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    namePattern:
+                      description: The name of a new role, from `{{cluster}}`, `{{namespace}}` and `{{name}}`.
+                      nullable: true
+                      type: string
+                    oidcIssuer:
+                      description: The issuer of service account tokens. By default, the API server's own.
+                      nullable: true
+                      type: string
+                    permissionsBoundary:
+                      description: "The permissions boundary of every role: a policy's name or ARN."
+                      nullable: true
+                      type: string
+                    prune:
+                      description: >-
+                        Whether granting policies that were added outside Portreeve are removed. By
+                        default, no.
+                      nullable: true
+                      type: boolean
+                  type: object
+                tags:
+                  additionalProperties:
+                    type: string
+                  description: Tags put on every role.
+                  type: object
+              type: object
+            status:
+              nullable: true
+              properties:
+                conditions:
+                  description: "`Ready`, and on OpenShift `CredentialsRequested`."
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                credentialSource:
+                  description: |-
+                    Where the credentials come from: `Environment`, `WebIdentity`, `Container`, `Profile`,
+                    `Secret`, `SecretWebIdentity` or `DefaultChain`.
+                  nullable: true
+                  type: string
+                identity:
+                  description: Who STS last said that Portreeve is.
+                  nullable: true
+                  properties:
+                    account:
+                      type: string
+                    arn:
+                      type: string
+                  required:
+                  - account
+                  - arn
+                  type: object
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                region:
+                  description: The region in use.
+                  nullable: true
+                  type: string
+                regionSource:
+                  description: "Where the region came from: `Environment`, `AwsConfig`, `Infrastructure` or `IamManager`."
+                  nullable: true
+                  type: string
+              type: object
+          required:
+          - spec
+          title: AwsConfig
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}

@@ -2,7 +2,62 @@
 name: exceptions
 features:
 - exceptions
-clusterRules: []
+clusterRules:
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - exceptionguardrails
+  - policybypasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - exceptionguardrails/status
+  - policybypasses/status
+  verbs:
+  - patch
+- apiGroups:
+  - kyverno.io
+  resources:
+  - clusterpolicies
+  - policies
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kyverno.io
+  resources:
+  - policyexceptions
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - policies.kyverno.io
+  resources:
+  - validatingpolicies
+  - mutatingpolicies
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - policies.kyverno.io
+  resources:
+  - policyexceptions
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
 ownRules: []
 mutating: []
 validating:
@@ -36,4 +91,393 @@ validating:
     scope: "*"
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
-crds: []
+crds:
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: exceptionguardrails.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: ExceptionGuardrail
+      plural: exceptionguardrails
+      singular: exceptionguardrail
+    scope: Cluster
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .spec.enforcement
+        name: Enforcement
+        type: string
+      - jsonPath: .status.conditions[?(@.type=="Ready")].status
+        name: Ready
+        type: string
+      - jsonPath: .status.violationCount
+        name: Violations
+        type: integer
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Limits the Kyverno PolicyExceptions that teams may write.
+          properties:
+            spec:
+              description: What the PolicyExceptions in the selected namespaces must keep to.
+              properties:
+                enforcement:
+                  default: Deny
+                  description: |-
+                    What happens to an object that breaks the guardrail: `Deny` refuses it, `Warn` admits it with
+                    a warning, and `Audit` only names it in the guardrail's status.
+                  enum:
+                  - Deny
+                  - Warn
+                  - Audit
+                  type: string
+                maxLifetime:
+                  description: >-
+                    How far ahead an exception's expiry may lie, such as 720h. If set, an expiry is
+                    required.
+                  nullable: true
+                  type: string
+                namespaceSelector:
+                  description: The namespaces whose exceptions are judged. Empty selects all.
+                  nullable: true
+                  properties:
+                    matchExpressions:
+                      description: >-
+                        matchExpressions is a list of label selector requirements. The requirements are
+                        ANDed.
+                      items:
+                        description: >-
+                          A label selector requirement is a selector that contains values, a key, and an
+                          operator that relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies to.
+                            type: string
+                          operator:
+                            description: >-
+                              operator represents a key's relationship to a set of values. Valid operators
+                              are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: >-
+                              values is an array of string values. If the operator is In or NotIn, the values
+                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                              array must be empty. This array is replaced during a strategic merge patch.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                        "key", the operator is "In", and the values array contains only "value". The
+                        requirements are ANDed.
+                      type: object
+                  type: object
+                ownNamespaceOnly:
+                  default: true
+                  description: Whether an exception may reach only the namespace that holds it.
+                  type: boolean
+                protectedPolicies:
+                  description: Globs on the names of policies that may never be excepted.
+                  items:
+                    type: string
+                  type: array
+                requiredAnnotations:
+                  description: Annotations that every exception must give a value.
+                  items:
+                    type: string
+                  type: array
+              type: object
+            status:
+              description: >-
+                Whether the guardrail is in force (`Ready`), and whether stored objects keep it
+                (`Compliant`).
+              nullable: true
+              properties:
+                conditions:
+                  default: []
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                violationCount:
+                  default: 0
+                  description: How many stored objects break this guardrail.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                violations:
+                  default: []
+                  description: The first 50 of them.
+                  items:
+                    properties:
+                      message:
+                        description: The object's first problem.
+                        type: string
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - namespace
+                    type: object
+                  type: array
+              type: object
+          required:
+          - spec
+          title: ExceptionGuardrail
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: policybypasses.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: PolicyBypass
+      plural: policybypasses
+      singular: policybypass
+    scope: Cluster
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .status.conditions[?(@.type=="Ready")].status
+        name: Ready
+        type: string
+      - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        name: Reason
+        type: string
+      - jsonPath: .spec.exception.namespace
+        name: Namespace
+        type: string
+      - jsonPath: .spec.exception.name
+        name: Exception
+        type: string
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Keeps Kyverno's PolicyExceptions for a trusted subject up to date.
+          properties:
+            spec:
+              description: Who may skip Kyverno's validation, for which kinds and operations.
+              properties:
+                exception:
+                  description: "Where to keep the exceptions: a namespace in which Kyverno reads them."
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                kinds:
+                  description: The kinds they may write, in any of Kyverno's spellings.
+                  items:
+                    type: string
+                  type: array
+                operations:
+                  default:
+                  - CREATE
+                  - UPDATE
+                  description: The operations that skip validation.
+                  items:
+                    enum:
+                    - CREATE
+                    - UPDATE
+                    - DELETE
+                    - CONNECT
+                    type: string
+                  type: array
+                subjects:
+                  description: The trusted requesters.
+                  items:
+                    properties:
+                      kind:
+                        enum:
+                        - ServiceAccount
+                        - User
+                        - Group
+                        type: string
+                      name:
+                        type: string
+                      namespace:
+                        description: For a ServiceAccount only.
+                        nullable: true
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                  type: array
+              required:
+              - exception
+              - kinds
+              - subjects
+              type: object
+            status:
+              nullable: true
+              properties:
+                conditions:
+                  default: []
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                exceptions:
+                  default: []
+                  description: The exceptions kept, at most one in each of Kyverno's API groups.
+                  items:
+                    properties:
+                      apiGroup:
+                        default: ""
+                        type: string
+                      policyCount:
+                        default: 0
+                        description: How many policies it excepts.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      uid:
+                        default: ""
+                        description: The exception's UID, by which it is still known if its metadata is edited.
+                        type: string
+                      warnings:
+                        description: What admission, Kyverno's included, warned of when it was last written.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  type: array
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                protectedPolicies:
+                  default: []
+                  description: Policies that match but are left out, because a guardrail protects them.
+                  items:
+                    type: string
+                  type: array
+              type: object
+          required:
+          - spec
+          title: PolicyBypass
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
