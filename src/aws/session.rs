@@ -261,6 +261,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn openshifts_endpoint_is_used_unless_the_environment_names_one() {
+        let endpoint = |config: SdkConfig| {
+            let config = at_endpoint(&config, Some("https://private.example.com"));
+            config.endpoint_url().unwrap().to_owned()
+        };
+        assert_eq!(
+            endpoint(SdkConfig::builder().build()),
+            "https://private.example.com"
+        );
+        let named = SdkConfig::builder()
+            .endpoint_url("http://127.0.0.1:1")
+            .build();
+        assert_eq!(endpoint(named), "http://127.0.0.1:1");
+    }
+
+    #[test]
     fn what_aws_quotes_of_a_request_is_left_out() {
         let message = "'Credential=ASIA0123456789ABCDEF/20261225' is wrong in ASIA.\n\n\
                        The Canonical String should have been x-amz-security-token:TOKEN";

@@ -42,6 +42,7 @@ pub fn all(endpoint: Endpoint) -> Vec<Part> {
             validating: vec![webhooks::CONFIG.validating(endpoint)],
             ..Part::new("cluster", &[], cluster::needs())
         },
+        Part::new("credentials", &[Credentials], aws::request_needs()),
         Part {
             validating: vec![webhooks::POLICY_EXCEPTION.validating(endpoint)],
             ..Part::new("exceptions", &[Exceptions], exceptions::needs())

@@ -82,6 +82,7 @@ fn rules_meant_for_another_products_namespace_name_their_objects() {
     let needs = [
         audit::needs(),
         aws::needs(),
+        aws::request_needs(),
         certs::needs(),
         cluster::needs(),
         exceptions::needs(),

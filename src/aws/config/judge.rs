@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::{AwsConfigSpec, CONFIG_NAME};
 use crate::{
     aws::{
-        arn::{Arn, is_region},
+        arn::is_region,
         permissions::{self, Permission},
     },
-    finding::{FieldPath, Finding, parse},
+    finding::{FieldPath, Finding, Step, parse},
+    policy::{Kind, Policy, lint},
 };
 
 const ID: &str = "aws-config";
@@ -111,30 +112,17 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
 /// A request that the Cloud Credential Operator cannot serve marks the whole cluster Degraded,
 /// and its schema checks none of this.
 pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
+    if entries.is_empty() {
+        return Vec::new();
+    }
     let path = FieldPath::of("spec.additionalPermissions");
-    let mut findings = Vec::new();
-    for (index, entry) in entries.iter().enumerate() {
-        let at = path.index(index);
-        let mut refuse = |path, message: String| findings.push(Finding::refusal(ID, path, message));
-        if entry.action.is_empty() {
-            refuse(at.key("action"), "name at least one action".into());
-        }
-        for (index, action) in entry
-            .action
-            .iter()
-            .enumerate()
-            .filter(|(_, a)| !is_action(a))
-        {
-            let message = format!("{action:?} is not an action; write one such as kms:Decrypt");
-            refuse(at.key("action").index(index), message);
-        }
-        let resource = &entry.resource;
-        if resource != "*" && (Arn::parse(resource).is_none() || !resource.is_ascii()) {
-            refuse(
-                at.key("resource"),
-                format!("{resource:?} is neither * nor an ARN"),
-            );
-        }
+    let (document, root) = (permissions::document(entries), FieldPath::default());
+    let mut findings = match Policy::parse(&document, Kind::Identity, &root) {
+        Ok(policy) => lint(&document, &policy, &root),
+        Err(findings) => findings,
+    };
+    for finding in &mut findings {
+        finding.path = respell(&finding.path, &path);
     }
     let size = permissions::size(entries);
     if size > permissions::USER_POLICY_ROOM {
@@ -148,16 +136,15 @@ pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
     findings
 }
 
-fn is_action(action: &str) -> bool {
-    let made_of = |text: &str, others: &str| {
-        !text.is_empty()
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || others.contains(c))
-    };
-    let parts = action.split_once(':');
-    action == "*"
-        || parts.is_some_and(|(service, name)| made_of(service, "-") && made_of(name, "*?-"))
+/// A path in the policy document, as the entries at `list` spell it.
+fn respell(path: &FieldPath, list: &FieldPath) -> FieldPath {
+    let below_statement = path.steps().iter().skip(1).enumerate();
+    below_statement.fold(list.clone(), |at, (depth, step)| match step {
+        Step::Index(index) => at.index(*index),
+        Step::Key(key) if depth == 1 && key == "Condition" => at.key("policyCondition"),
+        Step::Key(key) if depth == 1 => at.key(key.to_lowercase()),
+        Step::Key(key) => at.key(key.clone()),
+    })
 }
 
 #[cfg(test)]
@@ -206,9 +193,8 @@ mod tests {
             "region": "eu-west-1.example.com/",
             "tags": {"NAMESPACE": "x", "Team": "a", "aws:x": "", "team": "b", "v": "a,b"},
             "additionalPermissions": [
-                {"effect": "Allow", "action": [], "resource": "bucket"},
-                {"effect": "Deny", "action": ["kms:Decrypt", "Decrypt"], "resource": "*",
-                 "policyCondition": {"StringEqual": {"aws:username": "a"}}},
+                {"effect": "Allow", "action": ["s3:GetObject"], "resource": "bucket"},
+                {"effect": "Deny", "action": ["kms:Decrypt", "Decrypt"], "resource": "*"},
             ],
         }));
         let expected = [
@@ -217,14 +203,24 @@ mod tests {
             "spec.tags[\"aws:x\"]: AWS reserves",
             "spec.tags.team: IAM ignores case",
             "spec.tags.v: IAM takes only",
-            "spec.additionalPermissions[0].action: name at least one",
-            "spec.additionalPermissions[0].resource: \"bucket\" is neither",
+            "spec.additionalPermissions[0].resource: \"bucket\"",
             "spec.additionalPermissions[1].action[1]: \"Decrypt\" is not an action",
         ];
         assert_eq!(found.len(), expected.len(), "{found:#?}");
         for (found, expected) in found.iter().zip(expected) {
             assert!(found.starts_with(expected), "{found}");
         }
+    }
+
+    #[test]
+    fn a_condition_that_iam_would_refuse_is_named_in_the_requests_spelling() {
+        let entry = json!({
+            "effect": "Allow", "action": ["kms:Decrypt"], "resource": "*",
+            "policyCondition": {"StringEqual": {"aws:username": "a"}},
+        });
+        let found = problems(json!({"additionalPermissions": [entry]}));
+        let path = "spec.additionalPermissions[0].policyCondition.StringEqual: ";
+        assert!(found[0].starts_with(path), "{found:?}");
     }
 
     #[test]
