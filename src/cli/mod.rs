@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod certs;
 mod check;
 mod completions;
 mod manifests;
@@ -29,6 +30,8 @@ enum Command {
     Manifests(manifests::Args),
     /// Judge files as the server would, with no cluster
     Check(check::Args),
+    /// Make or renew the webhook certificates, inject the CA bundle, and exit
+    Certs(certs::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -50,6 +53,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Manifests(args) => manifests::run(args),
         Command::Check(args) => check::run(args),
+        Command::Certs(args) => certs::run(args),
         Command::Completions(args) => completions::run(args),
     };
     match outcome {

@@ -1,0 +1,205 @@
+//! The rotation against a simulated cluster, in which everyone learns of everything late.
+
+use std::{collections::VecDeque, time::UNIX_EPOCH};
+
+use k8s_openapi::ByteString;
+
+use super::*;
+use crate::certs::secret;
+
+const TICK: Duration = Duration::from_secs(1);
+/// In ticks, and less than the shortest settling time here.
+const LAG: usize = 3;
+
+struct World {
+    policy: Policy,
+    now: SystemTime,
+    secret: secret::Data,
+    bundles: Vec<Vec<Certificate>>,
+    /// How many of the targets, from the first, can be written.
+    writable: usize,
+    /// The last few ticks' first bundle and served certificate: anyone may hold any of them.
+    recent: VecDeque<(Vec<Certificate>, Certificate)>,
+    steps: Vec<Step>,
+}
+
+impl World {
+    fn new() -> Self {
+        let mut world = Self {
+            policy: Policy {
+                ca_lifetime: Duration::from_secs(120),
+                cert_lifetime: Duration::from_secs(20),
+                names: vec!["portreeve.system.svc".into(), "127.0.0.1".into()],
+            },
+            now: UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+            secret: secret::Data::new(),
+            bundles: vec![Vec::new(); 2],
+            writable: 2,
+            recent: VecDeque::new(),
+            steps: Vec::new(),
+        };
+        world.run(1);
+        assert_eq!(std::mem::take(&mut world.steps), [Step::Begin]);
+        world
+    }
+
+    fn state(&self) -> State {
+        secret::read(&self.secret, &self.bundles.concat(), &self.policy.names)
+    }
+
+    fn served(&self) -> Option<Certificate> {
+        Some(self.recent.back()?.1.clone())
+    }
+
+    fn run(&mut self, ticks: usize) {
+        for _ in 0..ticks {
+            self.now += TICK;
+            let mut state = self.state();
+            loop {
+                let serving_until = self.served().map(|leaf| leaf.expires);
+                let seen = Seen {
+                    bundles: self.bundles.clone(),
+                    serving_until,
+                };
+                let step = state.due(&seen, &self.policy, self.now);
+                step.inspect(|step| state.take(*step, &self.policy, self.now).unwrap());
+                self.bundles[..self.writable].fill(state.trusted.clone());
+                self.steps.extend(step);
+                if step.is_none() {
+                    break;
+                }
+            }
+            self.secret = secret::write(&state);
+            let served = state.leaf.map(|leaf| leaf.certificate).or(self.served());
+            self.recent
+                .push_back((self.bundles[0].clone(), served.unwrap()));
+            if self.recent.len() > LAG {
+                self.recent.pop_front();
+            }
+            self.assert_every_handshake_succeeds();
+        }
+    }
+
+    fn assert_every_handshake_succeeds(&self) {
+        for (bundle, _) in &self.recent {
+            for (_, leaf) in &self.recent {
+                let vouches = |ca: &Certificate| ca.expires > self.now && leaf.is_signed_by(ca);
+                assert!(leaf.expires > self.now, "expired after {:?}", self.steps);
+                assert!(
+                    bundle.iter().any(vouches),
+                    "untrusted after {:?}",
+                    self.steps
+                );
+            }
+        }
+    }
+
+    fn count(&self, step: Step) -> usize {
+        self.steps.iter().filter(|taken| **taken == step).count()
+    }
+}
+
+#[test]
+fn a_ca_is_added_then_trusted_then_used_and_the_old_one_leaves_last() {
+    let mut world = World::new();
+    world.run(300);
+    world.steps.retain(|step| *step != Step::Renew);
+    let one = [Step::Add, Step::Trust, Step::Switch, Step::Retire];
+    assert_eq!(world.steps, one.repeat(4));
+    assert_eq!(world.bundles[0].len(), 1);
+}
+
+#[test]
+fn a_sound_secret_is_written_back_unchanged() {
+    let mut world = World::new();
+    for _ in 0..100 {
+        world.run(1);
+        assert!(secret::write(&world.state()) == world.secret);
+    }
+}
+
+#[test]
+fn losing_any_part_of_the_secret_at_any_stage_breaks_no_handshake() {
+    // Quiet, waiting for the new CA to settle, and waiting to retire the old one.
+    for stage in [3, 64, 75] {
+        for part in [
+            "",
+            "ca.crt",
+            "ca.key",
+            "next-ca.key",
+            "tls.crt",
+            "tls.key",
+            "retire-old-cas-at",
+        ] {
+            let mut world = World::new();
+            world.run(stage);
+            match part {
+                "" => world.secret.clear(),
+                _ => drop(
+                    world
+                        .secret
+                        .insert(part.into(), ByteString(b"\xffjunk".into())),
+                ),
+            }
+            world.run(30);
+            let state = world.state();
+            assert!(
+                state.signer.is_some() && state.leaf.is_some(),
+                "{part:?} at {stage}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_target_that_cannot_be_written_holds_the_rotation_until_the_last_call() {
+    let mut world = World::new();
+    world.writable = 1;
+    world.run(95);
+    assert_eq!((world.count(Step::Add), world.count(Step::Switch)), (1, 0));
+    world.run(25);
+    assert_eq!(world.count(Step::Switch), 1);
+}
+
+#[test]
+fn a_bundle_wiped_while_the_new_ca_settles_starts_the_wait_again() {
+    let mut world = World::new();
+    world.run(68);
+    world.bundles[1].clear();
+    world.run(8);
+    assert_eq!(
+        (world.count(Step::Distrust), world.count(Step::Switch)),
+        (1, 0)
+    );
+    world.run(5);
+    assert_eq!(world.count(Step::Switch), 1);
+}
+
+#[test]
+fn a_machine_that_slept_past_every_expiry_begins_again() {
+    let mut world = World::new();
+    world.now += Duration::from_secs(1000);
+    world.recent.clear();
+    world.run(1);
+    assert_eq!(world.steps, [Step::Retire, Step::Begin]);
+}
+
+#[test]
+fn other_names_or_a_shorter_lifetime_take_effect_at_once() {
+    let mut world = World::new();
+    world.policy.names.push("hook.example.com".into());
+    world.run(1);
+    assert!(world.served().unwrap().covers(&world.policy.names));
+    world.policy.ca_lifetime = Duration::from_secs(48);
+    world.run(1);
+    assert_eq!(world.steps, [Step::Renew, Step::Add, Step::Trust]);
+}
+
+#[test]
+fn a_certificate_never_outlives_its_ca_and_is_not_renewed_in_vain() {
+    let mut world = World::new();
+    world.policy.cert_lifetime = Duration::from_secs(1000);
+    world.run(50);
+    assert_eq!(world.steps, [Step::Renew]);
+    assert_eq!(world.served().unwrap().expires, world.bundles[0][0].expires);
+}
