@@ -15,8 +15,8 @@ use crate::{
 };
 
 const ID: &str = "aws-config";
-/// IAM's 50, less room for the tags that prove ownership.
-const MOST_TAGS: usize = 45;
+/// IAM's 50, less Portreeve's own.
+const MOST_TAGS: usize = 42;
 const OWNERSHIP_TAGS: [&str; 3] = ["managedby", "namespace", "cluster"];
 
 /// The problems of an `AwsConfig`, or `None` for any other kind.
@@ -82,31 +82,37 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
         );
         findings.push(Finding::refusal(ID, path.clone(), message));
     }
-    let allowed = |text: &str| {
-        text.chars().all(|c| {
-            c.is_alphanumeric() || c.is_whitespace() && !c.is_control() || "_.:/=+-@".contains(c)
-        })
-    };
     let mut seen = HashSet::new();
     for (key, value) in tags {
         let folded = key.to_lowercase();
-        let problem = if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
-            "IAM takes a key of 1 to 128 characters and a value of at most 256"
-        } else if !allowed(key) || !allowed(value) {
-            "IAM takes only letters, digits, spaces and _.:/=+-@ in a tag"
-        } else if folded.starts_with("aws:") {
-            "AWS reserves keys that start with aws:; choose another"
-        } else if OWNERSHIP_TAGS.contains(&folded.as_str()) || folded.starts_with("portreeve.dev/")
+        let problem = if OWNERSHIP_TAGS.contains(&&*folded) || folded.starts_with("portreeve.dev/")
         {
-            "Portreeve proves that it owns a role with this tag; choose another key"
+            Some("Portreeve proves that it owns a role with this tag; choose another key".into())
         } else if !seen.insert(folded) {
-            "IAM ignores case in keys, so this repeats another tag; keep one"
+            Some("IAM ignores case in keys, so this repeats another tag; keep one".into())
         } else {
-            continue;
+            tag_problem(key, value)
         };
-        findings.push(Finding::refusal(ID, path.key(key.clone()), problem));
+        findings.extend(problem.map(|why| Finding::refusal(ID, path.key(key.clone()), why)));
     }
     findings
+}
+
+/// Why IAM would refuse this tag, and with it the whole call.
+pub fn tag_problem(key: &str, value: &str) -> Option<String> {
+    let allowed = |c: char| {
+        c.is_alphanumeric() || c.is_whitespace() && !c.is_control() || "_.:/=+-@".contains(c)
+    };
+    let problem = if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
+        "IAM takes a key of 1 to 128 characters and a value of at most 256"
+    } else if !key.chars().chain(value.chars()).all(allowed) {
+        "IAM takes only letters, digits, spaces and _.:/=+-@ in a tag"
+    } else if key.to_lowercase().starts_with("aws:") {
+        "AWS reserves keys that start with aws:; choose another"
+    } else {
+        return None;
+    };
+    Some(problem.into())
 }
 
 /// A request that the Cloud Credential Operator cannot serve marks the whole cluster Degraded,

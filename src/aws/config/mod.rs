@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::judge::{judge_config, judge_permissions, read_spec};
+pub use self::judge::{judge_config, judge_permissions, read_spec, tag_problem};
 use super::permissions::Permission;
 
 /// The only name under which an `AwsConfig` is read.
