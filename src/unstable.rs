@@ -1,1 +1,3 @@
 //! Internals for this repository's benchmarks and fuzz targets. They may change in any release.
+
+pub use crate::audit::fuzz::exercise as exercise_audit;

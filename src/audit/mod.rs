@@ -1,30 +1,95 @@
-use crate::{
-    cluster::{Cluster, Needs, Review},
-    finding::Finding,
-};
+//! The configuration audit: a report of misconfigurations for each workload and RBAC object.
+//!
+//! ```text
+//! AuditConfig ──▶ Settings ──┬─ scan: `checks`, `custom` ─┬─▶ Failure ──▶ Finding (`offline`)
+//!                            └─ a Job: `plugins` ─────────┘           └─▶ `report` (`controller`)
+//! ```
+
+mod accept;
+mod checks;
+mod config;
+mod controller;
+mod custom;
+mod digest;
+mod failure;
+pub mod fuzz;
+mod kinds;
+mod names;
+mod offline;
+mod plugins;
+mod report;
+mod settings;
+mod validate;
+
+use kube::CustomResourceExt;
 use serde_json::Value;
-use std::sync::Arc;
-pub fn judge_config(_object: &Value) -> Option<Vec<Finding>> {
-    None
-}
+
+use self::config::{AuditConfig, CONFIG_NAME};
+pub use self::{
+    controller::Audit,
+    kinds::{KINDS, is_skipped},
+    offline::{Offline, judge_config},
+};
+use crate::cluster::{Needs, rule, rule_for};
+
+/// The report CRDs are not among these: they may belong to trivy-operator, so the server installs
+/// them only where they are absent, and nothing ever removes them.
 pub fn needs() -> Needs {
-    Needs::default()
+    let mut groups: Vec<_> = KINDS.iter().map(|kind| kind.group).collect();
+    groups.sort_unstable();
+    groups.dedup();
+    let read = |group| {
+        let kinds = KINDS.iter().filter(|kind| kind.group == group);
+        let plurals: Vec<_> = kinds.map(|kind| kind.plural).collect();
+        rule(group, &plurals, &["get", "list", "watch"])
+    };
+    let mut cluster_rules: Vec<_> = groups.into_iter().map(read).collect();
+    cluster_rules.push(rule(
+        "apps.openshift.io",
+        &["deploymentconfigs"],
+        &["list", "watch"],
+    ));
+    for resource in [true, false].map(report::resource) {
+        let verbs = ["list", "watch", "create", "update", "delete"];
+        cluster_rules.push(rule(&resource.group, &[&resource.plural], &verbs));
+        let (name, crds) = (report::crd_name(&resource), ["customresourcedefinitions"]);
+        cluster_rules.push(rule_for(
+            &name,
+            "apiextensions.k8s.io",
+            &crds,
+            &["create", "patch"],
+        ));
+    }
+    Needs {
+        crds: vec![AuditConfig::crd()],
+        cluster_rules,
+        own_rules: vec![
+            rule_for(
+                CONFIG_NAME,
+                "portreeve.dev",
+                &["auditconfigs"],
+                &["list", "watch"],
+            ),
+            rule_for(
+                CONFIG_NAME,
+                "portreeve.dev",
+                &["auditconfigs/status"],
+                &["patch"],
+            ),
+            rule("batch", &["jobs"], &["create", "delete"]),
+            rule("", &["secrets"], &["create"]),
+            rule("", &["pods/log"], &["get"]),
+        ],
+        ..Needs::default()
+    }
 }
-pub struct Offline;
-impl Offline {
-    pub fn new(_objects: &[&Value], _now: jiff::Timestamp) -> Self {
-        Self
-    }
-    pub fn judge(&self, _object: &Value) -> Option<Vec<Finding>> {
-        None
-    }
+
+/// A workload's pod spec; `None` for other objects.
+pub fn pod_spec(object: &Value) -> Option<&Value> {
+    checks::Object::pod_spec_field(object).map(|field| checks::at(object, field))
 }
-pub struct Audit;
-impl Audit {
-    pub fn start(_cluster: &Cluster) -> Arc<Self> {
-        Arc::new(Self)
-    }
-    pub async fn lead(self: Arc<Self>) {
-        std::future::pending().await
-    }
+
+/// A built-in check's title and its fix.
+pub fn describe(id: &str) -> Option<(String, &'static str)> {
+    checks::named(id).map(|check| (failure::capitalized(check.problem), check.fix))
 }

@@ -2,8 +2,646 @@
 name: audit
 features:
 - audit
-clusterRules: []
-ownRules: []
+clusterRules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - replicationcontrollers
+  - services
+  - configmaps
+  - limitranges
+  - resourcequotas
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  - deployments
+  - statefulsets
+  - daemonsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  - ingresses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  - clusterroles
+  - clusterrolebindings
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps.openshift.io
+  resources:
+  - deploymentconfigs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - aquasecurity.github.io
+  resources:
+  - configauditreports
+  verbs:
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - configauditreports.aquasecurity.github.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - aquasecurity.github.io
+  resources:
+  - clusterconfigauditreports
+  verbs:
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - clusterconfigauditreports.aquasecurity.github.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - create
+  - patch
+ownRules:
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - auditconfigs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - auditconfigs/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
 mutating: []
 validating: []
-crds: []
+crds:
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: auditconfigs.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: AuditConfig
+      plural: auditconfigs
+      singular: auditconfig
+    scope: Namespaced
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .spec.scanner
+        name: Scanner
+        type: string
+      - jsonPath: .status.conditions[?(@.type=="Ready")].status
+        name: Ready
+        type: string
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Sets what the configuration audit checks, and how.
+          properties:
+            spec:
+              description: |-
+                Sets what the configuration audit checks, and how. Only the one named `default` in Portreeve's
+                namespace is read.
+              properties:
+                accepted:
+                  default: []
+                  description: Findings that are shown as accepted, and not counted.
+                  items:
+                    properties:
+                      checks:
+                        items:
+                          type: string
+                        type: array
+                      names:
+                        default: []
+                        description: Patterns; empty means any name.
+                        items:
+                          type: string
+                        type: array
+                      namespaces:
+                        default: []
+                        description: Patterns; empty means any namespace, and cluster-scoped objects too.
+                        items:
+                          type: string
+                        type: array
+                      reason:
+                        type: string
+                    required:
+                    - checks
+                    - reason
+                    type: object
+                  type: array
+                allowAcceptAnnotation:
+                  default: true
+                  description: >-
+                    Whether an object may accept its own findings, with the annotation
+                    `portreeve.dev/accept`.
+                  type: boolean
+                conftest:
+                  nullable: true
+                  properties:
+                    image:
+                      default: openpolicyagent/conftest:v0.68.0
+                      type: string
+                    libraries:
+                      default: []
+                      description: Modules that are loaded beside every policy.
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          rego:
+                            type: string
+                        required:
+                        - name
+                        - rego
+                        type: object
+                      type: array
+                    policies:
+                      items:
+                        properties:
+                          kinds:
+                            description: Kinds that get reports, `Workload` or `*`.
+                            items:
+                              type: string
+                            type: array
+                          name:
+                            type: string
+                          rego:
+                            type: string
+                        required:
+                        - kinds
+                        - name
+                        - rego
+                        type: object
+                      type: array
+                    regoVersion:
+                      description: "Passed as `--rego-version`: `v0` for policies written before Rego v1."
+                      nullable: true
+                      type: string
+                  required:
+                  - policies
+                  type: object
+                customChecks:
+                  default: []
+                  items:
+                    properties:
+                      failsWhen:
+                        description: A CEL expression over `object` that is true when the check fails.
+                        type: string
+                      id:
+                        type: string
+                      kinds:
+                        description: Kinds that get reports, `Workload` or `*`.
+                        items:
+                          type: string
+                        type: array
+                      message:
+                        type: string
+                      severity:
+                        enum:
+                        - LOW
+                        - MEDIUM
+                        - HIGH
+                        - CRITICAL
+                        type: string
+                    required:
+                    - failsWhen
+                    - id
+                    - kinds
+                    - message
+                    - severity
+                    type: object
+                  type: array
+                disabledChecks:
+                  default: []
+                  description: IDs of checks that are not run.
+                  items:
+                    type: string
+                  type: array
+                jobs:
+                  default:
+                    annotations: {}
+                    imagePullSecrets: []
+                    labels: {}
+                    limit: 10
+                    retryAfter: 30s
+                    runAsUser: 65532
+                    timeout: 300s
+                    tolerations: []
+                  description: Settings of scan Jobs.
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: Put on each Job and its pod.
+                      type: object
+                    imagePullSecrets:
+                      default: []
+                      description: Names of Secrets in Portreeve's namespace.
+                      items:
+                        type: string
+                      type: array
+                    labels:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: Put on each Job and its pod.
+                      type: object
+                    limit:
+                      default: 10
+                      description: How many may exist at once.
+                      format: uint32
+                      minimum: 1.0
+                      type: integer
+                    resources:
+                      description: ResourceRequirements describes the compute resource requirements.
+                      nullable: true
+                      properties:
+                        claims:
+                          description: |-
+                            Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                            This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                            This field is immutable. It can only be set for containers.
+                          items:
+                            description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                            properties:
+                              name:
+                                description: >-
+                                  Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                  where this field is used. It makes that resource available inside a container.
+                                type: string
+                              request:
+                                description: >-
+                                  Request is the name chosen for a request in the referenced claim. If empty,
+                                  everything from the claim is made available, otherwise only the result of this
+                                  request.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        limits:
+                          additionalProperties:
+                            description: |-
+                              Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                              The serialization format is:
+
+                              ``` <quantity>        ::= <signedNumber><suffix>
+
+                              	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                              <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                              	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                              <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                              	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                              <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                              No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                              When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                              Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                              - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                              The sign will be omitted unless the number is negative.
+
+                              Examples:
+
+                              - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                              Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                              Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                              This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                            x-kubernetes-int-or-string: true
+                          description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: |-
+                              Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                              The serialization format is:
+
+                              ``` <quantity>        ::= <signedNumber><suffix>
+
+                              	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                              <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                              	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                              <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                              	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                              <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                              No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                              When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                              Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                              - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                              The sign will be omitted unless the number is negative.
+
+                              Examples:
+
+                              - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                              Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                              Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                              This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                            x-kubernetes-int-or-string: true
+                          description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                          type: object
+                      type: object
+                    retryAfter:
+                      default: 30s
+                      description: >-
+                        The pause after a failed scan. It doubles with each further failure, up to an
+                        hour.
+                      type: string
+                    runAsUser:
+                      default: 65532
+                      description: On OpenShift, choose one from the range of Portreeve's namespace.
+                      format: uint32
+                      minimum: 1.0
+                      type: integer
+                    timeout:
+                      default: 300s
+                      type: string
+                    tolerations:
+                      default: []
+                      items:
+                        description: >-
+                          The pod this Toleration is attached to tolerates any taint that matches the
+                          triple <key,value,effect> using the matching operator <operator>.
+                        properties:
+                          effect:
+                            description: >-
+                              Effect indicates the taint effect to match. Empty means match all taint
+                              effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                            type: string
+                          key:
+                            description: >-
+                              Key is the taint key that the toleration applies to. Empty means match all
+                              taint keys. If the key is empty, operator must be Exists; this combination means to
+                              match all values and all keys.
+                            type: string
+                          operator:
+                            description: >-
+                              Operator represents a key's relationship to the value. Valid operators are
+                              Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                              that a pod can tolerate all taints of a particular category.
+                            type: string
+                          tolerationSeconds:
+                            description: >-
+                              TolerationSeconds represents the period of time the toleration (which must be
+                              of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                              default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                              and negative values will be treated as 0 (evict immediately) by the system.
+                            format: int64
+                            type: integer
+                          value:
+                            description: >-
+                              Value is the taint value the toleration matches to. If the operator is Exists,
+                              the value should be empty, otherwise just a regular string.
+                            type: string
+                        type: object
+                      type: array
+                  type: object
+                namespaces:
+                  default:
+                    exclude: []
+                    include: []
+                  description: Which namespaces are audited. Names may hold `*` and `?`.
+                  properties:
+                    exclude:
+                      default: []
+                      items:
+                        type: string
+                      type: array
+                    include:
+                      default: []
+                      description: Empty means all.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                polaris:
+                  nullable: true
+                  properties:
+                    config:
+                      description: The text of Polaris's configuration file. Without it, Polaris uses its own.
+                      nullable: true
+                      type: string
+                    image:
+                      type: string
+                  required:
+                  - image
+                  type: object
+                reports:
+                  default:
+                    avdPrefix: false
+                    perObjectMetrics: 0
+                    writesPerSecond: 100
+                  properties:
+                    avdPrefix:
+                      default: false
+                      description: Writes `AVD-KSV-0012` for `KSV-0012`, as trivy-operator does.
+                      type: boolean
+                    perObjectMetrics:
+                      default: 0
+                      description: How many reports, worst first, get metric series of their own.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    writesPerSecond:
+                      default: 100
+                      format: uint32
+                      minimum: 1.0
+                      type: integer
+                  type: object
+                scanner:
+                  default: Builtin
+                  description: "What judges objects: the built-in checks in process, or Conftest or Polaris in Jobs."
+                  enum:
+                  - Builtin
+                  - Conftest
+                  - Polaris
+                  type: string
+                skippedLabels:
+                  default: []
+                  description: Objects that carry a label with one of these keys get no report.
+                  items:
+                    type: string
+                  type: array
+                trustedRegistries:
+                  default: []
+                  description: >-
+                    Hosts, with their subdomains, or `host/folder` prefixes. Replaces the default
+                    list.
+                  items:
+                    type: string
+                  type: array
+              type: object
+            status:
+              nullable: true
+              properties:
+                conditions:
+                  default: []
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+              type: object
+          required:
+          - spec
+          title: AuditConfig
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}

@@ -1,0 +1,89 @@
+//! Findings that someone has accepted, in the AuditConfig or on the object itself.
+
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use super::{
+    checks::{self, at, text},
+    config::AuditConfigSpec,
+    failure::Failure,
+};
+use crate::finding::shortened;
+
+/// Holds one `IDS: REASON` a line.
+pub const ACCEPT: &str = "portreeve.dev/accept";
+/// Only this much of the annotation is read.
+const MOST_CHECKS: usize = 256;
+const LONGEST_REASON: usize = 512;
+
+/// What is accepted for one object, by check.
+pub struct Acceptances<'a>(Vec<(&'a str, Outcome<'a>)>);
+
+#[derive(Clone, Copy)]
+enum Outcome<'a> {
+    Accepted(&'a str),
+    Ignored(&'static str),
+}
+
+impl<'a> Acceptances<'a> {
+    pub fn of(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
+        let (namespace, name) = (
+            text(object, "metadata.namespace"),
+            text(object, "metadata.name"),
+        );
+        let mut entries = Vec::new();
+        for rule in &spec.accepted {
+            let in_namespace = !namespace.is_empty() && matches_any(&rule.namespaces, namespace);
+            if (rule.namespaces.is_empty() || in_namespace)
+                && (rule.names.is_empty() || matches_any(&rule.names, name))
+            {
+                let outcome = Outcome::Accepted(&rule.reason);
+                entries.extend(rule.checks.iter().map(|id| (id.as_str(), outcome)));
+            }
+        }
+        let annotation = at(object, "metadata.annotations")
+            .get(ACCEPT)
+            .and_then(Value::as_str);
+        let claims = annotation.unwrap_or_default().lines().flat_map(|line| {
+            let (ids, reason) = line.split_once(':').unwrap_or((line, ""));
+            let outcome = match reason.trim() {
+                _ if !spec.allow_accept_annotation => {
+                    Outcome::Ignored("the AuditConfig forbids it")
+                }
+                "" => Outcome::Ignored("it gives no reason after a colon"),
+                reason => Outcome::Accepted(reason),
+            };
+            ids.split(',')
+                .map(move |id| (canonical(id.trim()), outcome))
+        });
+        entries.extend(claims.take(MOST_CHECKS));
+        Self(entries)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn mark(&self, failure: &mut Failure) {
+        match self.0.iter().find(|(id, _)| *id == failure.finding.id) {
+            Some((_, Outcome::Accepted(reason))) => {
+                failure.accepted = Some(shortened(reason, LONGEST_REASON).into_owned());
+            }
+            Some((_, Outcome::Ignored(why))) => {
+                failure.finding.message += &format!(" ({ACCEPT} is ignored: {why})");
+            }
+            None => {}
+        }
+    }
+}
+
+/// A built-in check's ID in our spelling; any other as it is.
+pub fn canonical(id: &str) -> &str {
+    checks::named(id).map_or(id, |check| check.id)
+}
+
+pub fn matches_any(patterns: &[String], name: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| WildMatch::new(pattern).matches(name))
+}

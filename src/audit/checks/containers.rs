@@ -1,0 +1,362 @@
+//! Checks on each container of a workload.
+
+use serde_json::Value;
+
+use super::{
+    Check, Hits, Object, Pod, Subject,
+    Test::{Container, Inherited, PodOrContainer, Workload},
+    at, is_any, is_set, is_true, is_zero, items, text,
+};
+use crate::finding::Severity::{High, Low, Medium};
+
+const ADDED: &str = "securityContext.capabilities.add";
+const EACH_ADDED: &str = "securityContext.capabilities.add.*";
+const DROPPED: &str = "securityContext.capabilities.drop";
+const NON_ROOT: &str = "securityContext.runAsNonRoot";
+const SECCOMP: &str = "securityContext.seccompProfile.type";
+
+pub const CHECKS: &[Check] = &[
+    Check::new(
+        "KSV-0001",
+        Medium,
+        "lets a process gain more privileges than its parent",
+        "set allowPrivilegeEscalation to false",
+        Container("securityContext.allowPrivilegeEscalation", |allowed| {
+            *allowed != false
+        }),
+    ),
+    Check::new(
+        "KSV-0002",
+        Low,
+        "replaces the default AppArmor profile",
+        "remove the annotation or set it to runtime/default",
+        Workload(apparmor_annotation),
+    ),
+    Check::new(
+        "KSV-0003",
+        Low,
+        "keeps the runtime's default capabilities",
+        "put ALL in capabilities.drop",
+        Container(DROPPED, |dropped| !drops_all(dropped)),
+    ),
+    Check::new(
+        "KSV-0004",
+        Low,
+        "drops no capabilities",
+        "list those it does not need, or ALL, in capabilities.drop",
+        Container(DROPPED, Value::is_null),
+    ),
+    Check::new(
+        "KSV-0005",
+        High,
+        "adds SYS_ADMIN, which is close to root on the node",
+        "remove it from capabilities.add",
+        Container(EACH_ADDED, |added| added == "SYS_ADMIN"),
+    ),
+    Check::new(
+        "KSV-0011",
+        Low,
+        "has no CPU limit",
+        "set resources.limits.cpu",
+        Container("resources.limits.cpu", Value::is_null),
+    ),
+    Check::new(
+        "KSV-0012",
+        Medium,
+        "may run as root",
+        "set runAsNonRoot to true",
+        Workload(may_run_as_root),
+    ),
+    Check::new(
+        "KSV-0013",
+        Medium,
+        "runs whatever image is latest",
+        "name a version tag or a digest",
+        Container("image", |image| image.as_str().is_some_and(is_unpinned)),
+    ),
+    Check::new(
+        "KSV-0014",
+        High,
+        "can write to its root file system",
+        "set readOnlyRootFilesystem to true, and mount an emptyDir where it must write",
+        Container("securityContext.readOnlyRootFilesystem", |set| {
+            !is_true(set)
+        }),
+    ),
+    Check::new(
+        "KSV-0015",
+        Low,
+        "has no CPU request",
+        "set resources.requests.cpu",
+        Container("resources.requests.cpu", Value::is_null),
+    ),
+    Check::new(
+        "KSV-0016",
+        Low,
+        "has no memory request",
+        "set resources.requests.memory",
+        Container("resources.requests.memory", Value::is_null),
+    ),
+    Check::new(
+        "KSV-0017",
+        High,
+        "is privileged, so it has the run of the node",
+        "remove privileged, and add only the capabilities it needs",
+        Container("securityContext.privileged", is_true),
+    ),
+    Check::new(
+        "KSV-0018",
+        Low,
+        "has no memory limit",
+        "set resources.limits.memory",
+        Container("resources.limits.memory", Value::is_null),
+    ),
+    Check::new(
+        "KSV-0020",
+        Low,
+        "may share its user ID with an account on the node",
+        "set runAsUser above 10000",
+        Inherited("securityContext.runAsUser", is_low_id),
+    ),
+    Check::new(
+        "KSV-0021",
+        Low,
+        "may share its group ID with a group on the node",
+        "set runAsGroup above 10000",
+        Inherited("securityContext.runAsGroup", is_low_id),
+    ),
+    Check::new(
+        "KSV-0022",
+        Medium,
+        "adds capabilities",
+        "remove capabilities.add",
+        Container(ADDED, |added| !items(added).is_empty()),
+    ),
+    Check::new(
+        "KSV-0024",
+        High,
+        "listens on a port of the node",
+        "remove hostPort, and expose the port through a Service",
+        Container("ports.*.hostPort", is_set),
+    ),
+    Check::new(
+        "KSV-0025",
+        Medium,
+        "chooses its own SELinux user, role or type",
+        "keep only level, and a type of container_t, container_init_t or container_kvm_t",
+        PodOrContainer("securityContext.seLinuxOptions", is_custom_selinux),
+    ),
+    Check::new(
+        "KSV-0027",
+        Medium,
+        "chooses how /proc is masked",
+        "remove procMount",
+        Container("securityContext.procMount", is_set),
+    ),
+    Check::new(
+        "KSV-0030",
+        Low,
+        "has neither the runtime's seccomp profile nor one from the node",
+        "set seccompProfile.type to RuntimeDefault, and remove any seccomp annotation",
+        Workload(no_known_seccomp_profile),
+    ),
+    Check::new(
+        "KSV-0103",
+        Medium,
+        "runs as a process of its Windows node",
+        "remove windowsOptions.hostProcess",
+        Workload(host_process),
+    ),
+    Check::new(
+        "KSV-0104",
+        Medium,
+        "may make any system call",
+        "set seccompProfile.type to RuntimeDefault or Localhost",
+        Workload(unconfined_system_calls),
+    ),
+    Check::new(
+        "KSV-0105",
+        Low,
+        "asks for user ID 0",
+        "set runAsUser to another ID",
+        PodOrContainer("securityContext.runAsUser", is_zero),
+    ),
+    Check::new(
+        "KSV-0106",
+        Low,
+        "holds capabilities beyond NET_BIND_SERVICE",
+        "drop ALL, and add nothing but NET_BIND_SERVICE",
+        Container("securityContext.capabilities", exceeds_restricted),
+    ),
+    Check::new(
+        "KSV-0117",
+        Medium,
+        "listens on a port below 1024",
+        "use a higher port, and map it in the Service",
+        Container("ports.*.containerPort", |port| {
+            port.as_f64().is_some_and(|port| port < 1024.0)
+        }),
+    ),
+    Check::new(
+        "KSV-0119",
+        High,
+        "adds NET_RAW, so it can forge and capture packets",
+        "remove it from capabilities.add",
+        Container(EACH_ADDED, |added| added == "NET_RAW"),
+    ),
+    Check::new(
+        "KSV-0120",
+        High,
+        "adds SYS_MODULE, so it can load code into the node's kernel",
+        "remove it from capabilities.add",
+        Container(EACH_ADDED, |added| added == "SYS_MODULE"),
+    ),
+    Check::new(
+        "PRV-0002",
+        Medium,
+        "opts out of the pod's runAsNonRoot",
+        "remove runAsNonRoot from the container",
+        Workload(opts_out_of_non_root),
+    ),
+    Check::new(
+        "PRV-0003",
+        Low,
+        "asks for group ID 0",
+        "set runAsGroup to another ID",
+        Container("securityContext.runAsGroup", is_zero),
+    ),
+    Check::new(
+        "PRV-0006",
+        High,
+        "adds ALL, or SYS_ADMIN, SYS_MODULE or NET_RAW in another spelling",
+        "remove it from capabilities.add",
+        Container(EACH_ADDED, |added| {
+            added.as_str().is_some_and(is_disguised_capability)
+        }),
+    ),
+    Check::new(
+        "PRV-0008",
+        Medium,
+        "turns AppArmor off",
+        "remove appArmorProfile or set its type to RuntimeDefault",
+        PodOrContainer("securityContext.appArmorProfile.type", |profile| {
+            profile == "Unconfined"
+        }),
+    ),
+    Check::new(
+        "PRV-0009",
+        High,
+        "is a debugging container that is privileged or adds capabilities",
+        "delete the pod when the debugging is done",
+        Workload(privileged_debugger),
+    ),
+];
+
+fn drops_all(dropped: &Value) -> bool {
+    let mut names = items(dropped).iter().filter_map(Value::as_str);
+    names.any(|name| name.eq_ignore_ascii_case("ALL"))
+}
+
+fn exceeds_restricted(capabilities: &Value) -> bool {
+    let mut added = items(at(capabilities, "add")).iter();
+    !drops_all(at(capabilities, "drop")) || added.any(|name| name != "NET_BIND_SERVICE")
+}
+
+fn is_disguised_capability(name: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let plain = upper.trim_start_matches("CAP_");
+    plain == "ALL" || (plain != name && ["SYS_ADMIN", "SYS_MODULE", "NET_RAW"].contains(&plain))
+}
+
+fn is_unpinned(image: &str) -> bool {
+    let name = image.rsplit('/').next().unwrap_or(image);
+    !image.contains('@') && name.rsplit_once(':').is_none_or(|(_, tag)| tag == "latest")
+}
+
+fn is_low_id(id: &Value) -> bool {
+    id.as_f64().is_none_or(|id| id <= 10_000.0)
+}
+
+fn is_custom_selinux(options: &Value) -> bool {
+    let usual = ["container_t", "container_init_t", "container_kvm_t"];
+    let label = at(options, "type");
+    is_set(at(options, "user"))
+        || is_set(at(options, "role"))
+        || (is_set(label) && !is_any(label, &usual))
+}
+
+fn apparmor_annotation<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    for container in &pod.containers {
+        let name = text(container.value, "name");
+        let name = format!("container.apparmor.security.beta.kubernetes.io/{name}");
+        if pod
+            .annotation(&name)
+            .is_some_and(|it| it != "runtime/default")
+        {
+            hits.push((container.subject, pod.annotation_path(name)));
+        }
+    }
+}
+
+fn may_run_as_root<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    if !is_true(at(pod.spec, NON_ROOT)) {
+        let failing = (pod.containers.iter()).filter(|it| !is_true(at(it.value, NON_ROOT)));
+        hits.extend(failing.map(|container| pod.blame(container, NON_ROOT)));
+    }
+}
+
+fn opts_out_of_non_root<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    if is_true(at(pod.spec, NON_ROOT)) {
+        let failing = (pod.containers.iter()).filter(|it| *at(it.value, NON_ROOT) == false);
+        hits.extend(failing.map(|container| container.hit(NON_ROOT)));
+    }
+}
+
+fn no_known_seccomp_profile<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    let name = "seccomp.security.alpha.kubernetes.io/pod";
+    match pod.annotation(name) {
+        Some(profile) if profile == "runtime/default" => {}
+        Some(_) => hits.push((Subject::Pod, pod.annotation_path(name.into()))),
+        None => {
+            let known = ["RuntimeDefault", "Localhost"];
+            let failing =
+                (pod.containers.iter()).filter(|it| !is_any(pod.inherited(it, SECCOMP), &known));
+            hits.extend(failing.map(|container| pod.blame(container, SECCOMP)));
+        }
+    }
+}
+
+fn unconfined_system_calls<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    for container in &pod.containers {
+        let annotated = || {
+            let name = text(container.value, "name");
+            let name = format!("container.seccomp.security.alpha.kubernetes.io/{name}");
+            pod.annotation(&name)?.as_str()
+        };
+        let profile = pod
+            .inherited(container, SECCOMP)
+            .as_str()
+            .or_else(annotated);
+        if profile.is_none_or(|name| name.is_empty() || name.eq_ignore_ascii_case("unconfined")) {
+            hits.push(pod.blame(container, SECCOMP));
+        }
+    }
+}
+
+fn host_process<'a>(object: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    let field = "securityContext.windowsOptions.hostProcess";
+    let failing = (pod.containers.iter()).filter(|it| is_true(pod.inherited(it, field)));
+    hits.extend(failing.map(|container| pod.blame(container, field)));
+    if hits.is_empty() && object.kind == "Pod" && is_true(at(pod.spec, field)) {
+        hits.push((Subject::Pod, super::view::below(&pod.path, field)));
+    }
+}
+
+fn privileged_debugger<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
+    for container in pod.parts("ephemeralContainers", Subject::Container) {
+        let privileged = is_true(at(container.value, "securityContext.privileged"));
+        if privileged || !items(at(container.value, ADDED)).is_empty() {
+            hits.push(container.hit("securityContext"));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Grants that are as dangerous as those in `rbac`, but that Trivy lets pass.
+
+use super::{
+    Check, Hits, Object,
+    Test::{self, Field},
+    is_any,
+    rbac::{ANONYMOUS, BINDINGS, RBAC_GROUP, ROLES, Rule, WRITE, each_rule, reaches_everything},
+    text,
+};
+use crate::finding::Severity::{Critical, High};
+
+pub const CHECKS: &[Check] = &[
+    Check::new(
+        "PRV-0004",
+        Critical,
+        "grants a role across the cluster to callers who have not logged in",
+        "remove the subject",
+        Field(&["ClusterRoleBinding"], "subjects.*.name", |name| {
+            is_any(name, ANONYMOUS)
+        }),
+    ),
+    Check::new(
+        "PRV-0005",
+        Critical,
+        "names system:masters across the cluster, a group whose access cannot be revoked",
+        "bind a group of your own",
+        Field(&["ClusterRoleBinding"], "subjects.*.name", |name| {
+            name == "system:masters"
+        }),
+    ),
+    Check::new(
+        "PRV-0011",
+        Critical,
+        "allows acting as another user, group or service account",
+        "remove the verb impersonate, or name the identities in resourceNames",
+        Test::Rule(ROLES, impersonates),
+    ),
+    Check::new(
+        "PRV-0012",
+        Critical,
+        "allows granting permissions that its holder lacks, or changing who may do what",
+        "remove escalate and write verbs, and limit bind with resourceNames",
+        Test::Rule(ROLES, escalates),
+    ),
+    Check::new(
+        "PRV-0013",
+        High,
+        "opens the kubelet's API through a wildcard verb",
+        "remove nodes/proxy; nodes/metrics and nodes/stats serve monitoring",
+        Test::Rule(ROLES, |rule| {
+            rule.allows("*", "nodes/proxy") && !rule.has_verb("get create")
+        }),
+    ),
+    Check::new(
+        "PRV-0014",
+        Critical,
+        "allows patching or watching every resource, which is as good as writing or reading it",
+        "list the resources that are needed",
+        Test::Rule(ROLES, |rule| {
+            rule.allows("patch watch", "*") && !reaches_everything(rule)
+        }),
+    ),
+    Check::new(
+        "PRV-0015",
+        High,
+        "allows making a token for any service account",
+        "name the service accounts in resourceNames",
+        Test::Rule(ROLES, |rule| {
+            rule.in_core_group()
+                && rule.allows("create *", "serviceaccounts/token")
+                && rule.names_nothing()
+        }),
+    ),
+    Check::new(
+        "PRV-0016",
+        High,
+        "can change any ConfigMap in kube-system, aws-auth included",
+        "name the ConfigMaps in resourceNames",
+        Test::Object(ROLES, reaches_aws_auth),
+    ),
+    Check::new(
+        "PRV-0017",
+        High,
+        "allows entering pods by attaching, by a debugging container or over a WebSocket",
+        "remove pods/attach, pods/ephemeralcontainers and pods/exec",
+        Test::Rule(ROLES, enters_pods),
+    ),
+    Check::new(
+        "PRV-0019",
+        High,
+        "grants a role to every user or every service account",
+        "bind only the groups that need it",
+        Field(BINDINGS, "subjects.*.name", |name| {
+            is_any(name, &["system:authenticated", "system:serviceaccounts"])
+        }),
+    ),
+];
+
+fn impersonates(rule: Rule) -> bool {
+    let known_to_trivy = rule.in_group("*") && rule.allows("impersonate", "groups");
+    rule.in_core_group()
+        && rule.allows("impersonate", "users groups serviceaccounts")
+        && rule.names_nothing()
+        && !known_to_trivy
+}
+
+fn escalates(rule: Rule) -> bool {
+    let roles = "roles clusterroles *";
+    (rule.in_group(RBAC_GROUP) || rule.in_group("*"))
+        && (rule.allows("escalate", roles)
+            || (rule.allows("bind", roles) && rule.names_nothing())
+            || rule.allows("patch", "roles rolebindings")
+            || rule.allows("create update patch", "clusterroles clusterrolebindings"))
+}
+
+fn enters_pods(rule: Rule) -> bool {
+    rule.in_core_group()
+        && (rule.allows("get create *", "pods/attach")
+            || rule.allows("update patch *", "pods/ephemeralcontainers")
+            || (rule.allows("get", "pods/exec") && !rule.has_verb(WRITE)))
+}
+
+fn reaches_aws_auth<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
+    if role.kind == "ClusterRole" || text(role.value, "metadata.namespace") == "kube-system" {
+        let fails = |rule: Rule| {
+            rule.in_core_group()
+                && rule.allows("update patch *", "configmaps")
+                && rule.names_nothing()
+        };
+        each_rule(role, fails, hits);
+    }
+}

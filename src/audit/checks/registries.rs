@@ -1,0 +1,121 @@
+//! Checks on where images come from.
+
+use super::{
+    Check, Hits, Object, Pod, Subject,
+    Test::{self, Workload},
+    select, text,
+};
+use crate::finding::{
+    FieldPath,
+    Severity::{High, Medium},
+};
+
+pub const CHECKS: &[Check] = &[
+    Check::new(
+        "KSV-0124",
+        High,
+        "allows an image prefix that strangers can also publish under",
+        "end the prefix with a slash, or name a whole repository",
+        Test::Object(&["K8sAllowedRepos"], open_prefix),
+    ),
+    Check::new(
+        "KSV-0125",
+        Medium,
+        "pulls from a registry that is not trusted",
+        "use a trusted registry, or list this one in the AuditConfig's trustedRegistries",
+        Workload(|object, pod, hits| images(object, pod, Trust::Untrusted, hits)),
+    ),
+    Check::new(
+        "PRV-0018",
+        Medium,
+        "pulls from a registry that only looks trusted, or names none though trustedRegistries is set",
+        "start the image with a trusted registry's host",
+        Workload(|object, pod, hits| images(object, pod, Trust::Doubtful, hits)),
+    ),
+];
+
+/// The hosts that define these checks in Trivy. They are only ever compared with text.
+pub(super) mod hosts {
+    pub const OPEN_TO_ALL: &str = "docker.io";
+    pub const TRUSTED: &[&str] = &[
+        "azurecr.io",
+        "gcr.io",
+        "ecr.cn-north-1.amazonaws.com.cn",
+        "ecr.cn-northwest-1.amazonaws.com.cn",
+    ];
+    /// What stands before and after a region.
+    pub const REGIONAL: (&str, &str) = ("ecr.", ".amazonaws.com");
+    pub const REGIONS: &str = "af-south-1 ap-east-1 ap-northeast-1 ap-northeast-2 ap-south-1 \
+        ap-southeast-1 ap-southeast-2 ca-central-1 eu-central-1 eu-north-1 eu-south-1 eu-west-1 \
+        eu-west-2 eu-west-3 me-south-1 sa-east-1 us-east-1 us-east-2 us-gov-east-1 us-gov-west-1 \
+        us-west-1 us-west-2";
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    Trusted,
+    /// Trivy lets it pass, but it does not come from a trusted registry.
+    Doubtful,
+    Untrusted,
+}
+
+fn images<'a>(object: &Object<'a>, pod: &Pod<'a>, wanted: Trust, hits: &mut Hits<'a>) {
+    let failing = (pod.containers.iter())
+        .filter(|it| trust(text(it.value, "image"), object.trusted_registries) == wanted);
+    hits.extend(failing.map(|container| container.hit("image")));
+}
+
+fn trust(image: &str, configured: &[String]) -> Trust {
+    let is_whole_name = |before: &str| before.is_empty() || before.ends_with('.');
+    match (image.split_once('/'), configured) {
+        (None, []) => Trust::Trusted,
+        (None, _) => Trust::Doubtful,
+        (Some((host, _)), []) => match before_default_host(host) {
+            Some(before) if is_whole_name(before) => Trust::Trusted,
+            Some(_) => Trust::Doubtful,
+            None => Trust::Untrusted,
+        },
+        (Some((host, _)), configured) => {
+            let covers = |entry: &String| match entry.trim_end_matches('/') {
+                folder if folder.contains('/') => {
+                    (image.strip_prefix(folder)).is_some_and(|it| it.starts_with(['/', ':', '@']))
+                }
+                domain => host.strip_suffix(domain).is_some_and(is_whole_name),
+            };
+            match configured.iter().any(covers) {
+                true => Trust::Trusted,
+                false => Trust::Untrusted,
+            }
+        }
+    }
+}
+
+/// What comes before the default trusted name that the host ends with.
+fn before_default_host(host: &str) -> Option<&str> {
+    let regional = || {
+        let (service, domain) = hosts::REGIONAL;
+        let host = host.strip_suffix(domain)?;
+        let mut regions = hosts::REGIONS.split(' ');
+        regions.find_map(|region| host.strip_suffix(region)?.strip_suffix(service))
+    };
+    let fixed = hosts::TRUSTED
+        .iter()
+        .find_map(|name| host.strip_suffix(name));
+    fixed.or_else(regional)
+}
+
+fn open_prefix<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
+    fn is_open(prefix: &str) -> bool {
+        match prefix.split_once('/') {
+            None => !prefix.contains(':'),
+            Some((host, rest)) => host == hosts::OPEN_TO_ALL && !rest.contains('/'),
+        }
+    }
+    if text(object.value, "apiVersion") == "constraints.gatekeeper.sh/v1beta1" {
+        let (root, field) = (FieldPath::default(), "spec.parameters.repos.*");
+        let open = select(object.value, &root, field, |it| {
+            it.as_str().is_some_and(is_open)
+        });
+        hits.extend(open.into_iter().map(|path| (Subject::Object, path)));
+    }
+}

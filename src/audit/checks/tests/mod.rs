@@ -1,0 +1,142 @@
+//! Fixtures, and what holds for the tables as a whole.
+
+mod examples;
+mod manual;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::audit::{checks, fuzz::exercise, settings::Settings};
+
+/// A Deployment that passes every check.
+pub fn hardened() -> Value {
+    let resources = json!({"cpu": "1", "memory": "1Gi"});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web", "namespace": "shop"},
+        "spec": {"replicas": 2, "template": {"spec": {
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": 10001,
+                "runAsGroup": 10001,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [{
+                "name": "main",
+                "image": "web:1.2",
+                "resources": {"requests": resources, "limits": resources},
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "readOnlyRootFilesystem": true,
+                    "capabilities": {"drop": ["ALL"]},
+                },
+            }],
+        }}},
+    })
+}
+
+pub fn patched(mut object: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut object, patch);
+    object
+}
+
+pub fn test_data(file: &str) -> String {
+    let folder = std::env::var("PORTREEVE_TEST_DATA").expect("PORTREEVE_TEST_DATA is not set");
+    std::fs::read_to_string(format!("{folder}/audit/{file}")).unwrap()
+}
+
+/// The failed checks. Also holds the object to all that fuzzing would.
+fn failed(object: &Value) -> BTreeSet<String> {
+    exercise(&object.to_string());
+    let failures = Settings::default().scan(object);
+    failures
+        .into_iter()
+        .map(|failure| failure.finding.id.into_owned())
+        .collect()
+}
+
+#[test]
+fn each_id_names_its_own_check() {
+    for check in checks::all() {
+        assert_eq!(
+            checks::named(check.id).unwrap().problem,
+            check.problem,
+            "{}",
+            check.id
+        );
+    }
+    assert_eq!(
+        checks::all()
+            .filter(|check| !check.id.starts_with("PRV-"))
+            .count(),
+        117
+    );
+}
+
+#[test]
+fn a_finding_names_the_field_the_container_and_the_fix() {
+    let mut object = hardened();
+    let pod = &mut object["spec"]["template"]["spec"];
+    let patch = json!({"name": "setup", "ports": [{"containerPort": 8080}, {"containerPort": 80}]});
+    pod["initContainers"] = json!([patched(pod["containers"][0].clone(), &patch)]);
+    let [failure] = Settings::default().scan(&object).try_into().unwrap();
+    assert_eq!(
+        failure.finding.to_string(),
+        "spec.template.spec.initContainers[0].ports[1].containerPort: container \"setup\" listens \
+         on a port below 1024; use a higher port, and map it in the Service"
+    );
+}
+
+#[test]
+fn a_null_security_context_hides_nothing() {
+    let pod = |container| json!({"kind": "Pod", "spec": {"containers": [container]}});
+    assert_eq!(
+        failed(&pod(json!({"securityContext": null}))),
+        failed(&pod(json!({})))
+    );
+}
+
+#[test]
+fn a_secret_is_located_but_never_quoted() {
+    let map = json!({"kind": "ConfigMap", "data": {"app": "# settings\npassword=hunter2:more"}});
+    let [failure] = Settings::default().scan(&map).try_into().unwrap();
+    let expected =
+        "data.app: line 2 of key \"app\" seems to hold a password or a token; move it to a Secret";
+    assert_eq!(failure.finding.to_string(), expected);
+}
+
+#[test]
+#[ignore = "needs PORTREEVE_TEST_DATA"]
+fn severities_equal_trivy_s() {
+    let table = test_data("checks.tsv");
+    let rows = table
+        .lines()
+        .skip(1)
+        .map(|row| row.split('\t').collect::<Vec<_>>());
+    let theirs: BTreeMap<_, _> = rows.map(|row| (row[0], row[1].to_owned())).collect();
+    let ours = checks::all().filter(|check| !check.id.starts_with("PRV-"));
+    assert_eq!(
+        ours.map(|check| (check.id, check.severity.to_string()))
+            .collect::<BTreeMap<_, _>>(),
+        theirs
+    );
+}
+
+#[test]
+#[ignore = "needs PORTREEVE_TEST_DATA"]
+fn findings_equal_trivy_s_on_the_whole_corpus() {
+    let (corpus, mut differences) = (test_data("corpus.jsonl"), Vec::new());
+    for (line, number) in corpus.lines().zip(1..) {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
+        let mut ours = failed(&case["object"]);
+        ours.retain(|id| !id.starts_with("PRV-"));
+        differences.extend(
+            ours.symmetric_difference(&theirs)
+                .map(|id| format!("line {number}: {id}")),
+        );
+    }
+    assert_eq!((corpus.lines().count(), differences), (861, Vec::new()));
+}

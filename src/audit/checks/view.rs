@@ -1,0 +1,191 @@
+//! An object as the checks see it. Null and wrongly typed values read as absent, never as errors.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::{Fails, Field};
+use crate::finding::{FieldPath, shortened};
+
+pub struct Object<'a> {
+    pub value: &'a Value,
+    pub kind: &'a str,
+    pub(super) pod: Option<Pod<'a>>,
+    pub(super) trusted_registries: &'a [String],
+}
+
+/// A Pod, or the pod template of a controller.
+pub(super) struct Pod<'a> {
+    pub metadata: &'a Value,
+    pub metadata_path: FieldPath,
+    pub spec: &'a Value,
+    pub path: FieldPath,
+    /// Containers and init containers.
+    pub containers: Vec<Part<'a>>,
+    pub volumes: Vec<Part<'a>>,
+}
+
+/// A container or a volume.
+pub(super) struct Part<'a> {
+    pub subject: Subject<'a>,
+    pub value: &'a Value,
+    pub path: FieldPath,
+}
+
+/// What a finding is about.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Object,
+    Pod,
+    Container(&'a str),
+    Volume(&'a str),
+    Rule,
+    Key(&'a str),
+    /// A line, counted from 1, of the value under a ConfigMap's key.
+    Line(usize, &'a str),
+}
+
+impl<'a> Object<'a> {
+    pub fn new(value: &'a Value, trusted_registries: &'a [String]) -> Self {
+        Self {
+            value,
+            kind: text(value, "kind"),
+            pod: Self::pod_spec_field(value).map(|field| Pod::new(value, field)),
+            trusted_registries,
+        }
+    }
+
+    /// Where a workload keeps its pod's spec; `None` for other objects.
+    pub fn pod_spec_field(value: &Value) -> Option<Field> {
+        match text(value, "kind") {
+            "Pod" => Some("spec"),
+            "CronJob" => Some("spec.jobTemplate.spec.template.spec"),
+            "DeploymentConfig" if text(value, "apiVersion") != "apps.openshift.io/v1" => None,
+            "Deployment"
+            | "DeploymentConfig"
+            | "ReplicaSet"
+            | "ReplicationController"
+            | "StatefulSet"
+            | "DaemonSet"
+            | "Job" => Some("spec.template.spec"),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Pod<'a> {
+    fn new(object: &'a Value, spec_field: Field) -> Self {
+        let (template, template_path) = match spec_field.strip_suffix(".spec") {
+            Some(field) => (at(object, field), FieldPath::of(field)),
+            None => (object, FieldPath::default()),
+        };
+        let mut pod = Self {
+            metadata: at(template, "metadata"),
+            metadata_path: template_path.key("metadata"),
+            spec: at(template, "spec"),
+            path: template_path.key("spec"),
+            containers: Vec::new(),
+            volumes: Vec::new(),
+        };
+        pod.containers = pod.parts("containers", Subject::Container);
+        (pod.containers).extend(pod.parts("initContainers", Subject::Container));
+        pod.volumes = pod.parts("volumes", Subject::Volume);
+        pod
+    }
+
+    pub fn parts(&self, list: Field, subject: fn(&'a str) -> Subject<'a>) -> Vec<Part<'a>> {
+        let part = |(index, value)| Part {
+            subject: subject(text(value, "name")),
+            value,
+            path: self.path.key(list).index(index),
+        };
+        let parts = items(at(self.spec, list)).iter().enumerate();
+        parts.map(part).collect()
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&'a Value> {
+        at(self.metadata, "annotations").get(name)
+    }
+
+    pub fn annotation_path(&self, name: String) -> FieldPath {
+        self.metadata_path.key("annotations").key(name)
+    }
+
+    pub fn inherited(&self, container: &Part<'a>, field: Field) -> &'a Value {
+        match at(container.value, field) {
+            Value::Null => at(self.spec, field),
+            own => own,
+        }
+    }
+
+    /// Points at whichever of the container and the pod supplied an inherited value.
+    pub fn blame(&self, container: &Part<'a>, field: Field) -> (Subject<'a>, FieldPath) {
+        match at(container.value, field).is_null() && !at(self.spec, field).is_null() {
+            true => (container.subject, below(&self.path, field)),
+            false => container.hit(field),
+        }
+    }
+}
+
+impl<'a> Part<'a> {
+    pub fn hit(&self, field: Field) -> (Subject<'a>, FieldPath) {
+        (self.subject, below(&self.path, field))
+    }
+}
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let short = |name| shortened(name, 253);
+        match *self {
+            Self::Object => f.write_str("the object"),
+            Self::Pod => f.write_str("the pod"),
+            Self::Rule => f.write_str("the rule"),
+            Self::Container(name) => write!(f, "container {:?}", short(name)),
+            Self::Volume(name) => write!(f, "volume {:?}", short(name)),
+            Self::Key(key) => write!(f, "key {:?}", short(key)),
+            Self::Line(line, key) => write!(f, "line {line} of key {:?}", short(key)),
+        }
+    }
+}
+
+pub fn at<'a>(value: &'a Value, dotted: &str) -> &'a Value {
+    let found = dotted
+        .split('.')
+        .try_fold(value, |value, key| value.get(key));
+    found.unwrap_or(&Value::Null)
+}
+
+pub fn text<'a>(value: &'a Value, dotted: &str) -> &'a str {
+    at(value, dotted).as_str().unwrap_or_default()
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn below(base: &FieldPath, field: Field) -> FieldPath {
+    let keys = field.split('.').filter(|key| !key.is_empty());
+    keys.fold(base.clone(), |path, key| path.key(key))
+}
+
+/// The paths of the failing values that `field` names below `value`; an empty field is the value
+/// itself. A path is built only for a failure.
+pub(super) fn select(
+    value: &Value,
+    base: &FieldPath,
+    field: Field,
+    fails: Fails,
+) -> Vec<FieldPath> {
+    let read = |value, field: Field| match field.trim_start_matches('.') {
+        "" => value,
+        field => at(value, field),
+    };
+    let Some((list, rest)) = field.split_once(".*") else {
+        return Vec::from_iter(fails(read(value, field)).then(|| below(base, field)));
+    };
+    let entries = items(at(value, list)).iter().enumerate();
+    entries
+        .filter(|(_, entry)| fails(read(entry, rest)))
+        .map(|(index, _)| below(&below(base, list).index(index), rest))
+        .collect()
+}

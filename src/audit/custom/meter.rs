@@ -1,0 +1,135 @@
+//! Counts the steps of one evaluation. The CEL crate has no limit of its own, so `rewrite` sends
+//! values through these functions, which charge for the work about to be done on them.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use cel::{
+    Context, DeclarationError, ExecutionError, FunctionContext,
+    common::{
+        types::{CelBytes, CelInt, CelList, CelMap, CelOptional, CelString},
+        value::{CowVal, Val},
+    },
+};
+
+/// For one check on one object.
+pub const BUDGET: usize = 1_000_000;
+const BYTES_A_STEP: usize = 32;
+/// Stands for compiling a pattern.
+const STEPS_A_SEARCH: usize = 200;
+
+/// Each returns its first argument. No CEL source can spell these names.
+pub const COPY: &str = "@copy";
+pub const LOOK_IN: &str = "@look_in";
+/// Takes what is looped over, and the steps in the loop's body.
+pub const LOOP: &str = "@loop";
+/// Takes a list of a function's target and arguments.
+pub const SEARCH: &str = "@search";
+
+type Price = fn(&dyn Val, usize) -> usize;
+type Function = Box<
+    dyn for<'a, 'v> Fn(&mut FunctionContext<'a, 'v>) -> Result<CowVal<'a, 'v>, ExecutionError>
+        + Send
+        + Sync,
+>;
+
+#[derive(Clone, Default)]
+pub struct Meter(Arc<AtomicUsize>);
+
+impl Meter {
+    pub fn attach(context: &mut Context) -> Result<Self, DeclarationError> {
+        let meter = Self::default();
+        let prices: [(&str, Price); 4] = [
+            (COPY, |value, _| steps(value)),
+            (LOOK_IN, |value, _| {
+                if value.downcast_ref::<CelMap>().is_some() {
+                    1
+                } else {
+                    steps(value)
+                }
+            }),
+            (LOOP, |range, body| {
+                length(range)
+                    .saturating_mul(body)
+                    .saturating_add(steps(range))
+            }),
+            (SEARCH, |operands, _| search(operands)),
+        ];
+        for (name, price) in prices {
+            context.add_function(name, meter.clone().charging(price))?;
+        }
+        Ok(meter)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0.load(Relaxed) > BUDGET
+    }
+
+    fn charging(self, price: Price) -> Function {
+        Box::new(move |call| {
+            let mut arguments = std::mem::take(&mut call.args).into_iter();
+            let value = arguments
+                .next()
+                .ok_or(ExecutionError::MissingArgumentOrTarget)?;
+            let body = arguments
+                .next()
+                .and_then(|it| Some(*it.downcast_ref::<CelInt>()?.inner()));
+            if !self.is_spent() {
+                let body = body
+                    .and_then(|steps| usize::try_from(steps).ok())
+                    .unwrap_or(0);
+                self.0
+                    .fetch_add(price(&*value, body).min(BUDGET + 1), Relaxed);
+            }
+            match self.is_spent() {
+                true => Err(call.error("out of steps")),
+                false => Ok(value),
+            }
+        })
+    }
+}
+
+fn length(value: &dyn Val) -> usize {
+    let length = value.as_sizer().map(|sized| *sized.size().inner());
+    length
+        .and_then(|length| usize::try_from(length).ok())
+        .unwrap_or(0)
+}
+
+fn steps(value: &dyn Val) -> usize {
+    1 + bytes(value) / BYTES_A_STEP
+}
+
+/// Roughly what a value takes in memory: each item of a list or map counts as a step's worth.
+fn bytes(value: &dyn Val) -> usize {
+    let item = |value: &dyn Val| BYTES_A_STEP + bytes(value);
+    if let Some(text) = value.downcast_ref::<CelString>() {
+        text.inner().len()
+    } else if let Some(data) = value.downcast_ref::<CelBytes>() {
+        data.inner().len()
+    } else if let Some(list) = value.downcast_ref::<CelList>() {
+        list.inner().iter().map(|value| item(value.as_ref())).sum()
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        map.inner()
+            .iter()
+            .map(|(key, value)| bytes(key.inner()) + item(value.as_ref()))
+            .sum()
+    } else {
+        value
+            .downcast_ref::<CelOptional>()
+            .and_then(CelOptional::option)
+            .map_or(0, bytes)
+    }
+}
+
+/// Matching, replacing and joining can take as long as the target times the arguments.
+fn search(operands: &dyn Val) -> usize {
+    let operands = operands
+        .downcast_ref::<CelList>()
+        .map_or(&[][..], CelList::inner);
+    let mut sizes = operands.iter().map(|operand| bytes(operand.as_ref()));
+    let target = sizes.next().unwrap_or(0);
+    STEPS_A_SEARCH + target.saturating_mul(sizes.sum::<usize>() + 1) / BYTES_A_STEP
+}

@@ -1,0 +1,197 @@
+//! Hashes that decide whether a report is still current. They are stable across builds.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use sha2::{Digest as _, Sha256};
+
+use super::{
+    accept::ACCEPT,
+    checks::{NGINX_ANNOTATIONS, Object, at, items},
+};
+
+/// Long enough that nobody can find a clean and a faulty object that share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    /// JSON maps keep their keys sorted, so equal values give equal text.
+    pub fn of(value: &Value) -> Self {
+        let hash = Sha256::digest(value.to_string());
+        Self(hash.first_chunk().copied().unwrap_or_default())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self(u128::from_str_radix(text, 16).ok()?.to_be_bytes()))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// One object, hashed as each sort of check sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Digests {
+    /// What the built-in checks read.
+    pub built_in: Digest,
+    /// All but the annotations that mean nothing to an outside scanner.
+    pub unannotated: Digest,
+    pub whole: Digest,
+}
+
+impl Digests {
+    /// `object` has been through [`strip`].
+    pub fn of(object: &Value) -> Self {
+        let mut unannotated = object.clone();
+        if let Some(Value::Object(metadata)) = unannotated.get_mut("metadata") {
+            let mut annotations = metadata.remove("annotations").unwrap_or_default();
+            let kept = annotations
+                .as_object_mut()
+                .map(std::mem::take)
+                .unwrap_or_default();
+            let steers = |name: &str| name == ACCEPT || name.starts_with("polaris.fairwinds.com/");
+            let kept = kept.into_iter().filter(|(name, _)| steers(name));
+            metadata.insert("annotations".into(), kept.collect());
+        }
+        Self {
+            built_in: Digest::of(&read_by_built_in_checks(object)),
+            unannotated: Digest::of(&unannotated),
+            whole: Digest::of(object),
+        }
+    }
+}
+
+/// Removes what the cluster writes about an object, as opposed to what its author wrote.
+pub fn strip(object: &mut Value) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        for field in ["generation", "managedFields", "resourceVersion"] {
+            metadata.remove(field);
+        }
+    }
+    if let Value::Object(fields) = object {
+        fields.remove("status");
+    }
+}
+
+const POD_FIELDS: &str = "automountServiceAccountToken hostAliases hostIPC hostNetwork hostPID \
+    priorityClassName securityContext volumes";
+const CONTAINER_FIELDS: &str =
+    "args command image name ports resources securityContext volumeMounts";
+const SPEC_FIELDS: &str = "egress externalIPs externalName hard ingress ingressClassName limits \
+    parameters podSelector";
+
+/// The part of an object that the built-in checks read, so that scaling it, restarting it or
+/// changing its environment leaves its report alone. Tests hold that both give the same findings.
+pub fn read_by_built_in_checks(object: &Value) -> Value {
+    let mut kept = pick(object, "apiVersion data kind roleRef rules subjects");
+    kept.insert("metadata".into(), metadata(at(object, "metadata")));
+    let spec = match (Object::pod_spec_field(object), at(object, "spec")) {
+        (Some(field), _) => workload(object, field),
+        (None, Value::Null) => Value::Null,
+        (None, spec) => pick(spec, SPEC_FIELDS).into(),
+    };
+    kept.insert("spec".into(), spec);
+    kept.into()
+}
+
+/// What is read below the first key of `field`, the way to a pod's spec.
+fn workload(parent: &Value, field: &str) -> Value {
+    let Some((first, rest)) = field.split_once('.') else {
+        return pod_spec(at(parent, field));
+    };
+    let (next, value) = (rest.split('.').next().unwrap_or(rest), at(parent, first));
+    let mut kept = Map::from_iter([(next.to_owned(), workload(value, rest))]);
+    if first == "template" {
+        kept.insert("metadata".into(), metadata(at(value, "metadata")));
+    }
+    kept.into()
+}
+
+fn pod_spec(spec: &Value) -> Value {
+    let mut kept = pick(spec, POD_FIELDS);
+    for list in ["containers", "initContainers", "ephemeralContainers"] {
+        let containers = items(at(spec, list)).iter();
+        kept.insert(
+            list.into(),
+            containers.map(|it| pick(it, CONTAINER_FIELDS)).collect(),
+        );
+    }
+    kept.into()
+}
+
+fn metadata(metadata: &Value) -> Value {
+    let is_read = |name: &str| {
+        name == ACCEPT
+            || NGINX_ANNOTATIONS.contains(&name)
+            || name.contains("seccomp.security.alpha.kubernetes.io/")
+            || name.contains("apparmor.security.beta.kubernetes.io/")
+    };
+    let annotations = at(metadata, "annotations")
+        .as_object()
+        .into_iter()
+        .flatten();
+    let annotations = annotations.filter(|(name, _)| is_read(name));
+    json!({
+        "name": at(metadata, "name"),
+        "namespace": at(metadata, "namespace"),
+        "labels": pick(at(metadata, "labels"), "app component name tier"),
+        "annotations": annotations.map(|(name, value)| (name.clone(), value.clone())).collect::<Value>(),
+    })
+}
+
+fn pick(value: &Value, fields: &str) -> Map<String, Value> {
+    let present = |field: &str| Some((field.to_owned(), value.get(field)?.clone()));
+    fields.split(' ').filter_map(present).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::checks::tests::{hardened, patched};
+
+    fn changes(patch: Value) -> [bool; 3] {
+        let digests = |mut object| {
+            strip(&mut object);
+            Digests::of(&object)
+        };
+        let (old, new) = (digests(hardened()), digests(patched(hardened(), &patch)));
+        [
+            old.built_in != new.built_in,
+            old.unannotated != new.unannotated,
+            old.whole != new.whole,
+        ]
+    }
+
+    #[test]
+    fn each_digest_moves_only_with_what_its_checks_read() {
+        let template = |patch: Value| json!({"spec": {"template": patch}});
+        let annotated = |name: &str| json!({"metadata": {"annotations": {name: "x"}}});
+        let bookkeeping = json!({"status": {"replicas": 1}, "metadata": {"resourceVersion": "9"}});
+        assert_eq!(changes(bookkeeping), [false; 3]);
+        assert_eq!(changes(annotated("example.com/seen")), [false, false, true]);
+        assert_eq!(
+            changes(json!({"spec": {"replicas": 7}})),
+            [false, true, true]
+        );
+        assert_eq!(
+            changes(template(annotated("example.com/restarted"))),
+            [false, true, true]
+        );
+        assert_eq!(changes(annotated(ACCEPT)), [true; 3]);
+        assert_eq!(
+            changes(template(json!({"spec": {"hostPID": true}}))),
+            [true; 3]
+        );
+    }
+
+    #[test]
+    fn a_digest_is_the_start_of_the_sha_256_of_sorted_json() {
+        let digest = Digest::of(&serde_json::from_str(r#"{"b": 2, "a": 1}"#).unwrap());
+        assert_eq!(digest.to_string(), "43258cff783fe7036d8a43033f830adf");
+        assert_eq!(Digest::parse(&digest.to_string()), Some(digest));
+    }
+}

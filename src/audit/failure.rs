@@ -1,0 +1,74 @@
+//! A failed check, whichever scanner found it.
+
+use std::borrow::Cow;
+
+use super::checks::{Check, Subject};
+use crate::finding::{Effect, FieldPath, Finding, Severity};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub finding: Finding,
+    pub title: Cow<'static, str>,
+    pub category: Cow<'static, str>,
+    pub fix: Option<&'static str>,
+    pub scope: Scope,
+    /// The reason for which it was accepted.
+    pub accepted: Option<String>,
+}
+
+/// The part of the object that a report's entry names.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    /// The finding's own path.
+    Field,
+    Container(String),
+    ConfigMapKey(String),
+}
+
+impl Failure {
+    /// A failure of the object as a whole.
+    pub fn new(id: impl Into<Cow<'static, str>>, severity: Severity, message: String) -> Self {
+        let (id, effect, path) = (id.into(), Effect::Report, FieldPath::default());
+        Self {
+            title: id.clone(),
+            finding: Finding {
+                id,
+                severity,
+                effect,
+                path,
+                message,
+            },
+            category: "Kubernetes Security Check".into(),
+            fix: None,
+            scope: Scope::Field,
+            accepted: None,
+        }
+    }
+
+    pub fn of(check: &Check, subject: Subject, path: FieldPath) -> Self {
+        let message = format!("{subject} {}; {}", check.problem, check.fix);
+        let scope = match subject {
+            Subject::Container(name) => Scope::Container(name.to_owned()),
+            Subject::Key(key) | Subject::Line(_, key) => Scope::ConfigMapKey(key.to_owned()),
+            Subject::Object | Subject::Pod | Subject::Volume(_) | Subject::Rule => Scope::Field,
+        };
+        let mut failure = Self::new(check.id, check.severity, message);
+        failure.finding.path = path;
+        Self {
+            title: check.problem.into(),
+            fix: Some(check.fix),
+            scope,
+            ..failure
+        }
+    }
+}
+
+pub fn capitalized(text: &str) -> String {
+    let mut letters = text.chars();
+    letters
+        .next()
+        .map(|first| first.to_ascii_uppercase())
+        .into_iter()
+        .chain(letters)
+        .collect()
+}

@@ -1,0 +1,44 @@
+//! What must hold for anything that a team or a scanner can hand to the audit.
+
+use serde_json::{Value, json};
+
+use super::{
+    config::{Conftest, Polaris},
+    digest::read_by_built_in_checks,
+    plugins::Plugin,
+    report::{LARGEST, Report, Scanner},
+    settings::Settings,
+};
+
+/// Takes the text both as an object and as a scanner's log. Panics if a promise is broken.
+pub fn exercise(text: &str) {
+    let settings = Settings::default();
+    let conftest = serde_json::from_value::<Conftest>(json!({"policies": []}));
+    let polaris = Polaris {
+        image: String::new(),
+        config: None,
+    };
+    let mut results = vec![polaris.read(text)];
+    results.extend(conftest.map(|conftest| conftest.read(text)));
+    if let Ok(object) = serde_json::from_str::<Value>(text) {
+        let failures = settings.scan(&object);
+        assert_eq!(
+            failures,
+            settings.scan(&read_by_built_in_checks(&object)),
+            "the hash misses a field"
+        );
+        results.push(Ok(failures));
+    }
+    for failures in results.into_iter().flatten() {
+        let report = Report::new(
+            Scanner::of(None),
+            failures,
+            false,
+            jiff::Timestamp::UNIX_EPOCH,
+        );
+        assert!(
+            json!(report).to_string().len() < LARGEST + 1024,
+            "the report is too large"
+        );
+    }
+}

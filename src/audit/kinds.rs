@@ -1,0 +1,171 @@
+//! The kinds that get a report, and the objects of those kinds that need none.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::core::{ApiResource, GroupVersionKind};
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub name: &'static str,
+    pub group: &'static str,
+    pub plural: &'static str,
+    pub workload: bool,
+    pub namespaced: bool,
+}
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const NETWORKING: &str = "networking.k8s.io";
+
+pub static KINDS: [Kind; 19] = [
+    Kind::workload("Pod", "", "pods"),
+    Kind::workload("ReplicaSet", "apps", "replicasets"),
+    Kind::workload("ReplicationController", "", "replicationcontrollers"),
+    Kind::workload("Deployment", "apps", "deployments"),
+    Kind::workload("StatefulSet", "apps", "statefulsets"),
+    Kind::workload("DaemonSet", "apps", "daemonsets"),
+    Kind::workload("CronJob", "batch", "cronjobs"),
+    Kind::workload("Job", "batch", "jobs"),
+    Kind::other("Service", "", "services"),
+    Kind::other("ConfigMap", "", "configmaps"),
+    Kind::other("Role", RBAC, "roles"),
+    Kind::other("RoleBinding", RBAC, "rolebindings"),
+    Kind::other("NetworkPolicy", NETWORKING, "networkpolicies"),
+    Kind::other("Ingress", NETWORKING, "ingresses"),
+    Kind::other("LimitRange", "", "limitranges"),
+    Kind::other("ResourceQuota", "", "resourcequotas"),
+    Kind::global("ClusterRole", RBAC, "clusterroles"),
+    Kind::global("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+    Kind::global(
+        "CustomResourceDefinition",
+        "apiextensions.k8s.io",
+        "customresourcedefinitions",
+    ),
+];
+
+impl Kind {
+    const fn other(name: &'static str, group: &'static str, plural: &'static str) -> Self {
+        Self {
+            name,
+            group,
+            plural,
+            workload: false,
+            namespaced: true,
+        }
+    }
+
+    const fn workload(name: &'static str, group: &'static str, plural: &'static str) -> Self {
+        Self {
+            workload: true,
+            ..Self::other(name, group, plural)
+        }
+    }
+
+    const fn global(name: &'static str, group: &'static str, plural: &'static str) -> Self {
+        Self {
+            namespaced: false,
+            ..Self::other(name, group, plural)
+        }
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        let kind = GroupVersionKind::gvk(self.group, "v1", self.name);
+        ApiResource::from_gvk_with_plural(&kind, self.plural)
+    }
+
+    /// Whether a user's list of kinds, which may hold `Workload` and `*`, takes this one in.
+    pub fn is_among(&self, kinds: &[String]) -> bool {
+        let means = |name: &str| name == "*" || (name == "Workload" && self.workload);
+        kinds.iter().any(|name| name == self.name || means(name))
+    }
+}
+
+pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true))
+}
+
+/// Whether another object's report covers this one, or nobody needs a report on it.
+pub fn is_skipped(kind: &str, metadata: &ObjectMeta) -> bool {
+    // A custom controller may borrow a built-in kind's name, and then has no report to stand in.
+    let controller = controller(metadata).and_then(|owner| {
+        Kind::named(&owner.kind).filter(|kind| kind.resource().api_version == owner.api_version)
+    });
+    let controller = controller.map(|kind| kind.name);
+    let annotated = |name| {
+        metadata
+            .annotations
+            .iter()
+            .any(|all| all.contains_key(name))
+    };
+    let labelled = |name| metadata.labels.iter().any(|all| all.contains_key(name));
+    let covered = match kind {
+        "Pod" => {
+            let makes_pods = [
+                "ReplicaSet",
+                "ReplicationController",
+                "StatefulSet",
+                "DaemonSet",
+                "Job",
+            ];
+            controller.is_some_and(|kind| makes_pods.contains(&kind))
+                || labelled("openshift.io/deployer-pod-for.name")
+                || annotated("openshift.io/deployment-config.name")
+        }
+        "ReplicaSet" => controller == Some("Deployment"),
+        "Job" => controller == Some("CronJob"),
+        "ConfigMap" => annotated("control-plane.alpha.kubernetes.io/leader"),
+        _ => false,
+    };
+    covered || metadata.deletion_timestamp.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn skipped(kind: &str, metadata: Value) -> bool {
+        is_skipped(kind, &serde_json::from_value(metadata).unwrap())
+    }
+
+    #[test]
+    fn only_an_audited_controller_covers_what_it_makes() {
+        for (kind, version, owner, controller, expected) in [
+            ("Pod", "apps/v1", "ReplicaSet", true, true),
+            ("Pod", "v1", "ReplicationController", true, true),
+            ("Pod", "batch/v1", "Job", true, true),
+            ("Pod", "batch/v1", "Job", false, false),
+            ("Pod", "v1", "Node", true, false),
+            ("Pod", "apps.example.com/v1", "StatefulSet", true, false),
+            ("Pod", "apps/v1", "Deployment", true, false),
+            ("ReplicaSet", "apps/v1", "Deployment", true, true),
+            ("ReplicaSet", "example.com/v1", "Rollout", true, false),
+            ("Job", "batch/v1", "CronJob", true, true),
+        ] {
+            let metadata = json!({"ownerReferences": [
+                {"apiVersion": version, "kind": owner, "name": "x", "uid": "1", "controller": controller}
+            ]});
+            assert_eq!(
+                skipped(kind, metadata),
+                expected,
+                "{kind} of {version} {owner}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_mark_excuses_only_the_kind_it_belongs_on() {
+        let leader = json!({"annotations": {"control-plane.alpha.kubernetes.io/leader": "{}"}});
+        let deployer = json!({"labels": {"openshift.io/deployer-pod-for.name": "web-1"}});
+        assert!(skipped("ConfigMap", leader.clone()) && !skipped("Pod", leader));
+        assert!(skipped("Pod", deployer.clone()) && !skipped("Deployment", deployer));
+        assert!(skipped(
+            "Role",
+            json!({"deletionTimestamp": "2026-01-01T00:00:00Z"})
+        ));
+    }
+}

@@ -1,0 +1,206 @@
+//! Report names and labels, spelt as trivy-operator spells them so that its readers find ours.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
+
+use super::{
+    digest::Digest,
+    kinds::{KINDS, Kind},
+};
+use crate::cluster::{Key, NAME};
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const KIND: &str = "trivy-operator.resource.kind";
+const NAMESPACE: &str = "trivy-operator.resource.namespace";
+const OBJECT_NAME: &str = "trivy-operator.resource.name";
+const NAME_HASH: &str = "trivy-operator.resource.name-hash";
+const SPEC_HASH: &str = "resource-spec-hash";
+const CONFIG_HASH: &str = "plugin-config-hash";
+
+/// An object that may get a report.
+pub type Target = (&'static Kind, Key);
+
+/// What was scanned, and under which configuration. A report with an equal stamp is current.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stamp {
+    pub uid: String,
+    pub spec: Digest,
+    pub config: Digest,
+}
+
+impl Stamp {
+    pub fn read(metadata: &ObjectMeta, uid: &str) -> Option<Self> {
+        let digest = |name| Digest::parse(entry(&metadata.labels, name)?);
+        Some(Self {
+            uid: uid.to_owned(),
+            spec: digest(SPEC_HASH)?,
+            config: digest(CONFIG_HASH)?,
+        })
+    }
+}
+
+/// The name that readers expect, then one for when another object's report has taken that.
+pub fn report_names((kind, key): &Target) -> [String; 2] {
+    let kind = kind.name.to_ascii_lowercase();
+    let plain = format!("{kind}-{}", key.name);
+    let usual = match is_dns_label(&plain) {
+        true => plain,
+        false => format!("{kind}-{}", short_hash(&key.name)),
+    };
+    // No usual name has a dot.
+    [usual, format!("{kind}.{}", Digest::of(&json!(key.name)))]
+}
+
+/// The labels and annotations by which a report or a scan Job names its object.
+pub fn marks((kind, key): &Target, stamp: &Stamp) -> ObjectMeta {
+    let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+    let (spec, config) = (stamp.spec.to_string(), stamp.config.to_string());
+    let labels = [
+        (MANAGED_BY, NAME),
+        (KIND, kind.name),
+        (NAMESPACE, &key.namespace),
+        (SPEC_HASH, &spec),
+        (CONFIG_HASH, &config),
+    ];
+    let (mut labels, mut annotations) = (BTreeMap::from(labels.map(owned)), BTreeMap::new());
+    if is_label_value(&key.name) {
+        labels.insert(OBJECT_NAME.to_owned(), key.name.clone());
+    } else {
+        labels.insert(NAME_HASH.to_owned(), short_hash(&key.name));
+        annotations.insert(OBJECT_NAME.to_owned(), key.name.clone());
+    }
+    ObjectMeta {
+        labels: Some(labels),
+        annotations: Some(annotations),
+        ..ObjectMeta::default()
+    }
+}
+
+/// The object that [`marks`] name.
+pub fn marked_target(metadata: &ObjectMeta) -> Option<Target> {
+    let label = |name| entry(&metadata.labels, name);
+    let name = label(OBJECT_NAME).or_else(|| entry(&metadata.annotations, OBJECT_NAME))?;
+    Some((
+        Kind::named(label(KIND)?)?,
+        Key::new(label(NAMESPACE).unwrap_or_default(), name),
+    ))
+}
+
+/// The object that a report is about: by its marks, or else its owner, or else its name.
+pub fn report_target(metadata: &ObjectMeta) -> Option<Target> {
+    let key = Key::of(metadata);
+    let by_owner = || {
+        let owner = metadata.owner_references.iter().flatten().next()?;
+        Some((Kind::named(&owner.kind)?, owner.name.clone()))
+    };
+    let by_name = || {
+        let (kind, name) = key.name.split_once('-')?;
+        Some((
+            KINDS.iter().find(|it| it.name.eq_ignore_ascii_case(kind))?,
+            name.to_owned(),
+        ))
+    };
+    let by_marks = marked_target(metadata).map(|(kind, key)| (kind, key.name));
+    let (kind, name) = by_marks.or_else(by_owner).or_else(by_name)?;
+    // Whatever its labels claim, a report speaks only for its own namespace.
+    Some((kind, Key::new(key.namespace, name)))
+}
+
+pub fn is_ours(metadata: &ObjectMeta) -> bool {
+    entry(&metadata.labels, MANAGED_BY) == Some(NAME)
+}
+
+pub fn entry<'a>(map: &'a Option<BTreeMap<String, String>>, name: &str) -> Option<&'a str> {
+    map.as_ref()?.get(name).map(String::as_str)
+}
+
+/// 32-bit FNV-1a of Go's dump of a string, in the alphabet of Kubernetes' generated names.
+fn short_hash(name: &str) -> String {
+    let bytes = "(string)".bytes().chain(name.bytes());
+    let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    let letter = |digit: u8| "456789bcdf".chars().nth(usize::from(digit - b'0'));
+    hash.to_string().bytes().filter_map(letter).collect()
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    let inner = ['-', '_', '.'];
+    text.len() <= 63
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
+        && text.trim_matches(inner) == text
+}
+
+fn is_dns_label(text: &str) -> bool {
+    let foreign = |c: char| c.is_ascii_uppercase() || c == '_' || c == '.';
+    !text.is_empty() && is_label_value(text) && !text.contains(foreign)
+}
+
+/// Whether the text can be a label's or an annotation's key.
+pub fn is_qualified_name(text: &str) -> bool {
+    let (domain, name) = text.split_once('/').unwrap_or(("none", text));
+    domain.len() <= 253
+        && domain.split('.').all(is_dns_label)
+        && !name.is_empty()
+        && is_label_value(name)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn target(kind: &str, namespace: &str, name: &str) -> Target {
+        (Kind::named(kind).unwrap(), Key::new(namespace, name))
+    }
+
+    pub fn stamp() -> Stamp {
+        Stamp {
+            uid: "uid".into(),
+            spec: Digest::of(&json!(1)),
+            config: Digest::of(&json!(2)),
+        }
+    }
+
+    #[test]
+    fn a_name_is_hashed_as_trivy_operator_hashes_it() {
+        for (kind, name, expected) in [
+            ("StatefulSet", "db", "statefulset-db"),
+            (
+                "ClusterRole",
+                "system:controller:node-controller",
+                "clusterrole-6f69bb5b79",
+            ),
+            ("Role", "pod-Reader", "role-65c67c5c64"),
+            ("Role", "some-Owner", "role-5ccc5d4cff"),
+        ] {
+            assert_eq!(report_names(&target(kind, "", name))[0], expected);
+        }
+        let named = |length| report_names(&target("Pod", "a", &"x".repeat(length)))[0].len();
+        assert!(named(59) == 63 && named(60) < 20);
+    }
+
+    #[test]
+    fn marks_keep_any_name_and_are_valid_labels() {
+        for name in ["pod-Reader", "system:node", &"x".repeat(64)] {
+            let target = target("Role", "shop", name);
+            let marks = marks(&target, &stamp());
+            assert!(
+                marks
+                    .labels
+                    .iter()
+                    .flatten()
+                    .all(|(_, value)| is_label_value(value))
+            );
+            assert_eq!(
+                entry(&marks.labels, OBJECT_NAME).is_some(),
+                name == "pod-Reader"
+            );
+            assert_eq!(marked_target(&marks), Some(target));
+            assert_eq!(Stamp::read(&marks, "uid"), Some(stamp()));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The audit of objects that come from files.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    accept::Acceptances,
+    checks::{self, Object, at, text},
+    config::CONFIG_NAME,
+    failure::Failure,
+    kinds::Kind,
+    settings::Settings,
+};
+use crate::finding::{FieldPath, Finding};
+
+/// Always runs the built-in and the custom checks: outside scanners need a cluster.
+pub struct Offline {
+    /// The spec of the first AuditConfig among the inputs.
+    spec: Option<Value>,
+    settings: Settings,
+}
+
+impl Offline {
+    /// An AuditConfig that is refused, which `judge_config` reports, leaves the defaults in force.
+    pub fn new(objects: &[&Value], _now: Timestamp) -> Self {
+        let config = objects.iter().find(|object| is_default_config(object));
+        let spec = config.map(|config| at(config, "spec").clone());
+        let settings = spec
+            .as_ref()
+            .and_then(|spec| Settings::read(spec).0)
+            .unwrap_or_default();
+        Self { spec, settings }
+    }
+
+    /// The findings that count. `None` for what no check reads, and what the AuditConfig leaves out.
+    pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
+        if is_default_config(object) && self.spec.as_ref() != Some(at(object, "spec")) {
+            let message = "an earlier input is a different AuditConfig of this name; pass only one";
+            return Some(vec![Finding::refusal(
+                "audit-config",
+                FieldPath::of("metadata.name"),
+                message,
+            )]);
+        }
+        let counted = self
+            .scan(object)?
+            .into_iter()
+            .filter(|failure| failure.accepted.is_none());
+        Some(counted.map(|failure| failure.finding).collect())
+    }
+
+    /// The findings that `judge` leaves out, each with the reason for which it was accepted.
+    pub fn accepted(&self, object: &Value) -> Vec<(Finding, String)> {
+        if Acceptances::of(object, &self.settings.spec).is_empty() {
+            return Vec::new();
+        }
+        let failures = self.scan(object).into_iter().flatten();
+        failures
+            .filter_map(|failure| Some((failure.finding, failure.accepted?)))
+            .collect()
+    }
+
+    fn scan(&self, object: &Value) -> Option<Vec<Failure>> {
+        let labels = at(object, "metadata.labels")
+            .as_object()
+            .into_iter()
+            .flatten();
+        let label_keys = labels.map(|(key, _)| key.as_str());
+        if !self
+            .settings
+            .selects(text(object, "metadata.namespace"), label_keys)
+        {
+            return None;
+        }
+        let (kind, failures) = (text(object, "kind"), self.settings.scan(object));
+        let judged = !failures.is_empty()
+            || Kind::named(kind).is_some()
+            || Object::pod_spec_field(object).is_some()
+            || checks::all().any(|check| check.kinds().is_some_and(|kinds| kinds.contains(&kind)));
+        judged.then_some(failures)
+    }
+}
+
+fn is_config(object: &Value) -> bool {
+    text(object, "kind") == "AuditConfig"
+        && text(object, "apiVersion").starts_with("portreeve.dev/")
+}
+
+fn is_default_config(object: &Value) -> bool {
+    is_config(object) && text(object, "metadata.name") == CONFIG_NAME
+}
+
+/// The verdict on an AuditConfig; `None` for any other kind.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    let (_, mut findings) = is_config(object).then(|| Settings::read(at(object, "spec")))?;
+    if !is_default_config(object) {
+        let message =
+            format!("this has no effect: only the AuditConfig named {CONFIG_NAME} is read");
+        findings.push(Finding::warning(
+            "audit-config",
+            FieldPath::of("metadata.name"),
+            message,
+        ));
+    }
+    Some(findings)
+}

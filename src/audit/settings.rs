@@ -1,0 +1,150 @@
+//! An AuditConfig made ready for use, and the scan that it describes.
+
+use serde_json::{Value, json};
+
+use super::{
+    accept::{Acceptances, canonical, matches_any},
+    checks::{self, Check, Object},
+    config::{AuditConfigSpec, Scanner},
+    custom::Custom,
+    digest::Digest,
+    failure::Failure,
+    kinds::Kind,
+    plugins::Plugin,
+    validate,
+};
+use crate::finding::{self, FieldPath, Finding};
+
+pub struct Settings {
+    /// With check IDs in our spelling.
+    pub spec: AuditConfigSpec,
+    enabled: Vec<&'static Check>,
+    custom: Vec<Custom>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new(AuditConfigSpec::default(), Vec::new())
+    }
+}
+
+impl Settings {
+    /// The settings, unless one of the findings about `spec` is a refusal.
+    pub fn read(spec: &Value) -> (Option<Self>, Vec<Finding>) {
+        let spec = match finding::parse::<Option<AuditConfigSpec>>(spec, &FieldPath::of("spec")) {
+            Ok(spec) => spec.unwrap_or_default(),
+            Err(malformed) => return (None, vec![malformed]),
+        };
+        let (custom, findings) = validate::spec(&spec);
+        let usable = !findings.iter().any(Finding::refuses);
+        (usable.then(|| Self::new(spec, custom)), findings)
+    }
+
+    fn new(mut spec: AuditConfigSpec, mut custom: Vec<Custom>) -> Self {
+        let accepted = spec.accepted.iter_mut().flat_map(|rule| &mut rule.checks);
+        for id in spec.disabled_checks.iter_mut().chain(accepted) {
+            *id = canonical(id).to_owned();
+        }
+        let is_on = |id: &str| !spec.disabled_checks.iter().any(|off| off == id);
+        let enabled = checks::all().filter(|check| is_on(check.id)).collect();
+        custom.retain(|check| is_on(&check.source.id));
+        Self {
+            spec,
+            enabled,
+            custom,
+        }
+    }
+
+    /// The outside scanner, if one is chosen.
+    pub fn plugin(&self) -> Option<&dyn Plugin> {
+        match self.spec.scanner {
+            Scanner::Builtin => None,
+            Scanner::Conftest => self.spec.conftest.as_ref().map(|it| it as &dyn Plugin),
+            Scanner::Polaris => self.spec.polaris.as_ref().map(|it| it as &dyn Plugin),
+        }
+    }
+
+    /// Covers all that can change a report's text, and nothing else.
+    pub fn digest(&self) -> Digest {
+        let spec = &self.spec;
+        let rows = self
+            .enabled
+            .iter()
+            .map(|it| json!([it.id, it.severity, it.problem, it.fix]));
+        let scanner = match spec.scanner {
+            Scanner::Builtin => {
+                let rows: Value = rows.collect();
+                json!([
+                    checks::REVISION,
+                    rows,
+                    spec.trusted_registries,
+                    spec.custom_checks,
+                    spec.reports.avd_prefix
+                ])
+            }
+            Scanner::Conftest => json!({"conftest": spec.conftest}),
+            Scanner::Polaris => json!({"polaris": spec.polaris}),
+        };
+        Digest::of(&json!([
+            scanner,
+            spec.disabled_checks,
+            spec.accepted,
+            spec.allow_accept_annotation
+        ]))
+    }
+
+    /// Whether an object is audited. One with no namespace is, whatever the lists of namespaces say.
+    pub fn selects<'a>(
+        &self,
+        namespace: &str,
+        mut label_keys: impl Iterator<Item = &'a str>,
+    ) -> bool {
+        let lists = &self.spec.namespaces;
+        let included = lists.include.is_empty() || matches_any(&lists.include, namespace);
+        (namespace.is_empty() || (included && !matches_any(&lists.exclude, namespace)))
+            && !label_keys.any(|key| {
+                self.spec
+                    .skipped_labels
+                    .iter()
+                    .any(|skipped| skipped == key)
+            })
+    }
+
+    pub fn has_custom_checks(&self, kind: &Kind) -> bool {
+        self.custom
+            .iter()
+            .any(|check| kind.is_among(&check.source.kinds))
+    }
+
+    /// Runs the built-in and the custom checks.
+    pub fn scan(&self, value: &Value) -> Vec<Failure> {
+        let object = Object::new(value, &self.spec.trusted_registries);
+        let mut failures = Vec::new();
+        for check in &self.enabled {
+            let hits = check.run(&object).into_iter();
+            failures.extend(hits.map(|(subject, path)| Failure::of(check, subject, path)));
+        }
+        if let Some(kind) = Kind::named(object.kind).filter(|kind| self.has_custom_checks(kind)) {
+            let applying = self
+                .custom
+                .iter()
+                .filter(|check| kind.is_among(&check.source.kinds));
+            failures.extend(Custom::run_all(applying, value));
+        }
+        self.sift(value, failures)
+    }
+
+    /// Drops the failures of disabled checks, and marks those that are accepted.
+    pub fn sift(&self, object: &Value, mut failures: Vec<Failure>) -> Vec<Failure> {
+        let disabled = &self.spec.disabled_checks;
+        failures.retain(|failure| !disabled.iter().any(|id| *id == failure.finding.id));
+        let acceptances = Acceptances::of(object, &self.spec);
+        failures
+            .iter_mut()
+            .for_each(|failure| acceptances.mark(failure));
+        failures
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,245 @@
+use jiff::Timestamp;
+
+use super::*;
+use crate::audit::{
+    Offline,
+    checks::tests::{hardened, patched},
+    judge_config,
+};
+
+fn config(spec: Value) -> Value {
+    json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "AuditConfig", "metadata": {"name": "default"}, "spec": spec})
+}
+
+fn offline(spec: Value) -> Offline {
+    let config = config(spec);
+    assert_eq!(judge_config(&config), Some(Vec::new()));
+    Offline::new(&[&config], Timestamp::UNIX_EPOCH)
+}
+
+fn ids(offline: &Offline, object: &Value) -> Vec<String> {
+    offline
+        .judge(object)
+        .unwrap()
+        .iter()
+        .map(|finding| finding.id.to_string())
+        .collect()
+}
+
+/// Fails KSV-0009 and KSV-0010.
+fn intruder(metadata: Value) -> Value {
+    let spec = json!({"template": {"spec": {"hostNetwork": true, "hostPID": true}}});
+    patched(hardened(), &json!({"metadata": metadata, "spec": spec}))
+}
+
+fn accepting(text: &str) -> Value {
+    intruder(json!({"annotations": {"portreeve.dev/accept": text}}))
+}
+
+#[test]
+fn a_check_is_disabled_by_any_of_its_spellings() {
+    for name in ["KSV-0009", "AVD-KSV-0009", "KSV009", "ksv-0009"] {
+        let offline = offline(json!({"disabledChecks": [name]}));
+        assert_eq!(ids(&offline, &intruder(json!({}))), ["KSV-0010"]);
+    }
+}
+
+#[test]
+fn an_acceptance_covers_only_its_checks_namespaces_and_names() {
+    let rule =
+        json!({"checks": ["KSV009"], "namespaces": ["sh*"], "names": ["w?b"], "reason": "Routes."});
+    let offline = offline(json!({"accepted": [rule]}));
+    assert_eq!(ids(&offline, &intruder(json!({}))), ["KSV-0010"]);
+    let [(finding, reason)] = offline.accepted(&intruder(json!({}))).try_into().unwrap();
+    assert_eq!((&*finding.id, &*reason), ("KSV-0009", "Routes."));
+    for elsewhere in [json!({"namespace": "bank"}), json!({"name": "webs"})] {
+        assert_eq!(
+            ids(&offline, &intruder(elsewhere)),
+            ["KSV-0009", "KSV-0010"]
+        );
+    }
+}
+
+#[test]
+fn an_object_accepts_its_own_findings_with_a_reason_where_that_is_allowed() {
+    let (allowed, forbidden) = (
+        offline(json!({})),
+        offline(json!({"allowAcceptAnnotation": false})),
+    );
+    for text in [
+        "KSV-0009, AVD-KSV-0010: See: runbook.",
+        "KSV-0009: Routes.\r\nKSV-0010: Watches.\n",
+    ] {
+        assert_eq!(allowed.judge(&accepting(text)), Some(Vec::new()));
+    }
+    for (offline, text, why) in [
+        (&allowed, "KSV-0009", "gives no reason"),
+        (&allowed, "KSV-0009: ", "gives no reason"),
+        (
+            &forbidden,
+            "KSV-0009: Routes.",
+            "the AuditConfig forbids it",
+        ),
+    ] {
+        let findings = offline.judge(&accepting(text)).unwrap();
+        assert!(
+            findings.len() == 2 && findings[0].message.contains(why),
+            "{findings:?}"
+        );
+    }
+}
+
+#[test]
+fn a_trusted_registry_covers_its_subdomains_and_no_lookalike() {
+    let offline = offline(json!({"trustedRegistries": ["example.com", "example.org/acme/"]}));
+    for (image, expected) in [
+        ("example.com/web:1", &[][..]),
+        ("eu.example.com/team/web:1", &[]),
+        ("example.org/acme/web:1", &[]),
+        ("example.org/acme-not/web:1", &["KSV-0125"]),
+        ("notexample.com/web:1", &["KSV-0125"]),
+        ("example.com.example.net/web:1", &["KSV-0125"]),
+        ("web:1", &["PRV-0018"]),
+    ] {
+        let mut object = hardened();
+        object["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
+        assert_eq!(ids(&offline, &object), expected, "{image}");
+    }
+}
+
+#[test]
+fn what_the_config_leaves_out_or_no_check_reads_is_not_judged() {
+    let scope = json!({"include": ["s*"], "exclude": ["secret"]});
+    let offline = offline(json!({"namespaces": scope, "skippedLabels": ["example.com/skip"]}));
+    let judged = |metadata| offline.judge(&intruder(metadata)).is_some();
+    assert!(judged(json!({})) && judged(json!({"namespace": null})));
+    assert!(!judged(json!({"namespace": "bank"})) && !judged(json!({"namespace": "secret"})));
+    assert!(!judged(json!({"labels": {"example.com/skip": ""}})));
+    assert_eq!(offline.judge(&json!({"kind": "Secret"})), None);
+}
+
+#[test]
+fn a_custom_check_runs_on_its_kinds_and_can_be_accepted() {
+    let check = json!({"id": "ACME-1", "severity": "LOW", "kinds": ["Workload"], "failsWhen": "true", "message": "No."});
+    let offline = offline(json!({"customChecks": [check]}));
+    assert_eq!(ids(&offline, &hardened()), ["ACME-1"]);
+    assert_eq!(
+        ids(&offline, &accepting("ACME-1,KSV-0010: Fine.")),
+        ["KSV-0009"]
+    );
+    assert_eq!(offline.judge(&json!({"kind": "Service"})), Some(Vec::new()));
+}
+
+#[test]
+fn a_faulty_config_is_refused_at_the_field() {
+    let custom = |patch: Value| {
+        let check = json!({"id": "A-1", "severity": "LOW", "kinds": ["Pod"], "failsWhen": "true", "message": "m"});
+        json!({"customChecks": [patched(check, &patch)]})
+    };
+    let module = json!({"name": "a", "kinds": ["*"], "rego": "package a"});
+    for (spec, expected) in [
+        (
+            json!({"disabledCheks": []}),
+            "spec.disabledCheks: unknown field",
+        ),
+        (
+            json!({"accepted": [{"checks": ["KSV-0001"], "reason": " "}]}),
+            "spec.accepted[0].reason: say why",
+        ),
+        (
+            json!({"accepted": [{"checks": [], "reason": "r"}]}),
+            "spec.accepted[0].checks: name the",
+        ),
+        (
+            json!({"trustedRegistries": ["*.example.com"]}),
+            "spec.trustedRegistries[0]: write a host",
+        ),
+        (
+            custom(json!({"id": "KSV001"})),
+            "spec.customChecks[0].id: another check",
+        ),
+        (
+            custom(json!({"kinds": ["Deploymnt"]})),
+            "did you mean Deployment?",
+        ),
+        (
+            custom(json!({"failsWhen": "1 +"})),
+            "spec.customChecks[0].failsWhen: this is not valid CEL",
+        ),
+        (
+            json!({"scanner": "Polaris"}),
+            "spec.polaris: this scanner is chosen",
+        ),
+        (
+            json!({"conftest": {"policies": [module, module]}}),
+            "spec.conftest.policies[1].name: another",
+        ),
+        (
+            json!({"jobs": {"limit": 0}}),
+            "spec.jobs.limit: invalid value",
+        ),
+        (
+            json!({"jobs": {"timeout": "-1m"}}),
+            "spec.jobs.timeout: use a duration",
+        ),
+        (
+            json!({"jobs": {"labels": {"a": "b c"}}}),
+            "spec.jobs.labels.a: this is not a valid label",
+        ),
+    ] {
+        let [finding] = judge_config(&config(spec)).unwrap().try_into().unwrap();
+        assert!(
+            finding.refuses() && finding.to_string().contains(expected),
+            "{finding}"
+        );
+    }
+}
+
+#[test]
+fn settings_without_effect_draw_a_warning() {
+    let misnamed = patched(
+        config(json!({"disabledChecks": ["KSV-9999"]})),
+        &json!({"metadata": {"name": "mine"}}),
+    );
+    let findings = judge_config(&misnamed).unwrap();
+    let paths: Vec<_> = findings
+        .iter()
+        .map(|it| (it.path.to_string(), it.refuses()))
+        .collect();
+    assert_eq!(
+        paths,
+        [
+            ("spec.disabledChecks[0]".to_owned(), false),
+            ("metadata.name".to_owned(), false)
+        ]
+    );
+}
+
+#[test]
+fn two_different_configs_among_the_inputs_are_refused() {
+    let (first, second) = (
+        config(json!({})),
+        config(json!({"disabledChecks": ["KSV-0001"]})),
+    );
+    let offline = Offline::new(&[&first, &second], Timestamp::UNIX_EPOCH);
+    assert_eq!(offline.judge(&first), None);
+    assert!(
+        offline.judge(&second).unwrap()[0]
+            .message
+            .contains("pass only one")
+    );
+}
+
+#[test]
+fn the_digest_moves_only_with_what_can_change_a_report() {
+    let digest = |spec: Value| Settings::read(&spec).0.unwrap().digest();
+    let polaris = |image| json!({"scanner": "Polaris", "polaris": {"image": image}});
+    let default = Settings::default().digest();
+    assert_eq!(
+        digest(json!({"jobs": {"limit": 2}, "namespaces": {"exclude": ["a"]}})),
+        default
+    );
+    assert_ne!(digest(json!({"disabledChecks": ["KSV-0001"]})), default);
+    assert_ne!(digest(json!({"reports": {"avdPrefix": true}})), default);
+    assert_ne!(digest(polaris("polaris:1")), digest(polaris("polaris:2")));
+}
