@@ -1,4 +1,5 @@
-//! `portreeve serve`, with every feature on, beside 10,000 Deployments and some large ConfigMaps.
+//! `portreeve serve`, with every feature on, beside 10,000 Deployments and some large ConfigMaps
+//! and CRDs.
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use crate::support::{Server, Stack, until};
 const NAMESPACES: usize = 100;
 const DEPLOYMENTS: usize = 10_000;
 const CONFIG_MAPS: usize = 50;
+const CRDS: usize = 20;
 const CONFIG_MAP_BYTES: usize = 900_000;
 
 pub async fn run() {
@@ -22,6 +24,7 @@ pub async fn run() {
     let place = |number: usize| namespaces[number % NAMESPACES].as_str();
     let objects = (0..DEPLOYMENTS).map(|number| deployment(place(number), number));
     let objects = objects.chain((0..CONFIG_MAPS).map(|number| config_map(place(number), number)));
+    let objects = objects.chain((0..CRDS).map(crd));
     let create = async |object| drop(stack.create(object).await.unwrap());
     stream::iter(objects).for_each_concurrent(8, create).await;
 
@@ -143,4 +146,23 @@ fn config_map(namespace: &str, number: usize) -> Value {
     let metadata = json!({"name": format!("dashboard-{number}"), "namespace": namespace});
     let data = json!({"dashboard": "a: panel\n".repeat(CONFIG_MAP_BYTES / 9)});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+}
+
+/// About 500 KB of schema.
+fn crd(number: usize) -> Value {
+    let leaf = json!({"type": "string", "description": "Describes the field. ".repeat(8)});
+    let branch = |child: &Value| {
+        let fields: Value = (0..50).map(|n| (format!("field{n}"), child.clone())).collect();
+        json!({"type": "object", "properties": fields})
+    };
+    let schema = json!({"openAPIV3Schema": branch(&branch(&leaf))});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("things.g{number}.example.com")},
+        "spec": {
+            "group": format!("g{number}.example.com"), "scope": "Namespaced",
+            "names": {"kind": "Thing", "plural": "things"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
 }

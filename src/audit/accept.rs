@@ -7,6 +7,7 @@ use super::{
     checks::{self, at, text},
     config::AuditConfigSpec,
     failure::Failure,
+    kinds::Kind,
 };
 use crate::finding::shortened;
 
@@ -27,13 +28,12 @@ enum Outcome<'a> {
 
 impl<'a> Acceptances<'a> {
     pub fn of(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
-        let (namespace, name) = (
-            text(object, "metadata.namespace"),
-            text(object, "metadata.name"),
-        );
+        let is_namespaced = Kind::named(text(object, "kind")).is_none_or(|kind| kind.namespaced);
+        let namespace = at(object, "metadata.namespace").as_str().unwrap_or("default");
+        let name = text(object, "metadata.name");
         let mut entries = Vec::new();
         for rule in &spec.accepted {
-            let in_namespace = !namespace.is_empty() && matches_any(&rule.namespaces, namespace);
+            let in_namespace = is_namespaced && matches_any(&rule.namespaces, namespace);
             if (rule.namespaces.is_empty() || in_namespace)
                 && (rule.names.is_empty() || matches_any(&rule.names, name))
             {

@@ -44,24 +44,21 @@ pub struct Digests {
 }
 
 impl Digests {
-    /// `object` has been through [`strip`].
-    pub fn of(object: &Value) -> Self {
-        let mut unannotated = object.clone();
-        if let Some(Value::Object(metadata)) = unannotated.get_mut("metadata") {
-            let mut annotations = metadata.remove("annotations").unwrap_or_default();
-            let kept = annotations
-                .as_object_mut()
-                .map(std::mem::take)
-                .unwrap_or_default();
-            let steers = |name: &str| name == ACCEPT || name.starts_with("polaris.fairwinds.com/");
-            let kept = kept.into_iter().filter(|(name, _)| steers(name));
-            metadata.insert("annotations".into(), kept.collect());
+    /// `object` has been through [`strip`]. It is left as it was: a copy could be megabytes.
+    pub fn of(object: &mut Value) -> Self {
+        let built_in = Digest::of(&read_by_built_in_checks(object));
+        let annotations = (object.get_mut("metadata").and_then(Value::as_object_mut))
+            .and_then(|metadata| metadata.remove("annotations"));
+        let body = Digest::of(object);
+        let all = annotations.iter().filter_map(Value::as_object).flatten();
+        let steers = |name: &str| name == ACCEPT || name.starts_with("polaris.fairwinds.com/");
+        let steering: Vec<_> = all.filter(|(name, _)| steers(name)).collect();
+        let unannotated = Digest::of(&json!([body, steering]));
+        let whole = Digest::of(&json!([body, annotations]));
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.extend(annotations.map(|all| ("annotations".to_owned(), all)));
         }
-        Self {
-            built_in: Digest::of(&read_by_built_in_checks(object)),
-            unannotated: Digest::of(&unannotated),
-            whole: Digest::of(object),
-        }
+        Self { built_in, unannotated, whole }
     }
 }
 
@@ -156,7 +153,10 @@ mod tests {
     fn changes(patch: Value) -> [bool; 3] {
         let digests = |mut object| {
             strip(&mut object);
-            Digests::of(&object)
+            let before = object.clone();
+            let digests = Digests::of(&mut object);
+            assert_eq!(object, before);
+            digests
         };
         let (old, new) = (digests(hardened()), digests(patched(hardened(), &patch)));
         [

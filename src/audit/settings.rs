@@ -15,6 +15,9 @@ use super::{
 };
 use crate::finding::{self, FieldPath, Finding};
 
+/// Keeps an object of 10,000 containers from costing hundreds of megabytes.
+const MOST_FAILURES_OF_A_CHECK: usize = 1000;
+
 pub struct Settings {
     /// With check IDs in our spelling.
     pub spec: AuditConfigSpec,
@@ -121,8 +124,12 @@ impl Settings {
         let object = Object::new(value, &self.spec.trusted_registries);
         let mut failures = Vec::new();
         for check in &self.enabled {
-            let hits = check.run(&object).into_iter();
-            failures.extend(hits.map(|(subject, path)| Failure::of(check, subject, path)));
+            let mut hits = check.run(&object).into_iter();
+            let listed = hits.by_ref().take(MOST_FAILURES_OF_A_CHECK);
+            failures.extend(listed.map(|(subject, path)| Failure::of(check, subject, path)));
+            if let (more @ 1.., Some(last)) = (hits.len(), failures.last_mut()) {
+                last.finding.message += &format!(" ({more} more like this are not listed)");
+            }
         }
         if let Some(kind) = Kind::named(object.kind).filter(|kind| self.has_custom_checks(kind)) {
             let applying = self

@@ -42,7 +42,7 @@ use super::{
 use crate::cluster::{Cache, CacheState, Cluster, Key, NAME, Readiness, Source, control};
 
 const WORKERS: usize = 8;
-const OBJECTS_A_PAGE: u32 = 100;
+const OBJECTS_A_PAGE: u32 = 50;
 /// ConfigMaps and CRDs can each be a megabyte, and a page is held whole.
 const LARGE_OBJECTS_A_PAGE: u32 = 10;
 const WAIT_FOR_CRD: Duration = Duration::from_secs(5);

@@ -48,7 +48,7 @@ pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Val
         .collect();
     let summary = Summary {
         uid: metadata.uid.clone()?,
-        digests: Digests::of(&object),
+        digests: Digests::of(&mut object),
         label_keys: label_keys.join(" ").into(),
         rollout: rollout(metadata)
             .filter(|_| kind.name == "ReplicationController")
