@@ -152,7 +152,9 @@ fn config_map(namespace: &str, number: usize) -> Value {
 fn crd(number: usize) -> Value {
     let leaf = json!({"type": "string", "description": "Describes the field. ".repeat(8)});
     let branch = |child: &Value| {
-        let fields: Value = (0..50).map(|n| (format!("field{n}"), child.clone())).collect();
+        let fields: Value = (0..50)
+            .map(|n| (format!("field{n}"), child.clone()))
+            .collect();
         json!({"type": "object", "properties": fields})
     };
     let schema = json!({"openAPIV3Schema": branch(&branch(&leaf))});

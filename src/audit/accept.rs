@@ -29,7 +29,9 @@ enum Outcome<'a> {
 impl<'a> Acceptances<'a> {
     pub fn of(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
         let is_namespaced = Kind::named(text(object, "kind")).is_none_or(|kind| kind.namespaced);
-        let namespace = at(object, "metadata.namespace").as_str().unwrap_or("default");
+        let namespace = at(object, "metadata.namespace")
+            .as_str()
+            .unwrap_or("default");
         let name = text(object, "metadata.name");
         let mut entries = Vec::new();
         for rule in &spec.accepted {

@@ -58,7 +58,11 @@ impl Digests {
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.extend(annotations.map(|all| ("annotations".to_owned(), all)));
         }
-        Self { built_in, unannotated, whole }
+        Self {
+            built_in,
+            unannotated,
+            whole,
+        }
     }
 }
 

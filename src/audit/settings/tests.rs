@@ -246,16 +246,31 @@ fn the_digest_moves_only_with_what_can_change_a_report() {
 
 #[test]
 fn a_check_lists_a_thousand_failures_and_says_how_many_more() {
-    let binding = json!({"kind": "RoleBinding", "subjects": vec![json!({"name": "system:masters"}); 1002]});
+    let binding =
+        json!({"kind": "RoleBinding", "subjects": vec![json!({"name": "system:masters"}); 1002]});
     let failures = Settings::default().scan(&binding);
     assert_eq!(failures.len(), 1000);
-    assert!(failures[999].finding.message.ends_with("(2 more like this are not listed)"));
+    assert!(
+        failures[999]
+            .finding
+            .message
+            .ends_with("(2 more like this are not listed)")
+    );
 }
 
 #[test]
 fn a_file_s_object_without_a_namespace_is_accepted_as_in_default() {
     let rule = json!({"checks": ["KSV-0111"], "namespaces": ["default"], "reason": "Trial."});
     let offline = offline(json!({"accepted": [rule]}));
-    let counted = |kind| ids(&offline, &json!({"kind": kind, "roleRef": {"name": "edit"}})).len();
-    assert_eq!((counted("RoleBinding"), counted("ClusterRoleBinding")), (0, 1));
+    let counted = |kind| {
+        ids(
+            &offline,
+            &json!({"kind": kind, "roleRef": {"name": "edit"}}),
+        )
+        .len()
+    };
+    assert_eq!(
+        (counted("RoleBinding"), counted("ClusterRoleBinding")),
+        (0, 1)
+    );
 }

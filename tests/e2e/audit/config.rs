@@ -99,7 +99,9 @@ async fn a_stored_invalid_config_changes_no_report(stack: &Stack, team: &str) {
         .await;
     let spoil = async {
         let invalid = audit_config(json!({"scanner": "Polaris"}));
-        until("the webhook to go", || stack.apply(&invalid), Result::is_ok).await;
+        until("the webhook to go", || stack.apply(&invalid), Result::is_ok)
+            .await
+            .unwrap();
         let is_invalid = |it: &Value| condition(it, "Ready")["reason"] == "Invalid";
         let config = stack
             .wait_until("AuditConfig", NAMESPACE, "default", is_invalid)

@@ -1,5 +1,8 @@
 //! The configuration audit, on a real API server and controller manager.
 
+// Lets clippy treat the helpers as tests.
+#![cfg(test)]
+
 mod config;
 mod jobs;
 mod kubelet;
