@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod manifests;
 mod output;
+mod policy;
 mod serve;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ enum Command {
     Manifests(manifests::Args),
     /// Judge files as the server would, with no cluster
     Check(check::Args),
+    /// Compare two IAM policies by what they permit
+    Policy(policy::Args),
     /// Make or renew the webhook certificates, inject the CA bundle, and exit
     Certs(certs::Args),
     /// Print a completion script for a shell
@@ -53,6 +56,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Manifests(args) => manifests::run(args),
         Command::Check(args) => check::run(args),
+        Command::Policy(args) => policy::run(args),
         Command::Certs(args) => certs::run(args),
         Command::Completions(args) => completions::run(args),
     };

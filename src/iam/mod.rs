@@ -1,4 +1,5 @@
 pub mod conversion;
+mod guardrail;
 use crate::{
     cluster::{Cluster, Needs, Review},
     finding::Finding,

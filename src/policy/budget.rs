@@ -19,7 +19,7 @@ impl Budget {
     }
 
     /// Takes the steps, and says whether work may go on.
-    pub(super) fn spend(&self, steps: usize) -> bool {
+    pub fn spend(&self, steps: usize) -> bool {
         self.left.set(self.left.get().saturating_sub(steps));
         !self.is_spent()
     }

@@ -37,13 +37,19 @@ pub struct Glob {
     /// Set when a variable may hold some of an ARN's colons. The fields are then unknown, and the
     /// tokens match more than the pattern does.
     pub loose: Option<Form>,
+    /// One bit for the text before the first colon, which in an action is its service; every bit
+    /// if that text is not fixed. Globs with no bit in common match no string in common.
+    pub services: u64,
     /// A hash of the one string that the glob matches, if it has no wildcard.
     digest: Option<u64>,
 }
 
 impl Glob {
     pub fn new(tokens: Vec<Token>, variables: Vec<Variable>, loose: Option<Form>) -> Self {
+        let colon = tokens.iter().position(|token| *token == COLON);
+        let service = colon.and_then(|colon| digest(tokens.get(..colon)?));
         Self {
+            services: service.map_or(u64::MAX, |hash| 1 << (hash >> 58)),
             digest: digest(&tokens),
             tokens,
             variables,
@@ -67,17 +73,14 @@ impl Glob {
         !self.variables.is_empty()
     }
 
+    /// How many characters it fixes.
+    pub fn specificity(&self) -> usize {
+        self.tokens.iter().filter_map(|token| token.char()).count()
+    }
+
     /// The text before the first wildcard.
     pub fn head(&self) -> String {
         self.tokens.iter().map_while(|token| token.char()).collect()
-    }
-
-    /// One bit for the service that an action pattern names, or every bit if it names none.
-    /// Patterns with no bit in common match no action in common.
-    pub fn services(&self) -> u64 {
-        let colon = self.tokens.iter().position(|token| *token == COLON);
-        let service = colon.and_then(|colon| digest(self.tokens.get(..colon)?));
-        service.map_or(u64::MAX, |hash| 1 << (hash >> 58))
     }
 
     /// The token, with a hole read as the wildcard that matches whatever it may hold.
@@ -94,6 +97,9 @@ impl Glob {
     /// False only if no string matches both. It compares their fixed beginnings and ends.
     #[inline]
     pub fn may_overlap(&self, other: &Self, budget: &Budget) -> bool {
+        if self.services & other.services == 0 {
+            return false;
+        }
         if let (Some(ours), Some(theirs)) = (self.digest, other.digest) {
             return ours == theirs;
         }
@@ -110,7 +116,7 @@ impl Glob {
             (Some(ours), Some(theirs)) => ours == theirs && self.tokens == other.tokens,
             (Some(_), None) => false,
             (None, _) if self.loose.is_some() => self == other,
-            (None, _) => self.aligns_with(other, budget),
+            (None, _) => self.services & other.services != 0 && self.aligns_with(other, budget),
         }
     }
 

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::{
     Budget, catalogue,
-    glob::{COLON, Glob, Token, lowered},
+    glob::{COLON, Token, lowered},
     parse::{MOST_PROBLEMS, quoted},
     pattern::{ARN_COLONS, Pattern},
     principal::{Principal, PrincipalKind, arn_fields, is_account_id},
-    statement::{Kind, Policy, Statement},
+    statement::{Kind, Policy, Statement, Subject},
 };
 use crate::finding::{FieldPath, Finding, nearest};
 
@@ -18,6 +18,8 @@ const MOST_INLINE_CHARACTERS: usize = 10_240;
 const USUAL_TRUST_CHARACTERS: usize = 2_048;
 /// Finding the nearest name is slow beside the rest of admission.
 const MOST_MISSPELLINGS: usize = 5;
+
+const NOT_AN_ARN: &str = "is not an ARN; write \"*\" or arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME";
 
 /// Checks the `document` that `policy` was parsed from.
 pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
@@ -44,8 +46,37 @@ pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
     findings
 }
 
-/// The checks of single entries, which suit a guardrail's policies too. Refusals come first.
-pub fn entries(policy: &Policy) -> Vec<Finding> {
+/// The checks that suit a guardrail's policies. IAM never sees those, so they may have wildcards
+/// anywhere, and only an entry that can match no request is refused.
+pub fn lint_guardrail(policy: &Policy) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for statement in &policy.statements {
+        for test in [&statement.action, &statement.resource] {
+            for (index, Pattern { text, glob, .. }) in test.patterns().iter().enumerate() {
+                let head = glob.head();
+                let problem = match test.subject {
+                    Subject::Action
+                        if text != "*" && !is_action(&text.replace(['*', '?'], "x")) =>
+                    {
+                        "is not an action; write \"*\" or SERVICE:NAME"
+                    }
+                    Subject::Resource if !head.starts_with("arn:") && !text.starts_with('*') => {
+                        NOT_AN_ARN
+                    }
+                    _ => continue,
+                };
+                let path = statement.path_of(test, Some(index));
+                findings.push(invalid(path, format!("{} {problem}", quoted(text))));
+            }
+        }
+    }
+    findings.truncate(MOST_PROBLEMS);
+    findings.extend(misspellings(policy));
+    findings
+}
+
+/// Refusals come first.
+fn entries(policy: &Policy) -> Vec<Finding> {
     let mut findings = Vec::new();
     for statement in &policy.statements {
         for (index, action) in statement.action.patterns().iter().enumerate() {
@@ -172,7 +203,7 @@ fn resource_form(resource: &Pattern, path: impl Fn() -> FieldPath) -> Option<Fin
     };
     let about = |problem| format!("{} {problem}", quoted(&resource.text));
     let problem = if !resource.text.starts_with("arn:") {
-        "is not an ARN; write \"*\" or arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME"
+        NOT_AN_ARN
     } else if is_fixed(partition) && !resource.text.starts_with("arn:aws") {
         "has an unknown partition; most accounts are in \"aws\""
     } else if service.is_empty() || !is_fixed(service) {
@@ -277,9 +308,7 @@ fn may_exist(action: &Pattern, budget: &Budget) -> bool {
         return catalogue::spelling(&action.text).is_some();
     }
     let mut names = catalogue::starting_with(&action.glob.head()).iter();
-    names.any(|name| {
-        action.glob.covers(&Glob::literal(&lowered(name)), budget) || !budget.spend(name.len())
-    })
+    names.any(|name| action.matches(name, budget) || !budget.spend(name.len()))
 }
 
 fn suggestion(action: &str) -> Option<String> {

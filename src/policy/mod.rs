@@ -1,16 +1,44 @@
-//! What IAM policies permit.
+//! What IAM policies permit. Pure: no Kubernetes, no AWS, no clock.
+//!
+//! `parse` reads a document into statements of tests. `compare` turns a question into searches
+//! for one request, and `search` looks for it a part at a time, over `classes` of values that
+//! `walk` finds for strings. `variables` confirms what is found, and `example` makes it lifelike.
+//! Guardrails come in through `template` and `breach`, which reads a role `cautious`ly.
 
+mod bits;
+mod breach;
 mod budget;
 mod catalogue;
+mod cautious;
+mod classes;
+mod compare;
+mod escalation;
+mod example;
 mod glob;
+mod keys;
 mod lint;
 mod operator;
 mod parse;
 mod pattern;
 mod principal;
+mod request;
+mod sample;
 mod scalar;
+mod search;
 mod statement;
+mod strings;
+mod template;
+mod variables;
+mod walk;
 
+pub use breach::{Breach, grants};
 pub use budget::Budget;
+pub use compare::{Answer, Question};
+pub use escalation::{Escalation, escalations};
 pub use lint::lint;
-pub use statement::{Kind, Policy};
+pub use parse::quoted;
+pub use pattern::{Dialect, Form, Pattern};
+pub use principal::{Principal, PrincipalKind, arn_fields, whole_account};
+pub use request::Request;
+pub use statement::{Kind, Policy, Statement, Test};
+pub use template::{Filling, Template};

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::glob::{COLON, Glob, Token, Variable, lower, lowered};
+use super::{
+    Budget,
+    glob::{COLON, Glob, Token, Variable, lower, lowered},
+};
 
 /// How an entry's text is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +28,13 @@ pub struct Dialect {
     pub variables: bool,
     /// `{{namespace}}`
     pub templates: bool,
+}
+
+impl Dialect {
+    pub const TEMPLATES: Self = Self {
+        variables: false,
+        templates: true,
+    };
 }
 
 /// What is known of a variable's key.
@@ -72,11 +82,21 @@ impl Pattern {
     }
 
     /// The glob with what is known put in. `None` matches nothing: a variable has no value.
-    pub fn given<'k>(&self, known: impl Fn(&str) -> Known<'k>) -> Option<Cow<'_, Glob>> {
+    #[inline]
+    pub fn given<'k>(
+        &self,
+        known: impl Fn(&str) -> Known<'k>,
+        budget: &Budget,
+    ) -> Option<Cow<'_, Glob>> {
         let unknown = |variable: &Variable| matches!(known(&variable.key), Known::Nothing);
         if self.glob.variables.iter().all(unknown) {
             return Some(Cow::Borrowed(&self.glob));
         }
+        self.substituted(&known, budget).map(Cow::Owned)
+    }
+
+    fn substituted<'k>(&self, known: &dyn Fn(&str) -> Known<'k>, budget: &Budget) -> Option<Glob> {
+        budget.spend(40 + 4 * self.text.len()).then_some(())?;
         let (written, variables) = tokenize(&self.text, self.form, self.dialect).ok()?;
         let (mut tokens, mut open, mut variables) = (Vec::new(), Vec::new(), variables.into_iter());
         for token in written {
@@ -93,9 +113,26 @@ impl Pattern {
                     continue;
                 }
             };
+            budget.spend(4 * value.len()).then_some(())?;
             tokens.extend(value.chars().map(|c| self.form.literal(c)));
         }
-        Some(Cow::Owned(shaped(tokens, open, self.form)))
+        Some(shaped(tokens, open, self.form))
+    }
+
+    /// Whether a pattern without variables matches the text.
+    pub fn matches(&self, text: &str, budget: &Budget) -> bool {
+        let text = match self.form {
+            Form::Action => Glob::literal(&lowered(text)),
+            _ => Glob::literal(text),
+        };
+        self.glob.covers(&text, budget)
+    }
+
+    /// The same resource, with no wildcard running on from one field of its ARN into the next.
+    pub fn field_by_field(&self) -> Self {
+        let is_whole_arn = self.text.starts_with("arn:") && !self.is_short();
+        let reread = is_whole_arn.then(|| Self::parse(&self.text, Form::Arn, self.dialect).ok());
+        reread.flatten().unwrap_or_else(|| self.clone())
     }
 
     /// Whether it was written with fewer than an ARN's six fields.

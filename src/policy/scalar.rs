@@ -81,6 +81,8 @@ impl Span {
 }
 
 impl Scale {
+    pub const ALL: [Self; 4] = [Self::Number, Self::Date, Self::Address, Self::Bytes];
+
     pub fn expectation(self) -> &'static str {
         match self {
             Self::Number => "a number of at most 19 digits before the point and 17 after",

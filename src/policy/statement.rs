@@ -1,8 +1,10 @@
 //! A parsed policy: statements, each a list of tests that a request must all pass.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
+    Budget,
+    glob::{Variable, lowered},
     pattern::{Form, Pattern},
     principal::Principal,
     scalar::{Scale, Span},
@@ -20,7 +22,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub(super) kind: Kind,
-    pub(super) statements: Vec<Statement>,
+    pub statements: Vec<Statement>,
 }
 
 /// Its parts are shared, so that a variant of a statement is cheap to make.
@@ -91,35 +93,48 @@ pub struct Spelling {
 }
 
 impl Policy {
-    pub(super) fn of(statements: Vec<Statement>) -> Self {
+    pub fn of(statements: Vec<Statement>) -> Self {
         Self {
             kind: Kind::Identity,
             statements,
         }
     }
 
-    pub(super) fn allows(&self) -> impl Iterator<Item = &Statement> + Clone {
+    pub fn allows(&self) -> impl Iterator<Item = &Statement> + Clone {
         self.statements.iter().filter(|statement| statement.allows)
     }
 
-    pub(super) fn denies(&self) -> impl Iterator<Item = &Statement> + Clone {
+    pub fn denies(&self) -> impl Iterator<Item = &Statement> + Clone {
         self.statements.iter().filter(|statement| !statement.allows)
     }
 
-    pub(super) fn conditions(&self) -> impl Iterator<Item = &Test> + Clone {
+    pub fn conditions(&self) -> impl Iterator<Item = &Test> + Clone {
         let conditions = self.statements.iter().flat_map(|s| &s.conditions);
         conditions.map(Arc::as_ref)
     }
 
     /// The services in which it allows anything.
-    pub(super) fn services(&self) -> u64 {
+    pub fn services(&self) -> u64 {
         self.allows().fold(0, |all, allow| all | allow.services)
+    }
+
+    /// The same services by name, with `*` for an entry that is not tied to one.
+    pub fn service_names(&self) -> BTreeSet<String> {
+        let entries = self.allows().flat_map(|allow| {
+            let patterns = allow.action.patterns().iter();
+            patterns.map(|pattern| (pattern.glob.head(), allow.action.negated))
+        });
+        let name = |(head, negated): (String, bool)| match head.split_once(':') {
+            Some((service, _)) if !negated => service.to_owned(),
+            _ => "*".to_owned(),
+        };
+        entries.map(name).collect()
     }
 }
 
 impl Statement {
     pub fn allow(action: Test, resource: Test) -> Self {
-        let services = action.patterns().iter().map(|p| p.glob.services());
+        let services = action.patterns().iter().map(|p| p.glob.services);
         Self {
             origin: Origin::default(),
             allows: true,
@@ -193,6 +208,13 @@ impl Test {
         Self::any_of(Subject::Resource, vec![pattern])
     }
 
+    /// A plain condition, without `IfExists`.
+    pub fn condition(key: &str, patterns: Vec<Pattern>) -> Self {
+        let mut test = Self::any_of(Subject::Key(lowered(key)), patterns);
+        test.spelling.key = key.to_owned();
+        test
+    }
+
     pub fn with_patterns(&self, patterns: Vec<Pattern>) -> Self {
         Self {
             subject: self.subject.clone(),
@@ -207,6 +229,22 @@ impl Test {
             Entries::Patterns(patterns) => patterns,
             _ => &[],
         }
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.patterns().iter().flat_map(|p| &p.glob.variables)
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        match &self.subject {
+            Subject::Key(key) => Some(key),
+            _ => None,
+        }
+    }
+
+    /// Whether a test without variables passes this value.
+    pub fn passes(&self, value: &str, budget: &Budget) -> bool {
+        self.patterns().iter().any(|p| p.matches(value, budget)) != self.negated
     }
 
     /// Whether every value of a set must pass, and not only one.

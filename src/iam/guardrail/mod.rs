@@ -1,0 +1,248 @@
+//! `IamGuardrail`: read once, then asked about each role. Pure.
+
+mod permissions;
+mod read;
+mod resource;
+mod trust;
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+
+pub use self::resource::IamGuardrail;
+use self::{permissions::Forbidden, trust::Trust};
+use crate::{
+    finding::{Enforcement, FieldPath, Finding},
+    policy::{Budget, Filling, Pattern, Policy, Template, quoted},
+};
+
+/// The ID of a refusal that may lift by itself, once the account, region, cluster or OIDC issuer
+/// is known.
+pub const UNKNOWN_PLACE: &str = "iam-unknown-place";
+
+/// What a team asks for.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub policy: &'a Policy,
+    /// The spec's own statements, without the platform's.
+    pub trust: Option<&'a Policy>,
+    pub tag_keys: &'a [&'a str],
+    pub retains: bool,
+    pub pauses: bool,
+}
+
+/// Where the role would live.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub namespace: &'a str,
+    pub cluster: Option<&'a str>,
+    pub account: Option<&'a str>,
+    pub region: Option<&'a str>,
+    /// Its host and path, without `https://`.
+    pub oidc_issuer: Option<&'a str>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Guardrail {
+    name: String,
+    /// What is wrong with the guardrail itself. If any of it refuses, every role is refused.
+    problems: Vec<Finding>,
+    selector: Selector,
+    enforcement: Enforcement,
+    ceiling: Option<Template>,
+    forbidden: Option<Forbidden>,
+    allow_escalation: bool,
+    trust: Trust,
+    /// In lower case, as IAM ignores the case of a tag's key.
+    tag_keys: Vec<Pattern>,
+    allow_retain_and_pause: bool,
+    max_roles: Option<u32>,
+}
+
+/// What the checks of one verdict share.
+struct Hearing<'a> {
+    place: &'a Place<'a>,
+    filling: Filling<'a>,
+    judge: Judge<'a>,
+    budget: Budget,
+}
+
+/// The guardrail that messages name, if there is one.
+struct Judge<'a>(Option<&'a str>);
+
+pub fn judge_config(object: &Value) -> Vec<Finding> {
+    Guardrail::read(object).problems
+}
+
+/// What any guardrail would find in the role's trust and escalation, as warnings.
+pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
+    let hearing = Hearing::new(place, None);
+    let mut findings = permissions::escalation(proposal.policy, &hearing);
+    findings.extend(Trust::default().judge(proposal.trust, &hearing));
+    let as_warning = |finding: Finding| Finding {
+        id: finding.id,
+        ..Finding::warning("", finding.path, finding.message)
+    };
+    findings.into_iter().map(as_warning).collect()
+}
+
+impl Guardrail {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn problems(&self) -> &[Finding] {
+        &self.problems
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    pub fn opens_namespace(&self) -> bool {
+        self.enforcement == Enforcement::Deny && self.ceiling.is_some()
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        self.enforcement
+    }
+
+    pub fn max_roles(&self) -> Option<u32> {
+        self.max_roles
+    }
+
+    /// Everything but the quota, which needs the namespace's other roles.
+    pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
+        let hearing = Hearing::new(place, Some(&self.name));
+        if let Some(problem) = self.problems.iter().find(|problem| problem.refuses()) {
+            let message = format!(
+                "{} is invalid, and refuses every role until the platform team repairs it: {problem}",
+                hearing.judge
+            );
+            return vec![Finding::refusal(
+                "invalid-guardrail",
+                FieldPath::of("spec"),
+                message,
+            )];
+        }
+        let role = proposal.policy;
+        let mut findings = Vec::new();
+        findings.extend(
+            self.forbidden
+                .iter()
+                .flat_map(|rules| rules.judge(role, &hearing)),
+        );
+        findings.extend(
+            self.ceiling
+                .iter()
+                .flat_map(|c| permissions::ceiling(role, c, &hearing)),
+        );
+        if !self.allow_escalation {
+            findings.extend(permissions::escalation(role, &hearing));
+        }
+        findings.extend(self.trust.judge(proposal.trust, &hearing));
+        findings.extend(self.tags(proposal.tag_keys, &hearing));
+        findings.extend(self.annotations(proposal, &hearing));
+        findings
+            .into_iter()
+            .map(|finding| finding.under(self.enforcement))
+            .collect()
+    }
+
+    fn tags(&self, keys: &[&str], hearing: &Hearing) -> Option<Finding> {
+        let is_listed = |key: &str| {
+            let (key, budget) = (key.to_lowercase(), Budget::default());
+            self.tag_keys
+                .iter()
+                .any(|listed| listed.matches(&key, &budget))
+        };
+        let unlisted: Vec<_> = keys.iter().copied().filter(|key| !is_listed(key)).collect();
+        if unlisted.is_empty() {
+            return None;
+        }
+        let listed = match self.tag_keys.as_slice() {
+            [] => "no tags".to_owned(),
+            listed => format!(
+                "only {}",
+                some_of(listed.iter().map(|key| key.text.as_str()))
+            ),
+        };
+        let (unlisted, judge) = (some_of(unlisted), &hearing.judge);
+        let message = format!(
+            "sets the tag {unlisted}, but tags can grant access and {judge} allows {listed} (tagKeys)"
+        );
+        let path = FieldPath::annotation("iammanager.keikoproj.io/tags");
+        Some(Finding::refusal("iam-tags", path, message))
+    }
+
+    fn annotations(&self, proposal: &Proposal, hearing: &Hearing) -> impl Iterator<Item = Finding> {
+        let uses = [
+            (
+                proposal.retains,
+                "portreeve.dev/deletion-policy",
+                "a retained role outlives its object",
+            ),
+            (
+                proposal.pauses,
+                "portreeve.dev/paused",
+                "a paused role keeps what it was granted",
+            ),
+        ];
+        let refused = uses
+            .into_iter()
+            .filter(|(used, ..)| *used && !self.allow_retain_and_pause);
+        refused.map(|(_, name, risk)| {
+            let judge = &hearing.judge;
+            let message = format!(
+                "{risk}, which {judge} does not allow (allowRetainAndPause); remove the annotation"
+            );
+            Finding::refusal("iam-retain-or-pause", FieldPath::annotation(name), message)
+        })
+    }
+}
+
+impl<'a> Hearing<'a> {
+    fn new(place: &'a Place<'a>, guardrail: Option<&'a str>) -> Self {
+        Self {
+            place,
+            filling: Filling::new(place.namespace, place.cluster, place.account, place.region),
+            judge: Judge(guardrail),
+            budget: Budget::default(),
+        }
+    }
+
+    /// The refusal of something that depends on a template with no value.
+    fn unknown(&self, path: FieldPath, what: &str, template: &str) -> Finding {
+        let message = format!(
+            "{what} cannot be judged, as {} uses {template} and its value is not known; try again \
+             once it is",
+            self.judge
+        );
+        Finding::refusal(UNKNOWN_PLACE, path, message)
+    }
+}
+
+impl fmt::Display for Judge<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(name) => write!(f, "guardrail {}", quoted(name)),
+            None => f.write_str("a guardrail by default"),
+        }
+    }
+}
+
+/// The first few texts, quoted.
+fn some_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut texts = texts.into_iter();
+    let shown = texts
+        .by_ref()
+        .take(3)
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(", ");
+    match texts.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,209 @@
+//! What a role may do: the ceiling, the forbidden rules and escalation, and how each is worded.
+
+use serde_json::json;
+
+use super::{Hearing, resource::ForbiddenRule, some_of};
+use crate::{
+    finding::{FieldPath, Finding, Step, shortened},
+    policy::{
+        Breach, Budget, Escalation, Policy, Question, Request, Statement, Template, escalations,
+        quoted,
+    },
+};
+
+/// Enough to repair a role in one go, and few enough to read.
+const MOST_BREACHES: usize = 10;
+const MOST_ESCALATIONS: usize = 3;
+
+/// The rules as one policy that allows what they forbid, with a statement for each.
+#[derive(Debug, PartialEq)]
+pub struct Forbidden {
+    template: Template,
+    reasons: Vec<Option<String>>,
+}
+
+impl Forbidden {
+    pub fn read(rules: Vec<ForbiddenRule>, problems: &mut Vec<Finding>) -> Option<Self> {
+        if rules.is_empty() {
+            return None;
+        }
+        let statements: Vec<_> = (rules.iter())
+            .map(|rule| {
+                let resources = rule.resources.clone().unwrap_or_else(|| vec!["*".into()]);
+                json!({"Effect": "Allow", "Action": rule.actions, "Resource": resources})
+            })
+            .collect();
+        let document = json!({"Version": "2012-10-17", "Statement": statements});
+        let (template, findings) = Template::parse(&document, &FieldPath::default());
+        problems.extend(findings.into_iter().map(|finding| Finding {
+            path: as_written(&finding.path),
+            ..finding
+        }));
+        Some(Self {
+            template: template?.field_by_field(),
+            reasons: rules.into_iter().map(|rule| rule.reason).collect(),
+        })
+    }
+
+    pub fn judge(&self, role: &Policy, hearing: &Hearing) -> Vec<Finding> {
+        let rules = self.template.fill(&hearing.filling, role);
+        let breaches = Question::Disjoint.breaches(role, &rules, MOST_BREACHES, &hearing.budget);
+        let finding = |breach: &Breach| {
+            let rule = breach.against.as_ref().and_then(|rule| rule.origin.index);
+            let reason = rule.and_then(|rule| self.reasons.get(rule)?.as_deref());
+            let reason = reason.map(|reason| format!(": {}", shortened(reason.trim(), 300)));
+            let verdict = |_: &Request| format!("forbids{}", reason.as_deref().unwrap_or_default());
+            describe("iam-forbidden", breach, &rules, hearing, &verdict)
+        };
+        breaches.iter().map(finding).collect()
+    }
+}
+
+/// Turns `Statement[0].Action[1]` into `spec.forbidden[0].actions[1]`.
+fn as_written(path: &FieldPath) -> FieldPath {
+    let steps = path.steps().iter().skip(1);
+    steps.fold(FieldPath::of("spec.forbidden"), |path, step| match step {
+        Step::Index(index) => path.index(*index),
+        Step::Key(key) if key == "Action" => path.key("actions"),
+        Step::Key(_) => path.key("resources"),
+    })
+}
+
+pub fn ceiling(role: &Policy, ceiling: &Template, hearing: &Hearing) -> Vec<Finding> {
+    let ceiling = ceiling.fill(&hearing.filling, role);
+    let breaches = Question::Within.breaches(role, &ceiling, MOST_BREACHES, &hearing.budget);
+    let finding = |breach: &Breach| {
+        let verdict = |example: &Request| match &breach.against {
+            Some(deny) => format!(
+                "does not; its {} denies that, so narrow the grant or repeat the Deny",
+                deny.path()
+            ),
+            None => format!("does not{}", what_is_allowed(&example.action, &ceiling)),
+        };
+        describe("iam-ceiling", breach, &ceiling, hearing, &verdict)
+    };
+    breaches.iter().map(finding).collect()
+}
+
+/// Where the ceiling does allow the action, if anywhere.
+fn what_is_allowed(action: &str, ceiling: &Policy) -> String {
+    let budget = Budget::default();
+    let mut allows = ceiling
+        .allows()
+        .filter(|allow| allow.action.passes(action, &budget));
+    let Some(allow) = allows.next() else {
+        return String::new();
+    };
+    let resources = some_of(allow.resource.patterns().iter().map(|p| p.text.as_str()));
+    let except = if allow.resource.negated {
+        "anything but "
+    } else {
+        ""
+    };
+    let conditions = match allow.conditions.as_slice() {
+        [] => String::new(),
+        tests => format!(
+            " with a condition on {}",
+            some_of(tests.iter().map(|t| &*t.spelling.key))
+        ),
+    };
+    let more = match allows.count() {
+        0 => String::new(),
+        more => format!(", and in {more} more of its statements"),
+    };
+    format!("; it allows {action} on {except}{resources}{conditions}{more}")
+}
+
+/// `verdict` completes "which guardrail NAME ...".
+fn describe(
+    id: &'static str,
+    breach: &Breach,
+    reference: &Policy,
+    hearing: &Hearing,
+    verdict: &dyn Fn(&Request) -> String,
+) -> Finding {
+    let (path, judge) = (breach.path.clone(), &hearing.judge);
+    let entry = breach
+        .entry
+        .as_deref()
+        .map_or_else(|| "NotAction".into(), quoted);
+    if let Some(template) = unfilled(breach, reference) {
+        return hearing.unknown(path, &entry, template);
+    }
+    let message = match (&breach.example, &breach.doubt) {
+        (Err(reason), _) => {
+            let message = format!("{entry} cannot be shown to keep {judge}: {reason}");
+            return Finding::refusal("iam-undecided", path, message);
+        }
+        (Ok(example), None) => {
+            let (verdict, advice) = (verdict(example), run_on_advice(breach, example));
+            format!("{entry} allows {example}, which {judge} {verdict}{advice}")
+        }
+        (Ok(example), Some((doubted, why))) => format!(
+            "{entry} may allow {example}, which {judge} {} ({doubted} does not count, because {why})",
+            verdict(example)
+        ),
+    };
+    Finding::refusal(id, path, message)
+}
+
+/// A template with no value, in a statement that bears on the breach.
+fn unfilled<'a>(breach: &'a Breach, reference: &'a Policy) -> Option<&'a str> {
+    if let Some(against) = &breach.against {
+        return against.unfilled();
+    }
+    let budget = Budget::default();
+    let bears = |allow: &&Statement| match &breach.example {
+        Ok(example) => allow.action.passes(&example.action, &budget),
+        Err(_) => allow.services & breach.grant.services != 0,
+    };
+    reference
+        .allows()
+        .filter(bears)
+        .find_map(Statement::unfilled)
+}
+
+/// The example may be an ARN that cannot exist, reached by a wildcard that ran past its field.
+fn run_on_advice(breach: &Breach, example: &Request) -> &'static str {
+    let (resource, budget) = (&breach.grant.resource, Budget::default());
+    let stays_in_fields = resource.patterns().iter().any(|pattern| {
+        pattern.glob.has_holes() || pattern.field_by_field().matches(&example.resource, &budget)
+    });
+    match breach.against.is_none() || resource.negated || stays_in_fields {
+        true => "",
+        false => " (a wildcard can match colons: write out the ARN's region and account)",
+    }
+}
+
+pub fn escalation(role: &Policy, hearing: &Hearing) -> Vec<Finding> {
+    let mut open = escalations(role);
+    open.sort_by_key(|path| !path.proven);
+    let finding = |open: Escalation| {
+        let Escalation {
+            name,
+            path,
+            confined,
+            proven,
+            ..
+        } = open;
+        let (actions, judge) = (open.actions.join(" and "), &hearing.judge);
+        let can = if proven {
+            "can"
+        } else {
+            "is too intricate to show that it cannot"
+        };
+        let ability = format!("with {actions} the role {can} {name}");
+        if confined && proven {
+            let advice = "make sure that what it names has no more privilege than the team";
+            return Finding::warning("iam-escalation", path, format!("{ability}; {advice}"));
+        }
+        let message = format!(
+            "{ability}, a privilege escalation that {judge} does not allow (allowEscalation)"
+        );
+        Finding::refusal("iam-escalation", path, message)
+    };
+    let mut findings: Vec<_> = open.into_iter().map(finding).collect();
+    findings.sort_by_key(|finding| finding.effect);
+    findings.truncate(MOST_ESCALATIONS);
+    findings
+}

@@ -1,0 +1,142 @@
+//! The questions as a guardrail asks them: cautiously, and naming every entry at fault.
+
+use std::ops::ControlFlow;
+
+use super::{
+    Budget,
+    cautious::{Doubt, cautious},
+    compare::{Comparison, Failure, Question},
+    request::Request,
+    statement::{Policy, Statement, Test},
+    variables::Reason,
+};
+use crate::finding::FieldPath;
+
+/// One entry of a role's `Action` (or one `NotAction`) that could not be cleared.
+#[derive(Clone, Debug)]
+pub struct Breach {
+    pub grant: Statement,
+    pub path: FieldPath,
+    /// The entry's text. `None` for `NotAction`.
+    pub entry: Option<String>,
+    /// The reference's statement that the example meets, if any.
+    pub against: Option<Statement>,
+    pub example: Result<Request, Reason>,
+    /// Set if the example stands only because this part of the role cannot be relied on, and why.
+    pub doubt: Option<(FieldPath, &'static str)>,
+}
+
+impl Question {
+    /// The first `most` breaches. None means that the question holds, however AWS reads the role.
+    pub fn breaches(
+        self,
+        role: &Policy,
+        reference: &Policy,
+        most: usize,
+        budget: &Budget,
+    ) -> Vec<Breach> {
+        let Some((widened, doubts)) = cautious(role, reference) else {
+            return self.plain_breaches(role, reference, most, budget);
+        };
+        let mut breaches = self.plain_breaches(&widened, reference, most, budget);
+        if breaches.is_empty() {
+            return breaches;
+        }
+        // An example that the role allows as written is the more convincing one.
+        let plain = self.plain_breaches(role, reference, most, budget);
+        for breach in &mut breaches {
+            match plain.iter().find(|plain| plain.path == breach.path) {
+                Some(plain) if plain.example.is_ok() => *breach = plain.clone(),
+                _ => breach.doubt = blame(breach, &doubts),
+            }
+        }
+        breaches
+    }
+
+    fn plain_breaches(
+        self,
+        role: &Policy,
+        reference: &Policy,
+        most: usize,
+        budget: &Budget,
+    ) -> Vec<Breach> {
+        let mut breaches = Vec::new();
+        Comparison::new(self, role, reference, budget).each_failure(|failure| {
+            breaches.push(Breach::from(failure));
+            match breaches.len() < most {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
+        });
+        breaches
+    }
+}
+
+impl From<Failure<'_>> for Breach {
+    fn from(failure: Failure) -> Self {
+        Self {
+            grant: failure.grant.clone(),
+            path: failure.grant.path_of(&failure.grant.action, failure.entry),
+            entry: failure.action().map(|action| action.text.clone()),
+            against: failure.against.cloned(),
+            example: failure.example,
+            doubt: None,
+        }
+    }
+}
+
+/// The doubt that most likely let the example through.
+fn blame(breach: &Breach, doubts: &[Doubt]) -> Option<(FieldPath, &'static str)> {
+    let (example, budget) = (breach.example.as_ref().ok()?, Budget::default());
+    let is_relevant = |doubt: &&Doubt| match doubt.statement.allows {
+        true => doubt.statement.origin == breach.grant.origin,
+        false => doubt.statement.action.holds(example, &budget),
+    };
+    // Most roles have a condition that the guardrail does not compare, and it is rarely the cause.
+    let doubt = doubts
+        .iter()
+        .filter(is_relevant)
+        .min_by_key(|doubt| doubt.is_routine())?;
+    Some((doubt.statement.path_of(doubt.test, None), doubt.why))
+}
+
+/// An Allow through which a role may do something.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub statement: usize,
+    pub path: FieldPath,
+    /// The statement has conditions or variables.
+    pub conditional: bool,
+    /// `None` if the grant could only not be ruled out.
+    pub example: Option<Request>,
+}
+
+/// The statements that may allow an action on a resource, Denies considered. Both are patterns.
+pub fn grants(policy: &Policy, action: &str, resource: Option<&str>) -> Vec<Grant> {
+    let resource = Test::resource(resource.unwrap_or("*"));
+    let asked = Statement::allow(Test::actions([action]), resource);
+    let allows = policy
+        .allows()
+        .filter(|allow| allow.services & asked.services != 0);
+    let asked = Policy::of(vec![asked.clone()]);
+    let grant = |allow: &Statement| {
+        let alone = Policy::of(
+            [allow]
+                .into_iter()
+                .chain(policy.denies())
+                .cloned()
+                .collect(),
+        );
+        let breach = Question::Disjoint
+            .breaches(&alone, &asked, 1, &Budget::default())
+            .pop()?;
+        Some(Grant {
+            statement: allow.origin.index.unwrap_or(0),
+            path: breach.path,
+            conditional: !allow.conditions.is_empty()
+                || allow.resource.variables().next().is_some(),
+            example: breach.example.ok().filter(|_| breach.doubt.is_none()),
+        })
+    };
+    allows.filter_map(grant).collect()
+}

@@ -1,0 +1,230 @@
+//! Looks for a request that some statements all apply to and others all do not.
+//!
+//! It fixes the action, then the resource, then each key, keeping the excluded statements that
+//! could still apply. Fewer of those is always better, so a set that failed rules out its
+//! supersets.
+
+use std::slice;
+
+use super::{
+    Budget,
+    bits::Bits,
+    classes::{Class, Dimension, Slot},
+    keys::{KeyUse, Keys},
+    pattern::{Form, Pattern},
+    request::Request,
+    statement::{Statement, Subject},
+    variables::Assumptions,
+};
+
+/// The search recurses once for each key.
+const MOST_KEYS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    /// An Allow of the candidate.
+    pub goal: &'a Statement,
+    /// A statement of the reference that must apply as well.
+    pub against: Option<&'a Statement>,
+    pub excluded: &'a [&'a Statement],
+    pub keys: &'a Keys<'a>,
+}
+
+impl<'a> Query<'a> {
+    pub fn required(self) -> impl Iterator<Item = &'a Statement> {
+        [self.goal].into_iter().chain(self.against)
+    }
+
+    pub fn statements(self) -> impl Iterator<Item = &'a Statement> {
+        self.required().chain(self.excluded.iter().copied())
+    }
+
+    pub fn is_answered_by(self, request: &Request, budget: &Budget) -> bool {
+        self.misjudged(request, budget).next().is_none() && !budget.is_spent()
+    }
+
+    /// The statements that treat the request otherwise than the query asks.
+    pub fn misjudged(
+        self,
+        request: &Request,
+        budget: &Budget,
+    ) -> impl Iterator<Item = &'a Statement> {
+        let services = Pattern::plain(&request.action, Form::Action).glob.services;
+        budget.spend(self.excluded.len() / 4);
+        let applies = move |s: &Statement| s.services & services != 0 && s.applies(request, budget);
+        let excluded = self.excluded.iter().copied().filter(move |s| applies(s));
+        self.required().filter(move |s| !applies(s)).chain(excluded)
+    }
+}
+
+pub struct Search<'a> {
+    pub query: Query<'a>,
+    pub assumptions: &'a Assumptions,
+    pub budget: &'a Budget,
+    lifelike: bool,
+    /// The subject last fixed, and the excluded statements then left, of branches that failed.
+    failed: Vec<(&'a Subject, Bits)>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(query: Query<'a>, assumptions: &'a Assumptions, budget: &'a Budget) -> Self {
+        Self {
+            query,
+            assumptions,
+            budget,
+            lifelike: false,
+            failed: Vec::new(),
+        }
+    }
+
+    /// Makes it prefer values that could be real.
+    pub fn lifelike(self) -> Self {
+        Self {
+            lifelike: true,
+            ..self
+        }
+    }
+
+    /// `None` proves that there is no such request. A request is only a hint, until confirmed.
+    /// `action` stands in for the goal's own actions, and must lie within them.
+    pub fn find(&mut self, action: Option<&Pattern>) -> Option<Request> {
+        let services = action.map_or(u64::MAX, |action| action.glob.services);
+        let services = self
+            .query
+            .required()
+            .fold(services, |all, s| all & s.services);
+        if services == 0 || !self.budget.spend(1 + self.query.excluded.len() / 4) {
+            return None;
+        }
+        let excluded = self.query.excluded.iter().enumerate();
+        let live: Vec<_> = (excluded.filter(|(_, statement)| statement.services & services != 0))
+            .map(|(index, statement)| (index, *statement))
+            .collect();
+        let mut request = self.fix(&Subject::Action, action, &live, "", 0)?;
+        self.assumptions.add_to(&mut request);
+        Some(request)
+    }
+
+    fn fix(
+        &mut self,
+        subject: &'a Subject,
+        action: Option<&Pattern>,
+        live: &[(usize, &'a Statement)],
+        chosen_action: &str,
+        depth: usize,
+    ) -> Option<Request> {
+        let (classes, owners) = self.classes(subject, action, live, chosen_action);
+        for Class { well, witness } in classes {
+            if !self.budget.spend(10 + owners.len() + live.len()) {
+                break;
+            }
+            let beaten = owners
+                .iter()
+                .enumerate()
+                .filter(|(slot, _)| well.contains(*slot));
+            let beaten = Bits::of(
+                self.query.excluded.len(),
+                beaten.filter_map(|(_, owner)| *owner),
+            );
+            let mut left = live.to_vec();
+            left.retain(|(index, _)| !beaten.contains(*index));
+            let chosen_action = match (subject, &witness) {
+                (Subject::Action, Some(action)) => action.values().first().map_or("", |a| a),
+                _ => chosen_action,
+            };
+            if let Some(mut request) = self.after(subject, &left, chosen_action, depth) {
+                if let Some(witness) = witness {
+                    request.set(subject, witness);
+                }
+                return Some(request);
+            }
+        }
+        None
+    }
+
+    /// Fixes the rest of the request, now that `done` and all before it are fixed.
+    fn after(
+        &mut self,
+        done: &'a Subject,
+        live: &[(usize, &'a Statement)],
+        chosen_action: &str,
+        depth: usize,
+    ) -> Option<Request> {
+        let next_of = |statement: &'a Statement| {
+            self.budget.spend(2 + 2 * statement.conditions.len());
+            statement
+                .tests()
+                .map(|test| &test.subject)
+                .find(|subject| *subject > done)
+        };
+        let mut next = self.query.required().filter_map(next_of).min();
+        for (_, statement) in live {
+            // An excluded statement with nothing left to test applies.
+            let subject = next_of(statement)?;
+            next = Some(next.map_or(subject, |next| next.min(subject)));
+        }
+        let Some(next) = next.filter(|_| depth < MOST_KEYS) else {
+            return Some(Request::default());
+        };
+        let left = Bits::of(
+            self.query.excluded.len(),
+            live.iter().map(|(index, _)| *index),
+        );
+        let rules_out = |(at, failed): &(&Subject, Bits)| left.includes(failed) && *at == done;
+        let affordable = self.budget.spend((2 + self.failed.len()) * left.cost());
+        if !affordable || self.failed.iter().any(rules_out) {
+            return None;
+        }
+        let found = self.fix(next, None, live, chosen_action, depth + 1);
+        if found.is_none() {
+            self.failed.push((done, left));
+        }
+        found
+    }
+
+    /// The subject's classes, and for each of their slots the excluded statement it belongs to.
+    fn classes(
+        &self,
+        subject: &Subject,
+        action: Option<&Pattern>,
+        live: &[(usize, &'a Statement)],
+        chosen_action: &str,
+    ) -> (Vec<Class>, Vec<Option<usize>>) {
+        let required = self.query.required().map(|statement| (None, statement));
+        let excluded = live
+            .iter()
+            .map(|(index, statement)| (Some(*index), *statement));
+        let mut slots = Vec::with_capacity(live.len() + 2);
+        for (owner, statement) in required.chain(excluded) {
+            self.budget.spend(4 + 2 * statement.conditions.len());
+            let tests = statement.tests().filter(|test| test.subject == *subject);
+            slots.extend(tests.map(|test| Slot::new(test, owner)));
+        }
+        if let (Some(action), Some(goal)) = (action, slots.first_mut()) {
+            (goal.patterns, goal.negated) = (slice::from_ref(action), false);
+        }
+        let mut key = KeyUse::default();
+        if let Subject::Key(name) = subject {
+            key = self.query.keys.get(name);
+            slots.extend(
+                self.assumptions
+                    .constraint(name)
+                    .map(|test| Slot::new(test, None)),
+            );
+        }
+        self.budget.spend(60 + 4 * slots.len());
+        let lifelike = self.lifelike.then_some(chosen_action);
+        let dimension = Dimension::new(
+            subject,
+            key,
+            &slots,
+            self.assumptions,
+            lifelike,
+            self.budget,
+        );
+        (
+            dimension.classes(),
+            slots.iter().map(|slot| slot.excluded).collect(),
+        )
+    }
+}

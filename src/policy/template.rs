@@ -1,0 +1,157 @@
+//! A guardrail's policy, in which `{{namespace}}` and its kin stand for where a role lives.
+//!
+//! It is parsed once. Each verdict fills in only the statements that bear on the role, and shares
+//! the rest, so nothing is kept for a namespace. A template with no value stays an unknown that a
+//! proof must hold for whatever it is: it can neither widen a ceiling nor narrow a prohibition.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    lint::lint_guardrail,
+    parse::{key_subject, read},
+    pattern::{Dialect, Pattern, TEMPLATES},
+    statement::{Kind, Policy, Statement, Test},
+};
+use crate::finding::{FieldPath, Finding};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template(Policy);
+
+/// What the templates stand for.
+#[derive(Clone, Copy, Debug)]
+pub struct Filling<'a>([Option<&'a str>; TEMPLATES.len()]);
+
+impl<'a> Filling<'a> {
+    /// A value that could be read as a wildcard, a variable or a colon counts as unknown.
+    pub fn new(
+        namespace: &'a str,
+        cluster: Option<&'a str>,
+        account: Option<&'a str>,
+        region: Option<&'a str>,
+    ) -> Self {
+        let is_plain =
+            |value: &&str| !value.is_empty() && !value.contains(['*', '?', '$', '{', '}', ':']);
+        Self([Some(namespace), cluster, account, region].map(|value| value.filter(is_plain)))
+    }
+
+    pub fn pattern(&self, pattern: &Pattern) -> Pattern {
+        let is_templated = pattern
+            .glob
+            .variables
+            .iter()
+            .any(|variable| variable.is_template);
+        let filled = is_templated.then(|| self.text(&pattern.text));
+        let filled =
+            filled.and_then(|text| Pattern::parse(&text, pattern.form, pattern.dialect).ok());
+        filled.unwrap_or_else(|| pattern.clone())
+    }
+
+    fn text(&self, text: &str) -> String {
+        let known = TEMPLATES
+            .into_iter()
+            .zip(self.0)
+            .filter(|(name, _)| text.contains(name));
+        known.fold(text.to_owned(), |text, (name, value)| {
+            text.replace(name, value.unwrap_or(name))
+        })
+    }
+
+    fn test(&self, test: &Arc<Test>) -> Arc<Test> {
+        if test.unfilled().is_none() {
+            return test.clone();
+        }
+        let mut filled = match test.patterns() {
+            [] => Test::clone(test),
+            patterns => test.with_patterns(patterns.iter().map(|p| self.pattern(p)).collect()),
+        };
+        if test.key().is_some() {
+            filled.spelling.key = self.text(&test.spelling.key);
+            filled.subject =
+                key_subject(&filled.spelling.key, Dialect::TEMPLATES).unwrap_or(filled.subject);
+        }
+        filled.into()
+    }
+}
+
+impl Template {
+    /// The template, unless one of the findings refuses it.
+    pub fn parse(document: &Value, at: &FieldPath) -> (Option<Self>, Vec<Finding>) {
+        match read(document, Kind::Identity, true, at) {
+            Ok(policy) => {
+                let findings = lint_guardrail(&policy);
+                let is_sound = !findings.iter().any(Finding::refuses);
+                (is_sound.then_some(Self(policy)), findings)
+            }
+            Err(findings) => (None, findings),
+        }
+    }
+
+    pub fn field_by_field(&self) -> Self {
+        Self(self.0.field_by_field())
+    }
+
+    /// The policy as far as it bears on this role.
+    pub fn fill(&self, filling: &Filling, role: &Policy) -> Policy {
+        let services = role.services();
+        let relevant = self
+            .0
+            .statements
+            .iter()
+            .filter(|s| s.services & services != 0);
+        let fill = |statement: &Statement| {
+            let conditions = statement.conditions.iter().map(|test| filling.test(test));
+            let mut conditions: Vec<_> = conditions.collect();
+            conditions.sort_by(|a, b| a.subject.cmp(&b.subject));
+            Statement {
+                origin: statement.origin.clone(),
+                action: statement.action.clone(),
+                resource: filling.test(&statement.resource),
+                conditions,
+                principals: Vec::new(),
+                ..*statement
+            }
+        };
+        Policy::of(relevant.map(fill).collect())
+    }
+}
+
+impl Policy {
+    /// The policy with its resources read as `Pattern::field_by_field` does.
+    pub fn field_by_field(&self) -> Self {
+        let reread = |statement: &Statement| {
+            let resources = statement
+                .resource
+                .patterns()
+                .iter()
+                .map(Pattern::field_by_field);
+            Statement {
+                resource: statement.resource.with_patterns(resources.collect()).into(),
+                ..statement.clone()
+            }
+        };
+        Self::of(self.statements.iter().map(reread).collect())
+    }
+}
+
+impl Statement {
+    /// A template in it that has no value.
+    pub fn unfilled(&self) -> Option<&str> {
+        self.tests().skip(1).find_map(Test::unfilled)
+    }
+}
+
+impl Test {
+    fn unfilled(&self) -> Option<&str> {
+        let in_entry = self.variables().find(|variable| variable.is_template);
+        let in_key = || {
+            TEMPLATES
+                .into_iter()
+                .find(|name| self.spelling.key.contains(name))
+        };
+        in_entry
+            .map(|variable| variable.name.as_str())
+            .or_else(in_key)
+    }
+}

@@ -1,0 +1,268 @@
+//! Walks the strings that one glob, the guide, matches, while tracking other globs alongside.
+//!
+//! The search wants some of the others to match (they help) and the rest not to. A character that
+//! no helpful glob expects is never better than a fresh one, so few edges need following.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    ops::ControlFlow,
+    rc::Rc,
+};
+
+use super::{
+    Budget,
+    glob::{Glob, Token, capital},
+};
+
+pub struct Tracked<'a> {
+    pub glob: &'a Glob,
+    pub helps: bool,
+    /// Among the globs of one list, only whether any matches is of interest. They are adjacent.
+    pub list: usize,
+}
+
+/// One position in one tracked glob. The position after its last token has none.
+#[derive(Clone, Copy)]
+struct Place {
+    token: Option<Token>,
+    owner: u32,
+    helps: bool,
+}
+
+/// The places that the text so far can have reached, in order.
+type Reached = Vec<u32>;
+
+/// A text, as an index into `Walk::trail`.
+type Text = Option<u32>;
+
+/// What storing a state costs beyond its size, which keeps memory within the budget's reach.
+const STATE_STEPS: usize = 48;
+
+pub struct Walk<'a> {
+    guide: &'a Glob,
+    tracked: &'a [Tracked<'a>],
+    budget: &'a Budget,
+    places: Vec<Place>,
+    /// Each text is an earlier one and one more character.
+    trail: Vec<(Text, char)>,
+    seen: HashSet<(usize, Rc<[u32]>)>,
+    queue: VecDeque<(usize, Rc<[u32]>, Text)>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(guide: &'a Glob, tracked: &'a [Tracked<'a>], budget: &'a Budget) -> Self {
+        let mut places = Vec::new();
+        for (owner, Tracked { glob, helps, .. }) in (0..).zip(tracked) {
+            if budget.spend(4 * glob.tokens.len()) {
+                let tokens = glob.tokens.iter().map(|token| Some(glob.widened(*token)));
+                places.extend(tokens.chain([None]).map(|token| Place {
+                    token,
+                    owner,
+                    helps: *helps,
+                }));
+            }
+        }
+        Self {
+            guide,
+            tracked,
+            budget,
+            places,
+            trail: Vec::new(),
+            seen: HashSet::new(),
+            queue: VecDeque::new(),
+        }
+    }
+
+    /// Shows `visit` strings of the guide, each with the tracked globs that match it. For every
+    /// string of the guide, one is shown that matches at least its helpful globs and at most its
+    /// others. Short ones come first, but the empty string, which makes a poor example, is last.
+    pub fn run(mut self, mut visit: impl FnMut(&[usize], &dyn Fn() -> String) -> ControlFlow<()>) {
+        let mut start = Reached::new();
+        let mut is_first = true;
+        for (index, place) in (0..).zip(&self.places) {
+            if is_first {
+                self.enter(index, &mut start);
+            }
+            is_first = place.token.is_none();
+        }
+        self.follow(0, start, None);
+        let mut empty = None;
+        while let Some((at, reached, text)) = self.queue.pop_front() {
+            if !self.budget.spend(1 + reached.len()) {
+                return;
+            }
+            match self
+                .guide
+                .tokens
+                .get(at)
+                .map(|token| self.guide.widened(*token))
+            {
+                Some(token) => self.branch(token, at, &reached, text),
+                None if text.is_none() => empty = Some(self.matching(&reached)),
+                None if visit(&self.matching(&reached), &|| self.spell(text)).is_break() => return,
+                None => {}
+            }
+        }
+        if let Some(matching) = empty {
+            let _last = visit(&matching, &String::new);
+        }
+    }
+
+    /// Takes each way past a guide token that is not a plain character.
+    fn branch(&mut self, token: Token, at: usize, reached: &[u32], text: Text) {
+        if token.is_star() {
+            self.follow(at + 1, reached.to_vec(), text);
+        }
+        for c in self.edges(token, reached) {
+            let mut next = Reached::with_capacity(reached.len() + 2);
+            if !self.step(reached, c, &mut next) {
+                return;
+            }
+            let text = self.append(text, c);
+            self.follow(at + usize::from(!token.is_star()), next, text);
+        }
+    }
+
+    /// Runs through the guide's plain characters, and queues the state after them if it is new.
+    fn follow(&mut self, mut at: usize, mut reached: Reached, mut text: Text) {
+        let mut next = Reached::new();
+        while let Some(&Token::Char(c)) = self.guide.tokens.get(at) {
+            if !self.step(&reached, c, &mut next) {
+                return;
+            }
+            std::mem::swap(&mut reached, &mut next);
+            (at, text) = (at + 1, self.append(text, c));
+        }
+        let reached = Rc::<[u32]>::from(reached);
+        let affordable = self.budget.spend(STATE_STEPS + reached.len());
+        // The empty text must not hide a longer one that reaches the same state.
+        if affordable && (text.is_none() || self.seen.insert((at, reached.clone()))) {
+            self.queue.push_back((at, reached, text));
+        }
+    }
+
+    fn edges(&self, guide: Token, reached: &[u32]) -> Vec<char> {
+        if let Token::AnyCase(small) = guide {
+            return [small].into_iter().chain(capital(small)).collect();
+        }
+        let (mut edges, mut expected) = (Vec::new(), Vec::new());
+        for place in reached.iter().filter_map(|index| self.place(*index)) {
+            let wanted = match place.token {
+                Some(Token::Char(c)) => [Some(c), None],
+                Some(Token::AnyCase(small)) => [Some(small), capital(small)],
+                // A colon is the one way to shake off a wildcard that stays in its field.
+                Some(Token::OneInField | Token::ManyInField) if !place.helps => {
+                    edges.push(':');
+                    continue;
+                }
+                _ => continue,
+            };
+            expected.extend(wanted.into_iter().flatten());
+            if place.helps {
+                edges.extend(wanted.into_iter().flatten());
+            }
+        }
+        self.budget.spend(4 * expected.len());
+        expected.sort_unstable();
+        edges.sort_unstable();
+        edges.dedup();
+        edges.retain(|c| guide.accepts(*c));
+        // None of these has a lower case other than itself, so they suit actions too.
+        let plain = "xyzabcdefghijklmnopqrstuvw0123456789".chars();
+        let mut fresh = plain.chain('\u{4e00}'..='\u{9fff}').chain('\u{20000}'..);
+        let fresh = fresh.find(|c| expected.binary_search(c).is_err());
+        fresh.into_iter().chain(edges).collect()
+    }
+
+    /// Moves every place over one character. False if the budget ran out.
+    fn step(&self, reached: &[u32], c: char, next: &mut Reached) -> bool {
+        next.clear();
+        for &index in reached {
+            match self.place(index).and_then(|place| place.token) {
+                Some(token) if token.accepts(c) => {
+                    self.enter(index + u32::from(!token.is_star()), next);
+                }
+                _ => {}
+            }
+        }
+        self.drop_settled_lists(next);
+        self.budget.spend(4 + 2 * reached.len())
+    }
+
+    /// Adds a place, and those that lie beyond stars that match nothing. Places arrive in order.
+    fn enter(&self, mut index: u32, reached: &mut Reached) {
+        while let Some(place) = self.place(index) {
+            if reached.last().is_some_and(|last| *last >= index) {
+                return;
+            }
+            // Whatever an earlier place in this glob could go on to match, this star can too.
+            if place.token == Some(Token::Many) {
+                while reached
+                    .pop_if(|last| self.owner(*last) == Some(place.owner))
+                    .is_some()
+                {}
+            }
+            reached.push(index);
+            if !place.token.is_some_and(Token::is_star) || !self.budget.spend(1) {
+                return;
+            }
+            index += 1;
+        }
+    }
+
+    /// Once a glob stands on its final star it matches for good, and the rest of its list is moot.
+    fn drop_settled_lists(&self, reached: &mut Reached) {
+        let tracked = |index: u32| self.tracked.get(self.owner(index)? as usize);
+        let is_settled = |index: &u32| {
+            self.place(*index)
+                .is_some_and(|place| place.token == Some(Token::Many))
+                && self
+                    .place(index + 1)
+                    .is_some_and(|place| place.token.is_none())
+                && tracked(*index).is_some_and(|tracked| !tracked.glob.has_holes())
+        };
+        if !reached.iter().any(is_settled) {
+            return;
+        }
+        let list = |index: &u32| tracked(*index).map(|tracked| tracked.list);
+        let mut kept = Reached::with_capacity(reached.len());
+        for places in reached.chunk_by(|a, b| list(a) == list(b)) {
+            match places.iter().copied().find(is_settled) {
+                Some(star) => kept.extend([star, star + 1]),
+                None => kept.extend(places),
+            }
+        }
+        self.budget.spend(8 + 2 * reached.len());
+        *reached = kept;
+    }
+
+    fn matching(&self, reached: &[u32]) -> Vec<usize> {
+        let places = reached.iter().filter_map(|index| self.place(*index));
+        let ends = places.filter(|place| place.token.is_none());
+        ends.map(|place| place.owner as usize).collect()
+    }
+
+    fn place(&self, index: u32) -> Option<Place> {
+        self.places.get(index as usize).copied()
+    }
+
+    fn owner(&self, index: u32) -> Option<u32> {
+        self.place(index).map(|place| place.owner)
+    }
+
+    fn append(&mut self, text: Text, c: char) -> Text {
+        let index = u32::try_from(self.trail.len()).ok();
+        self.trail.push((text, c));
+        index
+    }
+
+    fn spell(&self, mut text: Text) -> String {
+        let mut backwards = Vec::new();
+        while let Some(&(earlier, c)) = text.and_then(|index| self.trail.get(index as usize)) {
+            backwards.push(c);
+            text = earlier;
+        }
+        self.budget.spend(backwards.len());
+        backwards.into_iter().rev().collect()
+    }
+}
