@@ -1,53 +1,261 @@
+//! Iamroles: admitted by what they permit, and kept in step with AWS IAM.
+
 pub mod conversion;
-mod guardrail;
-use crate::{
-    cluster::{Cluster, Needs, Review},
-    finding::Finding,
+mod declared;
+mod document;
+#[cfg(test)]
+mod fixtures;
+pub mod guardrail;
+mod inputs;
+mod judge;
+mod legacy;
+mod metrics;
+mod naming;
+mod offline;
+mod resource;
+mod settings;
+mod sync;
+mod tags;
+mod template;
+mod trust;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use self::{
+    declared::Declared,
+    guardrail::IamGuardrail,
+    inputs::Inputs,
+    judge::{Case, Occasion, Rules, judge},
+    metrics::Metrics,
+    resource::Iamrole,
+    settings::Settings,
 };
-use serde_json::Value;
-use std::sync::Arc;
-pub fn judge_config(_object: &Value) -> Option<Vec<Finding>> {
-    None
-}
-pub fn needs() -> Needs {
-    Needs::default()
-}
-pub struct Offline;
-impl Offline {
-    pub fn new(_objects: &[&Value], _now: jiff::Timestamp, _site: Site) -> Self {
-        Self
-    }
-    pub fn judge(&self, _object: &Value) -> Option<Vec<Finding>> {
-        None
-    }
-}
-pub const GROUP: &str = "iammanager.keikoproj.io";
-#[derive(Clone, Debug, Default)]
-pub struct Site {
-    pub cluster: Option<String>,
-    pub account: Option<String>,
-    pub region: Option<String>,
-    pub oidc_issuer: Option<String>,
-}
-pub fn defaults(_object: &Value) -> Option<json_patch::Patch> {
-    None
-}
+pub use self::{
+    offline::{Described, Offline},
+    resource::GROUP,
+    settings::Site,
+};
+use crate::{
+    aws::Aws,
+    cluster::{self, Cluster, Needs, Readiness, Review, rule, rule_for},
+    finding::{FieldPath, Finding},
+};
+
 #[derive(clap::Args)]
-#[group(id = "iam")]
-pub struct Options {}
-pub struct Iam;
+#[group(skip)]
+pub struct Options {
+    /// This cluster's name, for role names and ownership tags; unique in the AWS account
+    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = cluster_name)]
+    cluster_name: Option<String>,
+    /// Obey iam-manager's ConfigMap
+    #[arg(long, env = "PORTREEVE_IAM_MANAGER_CONFIG")]
+    iam_manager_config: bool,
+    /// How often to check each role for drift [default: iam-manager's setting, or 30m]
+    #[arg(long, env = "PORTREEVE_RESYNC", value_parser = cluster::positive_duration)]
+    resync: Option<Duration>,
+}
+
+/// A cluster's name has to fit in both a role's name and a tag.
+pub fn cluster_name(text: &str) -> Result<String, String> {
+    let fits = |c| naming::is_name_character(c) && c != ',';
+    match (1..=100).contains(&text.len()) && text.chars().all(fits) {
+        true => Ok(text.to_owned()),
+        false => Err("use 1 to 100 letters, digits and _+=.@-".into()),
+    }
+}
+
+pub struct Iam {
+    cluster: Cluster,
+    aws: Arc<Aws>,
+    inputs: Inputs,
+    metrics: Metrics,
+    cluster_name: Option<String>,
+    resync: Option<Duration>,
+}
+
 impl Iam {
-    pub fn start(_cluster: &Cluster, _aws: Arc<crate::aws::Aws>, _options: Options) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn start(cluster: &Cluster, aws: Arc<Aws>, options: Options) -> Arc<Self> {
+        let iam = Arc::new(Self {
+            cluster: cluster.clone(),
+            aws,
+            inputs: Inputs::watch(cluster, options.iam_manager_config),
+            metrics: Metrics::register(cluster),
+            cluster_name: options.cluster_name,
+            resync: options.resync,
+        });
+        let probed = iam.clone();
+        cluster.health.report("iam", move || probed.readiness());
+        cluster
+            .health
+            .spawn("AWS scope", iam.clone().tell_aws_the_scope());
+        iam
     }
+
     pub async fn lead(self: Arc<Self>) {
-        std::future::pending().await
+        sync::run(&self).await;
     }
-    pub async fn admit(&self, _review: &Review) -> Vec<Finding> {
-        vec![Finding::refusal(
-            "unbuilt",
-            Default::default(),
-            "not built yet",
-        )]
+
+    pub async fn admit(&self, review: &Review) -> Vec<Finding> {
+        let namespace = match self.cluster.await_namespace(&review.namespace).await {
+            Ok(namespace) => namespace,
+            Err(unknown) => return vec![unknown],
+        };
+        if let Some(why) = self.inputs.loading() {
+            let why = format!("Portreeve is still starting ({why}); try again");
+            return vec![Finding::refusal("not-ready", FieldPath::default(), why)];
+        }
+        let mut role = Declared::from_value(&review.object);
+        role.key.namespace.clone_from(&review.namespace);
+        let before = review.old_object.as_ref().map(Declared::from_value);
+        // A status is the platform's, and this one came with the request.
+        role.recorded = before
+            .as_ref()
+            .map(|before| before.recorded.clone())
+            .unwrap_or_default();
+        let occasion = before
+            .as_ref()
+            .map_or(Occasion::Create, |before| Occasion::Update { before });
+        let stored = self.inputs.roles.in_namespace(&review.namespace);
+        judge(
+            Case {
+                role: &role,
+                namespace: &namespace,
+                stored: &stored,
+            },
+            occasion,
+            &self.rules(),
+        )
+        .findings
+    }
+
+    fn rules(&self) -> Rules {
+        let known = self.aws.known();
+        let settings = Settings {
+            site: Site {
+                cluster: self.cluster_name.clone(),
+                account: known.account,
+                region: known.region,
+                oidc_issuer: self.inputs.issuer(),
+            },
+            // No verdict rests on an unusable AwsConfig, and the controller waits for a good one.
+            config: self.aws.config().unwrap_or_default(),
+            legacy: self.inputs.config_map(),
+        };
+        Rules {
+            settings,
+            guardrails: self.inputs.guardrails.all(),
+        }
+    }
+
+    fn readiness(&self) -> Readiness {
+        if let Some(why) = self.inputs.loading() {
+            return Readiness::NotReady(why);
+        }
+        let wait = match self.inputs.iam_manager_is_running() {
+            Ok(true) => Some(legacy::lease::WHY_STANDING_BY.to_owned()),
+            Ok(false) => self.rules().settings.blocker(),
+            Err(why) => Some(why),
+        };
+        wait.map_or(Readiness::Ready, Readiness::Waiting)
+    }
+
+    /// Tells `aws` which roles and policies its permissions must cover, and iam-manager's region.
+    async fn tell_aws_the_scope(self: Arc<Self>) {
+        use futures::StreamExt;
+        self.inputs.loaded().await;
+        self.cluster.namespaces.loaded().await;
+        let (inputs, namespaces) = (&self.inputs, &self.cluster.namespaces);
+        let sources = [
+            inputs.changes(),
+            inputs.roles.changes(),
+            namespaces.changes(),
+            self.aws.changes(),
+        ];
+        let mut changes = futures::stream::select_all(sources).ready_chunks(8);
+        while changes.next().await.is_some() {
+            let settings = self.rules().settings;
+            // Other names come from the pattern, which the scope covers whole.
+            let names = inputs.roles.all().into_iter().filter_map(|role| {
+                let privileged = namespaces
+                    .get("", &role.key.namespace)
+                    .is_some_and(|n| n.privileged);
+                let is_own_choice = privileged || role.recorded.name.is_some();
+                is_own_choice.then(|| settings.name_of(&role, privileged).ok())?
+            });
+            self.aws.require(settings.scope(names));
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+/// The verdict on an `IamGuardrail`, or on the role settings of an `AwsConfig`.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    object
+        .get("apiVersion")?
+        .as_str()
+        .filter(|version| version.starts_with("portreeve.dev/"))?;
+    match object.get("kind")?.as_str()? {
+        "IamGuardrail" => Some(guardrail::judge_config(object)),
+        "AwsConfig" => Some(settings::judge(object)),
+        _ => None,
+    }
+}
+
+/// What the mutating webhook adds to an Iamrole.
+pub fn defaults(object: &Value) -> Option<json_patch::Patch> {
+    object
+        .pointer("/spec/PolicyDocument")
+        .filter(|policy| document::lacks_version(policy))?;
+    let add =
+        json!([{"op": "add", "path": "/spec/PolicyDocument/Version", "value": document::VERSION}]);
+    serde_json::from_value(add).ok()
+}
+
+pub fn needs() -> Needs {
+    let watch = &["list", "watch"];
+    let discovery = PolicyRule {
+        non_resource_urls: Some(vec![inputs::DISCOVERY_PATH.into()]),
+        verbs: vec!["get".into()],
+        ..PolicyRule::default()
+    };
+    let iam_managers = vec![
+        rule_for(legacy::CONFIG_MAP, "", &["configmaps"], watch),
+        rule_for(
+            legacy::lease::NAME,
+            "coordination.k8s.io",
+            &["leases"],
+            watch,
+        ),
+    ];
+    Needs {
+        crds: vec![resource::crd(), IamGuardrail::crd()],
+        cluster_rules: vec![
+            rule(GROUP, &["iamroles"], &["get", "list", "watch", "patch"]),
+            rule(GROUP, &["iamroles/status"], &["patch"]),
+            rule(
+                "portreeve.dev",
+                &["iamguardrails"],
+                &["get", "list", "watch"],
+            ),
+            rule("portreeve.dev", &["iamguardrails/status"], &["patch"]),
+            rule(
+                "",
+                &["serviceaccounts"],
+                &["list", "watch", "create", "patch"],
+            ),
+            rule_for(
+                Iamrole::crd_name(),
+                "apiextensions.k8s.io",
+                &["customresourcedefinitions"],
+                &["get"],
+            ),
+            discovery,
+        ],
+        foreign_rules: vec![(legacy::NAMESPACE, iam_managers)],
+        ..Needs::default()
     }
 }

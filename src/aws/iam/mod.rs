@@ -100,6 +100,22 @@ impl Client {
         Ok(grants)
     }
 
+    /// The document that a managed policy has in force.
+    pub async fn managed_policy(&self, arn: &str) -> Result<Value, Error> {
+        let policy = send!(self, "GetPolicy", self.sdk.get_policy().policy_arn(arn))?.policy;
+        let version = policy.and_then(|policy| policy.default_version_id);
+        let request = self
+            .sdk
+            .get_policy_version()
+            .policy_arn(arn)
+            .set_version_id(version);
+        let version = send!(self, "GetPolicyVersion", request)?.policy_version;
+        read_document(
+            "GetPolicyVersion",
+            &version.and_then(|v| v.document).unwrap_or_default(),
+        )
+    }
+
     pub async fn instance_profiles(&self, role: &str) -> Result<Vec<String>, Error> {
         let request = || self.sdk.list_instance_profiles_for_role().role_name(role);
         let profiles = list!(

@@ -16,7 +16,7 @@ pub struct Role {
 }
 
 /// What `CreateRole` sets.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct RoleSettings {
     pub description: String,
     pub session_seconds: i32,

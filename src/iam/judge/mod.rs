@@ -1,0 +1,194 @@
+//! The verdict on one Iamrole. Admission, the controller, `check` and `plan` all ask here.
+
+mod metadata;
+mod quota;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use self::quota::OVER_QUOTA;
+use super::{
+    declared::{Declared, Spec},
+    guardrail::{self, Guardrail, Proposal},
+    legacy,
+    settings::Settings,
+    tags,
+};
+use crate::{
+    cluster::{NamespaceInfo, Raw},
+    finding::{FieldPath, Finding, Severity},
+    policy::{self, Kind, Policy},
+};
+
+/// Everything that the platform has decided.
+#[derive(Clone, Default, PartialEq)]
+pub struct Rules {
+    pub settings: Settings,
+    pub guardrails: Vec<Arc<StoredGuardrail>>,
+}
+
+#[derive(PartialEq)]
+pub struct StoredGuardrail {
+    pub uid: Option<String>,
+    pub generation: Option<i64>,
+    pub compiled: Guardrail,
+}
+
+impl StoredGuardrail {
+    /// An object that cannot be read becomes a guardrail that refuses.
+    pub fn from_raw(raw: &Raw) -> Self {
+        let unreadable = |problem: Finding| serde_json::json!({"metadata": {"name": raw.metadata.name}, "spec": problem.to_string()});
+        Self {
+            uid: raw.metadata.uid.clone(),
+            generation: raw.metadata.generation,
+            compiled: Guardrail::read(&raw.parse().unwrap_or_else(unreadable)),
+        }
+    }
+}
+
+/// An Iamrole in its namespace.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub role: &'a Declared,
+    pub namespace: &'a NamespaceInfo,
+    /// The namespace's stored Iamroles, which may include this one.
+    pub stored: &'a [Arc<Declared>],
+}
+
+impl<'a> Case<'a> {
+    pub fn neighbours(self) -> impl Iterator<Item = &'a Declared> + Clone {
+        let others = self.stored.iter().map(Arc::as_ref);
+        others.filter(move |other| other.key.name != self.role.key.name && other.may_hold_a_role())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    Create,
+    Update { before: &'a Declared },
+    Sync,
+}
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    pub findings: Vec<Finding>,
+    /// Each guardrail that the role breaks, in whatever mode, with its first finding.
+    pub breaches: Vec<(String, Finding)>,
+}
+
+pub fn judge(case: Case, occasion: Occasion, rules: &Rules) -> Judgement {
+    let (role, settings) = (case.role, &rules.settings);
+    let guardrails = rules.guardrails.iter().map(|stored| &stored.compiled);
+    let guardrails: Vec<_> = guardrails
+        .filter(|g| g.selects(&case.namespace.labels))
+        .collect();
+    let mut findings = Vec::from_iter(closed(&role.key.namespace, settings, &guardrails));
+    let (team_tags, tag_findings) = tags::of_team(role);
+    let documents = match &role.spec {
+        Ok(spec) => read_documents(spec, settings, &mut findings),
+        Err(problem) => {
+            findings.push(problem.clone());
+            None
+        }
+    };
+    findings.extend(tag_findings);
+    findings.extend(metadata::judge(case, occasion, settings));
+    findings.extend(
+        settings
+            .legacy
+            .as_ref()
+            .and_then(|config| quota::legacy(case, occasion, config)),
+    );
+
+    let place = settings.place(&role.key.namespace);
+    let tag_keys: Vec<_> = team_tags.keys().map(String::as_str).collect();
+    let proposal = documents.as_ref().map(|(policy, trust)| Proposal {
+        policy,
+        trust: trust.as_ref(),
+        tag_keys: &tag_keys,
+        retains: role.retains(),
+        pauses: role.is_paused(),
+    });
+    if let Some(proposal) = proposal
+        .as_ref()
+        .filter(|_| guardrails.is_empty() && settings.legacy.is_some())
+    {
+        findings.extend(guardrail::advise(proposal, &place));
+    }
+    let mut breaches = Vec::new();
+    for guardrail in guardrails {
+        let mut own = match &proposal {
+            Some(proposal) => guardrail.judge(proposal, &place),
+            None => Vec::new(),
+        };
+        own.extend(quota::of_guardrail(case, occasion, guardrail));
+        // What cannot be read cannot be shown to keep a guardrail.
+        let unreadable = findings
+            .iter()
+            .filter(|finding| proposal.is_none() && finding.refuses());
+        let breach = own
+            .iter()
+            .chain(unreadable)
+            .find(|finding| finding.severity >= Severity::High);
+        breaches.extend(breach.map(|first| (guardrail.name().to_owned(), first.clone())));
+        findings.extend(own);
+    }
+    Judgement { findings, breaches }
+}
+
+/// A namespace gets no roles until someone has said what they may do.
+fn closed(namespace: &str, settings: &Settings, guardrails: &[&Guardrail]) -> Option<Finding> {
+    let why = match &settings.legacy {
+        Some(config) => config.problem.clone()?,
+        None if guardrails
+            .iter()
+            .any(|guardrail| guardrail.opens_namespace()) =>
+        {
+            return None;
+        }
+        None => format!(
+            "the namespace {namespace:?} is not open to IAM roles; the platform team opens it with \
+             an IamGuardrail that selects it and has a ceiling and enforcement Deny"
+        ),
+    };
+    Some(Finding::refusal(
+        "iam-closed",
+        FieldPath::of("metadata.namespace"),
+        why,
+    ))
+}
+
+/// The policy and the trust policy, if both can be analysed.
+fn read_documents(
+    spec: &Spec,
+    settings: &Settings,
+    findings: &mut Vec<Finding>,
+) -> Option<(Policy, Option<Policy>)> {
+    let mut read = |document: &Value, kind, at| {
+        let at = FieldPath::of(at);
+        let parsed =
+            Policy::parse(document, kind, &at).map_err(|problems| findings.extend(problems));
+        let parsed = parsed.ok()?;
+        let problems = policy::lint(document, &parsed, &at);
+        let is_too_large = problems
+            .iter()
+            .any(|problem| problem.id == "iam-size" && problem.refuses());
+        findings.extend(problems);
+        (!is_too_large).then_some(parsed)
+    };
+    let policy = read(&spec.policy, Kind::Identity, "spec.PolicyDocument");
+    let trust = spec
+        .trust
+        .as_ref()
+        .map(|trust| read(trust, Kind::Trust, "spec.AssumeRolePolicyDocument"));
+    if let Some(config) = settings.legacy.as_ref().filter(|_| policy.is_some()) {
+        findings.extend(legacy::rules::judge(&spec.policy, config));
+    }
+    match trust {
+        Some(None) => None,
+        trust => Some((policy?, trust.flatten())),
+    }
+}

@@ -1,0 +1,220 @@
+//! Judges Iamroles in files, as if they were applied in order to a cluster that holds the rest.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{
+    declared::Declared,
+    guardrail::Guardrail,
+    judge::{Case, Occasion, Rules, StoredGuardrail, judge},
+    legacy,
+    resource::GROUP,
+    settings::{Settings, Site},
+};
+use crate::{
+    aws,
+    cluster::{Key, NamespaceInfo},
+    finding::{self, FieldPath, Finding},
+    policy::{Kind, Policy},
+};
+
+pub struct Offline {
+    rules: Rules,
+    namespaces: HashMap<String, NamespaceInfo>,
+    /// By namespace, in the order of the input.
+    roles: HashMap<String, Vec<Arc<Declared>>>,
+}
+
+/// What an Iamrole comes to in AWS.
+pub struct Described {
+    pub key: Key,
+    pub role_name: Option<String>,
+    /// Known once the role has been synced.
+    pub arn: Option<String>,
+    pub state: Option<String>,
+    /// `None` if it cannot be read.
+    pub policy: Option<Policy>,
+    pub service_accounts: Vec<String>,
+}
+
+impl Offline {
+    pub fn new(objects: &[&Value], _now: Timestamp, site: Site) -> Self {
+        let settings = Settings {
+            site,
+            ..Settings::default()
+        };
+        let mut offline = Self {
+            rules: Rules {
+                settings,
+                guardrails: Vec::new(),
+            },
+            namespaces: HashMap::new(),
+            roles: HashMap::new(),
+        };
+        for (position, object) in (0..).zip(objects) {
+            offline.take_in(
+                object,
+                Timestamp::UNIX_EPOCH + SignedDuration::from_secs(position),
+            );
+        }
+        offline
+            .rules
+            .guardrails
+            .sort_by(|a, b| a.compiled.name().cmp(b.compiled.name()));
+        offline
+    }
+
+    /// An object that is given twice counts once, as it last stands.
+    fn take_in(&mut self, object: &Value, applied: Timestamp) {
+        let text = |pointer| {
+            object
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let (name, rules) = (text("/metadata/name"), &mut self.rules);
+        match type_of(object) {
+            ("v1", "Namespace") => {
+                let metadata = object
+                    .get("metadata")
+                    .map(|m| finding::parse(m, &FieldPath::default()));
+                if let Some(Ok(metadata)) = metadata {
+                    self.namespaces
+                        .insert(name.to_owned(), NamespaceInfo::of(&metadata));
+                }
+            }
+            ("v1", "ConfigMap")
+                if name == legacy::CONFIG_MAP
+                    && ["", legacy::NAMESPACE].contains(&text("/metadata/namespace")) =>
+            {
+                rules.settings.legacy = Some(Arc::new(legacy::Config::from_value(object)));
+            }
+            ("portreeve.dev", "AwsConfig") if name == "default" => {
+                // One that cannot be read is itself refused.
+                rules.settings.config = Arc::new(aws::read_spec(object).unwrap_or_default());
+            }
+            ("portreeve.dev", "IamGuardrail") => {
+                rules
+                    .guardrails
+                    .retain(|earlier| earlier.compiled.name() != name);
+                let compiled = Guardrail::read(object);
+                rules.guardrails.push(Arc::new(StoredGuardrail {
+                    uid: None,
+                    generation: None,
+                    compiled,
+                }));
+            }
+            _ => {
+                if let Some(mut role) = declared(object) {
+                    role.created = role.created.or(Some(applied));
+                    let roles = self.roles.entry(role.key.namespace.clone()).or_default();
+                    if !roles.iter().any(|earlier| earlier.key == role.key) {
+                        roles.push(Arc::new(role));
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
+        let role = declared(object)?;
+        let name = &role.key.namespace;
+        let (unlabelled, given) = (NamespaceInfo::named(name), self.namespaces.get(name));
+        let namespace = given.unwrap_or(&unlabelled);
+        let all = self.roles.get(name).map_or(&[][..], Vec::as_slice);
+        let stored = all
+            .split(|other| other.key == role.key)
+            .next()
+            .unwrap_or_default();
+        let mut findings = judge(
+            Case {
+                role: &role,
+                namespace,
+                stored,
+            },
+            Occasion::Create,
+            &self.rules,
+        )
+        .findings;
+        let mut guardrails = self.rules.guardrails.iter().map(|stored| &stored.compiled);
+        if let Some(unsure) =
+            guardrails.find(|guardrail| given.is_none() && !guardrail.selects(&namespace.labels))
+        {
+            let why = format!(
+                "the Namespace {name:?} is not among the inputs, so it is taken to have no labels \
+                 and guardrail {:?} is not applied; add the Namespace to be sure",
+                unsure.name()
+            );
+            findings.push(Finding::warning(
+                "namespace-unknown",
+                FieldPath::of("metadata.namespace"),
+                why,
+            ));
+        }
+        Some(findings)
+    }
+
+    /// `None` for anything but an Iamrole.
+    pub fn describe(&self, object: &Value) -> Option<Described> {
+        let role = declared(object)?;
+        let privileged = self
+            .namespaces
+            .get(&role.key.namespace)
+            .is_some_and(|n| n.privileged);
+        let parse = |policy| {
+            Policy::parse(
+                policy,
+                Kind::Identity,
+                &FieldPath::of("spec.PolicyDocument"),
+            )
+            .ok()
+        };
+        Some(Described {
+            role_name: self.rules.settings.name_of(&role, privileged).ok(),
+            policy: role.spec.as_ref().ok().and_then(|spec| parse(&spec.policy)),
+            service_accounts: role
+                .service_accounts()
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
+            arn: role.recorded.arn,
+            key: role.key,
+            state: role.recorded.state,
+        })
+    }
+}
+
+/// The group, or `v1` for the core one, and the kind.
+fn type_of(object: &Value) -> (&str, &str) {
+    let text = |field| {
+        object
+            .get(field)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
+    (
+        text("apiVersion").split('/').next().unwrap_or_default(),
+        text("kind"),
+    )
+}
+
+fn declared(object: &Value) -> Option<Declared> {
+    if type_of(object) != (GROUP, "Iamrole") {
+        return None;
+    }
+    let converted = super::conversion::convert(object.clone(), &format!("{GROUP}/v1alpha1"));
+    let mut role = Declared::from_value(converted.as_ref().unwrap_or(object));
+    if let Err(why) = converted {
+        role.spec = Err(Finding::refusal(
+            "malformed",
+            FieldPath::of("apiVersion"),
+            why,
+        ));
+    }
+    if role.key.namespace.is_empty() {
+        role.key.namespace = "default".into();
+    }
+    Some(role)
+}

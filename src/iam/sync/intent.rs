@@ -1,0 +1,192 @@
+//! What the controller should do about one Iamrole, decided before IAM is asked anything.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::ownership::Owner;
+use crate::{
+    aws::{
+        iam::{RoleSettings, Tags, tag},
+        partition_of,
+    },
+    finding::Finding,
+    iam::{
+        declared::{Declared, PAUSED, Spec},
+        guardrail::UNKNOWN_PLACE,
+        judge::{Case, OVER_QUOTA},
+        resource::State,
+        settings::Settings,
+        tags, trust,
+    },
+};
+
+pub const DESCRIPTION: &str = "Managed by Portreeve. Edit its Iamrole, not this role.";
+pub const LEGACY_DESCRIPTION: &str = "#DO NOT DELETE#. Managed by iam-manager";
+const SESSION_SECONDS: i32 = 43_200;
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Intent {
+    /// Make IAM match.
+    Keep(Box<Desired>),
+    /// The object is going: delete the role of this name, if it is the object's own.
+    Delete { name: String },
+    /// The object is going, and its role stays.
+    Retain,
+    /// Touch nothing in IAM.
+    Hold(Hold),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Hold {
+    /// Until the Iamrole or the rules change.
+    Refused(State, String),
+    /// For something that Portreeve needs, such as credentials.
+    Waiting(String),
+    /// On purpose: the role is paused, or iam-manager is running.
+    StandingBy(String),
+}
+
+/// A role as it should be.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Desired {
+    pub name: String,
+    pub owner: Owner,
+    /// Its tags are only the chosen ones: the platform's and the team's.
+    pub settings: RoleSettings,
+    pub policy: Value,
+    /// ARNs.
+    pub managed_policies: BTreeSet<String>,
+    pub service_accounts: Vec<String>,
+    pub regional_sts: bool,
+    pub prune: bool,
+    /// The account whose DynamoDB tables an edit may not newly reach.
+    pub guarded_dynamodb: Option<String>,
+}
+
+/// `findings` are the verdict of `judge` for `Occasion::Sync`.
+pub fn intent(case: Case, findings: &[Finding], settings: &Settings) -> Intent {
+    let role = case.role;
+    if role.deleting && (role.retains() || settings.retains()) {
+        return Intent::Retain;
+    }
+    if let Some(why) = settings.blocker() {
+        return Intent::Hold(Hold::Waiting(why));
+    }
+    if let Some(refusal) = refusal(findings).filter(|_| !role.deleting) {
+        return Intent::Hold(refusal);
+    }
+    if role.is_paused() {
+        let why = format!("the role is paused; remove the annotation {PAUSED} to go on");
+        return Intent::Hold(Hold::StandingBy(why));
+    }
+    let name = settings.name_of(role, case.namespace.privileged);
+    if role.deleting {
+        // A name is recorded before a role is made, so with no name there is no role.
+        return name.map_or(Intent::Retain, |name| Intent::Delete { name });
+    }
+    let error = |why| Hold::Refused(State::Error, why);
+    let spec = role
+        .spec
+        .as_ref()
+        .map_err(|problem| error(problem.to_string()));
+    match spec.and_then(|spec| desired(role, spec, name.map_err(error)?, settings)) {
+        Ok(desired) => Intent::Keep(Box::new(desired)),
+        Err(hold) => Intent::Hold(hold),
+    }
+}
+
+fn refusal(findings: &[Finding]) -> Option<Hold> {
+    let refusals = || findings.iter().filter(|finding| finding.refuses());
+    let all = |id: &str| refusals().all(|finding| finding.id == id);
+    refusals().next()?;
+    let why = refusals()
+        .map(Finding::to_string)
+        .collect::<Vec<_>>()
+        .join("; ");
+    Some(if all(UNKNOWN_PLACE) {
+        Hold::Waiting(why)
+    } else if all(OVER_QUOTA) {
+        Hold::Refused(State::RolesMaxLimitReached, why)
+    } else {
+        Hold::Refused(State::PolicyNotAllowed, why)
+    })
+}
+
+fn desired(
+    role: &Declared,
+    spec: &Spec,
+    name: String,
+    settings: &Settings,
+) -> Result<Desired, Hold> {
+    let error = |why: &str| Hold::Refused(State::Error, why.to_owned());
+    let (Some(account), Some(region)) = (settings.account(), settings.region()) else {
+        return Err(Hold::Waiting(
+            "the AWS account and region are not known yet".into(),
+        ));
+    };
+    let arn = |resource: String| format!("arn:{}:iam::{account}:{resource}", partition_of(region));
+    let policy_arn = |policy: &str| match policy.starts_with("arn:") {
+        true => policy.to_owned(),
+        false => arn(format!("policy/{policy}")),
+    };
+    let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
+
+    let default = settings.default_trust().filter(|_| spec.trust.is_none());
+    let default = default.map(|default| default.render(&settings.place(namespace)));
+    let default = default.transpose().map_err(|why| error(&why))?.flatten();
+    let irsa = service_accounts.iter().map(|service_account| {
+        let host = settings
+            .oidc_host()
+            .ok_or_else(|| error(trust::NO_ISSUER))?;
+        let provider = arn(format!("oidc-provider/{host}"));
+        Ok(trust::irsa_statement(
+            &provider,
+            host,
+            namespace,
+            service_account,
+        ))
+    });
+    let irsa = irsa.collect::<Result<Vec<_>, _>>()?;
+    let trust = trust::join(default.as_ref(), &irsa, spec.trust.as_ref());
+
+    let legacy = settings.legacy.as_deref();
+    Ok(Desired {
+        name,
+        owner: Owner::of(role, settings),
+        settings: RoleSettings {
+            description: legacy
+                .map_or(DESCRIPTION, |_| LEGACY_DESCRIPTION)
+                .to_owned(),
+            session_seconds: SESSION_SECONDS,
+            trust: trust.ok_or_else(|| error(trust::MISSING))?,
+            boundary: settings.boundary().map(policy_arn),
+            tags: chosen_tags(role, settings).map_err(error)?,
+        },
+        policy: spec.policy.clone(),
+        managed_policies: settings
+            .managed_policies()
+            .iter()
+            .map(|policy| policy_arn(policy))
+            .collect(),
+        service_accounts: service_accounts.into_iter().map(str::to_owned).collect(),
+        regional_sts: legacy.is_none_or(|legacy| legacy.regional_sts),
+        prune: settings.prunes(),
+        guarded_dynamodb: legacy
+            .filter(|legacy| legacy.bars_own_dynamodb)
+            .map(|_| account.to_owned()),
+    })
+}
+
+/// The platform's tags win over the team's.
+fn chosen_tags(role: &Declared, settings: &Settings) -> Result<Tags, &'static str> {
+    let (mut chosen, _) = tags::of_team(role);
+    chosen.retain(|key, _| tag(&settings.config.tags, key).is_none());
+    chosen.extend(settings.config.tags.clone());
+    match chosen.len() <= tags::MOST_CHOSEN {
+        true => Ok(chosen),
+        false => {
+            Err("with the platform's, the role would have more than IAM's 50 tags; remove some")
+        }
+    }
+}
