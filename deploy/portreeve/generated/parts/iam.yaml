@@ -2,7 +2,75 @@
 name: iam
 features:
 - iam
-clusterRules: []
+clusterRules:
+- apiGroups:
+  - iammanager.keikoproj.io
+  resources:
+  - iamroles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - iammanager.keikoproj.io
+  resources:
+  - iamroles/status
+  verbs:
+  - patch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - iamguardrails
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - iamguardrails/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - iamroles.iammanager.keikoproj.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- nonResourceURLs:
+  - /.well-known/openid-configuration
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resourceNames:
+  - iam-manager-iamroles-v1alpha1-configmap
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - controller-leader-election-helper
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
 ownRules: []
 mutating:
 - admissionReviewVersions:
@@ -64,4 +132,418 @@ validating:
     scope: "*"
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
-crds: []
+crds:
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: iamroles.iammanager.keikoproj.io
+  spec:
+    group: iammanager.keikoproj.io
+    names:
+      kind: Iamrole
+      plural: iamroles
+      shortNames:
+      - iam
+      singular: iamrole
+    scope: Namespaced
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .status.state
+        name: State
+        type: string
+      - jsonPath: .status.roleName
+        name: RoleName
+        type: string
+      - jsonPath: .status.retryCount
+        name: RetryCount
+        type: integer
+      - format: date-time
+        jsonPath: .status.lastUpdatedTimestamp
+        name: LastUpdatedTimestamp
+        type: string
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      - jsonPath: .status.errorDescription
+        name: Why
+        priority: 1
+        type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: An AWS IAM role, kept as declared.
+          properties:
+            spec:
+              properties:
+                AssumeRolePolicyDocument:
+                  description: "Who may assume the role: an IAM trust policy. Without it, the platform's default applies."
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                PolicyDocument:
+                  description: "What the role may do: an IAM policy. `Version` is 2012-10-17 unless given."
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                RoleName:
+                  description: >-
+                    The name of a new role. Obeyed only in a namespace that the platform marked as
+                    privileged.
+                  nullable: true
+                  type: string
+              required:
+              - PolicyDocument
+              type: object
+            status:
+              nullable: true
+              properties:
+                conditions:
+                  description: "`Ready`, `Synced` and `AddedGrants`."
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                errorDescription:
+                  description: Why the role is not being kept as declared.
+                  nullable: true
+                  type: string
+                lastUpdatedTimestamp:
+                  description: When the role was last written to, or a sync last failed.
+                  format: date-time
+                  nullable: true
+                  type: string
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                retryCount:
+                  default: 0
+                  description: How many syncs in a row have failed.
+                  format: int64
+                  type: integer
+                roleARN:
+                  nullable: true
+                  type: string
+                roleID:
+                  description: The unique ID that IAM gave the role.
+                  nullable: true
+                  type: string
+                roleName:
+                  description: The role's name in IAM. Once set, it never changes.
+                  nullable: true
+                  type: string
+                state:
+                  description: Ready, PolicyNotAllowed, RolesMaxLimitReached, RoleNameNotAvailable or Error.
+                  nullable: true
+                  type: string
+              type: object
+          title: Iamrole
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: iamguardrails.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: IamGuardrail
+      plural: iamguardrails
+      singular: iamguardrail
+    scope: Cluster
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .spec.enforcement
+        name: Enforcement
+        type: string
+      - jsonPath: .spec.maxRoles
+        name: Max roles
+        type: integer
+      - jsonPath: .status.conditions[?(@.type=="Ready")].status
+        name: Ready
+        type: string
+      - jsonPath: .status.violationCount
+        name: Violations
+        type: integer
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: Limits what the IAM roles of some namespaces may do, and who may assume them.
+          properties:
+            spec:
+              description: |-
+                What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
+                values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}} and {{region}}.
+              properties:
+                allowEscalation:
+                  default: false
+                  description: Whether a role may have the actions of a known privilege-escalation path.
+                  type: boolean
+                allowRetainAndPause:
+                  default: false
+                  description: "Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused."
+                  type: boolean
+                ceiling:
+                  description: An IAM policy. A role may grant only what this grants.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                enforcement:
+                  default: Deny
+                  description: |-
+                    What happens to an object that breaks the guardrail: `Deny` refuses it, `Warn` admits it with
+                    a warning, and `Audit` only names it in the guardrail's status.
+                  enum:
+                  - Deny
+                  - Warn
+                  - Audit
+                  type: string
+                forbidden:
+                  description: What no role may be able to do.
+                  items:
+                    properties:
+                      actions:
+                        items:
+                          type: string
+                        type: array
+                      reason:
+                        description: Shown to whoever is refused.
+                        nullable: true
+                        type: string
+                      resources:
+                        description: ARNs, matched field by field. By default, every resource.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                    required:
+                    - actions
+                    type: object
+                  type: array
+                maxRoles:
+                  description: How many roles each namespace may have.
+                  format: uint32
+                  minimum: 0.0
+                  nullable: true
+                  type: integer
+                namespaceSelector:
+                  description: The namespaces whose roles are judged. Empty selects all.
+                  nullable: true
+                  properties:
+                    matchExpressions:
+                      description: >-
+                        matchExpressions is a list of label selector requirements. The requirements are
+                        ANDed.
+                      items:
+                        description: >-
+                          A label selector requirement is a selector that contains values, a key, and an
+                          operator that relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies to.
+                            type: string
+                          operator:
+                            description: >-
+                              operator represents a key's relationship to a set of values. Valid operators
+                              are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: >-
+                              values is an array of string values. If the operator is In or NotIn, the values
+                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                              array must be empty. This array is replaced during a strategic merge patch.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                        "key", the operator is "In", and the values array contains only "value". The
+                        requirements are ANDed.
+                      type: object
+                  type: object
+                tagKeys:
+                  description: >-
+                    The tags that a team may put on a role. Tags can grant access, so by default
+                    there are none.
+                  items:
+                    type: string
+                  type: array
+                trust:
+                  description: Who, beyond the namespace's own service accounts, may assume a role.
+                  nullable: true
+                  properties:
+                    federated:
+                      items:
+                        properties:
+                          provider:
+                            description: An OIDC provider's host and path, a SAML provider's name, or the ARN of either.
+                            type: string
+                          subjects:
+                            description: The subjects that a role may trust, with wildcards.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - provider
+                        - subjects
+                        type: object
+                      type: array
+                    principals:
+                      description: ARNs of roles and users, with wildcards, or the IDs of whole accounts.
+                      items:
+                        type: string
+                      type: array
+                    services:
+                      description: AWS services, such as lambda.amazonaws.com.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+              type: object
+            status:
+              description: >-
+                Whether the guardrail is in force (`Ready`), and whether stored objects keep it
+                (`Compliant`).
+              nullable: true
+              properties:
+                conditions:
+                  default: []
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                violationCount:
+                  default: 0
+                  description: How many stored objects break this guardrail.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                violations:
+                  default: []
+                  description: The first 50 of them.
+                  items:
+                    properties:
+                      message:
+                        description: The object's first problem.
+                        type: string
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                    required:
+                    - message
+                    - name
+                    - namespace
+                    type: object
+                  type: array
+              type: object
+          required:
+          - spec
+          title: IamGuardrail
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
