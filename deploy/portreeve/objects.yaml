@@ -15,6 +15,9 @@ clusterRole:
   metadata:
     name: portreeve
     labels: *labels
+    annotations:
+      portreeve.dev/accept: |
+        KSV-0114: Writes its CA bundle into the webhook configurations that ask for it.
   rules: []
 
 clusterRoleBinding:
@@ -34,6 +37,10 @@ role:
     name: portreeve
     namespace: "portreeve-system"
     labels: *labels
+    annotations:
+      portreeve.dev/accept: |
+        KSV-0048: Runs Conftest or Polaris in Jobs, when an AuditConfig asks for that.
+        KSV-0113: Creates Secrets for its certificates and for scans, and reads only its own two.
   rules: []
 
 roleBinding:

@@ -16,6 +16,9 @@
     {{- $args = append $args (printf "--%s-listen=0.0.0.0:%d" $port.name $number) }}
     {{- $_ := set $port "containerPort" $number }}
   {{- end }}
+  {{- if $.Values.hostNetwork }}
+    {{- $_ := set $port "hostPort" $number }}
+  {{- end }}
 {{- end }}
 
 {{- if ne .Values.certificate.source "builtin" }}

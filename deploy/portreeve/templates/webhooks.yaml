@@ -1,7 +1,7 @@
 {{- $objects := include "portreeve.objects" . | fromYaml }}
 {{- $needs := include "portreeve.needs" . | fromYaml }}
 {{- range $type := list "mutating" "validating" }}
-  {{- $configuration := set (get $objects (print $type "Webhooks")) "webhooks" (get $needs $type) }}
+  {{- $configuration := set (get $objects (print $type "Webhooks")) "webhooks" (get $needs $type | default list) }}
   {{- $clientConfigs := list }}
   {{- range $configuration.webhooks }}
     {{- $clientConfigs = append $clientConfigs .clientConfig }}

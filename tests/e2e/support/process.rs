@@ -27,7 +27,8 @@ pub fn tool(name: &str) -> Command {
 
 /// The binary under test. It can find no cluster and no AWS until a test names them.
 pub fn portreeve() -> Command {
-    isolated(env!("CARGO_BIN_EXE_portreeve"))
+    // `scripts/install-check` names an installed one.
+    isolated(std::env::var_os("PORTREEVE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_portreeve").into()))
 }
 
 fn isolated(program: impl AsRef<OsStr>) -> Command {
