@@ -6,6 +6,7 @@ mod certs;
 mod cli;
 mod cluster;
 mod exceptions;
+mod explain;
 mod finding;
 mod iam;
 mod input;

@@ -7,6 +7,7 @@ use regex::Regex;
 use super::{Exit, output};
 use crate::{
     cluster::{DEFAULT_NAMESPACE, Feature},
+    iam,
     install::{self, Settings},
 };
 
@@ -26,7 +27,7 @@ pub struct Args {
     )]
     features: Vec<Feature>,
     /// This cluster's name, which goes into role names and ownership tags
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = iam::cluster_name)]
     cluster_name: Option<String>,
     /// Obey iam-manager's ConfigMap
     #[arg(long)]

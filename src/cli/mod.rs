@@ -3,10 +3,12 @@
 mod certs;
 mod check;
 mod completions;
+mod explain;
 mod manifests;
 mod output;
 mod policy;
 mod serve;
+mod who_can;
 
 use std::process::ExitCode;
 
@@ -33,6 +35,10 @@ enum Command {
     Check(check::Args),
     /// Compare two IAM policies by what they permit
     Policy(policy::Args),
+    /// Show each workload with its IAM role, exceptions and findings, worst first
+    Explain(explain::Args),
+    /// List the roles and workloads that may do something in AWS
+    WhoCan(who_can::Args),
     /// Make or renew the webhook certificates, inject the CA bundle, and exit
     Certs(certs::Args),
     /// Print a completion script for a shell
@@ -57,6 +63,8 @@ pub fn run() -> ExitCode {
         Command::Manifests(args) => manifests::run(args),
         Command::Check(args) => check::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::WhoCan(args) => who_can::run(args),
         Command::Certs(args) => certs::run(args),
         Command::Completions(args) => completions::run(args),
     };

@@ -1,6 +1,9 @@
 //! What the commands' output has in common.
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, BufWriter, Write},
+};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -22,6 +25,20 @@ pub fn colour(severity: Severity) -> Style {
 /// Such as `1 object` or `2 objects`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as ` (1 HIGH, 3 LOW)`, or nothing.
+pub fn by_severity(severities: impl Iterator<Item = Severity>) -> String {
+    let mut counts = BTreeMap::new();
+    severities.for_each(|severity| *counts.entry(severity).or_insert(0_usize) += 1);
+    let counts = counts.iter().rev();
+    let counts: Vec<_> = counts
+        .map(|(severity, count)| format!("{count} {severity}"))
+        .collect();
+    match counts.is_empty() {
+        true => String::new(),
+        false => format!(" ({})", counts.join(", ")),
+    }
 }
 
 /// Writes to standard output, dropping colours unless that is a terminal.

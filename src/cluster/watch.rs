@@ -111,7 +111,8 @@ impl Source {
         }
     }
 
-    async fn resolve(&self, client: &Client) -> kube::Result<Option<ApiResource>> {
+    /// The kind with its version, or `None` if discovery does not list it.
+    pub async fn resolve(&self, client: &Client) -> kube::Result<Option<ApiResource>> {
         if !self.resource.version.is_empty() {
             return Ok(Some(self.resource.clone()));
         }

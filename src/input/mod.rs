@@ -24,6 +24,14 @@ const MAX_DEPTH: usize = 64;
 /// Bounds memory: a value takes far more room in memory than in its file.
 const MAX_VALUES: usize = 20_000_000;
 
+/// The usual causes of a syntax error, by the text that gives them away.
+const HINTS: [(&str, &str); 4] = [
+    ("{{", "if this is a template, render it first"),
+    ("\u{a0}", "replace the non-breaking space with a plain one"),
+    ("```", "remove the Markdown fence"),
+    ("// ", "comments start with #, and only in YAML"),
+];
+
 /// One document of a file, or one item of a `List`.
 #[derive(Debug)]
 pub struct Document {
@@ -158,9 +166,14 @@ fn syntax_error(name: &str, text: &str, error: &serde_saphyr::Error) -> Error {
         Some(_) => "its anchors and aliases expand past the limit; write the values out".into(),
         None => error.render_with_formatter(&UserMessageFormatter),
     };
-    let mut lines = text.lines().skip((line as usize).saturating_sub(1));
-    if lines.next().is_some_and(|line| line.contains("{{")) {
-        cause += "; if this is a template, render it first";
+    // The parser often stops on the line after the one that is to blame.
+    let near = text
+        .lines()
+        .take(line as usize)
+        .skip((line as usize).saturating_sub(2));
+    let hint = |line: &str| HINTS.iter().find(|(sign, _)| line.contains(sign));
+    if let Some((_, hint)) = near.filter_map(hint).last() {
+        cause = format!("{cause}; {hint}");
     }
     Error::new(format!("{name}:{line}"), cause)
 }

@@ -90,6 +90,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     assert!(refusal(nested(100_000)).contains("limit"));
     assert!(refusal(b"a: 1\nb: caf\xe9\n").contains("line 2 is not UTF-8"));
     assert!(refusal("a: 1\n{{- if .Values.b }}\nb: 2\n").contains("render it first"));
+    assert!(refusal("a:\u{a0}1\nb: 2\n").contains("non-breaking space"));
 
     let mut bomb = String::from("a0: &a0 [x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {

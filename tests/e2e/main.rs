@@ -1,3 +1,6 @@
 mod audit;
 mod certs;
+mod check;
+mod explain;
+mod install;
 mod support;

@@ -1,5 +1,6 @@
 //! `portreeve check`: the server's verdicts, on files.
 
+mod kinds;
 mod sarif;
 mod text;
 
@@ -56,7 +57,7 @@ fn severity(text: &str) -> Result<Severity, &'static str> {
 #[command(next_help_heading = "Where the roles will live")]
 pub(super) struct SiteArgs {
     /// The cluster's name, for role names and {{cluster}}
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = iam::cluster_name)]
     cluster_name: Option<String>,
     /// The AWS account, for {{account}}
     #[arg(long, value_name = "ID")]
@@ -89,6 +90,9 @@ struct Verdict<'a> {
     name: &'a str,
     allowed: bool,
     findings: Vec<Located>,
+    /// How many audit findings were accepted, and so left out.
+    #[serde(skip)]
+    accepted: usize,
 }
 
 struct Located {
@@ -143,6 +147,7 @@ fn judge(documents: &[Document], site: iam::Site, now: Timestamp) -> Vec<Verdict
     let verdicts = documents.par_iter().filter_map(|document| {
         let object = &document.value;
         let opinions = [
+            kinds::misspelt(object).map(|finding| vec![finding]),
             server::judge_config(object),
             iam.judge(object),
             exceptions.judge(object),
@@ -152,13 +157,17 @@ fn judge(documents: &[Document], site: iam::Site, now: Timestamp) -> Vec<Verdict
             all.extend(more);
             all
         })?;
-        Some(Verdict::new(document, findings))
+        Some(Verdict::new(
+            document,
+            findings,
+            audit.accepted(object).len(),
+        ))
     });
     verdicts.collect()
 }
 
 impl<'a> Verdict<'a> {
-    fn new(document: &'a Document, findings: Vec<Finding>) -> Self {
+    fn new(document: &'a Document, findings: Vec<Finding>, accepted: usize) -> Self {
         let allowed = !findings.iter().any(Finding::refuses);
         let locate = |finding: Finding| Located {
             line: document.line(&finding.path),
@@ -173,6 +182,7 @@ impl<'a> Verdict<'a> {
             namespace: text_at(&document.value, "/metadata/namespace"),
             name: text_at(&document.value, "/metadata/name"),
             allowed,
+            accepted,
             findings,
         }
     }

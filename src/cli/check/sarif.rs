@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Located, Verdict};
 use crate::{
+    audit,
     finding::{Finding, Severity},
     input,
 };
@@ -68,9 +69,11 @@ fn rule((id, severity): (&str, Severity)) -> Value {
         Severity::Medium => "5.5",
         Severity::Low => "2.0",
     };
+    let (title, fix) = audit::describe(id).unwrap_or((id.into(), "The message gives the way out."));
     json!({
         "id": id,
-        "shortDescription": {"text": id},
+        "shortDescription": {"text": title},
+        "help": {"text": fix},
         "properties": {"tags": ["security"], "security-severity": score},
     })
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use super::{Located, Verdict};
 use crate::{
-    cli::output::{BOLD, DIM, colour, counted},
-    finding::{Effect, Severity, printable},
+    cli::output::{BOLD, DIM, by_severity, colour, counted},
+    finding::{Effect, printable},
     input::Inputs,
 };
 
@@ -40,22 +40,10 @@ fn summary(verdicts: &[Verdict], inputs: &Inputs) -> String {
         verdicts.iter().filter(|verdict| !verdict.allowed).count(),
         counted(findings().count(), "finding"),
     );
-    let by_severity = [
-        Severity::Critical,
-        Severity::High,
-        Severity::Medium,
-        Severity::Low,
-    ]
-    .into_iter()
-    .filter_map(|severity| {
-        let count = findings()
-            .filter(|it| it.finding.severity == severity)
-            .count();
-        (count > 0).then(|| format!("{count} {severity}"))
-    });
-    let by_severity: Vec<_> = by_severity.collect();
-    if !by_severity.is_empty() {
-        summary += &format!(" ({})", by_severity.join(", "));
+    summary += &by_severity(findings().map(|it| it.finding.severity));
+    let accepted: usize = verdicts.iter().map(|verdict| verdict.accepted).sum();
+    if accepted > 0 {
+        summary += &format!(", {accepted} accepted");
     }
     match inputs.objects.len() - verdicts.len() + inputs.other_documents {
         0 => summary + ".",

@@ -1,0 +1,185 @@
+//! `portreeve explain`.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::{
+    Exit,
+    check::{SiteArgs, all_were_read},
+    output::{self, BOLD, DIM, colour, counted},
+};
+use crate::{
+    cluster::{self, DEFAULT_NAMESPACE},
+    explain::{self, AuditFinding, Explanation, Role, Scene, Workload, live::Reader},
+    finding::{Severity, printable},
+    input,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this namespace's workloads
+    #[arg(value_parser = super::manifests::namespace)]
+    namespace: Option<String>,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Where Portreeve is installed, to find its AuditConfig
+    #[arg(long, value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    portreeve_namespace: String,
+    #[command(flatten)]
+    origin: Origin,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Html,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Origin {
+    /// Read this file or folder, or - for standard input, and no cluster; may be repeated
+    #[arg(long = "file", short, value_name = "PATH")]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let progress = progress()?;
+    let read = async |reader: Reader<'_>| reader.everything(&args.portreeve_namespace).await;
+    let scene = args.origin.scene(args.namespace, &progress, read)?;
+
+    progress.set_position(0);
+    progress.set_message(format!("of {} workloads explained", scene.workload_count()));
+    let explanation = explain::explain(&scene, args.site.into(), || progress.inc(1));
+    drop(progress);
+
+    match args.format {
+        Format::Text => output::print_text(|out| write_text(out, &explanation))?,
+        Format::Json => output::print_json(&explanation)?,
+        Format::Html => output::print_text(|out| explain::page::write(out, &explanation))?,
+    }
+    Ok(Exit::Clean)
+}
+
+/// On standard error, if that is a terminal.
+pub(super) fn progress() -> anyhow::Result<ProgressBar> {
+    let progress = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner} {human_pos} {msg}")?)
+        .with_finish(ProgressFinish::AndClear)
+        .with_message("objects read");
+    progress.enable_steady_tick(Duration::from_millis(100));
+    Ok(progress)
+}
+
+impl Origin {
+    pub(super) fn scene(
+        &self,
+        namespace: Option<String>,
+        progress: &ProgressBar,
+        read_cluster: impl AsyncFnOnce(Reader) -> kube::Result<Scene>,
+    ) -> anyhow::Result<Scene> {
+        if self.files.is_empty() {
+            return super::block_on(async {
+                let reading = async {
+                    read_cluster(Reader {
+                        client: cluster::connect().await?,
+                        namespace,
+                        progress: &|| progress.inc(1),
+                    })
+                    .await
+                };
+                let advice = "cannot read the cluster; set KUBECONFIG, or give files with --file";
+                reading.await.context(advice)
+            });
+        }
+        let mut inputs = input::gather(&self.files);
+        all_were_read(&inputs.errors)?;
+        inputs.default_to(namespace.as_deref().unwrap_or("default"));
+        let objects = inputs.objects.into_iter().map(|document| document.value);
+        Ok(Scene::of_files(objects.collect(), namespace))
+    }
+}
+
+fn write_text(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    for workload in &explanation.workloads {
+        let (risk, colour) = (workload.risk, colour(workload.risk));
+        let subject = workload.subject.to_string();
+        writeln!(
+            out,
+            "{colour}{risk}{colour:#} {BOLD}{}{BOLD:#}",
+            printable(&subject)
+        )?;
+        writeln!(out, "  {}", printable(&workload.reason))?;
+        for (label, fact) in facts(workload) {
+            write_fact(out, label, &fact)?;
+        }
+        writeln!(out)?;
+    }
+    let risks = explanation.workloads.iter().map(|workload| workload.risk);
+    let total = counted(explanation.workloads.len(), "workload");
+    writeln!(out, "{total}{}.", output::by_severity(risks))?;
+    write_unseen(out, &explanation.unseen)
+}
+
+fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
+    let mut facts = vec![("account", workload.subject.service_account.clone())];
+    facts.extend(
+        workload
+            .host_access
+            .iter()
+            .map(|it| ("host", it.phrase.clone())),
+    );
+    for role in &workload.roles {
+        facts.push(("role", describe(role)));
+        facts.extend(role.powers.iter().map(|power| ("", format!("can {power}"))));
+    }
+    facts.extend(workload.exceptions.iter().map(|it| {
+        let expiry = it
+            .expires
+            .map_or("never expires".into(), |time| format!("expires {time}"));
+        let policies = it.policies.join(", ");
+        (
+            "exception",
+            format!("{}/{} from {policies}; {expiry}", it.namespace, it.name),
+        )
+    }));
+    // In this order, the findings of one line are neighbours.
+    let line_of = |it: &AuditFinding| it.accepted.is_none().then_some(it.severity);
+    for findings in workload.findings.chunk_by(|a, b| line_of(a) == line_of(b)) {
+        let mut ids: Vec<_> = findings.iter().map(|finding| finding.id.as_str()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let severity: Option<Severity> = findings.first().and_then(line_of);
+        let grade = severity.map_or("accepted".into(), |severity| severity.to_string());
+        facts.push(("audit", format!("{grade}: {}", ids.join(" "))));
+    }
+    facts
+}
+
+fn describe(role: &Role) -> String {
+    let Some(iamrole) = &role.iamrole else {
+        return format!("{} (no Iamrole seen)", role.name);
+    };
+    let caveat: String = role.caveat.iter().map(|it| format!("; {it}")).collect();
+    let services = role.services.join(", ");
+    format!("{} (Iamrole {iamrole}{caveat}): {services}", role.name)
+}
+
+pub(super) fn write_fact(out: &mut dyn Write, label: &str, fact: &str) -> io::Result<()> {
+    writeln!(out, "  {DIM}{label:<10}{DIM:#} {}", printable(fact))
+}
+
+pub(super) fn write_unseen(out: &mut dyn Write, unseen: &[String]) -> io::Result<()> {
+    writeln!(out, "\n{BOLD}Not seen{BOLD:#}")?;
+    unseen
+        .iter()
+        .try_for_each(|line| writeln!(out, "  {}", printable(line)))
+}
