@@ -1,6 +1,7 @@
 mod audit;
 mod certs;
 mod check;
+mod exceptions;
 mod explain;
 mod install;
 mod support;
