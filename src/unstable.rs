@@ -1,3 +1,4 @@
 //! Internals for this repository's benchmarks and fuzz targets. They may change in any release.
 
 pub use crate::audit::fuzz::exercise as exercise_audit;
+pub use crate::exceptions::fuzz::exercise as exercise_exceptions;

@@ -12,7 +12,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{kyverno::text, own_spec, quoted, reach::NAME_LABEL};
+use super::{
+    kyverno::{
+        filter::{WELL_FORMED, is_well_formed},
+        text,
+    },
+    own_spec, quoted,
+    reach::NAME_LABEL,
+};
 use crate::{
     cluster::GuardrailStatus,
     finding::{Enforcement, FieldPath, Finding},
@@ -155,12 +162,9 @@ fn selector(written: LabelSelector, guardrail: &Value) -> Result<Selector, Findi
             quoted(key)
         )));
     }
-    Selector::try_from(written).map_err(|error| {
-        invalid(format!(
-            "{}; use In or NotIn with values, or Exists or DoesNotExist without",
-            error.0
-        ))
-    })
+    let well_formed = Some(written).filter(is_well_formed);
+    let selector = well_formed.and_then(|written| Selector::try_from(written).ok());
+    selector.ok_or_else(|| invalid(format!("is not a valid selector; {WELL_FORMED}")))
 }
 
 fn max_lifetime(written: &str) -> Result<SignedDuration, Finding> {

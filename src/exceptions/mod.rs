@@ -8,6 +8,7 @@
 
 mod bypass;
 mod cel;
+pub mod fuzz;
 mod guardrail;
 mod judge;
 mod kyverno;

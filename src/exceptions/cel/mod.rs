@@ -15,6 +15,8 @@ use crate::finding::shortened;
 /// The most bytes of CEL in one exception, and the deepest nesting of an expression.
 const MOST_BYTES: usize = 16 * 1024;
 const DEEPEST: u16 = 64;
+/// A negative number is ambiguous in CEL's grammar, and costs the parser ten times any other.
+const MOST_SIGNS: usize = 512;
 
 /// The parser recurses through a dozen large frames a level. Untouched stack costs nothing.
 const PARSER_STACK: usize = 32 * 1024 * 1024;
@@ -41,14 +43,11 @@ pub fn read(expressions: &[&str]) -> Vec<Condition> {
             .map(|_| Condition::invalid(why.into()))
             .collect()
     };
-    match expressions.iter().map(|expression| expression.len()).sum() {
-        _ if expressions.is_empty() => return Vec::new(),
-        0..=MOST_BYTES => {}
-        bytes => {
-            return all_invalid(&format!(
-                "the conditions hold {bytes} bytes of CEL, past the limit of {MOST_BYTES}; split the exception"
-            ));
-        }
+    if expressions.is_empty() {
+        return Vec::new();
+    }
+    if let Some(why) = past_a_limit(expressions) {
+        return all_invalid(&why);
     }
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK);
@@ -69,6 +68,24 @@ pub fn read(expressions: &[&str]) -> Vec<Condition> {
             )),
         }
     })
+}
+
+fn past_a_limit(expressions: &[&str]) -> Option<String> {
+    let bytes: usize = expressions.iter().map(|expression| expression.len()).sum();
+    let after_minus = expressions
+        .iter()
+        .flat_map(|expression| expression.split('-').skip(1));
+    let signs = after_minus
+        .filter(|rest| !rest.starts_with(char::is_alphabetic))
+        .count();
+    let counts = [
+        (bytes, MOST_BYTES, "bytes"),
+        (signs, MOST_SIGNS, "minus signs"),
+    ];
+    let (count, most, unit) = counts.into_iter().find(|(count, most, _)| count > most)?;
+    Some(format!(
+        "the conditions hold {count} {unit}, past the limit of {most}; split the exception"
+    ))
 }
 
 impl Condition {

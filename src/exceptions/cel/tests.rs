@@ -82,6 +82,7 @@ fn size_and_depth_are_limited_without_overflowing_the_stack() {
         nested("", "[0]"),
         nested("1+", ""),
         nested("(", ""),
+        nested("-1 < 0 && ", ""),
         nested("true && true && ", ""),
     ] {
         let found = fault(&expression);

@@ -9,7 +9,7 @@ use crate::{
         kyverno::{
             Group,
             exception::{CelSpec, ClassicSpec, Entry, Exception, Spec},
-            filter::Filter,
+            filter::{Filter, WELL_FORMED, is_well_formed},
             glob::{Budget, is_glob, overlap, overlaps_any},
             kinds::{Kinds, Spelling},
             policy::{Policy, PolicyKind, Rule},
@@ -116,7 +116,11 @@ impl<'a> Adviser<'a> {
             );
         }
         let kinds = spec.r#match.kinds(&self.budget);
-        if kinds.is_empty() && !spec.r#match.filters.is_empty() {
+        if spec.r#match.filters.is_empty() {
+            let why =
+                "is empty, so from Kyverno 1.13 it matches nothing; list filters under any or all";
+            self.warn(MATCHES_NOTHING, FieldPath::of("spec.match"), why.into());
+        } else if kinds.is_empty() {
             let why =
                 "no kind meets every filter, so it can match nothing; use any in place of all";
             self.warn(MATCHES_NOTHING, spec.r#match.path(), why.into());
@@ -165,6 +169,18 @@ impl<'a> Adviser<'a> {
             let why = "Kyverno ignores this field in an exception, which then covers every operation; \
                 test {{ request.operation }} under spec.conditions";
             self.warn(IGNORED, path.key("operations"), why.into());
+        }
+        for (field, selector) in [
+            ("selector", &filter.resources.selector),
+            ("namespaceSelector", &filter.resources.namespace_selector),
+        ] {
+            if selector
+                .as_ref()
+                .is_some_and(|selector| !is_well_formed(selector))
+            {
+                let why = format!("is not a valid selector, so it matches nothing; {WELL_FORMED}");
+                self.warn(MATCHES_NOTHING, path.key(field), why);
+            }
         }
         for (index, kind) in filter.resources.kinds.iter().enumerate() {
             if let Some(mistake) = Spelling::parse(kind).mistake() {

@@ -87,12 +87,13 @@ impl Rules {
                 .and_then(|reach| escape::finding(exception, reach, place.neighbours));
             findings.extend(escape.map(|escape| escape.under(Enforcement::Warn)));
         }
-        findings.extend(advice::of(
-            exception,
-            reach.as_ref(),
-            &self.policies,
-            place.policies,
-        ));
+        let mut advice = advice::of(exception, reach.as_ref(), &self.policies, place.policies);
+        advice.retain(|warning| {
+            let covers =
+                |shown: &Finding| shown.path == warning.path && shown.effect != Effect::Report;
+            !findings.iter().any(covers)
+        });
+        findings.extend(advice);
         findings
     }
 

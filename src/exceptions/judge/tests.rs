@@ -290,9 +290,18 @@ fn a_field_without_effect_warns() {
             "",
             "kinds[1]: matches nothing",
         ),
+        (
+            "kinds: [Pod], selector: {matchExpressions: [{key: a, operator: In}]}",
+            "",
+            "selector: is not a valid selector",
+        ),
         ("kinds: [Service]", "", "none of these rules applies"),
     ] {
         assert_lines(&warnings(team, resources, rest), &[expected]);
+    }
+    let lenient = [guardrail("{ownNamespaceOnly: false}")];
+    for context in [&lenient[..], &[]] {
+        assert_lines(&judge(context, &matching("{}")), &["spec.match: is empty"]);
     }
     let apart = matching("{all: [{resources: {namespaces: [a]}}, {resources: {namespaces: [b]}}]}");
     assert_lines(&judge(&[], &apart), &["can match nothing"]);

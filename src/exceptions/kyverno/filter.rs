@@ -112,3 +112,24 @@ impl Filter {
             && !self.names_requesters()
     }
 }
+
+/// Whether each requirement has a known operator, and values exactly if that operator takes them.
+pub fn is_well_formed(selector: &LabelSelector) -> bool {
+    selector
+        .match_expressions
+        .iter()
+        .flatten()
+        .all(|requirement| {
+            let has_values = requirement
+                .values
+                .as_ref()
+                .is_some_and(|values| !values.is_empty());
+            match requirement.operator.as_str() {
+                "In" | "NotIn" => has_values,
+                "Exists" | "DoesNotExist" => !has_values,
+                _ => false,
+            }
+        })
+}
+
+pub const WELL_FORMED: &str = "use In or NotIn with values, or Exists or DoesNotExist without";

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::block_in_place;
 
 use self::stored::{Stored, StoredBypass, StoredException, StoredGuardrail};
 use super::{
@@ -114,54 +114,45 @@ impl Exceptions {
         if review.user_info.username == own_account {
             return Vec::new();
         }
-        let try_again = |why| {
-            vec![Finding::refusal(
-                "unavailable",
-                FieldPath::default(),
-                format!("{why}; try again"),
-            )]
-        };
+        let refuse = |id, why: String| vec![Finding::refusal(id, FieldPath::default(), why)];
         if let Some(why) = self.caches.rules_loading() {
-            return try_again(format!("Portreeve has not loaded its rules yet ({why})"));
+            return refuse(
+                "unavailable",
+                format!("Portreeve has not loaded its rules yet ({why}); try again"),
+            );
         }
         let namespace = match self.cluster.await_namespace(&review.namespace).await {
             Ok(namespace) => namespace,
             Err(unknown) => return vec![unknown],
         };
+        let Some(mut exception) = Exception::read(&review.object) else {
+            return refuse(
+                "malformed",
+                "the object is not one of Kyverno's PolicyExceptions".into(),
+            );
+        };
+        exception.namespace.clone_from(&review.namespace);
         let rules = self
             .caches
             .rules(&self.caches.guardrails.all(), &self.caches.bypasses.all());
-        let policies = self
-            .caches
-            .namespaced_policies
-            .in_namespace(&review.namespace);
-        let (object, name, namespaces) = (
-            review.object.clone(),
-            review.namespace.clone(),
-            self.cluster.namespaces.clone(),
-        );
-        let judging = spawn_blocking(move || {
-            let exception = Exception {
-                namespace: name,
-                ..Exception::read(&object)?
-            };
-            let neighbours = || namespaces.keys().into_iter().map(|key| key.name).collect();
-            let place = Place {
-                labels: &namespace.labels,
-                policies: Some(&policies),
-                neighbours: &neighbours,
-            };
-            Some(rules.judge(&exception, &place, Timestamp::now()))
-        });
-        match judging.await {
-            Ok(Some(findings)) => findings,
-            Ok(None) => vec![Finding::refusal(
-                "malformed",
-                FieldPath::of("kind"),
-                "is not Kyverno's PolicyException",
-            )],
-            Err(error) => try_again(format!("the analysis failed ({error})")),
-        }
+        let place = Place {
+            labels: &namespace.labels,
+            policies: Some(
+                &self
+                    .caches
+                    .namespaced_policies
+                    .in_namespace(&review.namespace),
+            ),
+            neighbours: &|| {
+                self.cluster
+                    .namespaces
+                    .keys()
+                    .into_iter()
+                    .map(|key| key.name)
+                    .collect()
+            },
+        };
+        rules.judge(&exception, &place, Timestamp::now())
     }
 
     pub async fn lead(self: Arc<Self>) {
@@ -218,7 +209,7 @@ impl Caches {
                 Some(Policy::of_kind(kind, &stored::value(raw)))
             })
         };
-        // Parsing a team's CEL can take long enough to hold up the webhooks' tasks.
+        // Parsing a team's CEL can take long enough to hold up the other watches.
         let exceptions = |group: Group| {
             cluster.cache(group.exception_source(), move |raw| match group {
                 Group::Classic => Some(Stored::exception(group, raw)),

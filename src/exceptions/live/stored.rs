@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::Resource;
+use kube::{Resource, core::TypeMeta};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -132,6 +132,7 @@ fn claim(raw: &Raw) -> Option<Claim> {
 pub fn value(raw: &Raw) -> Value {
     raw.parse().unwrap_or_else(|problem| {
         tracing::warn!(object = %raw.key(), %problem, "cannot read the object's spec");
-        json!({"metadata": raw.metadata})
+        let api_version = raw.parse::<TypeMeta>().ok().map(|types| types.api_version);
+        json!({"apiVersion": api_version, "metadata": raw.metadata})
     })
 }

@@ -46,7 +46,7 @@ pub fn rule(name: &str, kinds: &[&str]) -> Value {
     json!({
         "name": name,
         "match": {"any": [{"resources": {"kinds": kinds}}]},
-        "validate": {"failureAction": "Enforce", "deny": {}},
+        "validate": {"failureAction": "Enforce", "allowExistingViolations": false, "deny": {}},
     })
 }
 

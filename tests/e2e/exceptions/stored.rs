@@ -170,6 +170,9 @@ async fn what_got_in_while_the_webhook_was_off_is_reported_and_stops_nothing() {
 
     stack.gone(CLASSIC, &team, "stale").await;
     offenders(&stack, "default", &["deep", "odd"]).await;
+    stack
+        .event(CLASSIC, &team, "deep", "GuardrailViolated")
+        .await;
     let unreadable = offenders(&stack, "days", &[]).await;
     assert_eq!(condition(&unreadable, "Ready")["reason"], "Invalid");
     stack.apply(exception(&team, "fine", &team)).await.unwrap();

@@ -1,0 +1,113 @@
+//! The body of the fuzz target.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    Offline,
+    bypass::Bypass,
+    judge::Rules,
+    judge_config,
+    kyverno::{Group, exception::Exception, policy::Policy},
+    reach::Reach,
+};
+
+/// Reads the input as the spec of every kind that this feature knows, or else as CEL.
+pub fn exercise(input: &[u8]) {
+    let spec = serde_json::from_slice(input)
+        .ok()
+        .filter(Value::is_object)
+        .unwrap_or_else(|| {
+            let condition = json!({"expression": String::from_utf8_lossy(input)});
+            json!({"policyRefs": [], "matchConditions": [condition]})
+        });
+    let object = |api_version, kind, namespace| {
+        let metadata = json!({"name": "p", "namespace": namespace});
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
+    };
+    let context = [
+        object("kyverno.io/v1", "ClusterPolicy", ""),
+        object("policies.kyverno.io/v1", "ValidatingPolicy", ""),
+        object("portreeve.dev/v1alpha1", "ExceptionGuardrail", ""),
+        object("portreeve.dev/v1alpha1", "PolicyBypass", ""),
+    ];
+    let policies = context
+        .iter()
+        .filter_map(Policy::read)
+        .map(Into::into)
+        .collect();
+    let rules = Rules {
+        policies,
+        ..Rules::default()
+    };
+    for object in &context {
+        judge_config(object);
+        for group in Group::ALL {
+            Bypass::read(object).wanted(group, &rules);
+        }
+    }
+    let offline = Offline::new(&context.each_ref(), Timestamp::UNIX_EPOCH);
+    for api_version in ["kyverno.io/v2", "policies.kyverno.io/v1"] {
+        let exception = object(api_version, "PolicyException", "shop");
+        offline.judge(&exception);
+        let reach = Exception::read(&exception).and_then(|exception| rules.reach(&exception));
+        if reach == Some(Reach::Confined) {
+            // Held elsewhere, it is matched against each workload instead of being taken on trust.
+            misses_other_namespaces(&object(api_version, "PolicyException", "elsewhere"));
+        }
+    }
+}
+
+/// Matching one workload shares none of the reasoning by which reach is proved.
+fn misses_other_namespaces(exception: &Value) {
+    for name in ["shoe", "shop-2", "bank"] {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shop", "namespace": name}});
+        let offline = Offline::new(&[exception, &namespace], Timestamp::UNIX_EPOCH);
+        assert!(
+            offline.reaching(&pod).is_empty(),
+            "confined, yet it reaches {name}: {exception}"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    use serde_json::Value;
+
+    use crate::exceptions::testing::yaml;
+
+    const SPEC: &str = "{
+        exceptions: [{policyName: p, ruleNames: [r]}],
+        match: {all: [
+            {resources: {kinds: [Pod], namespaces: [shop, bank]}},
+            {resources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: shop}}}}]},
+        policyRefs: [{kind: ValidatingPolicy, name: p}],
+        matchConditions: [{expression: 'request.namespace == \"shop\"'}],
+        rules: [{name: r, match: {any: [{resources: {kinds: [Pod]}}]}, validate: {deny: {}}}],
+        matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods]}]}}";
+
+    fn damage(value: &mut Value, junk: &[Value], random: &mut StdRng) {
+        match value {
+            _ if random.random_ratio(1, 25) => *value = junk.choose(random).unwrap().clone(),
+            Value::Array(items) => items.iter_mut().for_each(|item| damage(item, junk, random)),
+            Value::Object(fields) => fields
+                .values_mut()
+                .for_each(|field| damage(field, junk, random)),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn a_damaged_spec_causes_no_panic_and_no_false_proof() {
+        let junk = yaml("[null, 1, '', '*', 's*', bank, é/é.é, [], ['*'], [[]], {}]");
+        let (spec, mut random) = (yaml(SPEC), StdRng::seed_from_u64(1));
+        for _ in 0..500 {
+            let mut spec = spec.clone();
+            damage(&mut spec, junk.as_array().unwrap(), &mut random);
+            super::exercise(spec.to_string().as_bytes());
+        }
+    }
+}
