@@ -275,6 +275,9 @@ async fn a_bypass_excepts_what_it_should_and_no_more() {
         ),
         ("", &[], "CREATE", false),
     ] {
+        // Kyverno has nothing to mutate on DELETE.
+        let mut policies = policies.to_vec();
+        policies.retain(|policy| operation != "DELETE" || policy["metadata"]["name"] != "mutates");
         let outcomes = kyverno(&policies, &exceptions, user, groups, operation).await;
         for outcome in &outcomes {
             let expected = match outcome.policy.as_str() {
@@ -288,9 +291,7 @@ async fn a_bypass_excepts_what_it_should_and_no_more() {
                 "{operation} by {user:?}: {outcome:?}"
             );
         }
-        let mut applied: BTreeSet<_> = outcomes.iter().map(|outcome| &*outcome.policy).collect();
-        // Kyverno mutates nothing on DELETE.
-        applied.extend((operation == "DELETE").then_some("mutates"));
+        let applied: BTreeSet<_> = outcomes.iter().map(|outcome| &*outcome.policy).collect();
         assert_eq!(
             applied.len(),
             policies.len(),
