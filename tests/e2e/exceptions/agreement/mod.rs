@@ -251,33 +251,33 @@ async fn a_bypass_excepts_what_it_should_and_no_more() {
         guardrail("default", json!({"protectedPolicies": ["no-*"]})),
     )
     .await;
-    let mut bypass = bypass("installer", "default", &["Namespace", "apps/v1/Deploy*"]);
-    bypass["spec"]["subjects"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"kind": "Group", "name": "ops.*"}));
-    in_force(&stack, bypass).await;
+    let mut installer = bypass("installer", "default", &["Namespace", "apps/v1/Deploy*"]);
+    let subjects = installer["spec"]["subjects"].as_array_mut().unwrap();
+    subjects.push(json!({"kind": "Group", "name": "ops.*"}));
+    let mut janitor = bypass("janitor", "default", &["*"]);
+    janitor["spec"]["subjects"] = json!([{"kind": "User", "name": "janitor"}]);
+    janitor["spec"]["operations"] = json!(["DELETE"]);
     let mut exceptions = Vec::new();
-    for kind in [CLASSIC, CEL] {
-        let stored = stack.get(kind, "default", "installer").await.unwrap();
-        exceptions.push(object(kind, "default", "installer", stored["spec"].clone()));
+    for (name, bypass) in [("installer", installer), ("janitor", janitor)] {
+        in_force(&stack, bypass).await;
+        for kind in [CLASSIC, CEL] {
+            let stored = stack.get(kind, "default", name).await.unwrap();
+            exceptions.push(object(kind, "default", name, stored["spec"].clone()));
+        }
     }
 
     for (user, groups, operation, trusted) in [
         (INSTALLER, &[][..], "CREATE", true),
         ("ann", &["staff", "ops.eu"], "UPDATE", true),
         (INSTALLER, &[], "DELETE", false),
-        (
-            "system:serviceaccount:tools:installer-2",
-            &["opsxeu"],
-            "CREATE",
-            false,
-        ),
+        ("janitor", &[], "CREATE", false),
+        (&format!("{INSTALLER}-2"), &["opsxeu"], "CREATE", false),
         ("", &[], "CREATE", false),
     ] {
-        // Kyverno has nothing to mutate on DELETE.
+        // The CLI cannot mutate on DELETE, and puts every request to CEL policies as a CREATE.
+        let can_delete = |policy: &Value| policy["spec"]["rules"][0]["validate"].is_object();
         let mut policies = policies.to_vec();
-        policies.retain(|policy| operation != "DELETE" || policy["metadata"]["name"] != "mutates");
+        policies.retain(|policy| operation != "DELETE" || can_delete(policy));
         let outcomes = kyverno(&policies, &exceptions, user, groups, operation).await;
         for outcome in &outcomes {
             let expected = match outcome.policy.as_str() {
