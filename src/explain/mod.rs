@@ -67,6 +67,7 @@ pub struct Exception {
 pub struct AuditFinding {
     pub id: String,
     pub severity: Severity,
+    pub path: String,
     pub message: String,
     /// The reason for which it does not count.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,7 +116,8 @@ pub fn explain(scene: &Scene, site: iam::Site, done: impl Fn() + Sync) -> Explan
 
 fn findings(audit: &audit::Offline, object: &Value) -> Vec<AuditFinding> {
     let show = |finding: Finding, accepted| AuditFinding {
-        message: finding.to_string(),
+        path: finding.path.to_string(),
+        message: finding.message,
         id: finding.id.into_owned(),
         severity: finding.severity,
         accepted,

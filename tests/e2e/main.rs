@@ -1,6 +1,7 @@
 mod audit;
 mod certs;
 mod check;
+mod docs;
 mod exceptions;
 mod explain;
 mod install;

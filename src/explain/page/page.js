@@ -41,9 +41,10 @@ function describeException(exception) {
 }
 
 function describeFinding(finding) {
-  return html("div", {},
-    badge(finding.severity), " ", html("b", {}, finding.id), ` ${finding.message} `,
-    finding.accepted && soft(`Accepted: ${finding.accepted}`));
+  return html("div", { class: "finding", title: finding.path },
+    badge(finding.severity),
+    html("b", {}, finding.id),
+    html("span", {}, finding.message, finding.accepted && soft(` (accepted: ${finding.accepted})`)));
 }
 
 function facts(workload) {
@@ -188,6 +189,7 @@ function refresh() {
 
 const namespaces = [...new Set(workloads.map((workload) => workload.namespace))].sort();
 byId("summary").textContent = `${counted(workloads.length, "workload")} in ${counted(namespaces.length, "namespace")}`;
+byId("gaps").textContent = `${counted(unseen.length, "thing")} not seen`;
 byId("namespace").append(...namespaces.map((name) => html("option", { value: name }, name)));
 byId("risks").append(...RISKS.map((risk) => html("label", { class: risk },
   html("input", { type: "checkbox", name: "risk", value: risk }),

@@ -1,5 +1,7 @@
 //! `portreeve check`.
 
+mod agreement;
+
 use serde_json::{Value, json};
 
 use crate::support::{Ran, Scratch, portreeve, run};
