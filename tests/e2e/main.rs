@@ -4,5 +4,6 @@ mod check;
 mod docs;
 mod exceptions;
 mod explain;
+mod iam;
 mod install;
 mod support;
