@@ -50,6 +50,6 @@ impl LogOptions {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     args.log.start();
-    super::block_on(server::serve(args.server))?;
+    server::serve(args.server)?;
     Ok(Exit::Clean)
 }

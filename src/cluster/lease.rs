@@ -4,7 +4,7 @@
 //! watched it stay unchanged for its whole duration, and the leader stops on a local deadline,
 //! well inside that duration, which only a successful renewal extends.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use kube::{Api, api::PostParams};
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +26,7 @@ pub async fn lead(
     cluster: &Cluster,
     duration: Duration,
     stop: &CancellationToken,
-    controllers: impl Fn() -> BoxFuture<'static, ()>,
+    controllers: impl Fn(Term) -> BoxFuture<'static, ()>,
 ) -> Result<(), ControllersDied> {
     let help = "Whether this replica runs the controllers";
     let leading: Gauge = cluster.metric("portreeve_leader", help, Gauge::default());
@@ -47,11 +48,12 @@ pub async fn lead(
             "took the Lease; starting the controllers"
         );
         leading.set(1);
+        let term = Term(Arc::new(Mutex::new(elector.deadline(asked_at))));
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
-            () = elector.hold(asked_at) => Ok(()),
-            _ = AssertUnwindSafe(controllers()).catch_unwind() => Err(ControllersDied),
+            () = elector.hold(&term) => Ok(()),
+            _ = AssertUnwindSafe(controllers(term.clone())).catch_unwind() => Err(ControllersDied),
         };
         leading.set(0);
         tracing::info!("stopped the controllers");
@@ -67,6 +69,30 @@ pub async fn lead(
 #[error("the controllers have died; see the log above")]
 pub struct ControllersDied;
 
+/// Until when this replica may act as the leader.
+#[derive(Clone)]
+pub struct Term(Arc<Mutex<Instant>>);
+
+impl Term {
+    /// For work on another task than `lead`'s, which must also be aborted when that is dropped.
+    /// In a process that was frozen past its term, it cannot take a step before the abort comes.
+    pub fn confine(&self, mut work: BoxFuture<'static, ()>) -> impl Future<Output = ()> + use<> {
+        let term = self.clone();
+        poll_fn(move |context| {
+            if Instant::now() < term.end() {
+                return work.as_mut().poll(context);
+            }
+            // A renewal that has just succeeded may yet extend the term.
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+    }
+
+    fn end(&self) -> Instant {
+        *self.0.lock()
+    }
+}
+
 struct Elector<'a> {
     api: Api<Lease>,
     identity: &'a str,
@@ -76,6 +102,10 @@ struct Elector<'a> {
 impl Elector<'_> {
     fn period(&self) -> Duration {
         self.duration / 8
+    }
+
+    fn deadline(&self, renewed_at: Instant) -> Instant {
+        renewed_at + self.duration * 2 / 3
     }
 
     /// Returns when the winning request was sent, which is the earliest its term can have begun.
@@ -124,10 +154,10 @@ impl Elector<'_> {
     }
 
     /// Renews until the Lease is lost, or two thirds of a term pass with no renewal.
-    async fn hold(&self, mut renewed_at: Instant) {
+    async fn hold(&self, term: &Term) {
         loop {
-            match timeout_at(renewed_at + self.duration * 2 / 3, self.renew()).await {
-                Ok(Some(asked_at)) => renewed_at = asked_at,
+            match timeout_at(term.end(), self.renew()).await {
+                Ok(Some(asked_at)) => *term.0.lock() = self.deadline(asked_at),
                 Ok(None) => return tracing::warn!("another replica has taken the Lease"),
                 Err(_) => return tracing::warn!("could not renew the Lease in time"),
             }

@@ -1,66 +1,193 @@
-//! Reads a request's body within limits of size and time.
+//! Reads a request's body within limits of size, memory and time.
 
 use std::{sync::LazyLock, time::Duration};
 
-use axum::body::Body;
+use axum::{body::Body, http::StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use regex::bytes::Regex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub const LARGEST: usize = 7 << 20;
+use super::turnstile::{Turn, Turnstile};
+
+const LARGEST: usize = 7 << 20;
 /// Above every ordinary request, which therefore never queues.
 const LARGE: usize = 128 << 10;
-const DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_PARSED: usize = 64 << 20;
+/// Leaves time to answer within the API server's 10 s.
+const DEADLINE: Duration = Duration::from_secs(8);
 
 /// Parsed JSON is many times the size of its text, so few large bodies are held at once.
-static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
+static LARGE_BODIES: LazyLock<Turnstile> = LazyLock::new(|| Turnstile::new(4));
 
+#[derive(Default)]
 pub struct Received {
     pub bytes: Vec<u8>,
-    _room: Option<SemaphorePermit<'static>>,
+    turn: Option<Turn<'static>>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the request is larger than Portreeve's limit of 7 MiB; make the object smaller")]
-    TooLarge { uid: Option<String> },
-    #[error("the request's body did not arrive within 10 s")]
+    TooLarge,
+    #[error(
+        "the request holds so many values that it would take over 64 MiB to read; make the object smaller"
+    )]
+    TooManyValues,
+    #[error(
+        "the request did not arrive, or get its turn among other large ones, within 8 s; try again"
+    )]
     TooSlow,
     #[error("the request's body could not be read: {0}")]
     Broken(#[from] axum::Error),
 }
 
-pub async fn read(mut body: Body) -> Result<Received, Error> {
-    let collect = async {
-        let (mut bytes, mut room) = (Vec::new(), None);
+impl Error {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::TooLarge | Self::TooManyValues => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::Broken(_) => StatusCode::BAD_REQUEST,
+        }
+    }
+}
+
+/// A body that was not read, with as much of its start as may name the review.
+pub struct Unread {
+    pub error: Error,
+    pub uid: Option<String>,
+}
+
+pub async fn read(mut body: Body) -> Result<Received, Unread> {
+    let mut received = Received::default();
+    let outcome = tokio::time::timeout(DEADLINE, received.fill(&mut body)).await;
+    let Err(error) = outcome.unwrap_or(Err(Error::TooSlow)) else {
+        return Ok(received);
+    };
+    let uid = received.uid();
+    drop(received);
+    // A client that is still sending would not see the answer. One that dawdles goes without.
+    let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+    let patience = if matches!(error, Error::TooSlow) {
+        DEADLINE / 8
+    } else {
+        DEADLINE
+    };
+    tokio::time::timeout(patience, discard).await.ok();
+    Err(Unread { error, uid })
+}
+
+impl Received {
+    async fn fill(&mut self, body: &mut Body) -> Result<(), Error> {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame?.into_data() else {
                 continue;
             };
-            if bytes.len() + data.len() > LARGEST {
-                let uid = uid_of(&bytes);
-                drop((bytes, room));
-                // A client that is still sending would not see the answer.
-                while body.frame().await.transpose()?.is_some() {}
-                return Err(Error::TooLarge { uid });
+            self.bytes.extend_from_slice(&data);
+            if self.bytes.len() <= LARGE {
+                continue;
             }
-            if bytes.len() + data.len() > LARGE && room.is_none() {
-                room = LARGE_BODIES.acquire().await.ok();
+            if announced.max(self.bytes.len()) > LARGEST {
+                return Err(Error::TooLarge);
             }
-            bytes.extend_from_slice(&data);
+            if self.turn.is_none() {
+                self.turn = Some(LARGE_BODIES.enter(self.namespace()).await);
+                self.bytes
+                    .reserve_exact(announced.saturating_sub(self.bytes.len()));
+            }
         }
-        Ok(Received { bytes, _room: room })
-    };
-    tokio::time::timeout(DEADLINE, collect)
-        .await
-        .map_err(|_| Error::TooSlow)?
+        Ok(())
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    /// The text, once it is known to fit in memory when parsed.
+    pub fn json(&self) -> Result<&[u8], Error> {
+        match self.is_large() && parsed_size(&self.bytes) > LARGEST_PARSED {
+            true => Err(Error::TooManyValues),
+            false => Ok(&self.bytes),
+        }
+    }
+
+    /// The `uid` of a review that may not parse. The API server writes it first, and shows a
+    /// refusal to the user only if the answer repeats it.
+    pub fn uid(&self) -> Option<String> {
+        static UID: Pattern = LazyLock::new(|| {
+            Regex::new(r#"(?-u)"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]{1,128})""#)
+        });
+        self.find(&UID).map(str::to_owned)
+    }
+
+    /// Whose turn this is, without parsing. The API server writes the review's namespace before
+    /// the object, so a team cannot name another's.
+    pub fn namespace(&self) -> &str {
+        static NAMESPACE: Pattern =
+            LazyLock::new(|| Regex::new(r#"(?-u)"namespace"\s*:\s*"([a-z0-9-]{0,63})""#));
+        self.find(&NAMESPACE).unwrap_or_default()
+    }
+
+    fn find(&self, pattern: &Pattern) -> Option<&str> {
+        let start = self.bytes.get(..LARGE).unwrap_or(&self.bytes);
+        let found = pattern.as_ref().ok()?.captures(start)?.get(1)?;
+        str::from_utf8(found.as_bytes()).ok()
+    }
 }
 
-/// The `uid` of a review that cannot be parsed. The API server writes it first, and shows a
-/// refusal to the user only if the answer repeats it.
-pub fn uid_of(review: &[u8]) -> Option<String> {
-    static UID: LazyLock<Result<Regex, regex::Error>> =
-        LazyLock::new(|| Regex::new(r#"(?-u)"request"\s*:\s*\{\s*"uid"\s*:\s*"([\w-]{1,128})""#));
-    let uid = UID.as_ref().ok()?.captures(review)?.get(1)?;
-    Some(String::from_utf8_lossy(uid.as_bytes()).into_owned())
+type Pattern = LazyLock<Result<Regex, regex::Error>>;
+
+/// Roughly the bytes that `serde_json::Value` needs: eight bytes of `{"a":0},` become a whole
+/// B-tree node.
+fn parsed_size(json: &[u8]) -> usize {
+    let (mut size, mut bytes) = (json.len(), json.iter().peekable());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'{' if bytes.peek() != Some(&&b'}') => size += 640,
+            b'[' => size += 144,
+            b',' => size += 64,
+            b'"' => {
+                while let Some(b'\\') = bytes.find(|byte| matches!(byte, b'"' | b'\\')) {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    size
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn review_of(object: &str) -> Result<Received, Unread> {
+        let request = r#""uid":"u-1","name":"x\",\"namespace\":\"other","namespace":"shop""#;
+        read(format!(r#"{{"request":{{{request},"object":{object}}}}}"#).into()).await
+    }
+
+    #[tokio::test]
+    async fn the_namespace_is_the_reviews_own() {
+        let body = review_of(r#"{"namespace":"other"}"#).await.ok().unwrap();
+        assert_eq!(
+            (body.namespace(), body.uid().as_deref()),
+            ("shop", Some("u-1"))
+        );
+    }
+
+    #[tokio::test]
+    async fn many_small_values_are_refused_but_text_that_looks_like_them_is_not() {
+        let values = format!("[{}0]", r#"{"a":0},"#.repeat(200_000));
+        let text = serde_json::to_string(&values).unwrap();
+        assert!(review_of(&text).await.ok().unwrap().json().is_ok());
+        let body = review_of(&values).await.ok().unwrap();
+        assert!(matches!(body.json(), Err(Error::TooManyValues)));
+    }
+
+    #[tokio::test]
+    async fn an_oversized_review_keeps_its_uid() {
+        let unread = review_of(&"1".repeat(LARGEST)).await.err().unwrap();
+        assert!(matches!(unread.error, Error::TooLarge));
+        assert_eq!(unread.uid.as_deref(), Some("u-1"));
+    }
 }

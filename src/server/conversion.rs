@@ -20,10 +20,10 @@ async fn answer(body: Body) -> Result<Json<ConversionReview>, (StatusCode, Strin
             format!("not a ConversionReview: {why}\n"),
         )
     };
-    let body = body::read(body)
-        .await
-        .map_err(|error| bad(error.to_string()))?;
-    let review = serde_json::from_slice(&body.bytes).map_err(|error| bad(error.to_string()))?;
+    let unread = |error: body::Error| (error.status(), format!("{error}\n"));
+    let body = body::read(body).await.map_err(|body| unread(body.error))?;
+    let review = serde_json::from_slice(body.json().map_err(unread)?);
+    let review = review.map_err(|error| bad(error.to_string()))?;
     let mut request =
         ConversionRequest::from_review(review).map_err(|error| bad(error.to_string()))?;
     let objects = std::mem::take(&mut request.objects).into_iter();

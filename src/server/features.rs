@@ -2,14 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::select_all};
+use futures::FutureExt;
+use tokio::{runtime::Handle, task::JoinSet};
 
 use super::Options;
 use crate::{
     audit::Audit,
     aws::{self, Aws},
     certs::Certificates,
-    cluster::{Cluster, Feature},
+    cluster::{Cluster, Feature, lease::Term},
     exceptions::Exceptions,
     iam::Iam,
 };
@@ -52,8 +53,9 @@ impl Features {
         }
     }
 
-    /// Runs every controller. It returns only if one of them does.
-    pub async fn lead(self: Arc<Self>) {
+    /// Runs every controller, and returns only if one of them does. The features' own get a task
+    /// each on `threads`, where no amount of work delays admission, the Lease or a certificate.
+    pub async fn lead(self: Arc<Self>, term: Term, threads: Handle) {
         let writers = async {
             if tokio::time::timeout(WAIT_FOR_THE_BUNDLE, self.certificates.injected())
                 .await
@@ -70,7 +72,11 @@ impl Features {
                     .map(|exceptions| exceptions.lead().boxed()),
                 self.audit.clone().map(|audit| audit.lead().boxed()),
             ];
-            select_all(controllers.into_iter().flatten()).await;
+            let mut tasks = JoinSet::new();
+            for controller in controllers.into_iter().flatten() {
+                tasks.spawn_on(term.confine(controller), &threads);
+            }
+            tasks.join_next().await;
         };
         tokio::select! {
             () = self.certificates.clone().lead() => {}

@@ -20,7 +20,10 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use hyper_util::rt::TokioTimer;
-use rustls::{ServerConfig, server::ResolvesServerCert};
+use rustls::{
+    ServerConfig,
+    server::{NoServerSessionStorage, ResolvesServerCert},
+};
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 
@@ -55,6 +58,9 @@ impl Webhooks {
         .with_cert_resolver(certificates);
         // As behind a Service. One protocol leaves one way to drain and one set of limits.
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+        // The API server never resumes a session, and a resumed one would skip the certificate.
+        tls.send_tls13_tickets = 0;
+        tls.session_storage = Arc::new(NoServerSessionStorage {});
         let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(Arc::new(tls)))
             .acceptor(NoDelayAcceptor::new());
         let handle = Handle::new();

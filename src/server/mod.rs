@@ -6,12 +6,16 @@ mod conversion;
 mod features;
 mod listen;
 mod probes;
+mod turnstile;
 
 use std::{net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::FutureExt;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::{Builder, Handle},
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 
 pub use self::admission::judge_config;
@@ -59,8 +63,27 @@ pub struct Options {
     shutdown_delay: Duration,
 }
 
+/// More would only cost memory on a large node.
+const MOST_REQUEST_THREADS: usize = 4;
+const CONTROLLER_THREADS: usize = 2;
+
 /// Serves until SIGTERM or SIGINT, then drains.
-pub async fn serve(options: Options) -> anyhow::Result<()> {
+pub fn serve(options: Options) -> anyhow::Result<()> {
+    let runtime = |name: &str, threads| {
+        let mut builder = Builder::new_multi_thread();
+        builder
+            .thread_name(name)
+            .worker_threads(threads)
+            .enable_all()
+            .build()
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let requests = runtime("requests", cores.min(MOST_REQUEST_THREADS))?;
+    let controllers = runtime("controllers", CONTROLLER_THREADS)?;
+    requests.block_on(run(options, controllers.handle().clone()))
+}
+
+async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -89,7 +112,12 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     );
     let mut leadership = tokio::spawn({
         let (cluster, stopping) = (cluster.clone(), stopping.clone());
-        let controllers = move || features.clone().lead().boxed();
+        let controllers = move |term| {
+            features
+                .clone()
+                .lead(term, controller_threads.clone())
+                .boxed()
+        };
         async move { lease::lead(&cluster, lease_duration, &stopping, controllers).await }
     });
     tracing::info!(

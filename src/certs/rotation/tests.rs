@@ -11,6 +11,12 @@ const TICK: Duration = Duration::from_secs(1);
 /// In ticks, and less than the shortest settling time here.
 const LAG: usize = 3;
 
+#[derive(Clone)]
+struct Served {
+    leaf: Certificate,
+    issuer: Certificate,
+}
+
 struct World {
     policy: Policy,
     now: SystemTime,
@@ -19,7 +25,7 @@ struct World {
     /// How many of the targets, from the first, can be written.
     writable: usize,
     /// The last few ticks' first bundle and served certificate: anyone may hold any of them.
-    recent: VecDeque<(Vec<Certificate>, Certificate)>,
+    recent: VecDeque<(Vec<Certificate>, Served)>,
     steps: Vec<Step>,
 }
 
@@ -48,13 +54,13 @@ impl World {
     }
 
     fn served(&self) -> Option<Certificate> {
-        Some(self.recent.back()?.1.clone())
+        Some(self.recent.back()?.1.leaf.clone())
     }
 
     fn run(&mut self, ticks: usize) {
+        let mut state = self.state();
         for _ in 0..ticks {
             self.now += TICK;
-            let mut state = self.state();
             loop {
                 let serving_until = self.served().map(|leaf| leaf.expires);
                 let seen = Seen {
@@ -62,34 +68,56 @@ impl World {
                     serving_until,
                 };
                 let step = state.due(&seen, &self.policy, self.now);
-                step.inspect(|step| state.take(*step, &self.policy, self.now).unwrap());
+                if let Some(step) = step {
+                    state.take(step, &self.policy, self.now).unwrap();
+                    self.steps.push(step);
+                }
                 self.bundles[..self.writable].fill(state.trusted.clone());
-                self.steps.extend(step);
                 if step.is_none() {
                     break;
                 }
             }
-            self.secret = secret::write(&state);
-            let served = state.leaf.map(|leaf| leaf.certificate).or(self.served());
-            self.recent
-                .push_back((self.bundles[0].clone(), served.unwrap()));
-            if self.recent.len() > LAG {
-                self.recent.pop_front();
+            let stored = secret::write(&state);
+            if stored != self.secret {
+                self.secret = stored;
+                state = self.state();
+                assert!(
+                    secret::write(&state) == self.secret,
+                    "it must read back as written"
+                );
             }
+            self.serve(&state);
             self.assert_every_handshake_succeeds();
+        }
+    }
+
+    fn serve(&mut self, state: &State) {
+        let leaf = state.leaf.as_ref().map(|leaf| leaf.certificate.clone());
+        let served = match leaf.filter(|leaf| self.served().as_ref() != Some(leaf)) {
+            Some(leaf) => {
+                let issuer = state.trusted.iter().find(|ca| leaf.is_signed_by(ca));
+                Served {
+                    issuer: issuer.unwrap().clone(),
+                    leaf,
+                }
+            }
+            None => self.recent.back().unwrap().1.clone(),
+        };
+        self.recent.push_back((self.bundles[0].clone(), served));
+        if self.recent.len() > LAG {
+            self.recent.pop_front();
         }
     }
 
     fn assert_every_handshake_succeeds(&self) {
         for (bundle, _) in &self.recent {
-            for (_, leaf) in &self.recent {
-                let vouches = |ca: &Certificate| ca.expires > self.now && leaf.is_signed_by(ca);
-                assert!(leaf.expires > self.now, "expired after {:?}", self.steps);
+            for (_, Served { leaf, issuer }) in &self.recent {
                 assert!(
-                    bundle.iter().any(vouches),
-                    "untrusted after {:?}",
+                    leaf.expires.min(issuer.expires) > self.now,
+                    "expired after {:?}",
                     self.steps
                 );
+                assert!(bundle.contains(issuer), "untrusted after {:?}", self.steps);
             }
         }
     }
@@ -107,15 +135,6 @@ fn a_ca_is_added_then_trusted_then_used_and_the_old_one_leaves_last() {
     let one = [Step::Add, Step::Trust, Step::Switch, Step::Retire];
     assert_eq!(world.steps, one.repeat(4));
     assert_eq!(world.bundles[0].len(), 1);
-}
-
-#[test]
-fn a_sound_secret_is_written_back_unchanged() {
-    let mut world = World::new();
-    for _ in 0..100 {
-        world.run(1);
-        assert!(secret::write(&world.state()) == world.secret);
-    }
 }
 
 #[test]

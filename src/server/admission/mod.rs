@@ -1,6 +1,7 @@
 //! The admission routes. They speak HTTP; the features decide.
 
 mod answer;
+mod fairness;
 
 use std::{sync::Arc, time::Instant};
 
@@ -20,8 +21,11 @@ use prometheus_client::metrics::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::answer::Answer;
-use super::{body, features::Features};
+use self::{answer::Answer, fairness::Fairness};
+use super::{
+    body::{self, Received, Unread},
+    features::Features,
+};
 use crate::{
     audit, aws,
     cluster::{Cluster, Review},
@@ -68,10 +72,12 @@ impl Route {
     }
 }
 
+type Outcome = Result<Answer, (StatusCode, String)>;
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 struct Admission {
     features: Arc<Features>,
+    fairness: Fairness,
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
 }
@@ -80,6 +86,7 @@ pub fn routes(cluster: &Cluster, features: Arc<Features>) -> Router {
     let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 9));
     let admission = Admission {
         features,
+        fairness: Fairness::new(cluster),
         requests: cluster.metric(
             "portreeve_admission_requests",
             "Admission requests, by route and outcome",
@@ -123,34 +130,29 @@ async fn handle(route: Route, State(admission): State<Arc<Admission>>, body: Bod
 }
 
 impl Admission {
-    async fn answer(&self, route: Route, body: Body) -> Result<Answer, (StatusCode, String)> {
+    async fn answer(&self, route: Route, body: Body) -> Outcome {
+        let body = match body::read(body).await {
+            Ok(body) => body,
+            Err(Unread { error, uid }) => return unanswerable(uid, error.status(), error),
+        };
+        let outcome = self.fairness.run(&body, self.decide(route, &body)).await;
+        outcome
+            .unwrap_or_else(|busy| unanswerable(body.uid(), StatusCode::SERVICE_UNAVAILABLE, busy))
+    }
+
+    async fn decide(&self, route: Route, body: &Received) -> Outcome {
         #[derive(Deserialize)]
         struct Envelope {
             request: Review,
         }
-        // An HTTP error's text never reaches the user, so refuse in a review wherever possible.
-        let unreadable = |uid: Option<String>, code, why: String| match uid {
-            Some(uid) => Ok(Answer::new(uid, &refusal(why))),
-            None => Err((code, why)),
-        };
-        let body = match body::read(body).await {
-            Ok(body) => body,
-            Err(ref error @ body::Error::TooLarge { ref uid }) => {
-                return unreadable(
-                    uid.clone(),
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    error.to_string(),
-                );
-            }
-            Err(error) => return Err((StatusCode::BAD_REQUEST, error.to_string())),
-        };
-        let review = match serde_json::from_slice::<Envelope>(&body.bytes) {
-            Ok(envelope) => envelope.request,
-            Err(error) => {
+        let review = match body.json().map(serde_json::from_slice::<Envelope>) {
+            Ok(Ok(envelope)) => envelope.request,
+            Ok(Err(error)) => {
                 let why =
                     format!("not an AdmissionReview nested at most {DEEPEST} levels deep: {error}");
-                return unreadable(body::uid_of(&body.bytes), StatusCode::BAD_REQUEST, why);
+                return unanswerable(body.uid(), StatusCode::BAD_REQUEST, why);
             }
+            Err(error) => return unanswerable(body.uid(), error.status(), error),
         };
         let findings = self.judge(route, &review).await;
         if let Some(first) = findings.iter().find(|finding| finding.refuses()) {
@@ -220,6 +222,14 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     .into_iter()
     .filter_map(|judge| judge(object))
     .reduce(|first, second| [first, second].concat())
+}
+
+/// An HTTP error's text never reaches the user, so this refuses in a review wherever it can.
+fn unanswerable(uid: Option<String>, code: StatusCode, why: impl ToString) -> Outcome {
+    match uid {
+        Some(uid) => Ok(Answer::new(uid, &refusal(why.to_string()))),
+        None => Err((code, why.to_string())),
+    }
 }
 
 fn refusal(why: String) -> Vec<Finding> {
