@@ -4,6 +4,7 @@ mod check;
 mod docs;
 mod exceptions;
 mod explain;
+mod faults;
 mod iam;
 mod install;
 mod support;

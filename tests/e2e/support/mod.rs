@@ -24,6 +24,7 @@
 //! | [`Kube`] | `apply`, `refuses`, `get`, `list`, `patch`, `delete`, `wait_for`, `events`, on JSON values. |
 //! | [`ControlPlane`] | `stack.plane`: `kubectl`, `restart`, other users, and `writes`, the API writes that Portreeve made. |
 //! | [`Server`] | `stack.server`: `portreeve serve` under the shipped RBAC. Signals, logs, metrics, direct posts. |
+//! | [`Service`] | Spreads the API server's calls over several [`Server::replica`]s. |
 //! | [`Moto`] | `stack.moto()`, and `stack.iam()`, an SDK client that bypasses the proxy. |
 //! | [`Proxy`] | `stack.iam_proxy()` and `stack.api_proxy()` record Portreeve's calls and inject [`Fault`]s. |
 //! | [`eventually`], [`until`], [`stays`] | Waiting, with the last value in the failure message. |
@@ -52,6 +53,7 @@ mod moto;
 mod process;
 mod proxy;
 mod server;
+mod service;
 mod stack;
 mod wait;
 
@@ -64,6 +66,7 @@ pub use self::moto::Moto;
 pub use self::process::{Port, Process, Ran, Scratch, portreeve, run, tool};
 pub use self::proxy::{Call, Fault, Proxy, Rule};
 pub use self::server::Server;
+pub use self::service::Service;
 pub use self::stack::{Builder, InUse, Shared, Stack};
 pub use self::wait::{PATIENCE, eventually, stays, until};
 

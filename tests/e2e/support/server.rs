@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::process::tail;
 use super::{
-    CLUSTER, ControlPlane, Http, Kube, NAMESPACE, Port, Process, Proxy, REGION, Reply, eventually,
-    portreeve,
+    CLUSTER, ControlPlane, Http, Kube, NAMESPACE, Port, Process, Proxy, REGION, Reply, client_tls,
+    eventually, portreeve,
 };
 
 pub struct Server {
@@ -193,6 +196,29 @@ impl Server {
             (named && labels.iter().all(has)).then(|| value.parse::<f64>().unwrap())
         });
         samples.reduce(|a, b| a + b)
+    }
+
+    pub async fn leads(&self) -> bool {
+        self.metric("portreeve_leader", &[]).await == Some(1.0)
+    }
+
+    /// Resident memory in MiB: `VmRSS` for now, or `VmHWM` for its peak.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1024.0
+    }
+
+    /// A TLS connection to the webhook port, on which nothing has been sent.
+    pub async fn handshake(&self, bundle: &str) -> std::io::Result<TlsStream<TcpStream>> {
+        let tcp = TcpStream::connect(self.webhook).await?;
+        let connector = TlsConnector::from(Arc::new(client_tls(bundle)));
+        connector.connect(self.webhook.ip().into(), tcp).await
     }
 
     pub fn webhook_address(&self) -> SocketAddr {

@@ -46,8 +46,8 @@ struct State {
     calls: Mutex<Vec<Call>>,
     rules: Mutex<Vec<Rule>>,
     connections: Mutex<CancellationToken>,
-    /// Ends every open watch, after these last bytes.
-    endings: broadcast::Sender<Bytes>,
+    /// Ends every open watch after these last bytes, or with `None` leaves it hanging.
+    endings: broadcast::Sender<Option<Bytes>>,
 }
 
 impl Proxy {
@@ -130,7 +130,12 @@ impl Proxy {
 
     /// Ends every open watch cleanly, as a timeout does. Returns how many there were.
     pub fn end_watches(&self) -> usize {
-        self.state.endings.send(Bytes::new()).unwrap_or(0)
+        self.state.endings.send(Some(Bytes::new())).unwrap_or(0)
+    }
+
+    /// Leaves every open watch open and silent for good. New ones work.
+    pub fn abandon_watches(&self) -> usize {
+        self.state.endings.send(None).unwrap_or(0)
     }
 
     /// Ends every open watch with 410 Gone, which forces a new list. What a rule was holding
@@ -138,7 +143,7 @@ impl Proxy {
     pub fn expire_watches(&self) -> usize {
         let event = json!({"type": "ERROR", "object": rules::failure(410, "Expired")});
         let line = Bytes::from(format!("{event}\n"));
-        self.state.endings.send(line).unwrap_or(0)
+        self.state.endings.send(Some(line)).unwrap_or(0)
     }
 }
 
@@ -241,7 +246,10 @@ impl State {
                     frame?.ok()?.into_data().ok()
                 };
                 let (piece, last) = tokio::select! {
-                    Ok(ending) = endings.recv() => (ending, true),
+                    Ok(ending) = endings.recv() => match ending {
+                        Some(last_bytes) => (last_bytes, true),
+                        None => return std::future::pending().await,
+                    },
                     piece = next => match piece {
                         Some(piece) => (edited(rule.as_ref(), &call, piece), false),
                         None => return,
