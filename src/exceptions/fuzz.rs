@@ -51,7 +51,8 @@ pub fn exercise(input: &[u8]) {
         let exception = object(api_version, "PolicyException", "shop");
         offline.judge(&exception);
         let reach = Exception::read(&exception).and_then(|exception| rules.reach(&exception));
-        if reach == Some(Reach::Confined) {
+        // A long input could spend the budget of a match, which then answers "it may".
+        if reach == Some(Reach::Confined) && input.len() <= 1024 {
             // Held elsewhere, it is matched against each workload instead of being taken on trust.
             misses_other_namespaces(&object(api_version, "PolicyException", "elsewhere"));
         }

@@ -10,7 +10,7 @@ use super::{
     cel::{self, Field},
     judge::Rules,
     kyverno::{
-        exception::{Exception, Spec},
+        exception::{self, Exception, Spec},
         filter::Filter,
         glob::{Budget, is_glob, overlap, overlaps_any},
         kinds::Kinds,
@@ -19,6 +19,9 @@ use super::{
     reach::Reach,
 };
 use crate::cluster::NamespaceInfo;
+
+/// For one exception and one resource. Past it, the exception is taken to apply.
+const STEPS_A_MATCH: u64 = 20_000;
 
 /// An exception that may apply to a workload.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,18 +172,23 @@ impl Entry {
                     || (self.ored && spec.conditions.iter().any(may_hold))
             }
             Ok(Spec::Classic(spec)) => {
-                let budget = Budget::new();
-                let mut scopes = spec.exceptions.iter().map(|entry| entry.namespaced());
-                let mut fits =
-                    (spec.r#match.filters.iter().zip(&self.kinds)).map(|(filter, kinds)| {
-                        kinds.overlap(&resource.kinds, &budget) && resource.may_fit(filter, &budget)
-                    });
-                scopes
-                    .any(|scope| scope.is_none_or(|(namespace, _)| namespace == resource.namespace))
-                    && if spec.r#match.all || self.kinds.is_empty() {
-                        fits.all(|fit| fit)
+                let budget = Budget::of(STEPS_A_MATCH);
+                let in_scope = |entry: &exception::Entry| {
+                    !budget.take(1)
+                        || entry
+                            .namespaced()
+                            .is_none_or(|(namespace, _)| namespace == resource.namespace)
+                };
+                let fits = |(filter, kinds): (&Filter, &Kinds)| {
+                    kinds.overlap(&resource.kinds, &budget) && resource.may_fit(filter, &budget)
+                };
+                let mut filters = spec.r#match.filters.iter().zip(&self.kinds);
+                let needs_all = spec.r#match.all || self.kinds.is_empty();
+                spec.exceptions.iter().any(in_scope)
+                    && if needs_all {
+                        filters.all(fits)
                     } else {
-                        fits.any(|fit| fit)
+                        filters.any(fits)
                     }
             }
         }
@@ -272,11 +280,14 @@ fn has_each<'a>(
     actual: impl Iterator<Item = (&'a str, &'a str)> + Clone,
     budget: &Budget,
 ) -> bool {
-    globs.iter().all(|(key, value)| {
-        actual
-            .clone()
-            .any(|(k, v)| overlap(key, k, budget) && overlap(value, v, budget))
-    })
+    globs
+        .iter()
+        .take_while(|_| budget.take(1))
+        .all(|(key, value)| {
+            actual
+                .clone()
+                .any(|(k, v)| overlap(key, k, budget) && overlap(value, v, budget))
+        })
 }
 
 fn selects<'a>(
@@ -292,6 +303,9 @@ fn selects<'a>(
             .match_expressions
             .iter()
             .flatten()
+            .take_while(|requirement| {
+                budget.take(16 + requirement.values.as_ref().map_or(0, Vec::len))
+            })
             .all(|requirement| {
                 let value = labels
                     .clone()

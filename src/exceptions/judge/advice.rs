@@ -143,7 +143,7 @@ impl<'a> Adviser<'a> {
                 // Another team's Policies are not this author's to learn about.
                 Some(_) => None,
             };
-            if let Some(policy) = policy {
+            if let Some(policy) = policy.filter(|policy| !policy.rules.is_empty()) {
                 self.rule_names(entry, policy, &path.key("ruleNames"));
                 self.coverage(
                     spec,

@@ -252,6 +252,24 @@ fn an_unknown_policy_or_rule_warns_with_the_nearest_name() {
 }
 
 #[test]
+fn the_rules_of_an_outsize_team_policy_are_not_kept() {
+    let exception = classic(
+        "{exceptions: [{policyName: shop/big, ruleNames: [unknown]}], match: {any: [{resources: {kinds: [Pod]}}]}}",
+    );
+    let warnings = |count| {
+        let mut policy = object(
+            "kyverno.io/v1",
+            "Policy",
+            "big",
+            json!({"rules": vec![json!({"name": "r"}); count]}),
+        );
+        policy["metadata"]["namespace"] = json!("shop");
+        judge(&[policy], &exception).len()
+    };
+    assert_eq!((warnings(200), warnings(201)), (1, 0));
+}
+
+#[test]
 fn a_forgotten_autogen_rule_warns_for_the_kinds_matched() {
     let team = "{policyName: labels, ruleNames: [team]}";
     assert_lines(

@@ -13,12 +13,16 @@ impl Budget {
     pub const STEPS: u64 = 2_000_000;
 
     pub fn new() -> Self {
-        Self(Cell::new(Self::STEPS))
+        Self::of(Self::STEPS)
+    }
+
+    pub fn of(steps: u64) -> Self {
+        Self(Cell::new(steps))
     }
 
     /// For input that only the platform team can write.
     pub fn unlimited() -> Self {
-        Self(Cell::new(u64::MAX))
+        Self::of(u64::MAX)
     }
 
     pub fn spent(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Kyverno's many spellings of a kind: `Pod`, `v1/Pod`, `apps/*/Deployment`, `Pod/exec`, `*`.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, iter, sync::LazyLock};
 
 use regex::Regex;
 
@@ -93,7 +93,7 @@ fn is_version(piece: &str) -> bool {
 
 /// Whatever fits one of a set of spellings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Kinds(BTreeSet<Spelling>);
+pub struct Kinds(Box<[Spelling]>);
 
 impl Kinds {
     /// What a filter's `kinds` match: everything, if there are none.
@@ -101,16 +101,17 @@ impl Kinds {
         let parsed = spellings
             .into_iter()
             .map(|text| Spelling::parse(text.as_ref()));
-        let mut kinds: Self = parsed.collect();
+        let kinds: Self = parsed.collect();
         if kinds.is_empty() {
             return Self::exactly(["*"; 4]);
         }
-        if kinds.overlap(&Self::exactly(["", "v1", "Pod", ""]), &Budget::unlimited()) {
-            kinds
-                .0
-                .insert(Spelling::new(["", "v1", "Pod", "ephemeralcontainers"]));
+        if !kinds.overlap(&Self::exactly(["", "v1", "Pod", ""]), &Budget::unlimited()) {
+            return kinds;
         }
-        kinds
+        Self::union([
+            kinds,
+            Self::exactly(["", "v1", "Pod", "ephemeralcontainers"]),
+        ])
     }
 
     pub fn exactly(parts: [&str; 4]) -> Self {
@@ -125,21 +126,28 @@ impl Kinds {
     /// What fits all of the sets, or more once the budget is spent.
     pub fn intersection(sets: impl IntoIterator<Item = Self>, budget: &Budget) -> Self {
         let both = |left: Self, right: Self| {
-            let pairs = left
+            let mut narrowed = Vec::new();
+            for (mine, theirs) in left
                 .0
                 .iter()
-                .flat_map(|mine| right.0.iter().map(move |theirs| (mine, theirs)));
-            let narrowed = pairs
-                .take_while(|_| !budget.spent())
-                .filter(|(mine, theirs)| mine.overlaps(theirs, budget))
-                .map(|(mine, theirs)| mine.narrowed(theirs))
-                .inspect(|kept| {
-                    _ = budget.take(100 + kept.parts().map(str::len).iter().sum::<usize>())
-                });
-            let narrowed = narrowed.collect();
-            if budget.spent() { left } else { narrowed }
+                .flat_map(|mine| iter::repeat(mine).zip(&right.0))
+            {
+                if mine.overlaps(theirs, budget) {
+                    let kept = mine.narrowed(theirs);
+                    // Paying by the byte bounds the memory as well as the time.
+                    if !budget.take(size_of::<Spelling>() + kept.parts().concat().len()) {
+                        return left;
+                    }
+                    narrowed.push(kept);
+                }
+            }
+            narrowed.into_iter().collect()
         };
         sets.into_iter().reduce(both).unwrap_or_default()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,7 +170,7 @@ impl Kinds {
 
 impl FromIterator<Spelling> for Kinds {
     fn from_iter<I: IntoIterator<Item = Spelling>>(spellings: I) -> Self {
-        Self(spellings.into_iter().collect())
+        Self(BTreeSet::from_iter(spellings).into_iter().collect())
     }
 }
 

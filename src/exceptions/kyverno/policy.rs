@@ -59,7 +59,7 @@ pub struct Policy {
     /// Empty for a cluster-scoped kind.
     pub namespace: String,
     pub name: String,
-    /// A `kyverno.io` policy's rules, with their autogen copies.
+    /// A `kyverno.io` policy's rules, with their autogen copies; none if they are not known.
     pub rules: Vec<Rule>,
     /// What a ValidatingPolicy matches, with plural resource names in place of kinds.
     pub resources: Kinds,
@@ -100,13 +100,32 @@ impl Policy {
                 (true, namespace) => namespace.into(),
             },
             name: text(object, "/metadata/name").into(),
-            rules: rules(object),
+            rules: match kind {
+                PolicyKind::NAMESPACED => rules_of_a_team(object),
+                _ => rules(object),
+            },
             resources: match kind {
                 PolicyKind::VALIDATING => resources(object),
                 _ => Kinds::default(),
             },
             native: enabled("validatingAdmissionPolicy") || enabled("mutatingAdmissionPolicy"),
         }
+    }
+}
+
+/// A team's Policy only adds warnings, so an outsize one is not worth its memory.
+fn rules_of_a_team(policy: &Value) -> Vec<Rule> {
+    const MOST_RULES: usize = 200;
+    const MOST_KINDS: usize = 2_000;
+    if items(policy, "/spec/rules").len() > MOST_RULES {
+        return Vec::new();
+    }
+    let rules = rules(policy);
+    let kinds: usize = rules.iter().map(|rule| rule.kinds.len()).sum();
+    if kinds > MOST_KINDS {
+        Vec::new()
+    } else {
+        rules
     }
 }
 
