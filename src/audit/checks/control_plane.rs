@@ -2,7 +2,7 @@
 
 mod flags;
 
-pub use self::flags::{Component, Flags};
+pub use self::flags::{CommandLine, Component, Flags};
 use self::flags::{
     Component::{Any, ApiServer, ControllerManager, Etcd, Scheduler},
     Flags::{Custom, Has, Lacks, Lists, Omits},
@@ -350,7 +350,7 @@ pub const CHECKS: &[Check] = &[
     ),
 ];
 
-fn reuses_pulled_images(line: &flags::CommandLine) -> bool {
+fn reuses_pulled_images(line: &CommandLine) -> bool {
     let mut values = line.command.values(ENABLED);
     (line.runs(ApiServer) && !line.command.mentions("--enable-admission-plugins"))
         || values.any(|plugins| !plugins.contains("AlwaysPullImages"))

@@ -246,7 +246,7 @@ impl Rule<'_> {
 
     fn lists(self, field: &str, alternatives: &str) -> bool {
         let mut listed = items(at(self.0, field)).iter().filter_map(Value::as_str);
-        listed.any(|entry| alternatives.split(' ').any(|wanted| wanted == entry))
+        listed.any(|entry| alternatives.split([' ']).any(|wanted| wanted == entry))
     }
 }
 

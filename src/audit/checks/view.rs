@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{Fails, Field};
+use super::{Fails, Field, control_plane::CommandLine};
 use crate::finding::{FieldPath, shortened};
 
 pub struct Object<'a> {
@@ -22,6 +22,8 @@ pub(super) struct Pod<'a> {
     pub path: FieldPath,
     /// Containers and init containers.
     pub containers: Vec<Part<'a>>,
+    /// One for each of those.
+    pub command_lines: Vec<CommandLine<'a>>,
     pub volumes: Vec<Part<'a>>,
 }
 
@@ -85,10 +87,12 @@ impl<'a> Pod<'a> {
             spec: at(template, "spec"),
             path: template_path.key("spec"),
             containers: Vec::new(),
+            command_lines: Vec::new(),
             volumes: Vec::new(),
         };
         pod.containers = pod.parts("containers", Subject::Container);
         (pod.containers).extend(pod.parts("initContainers", Subject::Container));
+        pod.command_lines = pod.containers.iter().map(|it| CommandLine::of(it.value)).collect();
         pod.volumes = pod.parts("volumes", Subject::Volume);
         pod
     }
@@ -149,10 +153,13 @@ impl fmt::Display for Subject<'_> {
 }
 
 pub fn at<'a>(value: &'a Value, dotted: &str) -> &'a Value {
-    let found = dotted
-        .split('.')
-        .try_fold(value, |value, key| value.get(key));
+    let found = keys(dotted).try_fold(value, |value, key| value.as_object()?.get(key));
     found.unwrap_or(&Value::Null)
+}
+
+/// On text this short, splitting at a set of characters is much faster than at one.
+fn keys(dotted: &str) -> impl Iterator<Item = &str> {
+    dotted.split(['.']).filter(|key| !key.is_empty())
 }
 
 pub fn text<'a>(value: &'a Value, dotted: &str) -> &'a str {
@@ -164,8 +171,7 @@ pub fn items(list: &Value) -> &[Value] {
 }
 
 pub(super) fn below(base: &FieldPath, field: Field) -> FieldPath {
-    let keys = field.split('.').filter(|key| !key.is_empty());
-    keys.fold(base.clone(), |path, key| path.key(key))
+    keys(field).fold(base.clone(), |path, key| path.key(key))
 }
 
 /// The paths of the failing values that `field` names below `value`; an empty field is the value
@@ -176,16 +182,12 @@ pub(super) fn select(
     field: Field,
     fails: Fails,
 ) -> Vec<FieldPath> {
-    let read = |value, field: Field| match field.trim_start_matches('.') {
-        "" => value,
-        field => at(value, field),
-    };
-    let Some((list, rest)) = field.split_once(".*") else {
-        return Vec::from_iter(fails(read(value, field)).then(|| below(base, field)));
+    let Some((list, rest)) = field.split_once(['*']) else {
+        return Vec::from_iter(fails(at(value, field)).then(|| below(base, field)));
     };
     let entries = items(at(value, list)).iter().enumerate();
     entries
-        .filter(|(_, entry)| fails(read(entry, rest)))
+        .filter(|(_, entry)| fails(at(entry, rest)))
         .map(|(index, _)| below(&below(base, list).index(index), rest))
         .collect()
 }

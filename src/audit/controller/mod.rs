@@ -44,7 +44,7 @@ use crate::cluster::{Cache, CacheState, Cluster, Key, NAME, Readiness, Source, c
 const WORKERS: usize = 8;
 const OBJECTS_A_PAGE: u32 = 50;
 /// ConfigMaps and CRDs can each be a megabyte, and a page is held whole.
-const LARGE_OBJECTS_A_PAGE: u32 = 10;
+const LARGE_OBJECTS_A_PAGE: u32 = 5;
 const WAIT_FOR_CRD: Duration = Duration::from_secs(5);
 
 pub struct Audit {

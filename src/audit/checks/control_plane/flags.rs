@@ -27,6 +27,8 @@ pub enum Flags {
 }
 
 pub struct CommandLine<'a> {
+    /// Without its folder.
+    program: Option<&'a str>,
     pub command: Words<'a>,
     pub args: Words<'a>,
 }
@@ -41,13 +43,8 @@ impl Flags {
         pod: &Pod<'a>,
         hits: &mut Hits<'a>,
     ) {
-        for container in &pod.containers {
-            let words = |field| Words(items(at(container.value, field)));
-            let line = CommandLine {
-                command: words("command"),
-                args: words("args"),
-            };
-            if line.runs(component) && self.fails(&line) {
+        for (container, line) in pod.containers.iter().zip(&pod.command_lines) {
+            if line.runs(component) && self.fails(line) {
                 let flags_in_args = line.command.0.len() <= 1 && !line.args.0.is_empty();
                 hits.push(container.hit(if flags_in_args { "args" } else { "command" }));
             }
@@ -66,7 +63,13 @@ impl Flags {
     }
 }
 
-impl CommandLine<'_> {
+impl<'a> CommandLine<'a> {
+    pub fn of(container: &'a Value) -> Self {
+        let [command, args] = ["command", "args"].map(|field| Words(items(at(container, field))));
+        let path = command.0.first().and_then(Value::as_str);
+        Self { program: path.and_then(|path| path.rsplit('/').next()), command, args }
+    }
+
     pub fn runs(&self, component: Component) -> bool {
         let program = match component {
             Component::ApiServer => "kube-apiserver",
@@ -75,8 +78,7 @@ impl CommandLine<'_> {
             Component::Etcd => "etcd",
             Component::Any => return true,
         };
-        let path = self.command.0.first().and_then(Value::as_str);
-        path.is_some_and(|path| path.rsplit('/').next() == Some(program))
+        self.program == Some(program)
     }
 }
 
