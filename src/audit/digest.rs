@@ -79,40 +79,43 @@ pub fn strip(object: &mut Value) {
 }
 
 const POD_FIELDS: &str = "automountServiceAccountToken hostAliases hostIPC hostNetwork hostPID \
-    priorityClassName securityContext volumes";
+    securityContext volumes";
 const CONTAINER_FIELDS: &str =
     "args command image name ports resources securityContext volumeMounts";
-const SPEC_FIELDS: &str = "egress externalIPs externalName hard ingress ingressClassName limits \
-    parameters podSelector";
+const SPEC_FIELDS: &str = "automountServiceAccountToken egress externalIPs externalName hard \
+    ingress ingressClassName limits parameters podSelector priorityClassName";
 
 /// The part of an object that the built-in checks read, so that scaling it, restarting it or
 /// changing its environment leaves its report alone. Tests hold that both give the same findings.
 pub fn read_by_built_in_checks(object: &Value) -> Value {
     let mut kept = pick(object, "apiVersion data kind roleRef rules subjects");
     kept.insert("metadata".into(), metadata(at(object, "metadata")));
-    let spec = match (Object::pod_spec_field(object), at(object, "spec")) {
-        (Some(field), _) => workload(object, field),
-        (None, Value::Null) => Value::Null,
-        (None, spec) => pick(spec, SPEC_FIELDS).into(),
-    };
-    kept.insert("spec".into(), spec);
-    kept.into()
-}
-
-/// What is read below the first key of `field`, the way to a pod's spec.
-fn workload(parent: &Value, field: &str) -> Value {
-    let Some((first, rest)) = field.split_once('.') else {
-        return pod_spec(at(parent, field));
-    };
-    let (next, value) = (rest.split('.').next().unwrap_or(rest), at(parent, first));
-    let mut kept = Map::from_iter([(next.to_owned(), workload(value, rest))]);
-    if first == "template" {
-        kept.insert("metadata".into(), metadata(at(value, "metadata")));
+    if !at(object, "spec").is_null() {
+        let mut spec = pick(at(object, "spec"), SPEC_FIELDS);
+        spec.extend(
+            Object::pod_spec_field(object)
+                .into_iter()
+                .flat_map(|field| workload(object, field)),
+        );
+        kept.insert("spec".into(), spec.into());
     }
     kept.into()
 }
 
-fn pod_spec(spec: &Value) -> Value {
+/// What is read below the first key of `field`, the way to a pod's spec.
+fn workload(parent: &Value, field: &str) -> Map<String, Value> {
+    let Some((first, rest)) = field.split_once('.') else {
+        return pod_spec(at(parent, field));
+    };
+    let (next, value) = (rest.split('.').next().unwrap_or(rest), at(parent, first));
+    let mut kept = Map::from_iter([(next.to_owned(), workload(value, rest).into())]);
+    if first == "template" {
+        kept.insert("metadata".into(), metadata(at(value, "metadata")));
+    }
+    kept
+}
+
+fn pod_spec(spec: &Value) -> Map<String, Value> {
     let mut kept = pick(spec, POD_FIELDS);
     for list in ["containers", "initContainers", "ephemeralContainers"] {
         let containers = items(at(spec, list)).iter();
@@ -121,7 +124,7 @@ fn pod_spec(spec: &Value) -> Value {
             containers.map(|it| pick(it, CONTAINER_FIELDS)).collect(),
         );
     }
-    kept.into()
+    kept
 }
 
 fn metadata(metadata: &Value) -> Value {

@@ -92,7 +92,11 @@ impl<'a> Pod<'a> {
         };
         pod.containers = pod.parts("containers", Subject::Container);
         (pod.containers).extend(pod.parts("initContainers", Subject::Container));
-        pod.command_lines = pod.containers.iter().map(|it| CommandLine::of(it.value)).collect();
+        pod.command_lines = pod
+            .containers
+            .iter()
+            .map(|it| CommandLine::of(it.value))
+            .collect();
         pod.volumes = pod.parts("volumes", Subject::Volume);
         pod
     }

@@ -67,7 +67,11 @@ impl<'a> CommandLine<'a> {
     pub fn of(container: &'a Value) -> Self {
         let [command, args] = ["command", "args"].map(|field| Words(items(at(container, field))));
         let path = command.0.first().and_then(Value::as_str);
-        Self { program: path.and_then(|path| path.rsplit('/').next()), command, args }
+        Self {
+            program: path.and_then(|path| path.rsplit('/').next()),
+            command,
+            args,
+        }
     }
 
     pub fn runs(&self, component: Component) -> bool {

@@ -2,10 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, IteratorRandom},
+};
 use serde_json::{Value, json};
 
 use super::{failed, hardened, patched};
-use crate::audit::checks::{self, registries::hosts};
+use crate::audit::{
+    checks::{self, registries::hosts},
+    fuzz::exercise,
+};
 
 /// A line holds the checks that fail (`-` for none), how the object is built, and a piece of YAML.
 const EXAMPLES: &str = include_str!("examples.txt");
@@ -88,5 +96,50 @@ fn a_template_is_judged_alike_in_every_kind_of_workload() {
     for (kind, spec) in specs {
         let object = json!({"apiVersion": "apps.openshift.io/v1", "kind": kind, "metadata": {"namespace": "a"}, "spec": spec});
         assert_eq!(Vec::from_iter(failed(&object)), ["KSV-0010"], "{kind}");
+    }
+}
+
+/// Puts `value` in place of a random part of `object`.
+fn graft(object: &mut Value, value: Value, random: &mut StdRng) {
+    let child = match object {
+        Value::Object(fields) => fields.values_mut().choose(random),
+        Value::Array(items) => items.iter_mut().choose(random),
+        _ => None,
+    };
+    match child {
+        Some(child) if random.random_bool(0.75) => graft(child, value, random),
+        Some(child) => *child = value,
+        None => *object = value,
+    }
+}
+
+#[test]
+fn misshapen_objects_are_judged_without_panic_and_by_what_is_hashed() {
+    let objects: Vec<_> = examples().map(|(_, object)| object).collect();
+    let junk = json!([
+        null,
+        true,
+        -1.5,
+        "",
+        "é/:@",
+        "kube-system",
+        "Pod",
+        "CronJob",
+        [],
+        [null],
+        {}
+    ]);
+    let (junk, mut random) = (junk.as_array().unwrap(), StdRng::seed_from_u64(1));
+    for _ in 0..1000 {
+        let mut pick = || objects.choose(&mut random).unwrap();
+        let mut object = patched(pick().clone(), pick());
+        for _ in 0..2 {
+            graft(
+                &mut object,
+                junk.choose(&mut random).unwrap().clone(),
+                &mut random,
+            );
+        }
+        exercise(&object.to_string());
     }
 }
