@@ -110,7 +110,8 @@ impl Aws {
         let kept = format!("{}/{} is up to date", request::NAMESPACE, request::NAME);
         Ok([kept]
             .into_iter()
-            .chain(request.notes)
+            .chain(request.compromise)
+            .chain(request.caveat.map(String::from))
             .collect::<Vec<_>>()
             .join("; "))
     }

@@ -32,10 +32,7 @@ use tokio::sync::watch;
 pub use self::{
     arn::{is_account, is_region, partition_of},
     command::read_config,
-    config::{
-        AwsConfig, AwsConfigSpec, DeletionPolicy, RoleSettings, judge_config, read_spec,
-        tag_problem,
-    },
+    config::{AwsConfigSpec, DeletionPolicy, judge_config, read_spec, tag_problem},
     inputs::{needs, request_needs},
     openshift::Mode,
     permissions::{Account, Scope},

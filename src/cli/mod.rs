@@ -3,9 +3,11 @@
 mod certs;
 mod check;
 mod completions;
+mod credentials;
 mod explain;
 mod manifests;
 mod output;
+mod plan;
 mod policy;
 mod serve;
 mod who_can;
@@ -35,6 +37,10 @@ enum Command {
     Check(check::Args),
     /// Compare two IAM policies by what they permit
     Policy(policy::Args),
+    /// Show what a sync would do to each IAM role, and write nothing
+    Plan(plan::Args),
+    /// Print the IAM policy, or OpenShift's CredentialsRequest, that Portreeve needs
+    Credentials(credentials::Args),
     /// Show each workload with its IAM role, exceptions and findings, worst first
     Explain(explain::Args),
     /// List the roles and workloads that may do something in AWS
@@ -63,6 +69,8 @@ pub fn run() -> ExitCode {
         Command::Manifests(args) => manifests::run(args),
         Command::Check(args) => check::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Credentials(args) => credentials::run(args),
         Command::Explain(args) => explain::run(args),
         Command::WhoCan(args) => who_can::run(args),
         Command::Certs(args) => certs::run(args),

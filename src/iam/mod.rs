@@ -12,6 +12,7 @@ mod legacy;
 mod metrics;
 mod naming;
 mod offline;
+pub mod preview;
 mod resource;
 mod settings;
 mod sync;

@@ -21,10 +21,10 @@ use crate::{
 };
 
 pub struct Offline {
-    rules: Rules,
-    namespaces: HashMap<String, NamespaceInfo>,
+    pub(super) rules: Rules,
+    pub(super) namespaces: HashMap<String, NamespaceInfo>,
     /// By namespace, in the order of the input.
-    roles: HashMap<String, Vec<Arc<Declared>>>,
+    pub(super) roles: HashMap<String, Vec<Arc<Declared>>>,
 }
 
 /// What an Iamrole comes to in AWS.

@@ -184,6 +184,7 @@ impl Settings {
             boundary: self.boundary().map(str::to_owned),
             managed_policies: self.managed_policies().to_vec(),
             oidc_provider_host: self.oidc_host_to_register().map(str::to_owned),
+            reads_policies: self.prunes(),
             fallback_region: self.legacy.as_ref().map(|legacy| legacy.region.clone()),
         }
     }

@@ -9,20 +9,27 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::finding::shortened;
+
 /// IAM gives a user 2,048 characters of inline policy, and the Cloud Credential Operator adds a
 /// statement of its own.
 pub const USER_POLICY_ROOM: usize = 2048 - 200;
 pub const ROLE_POLICY_ROOM: usize = 10_240;
+/// As in `k8s-`. With less, one oddly named role would open most of the account's to Portreeve.
+const SHORTEST_MERGED_PREFIX: usize = 4;
 
 /// What the IAM feature works on, and so what its permissions are narrowed to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
-    /// Patterns that between them cover every role's name. With none, no role is managed.
+    /// Patterns that between them cover every role's name, the one for new roles first.
+    /// With none, no role is managed.
     pub role_name_globs: Vec<String>,
     /// A policy's name or ARN.
     pub boundary: Option<String>,
     /// Policies' names or ARNs.
     pub managed_policies: Vec<String>,
+    /// Whether attached policies are read, as pruning does to spare those that only deny.
+    pub reads_policies: bool,
     /// The issuer without `https://`, if its IAM provider is Portreeve's to create.
     pub oidc_provider_host: Option<String>,
     /// The region when nothing else names one.
@@ -76,8 +83,8 @@ impl Account<'_> {
 #[derive(Debug, PartialEq)]
 pub struct Fitted {
     pub entries: Vec<Permission>,
-    /// The one pattern that stands for all role names, where several did not fit.
-    pub merged_glob: Option<String>,
+    /// What was given up, where the patterns did not fit as they are.
+    pub compromise: Option<String>,
 }
 
 /// Portreeve's own statements, then the additional ones, in at most `room` characters.
@@ -89,11 +96,13 @@ pub fn fit(
 ) -> Result<Fitted, String> {
     let entries_for = |globs: &[&str]| {
         let roles = globs.iter().flat_map(|glob| on_roles(glob, scope, account));
+        let policies = scope.reads_policies.then(|| on_policies(account));
         let provider = scope
             .oidc_provider_host
             .iter()
             .map(|host| on_provider(host, account));
         roles
+            .chain(policies)
             .chain(provider)
             .chain(additional.iter().cloned())
             .collect::<Vec<_>>()
@@ -101,13 +110,24 @@ pub fn fit(
     let globs = widest(&scope.role_name_globs);
     let mut fitted = Fitted {
         entries: entries_for(&globs),
-        merged_glob: None,
+        compromise: None,
     };
-    if size(&fitted.entries) > room && globs.len() > 1 {
-        let glob = covering(&globs);
+    if size(&fitted.entries) > room
+        && globs.len() > 1
+        && let Some(main) = scope.role_name_globs.first()
+    {
+        let (near, far): (Vec<_>, Vec<_>) = globs.iter().partition(|glob| {
+            *glob == main || covering(&[main, glob]).len() > SHORTEST_MERGED_PREFIX
+        });
+        let glob = covering(&near);
+        let mut compromise =
+            format!("the roles' names do not fit in IAM's {room} characters, so it covers {glob}");
+        if !far.is_empty() {
+            compromise += &format!(" and not {}", shortened(&far.join(", "), 300));
+        }
         fitted = Fitted {
             entries: entries_for(&[&glob]),
-            merged_glob: Some(glob),
+            compromise: Some(compromise),
         };
     }
     match size(&fitted.entries) {
@@ -194,6 +214,18 @@ const MAINTAINING: &[&str] = &[
     "UpdateAssumeRolePolicy",
     "UpdateRole",
 ];
+
+/// AWS's own policies have `aws` in the account's place.
+fn on_policies(account: Account) -> Permission {
+    let anyones = Account {
+        id: None,
+        ..account
+    };
+    Permission::allow(
+        &["GetPolicy", "GetPolicyVersion"],
+        &anyones.arn("policy", "*"),
+    )
+}
 
 fn on_provider(host: &str, account: Account) -> Permission {
     let actions = ["CreateOpenIDConnectProvider", "GetOpenIDConnectProvider"];

@@ -112,14 +112,25 @@ fn patterns_are_merged_only_when_they_do_not_fit() {
         resources(&roomy),
         names.iter().map(String::as_str).collect()
     );
-    assert_eq!(roomy.merged_glob, None);
+    assert_eq!(roomy.compromise, None);
 
     let tight = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
-    assert_eq!(tight.merged_glob.as_deref(), Some("k8s-*"));
+    assert!(tight.compromise.as_ref().unwrap().ends_with("covers k8s-*"));
     assert_eq!(
         resources(&tight),
         ["arn:aws:iam::111122223333:role/k8s-*"].into()
     );
+}
+
+#[test]
+fn a_name_far_from_the_pattern_is_left_out_rather_than_open_every_role() {
+    let scope = scope(&["k8s-prod.*", "admin", "kafka"]);
+    let tight = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    assert_eq!(
+        resources(&tight),
+        ["arn:aws:iam::111122223333:role/k8s-prod.*"].into()
+    );
+    assert!(tight.compromise.unwrap().ends_with("and not admin, kafka"));
 }
 
 #[test]

@@ -37,8 +37,10 @@ pub struct Order<'a> {
 pub struct Request {
     pub entries: Vec<Permission>,
     pub spec: Value,
-    /// What the reader should know about how far the statements hold.
-    pub notes: Vec<String>,
+    /// What was given up to make the statements fit.
+    pub compromise: Option<String>,
+    /// How far the statements hold in this mode.
+    pub caveat: Option<&'static str>,
 }
 
 impl Request {
@@ -56,19 +58,17 @@ impl Request {
         {
             return Err("ROLEARN is not a role's ARN; write arn:aws:iam::ACCOUNT:role/NAME".into());
         }
-        let (room, note) = match order.mode {
+        let (room, caveat) = match order.mode {
             Mode::Automatic | Mode::Mint => (USER_POLICY_ROOM, None),
             Mode::Passthrough => (ROLE_POLICY_ROOM, Some(PASSTHROUGH)),
             Mode::Manual | Mode::Sts => (ROLE_POLICY_ROOM, Some(BY_HAND)),
         };
         let fitted = permissions::fit(order.scope, order.additional, order.account, room)?;
-        let merged = fitted.merged_glob.map(|glob| {
-            format!("the roles' names do not fit in IAM's {room} characters, so it covers {glob}")
-        });
         Ok(Self {
             spec: spec(order, &fitted.entries),
             entries: fitted.entries,
-            notes: merged.into_iter().chain(note.map(String::from)).collect(),
+            compromise: fitted.compromise,
+            caveat,
         })
     }
 

@@ -51,7 +51,7 @@ fn with_sts_it_names_the_role_and_the_token() {
         request.spec["cloudTokenPath"],
         "/var/run/secrets/openshift/serviceaccount/token"
     );
-    assert!(request.notes[0].contains("until an administrator"));
+    assert!(request.caveat.unwrap().contains("until an administrator"));
 }
 
 #[test]

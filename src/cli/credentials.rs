@@ -1,0 +1,122 @@
+//! `portreeve credentials`.
+
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail, ensure};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Exit, output};
+use crate::{
+    aws::{self, Account, AwsConfigSpec, Mode, Order, Request},
+    cluster::DEFAULT_NAMESPACE,
+    iam::{self, Site},
+    input::{self, Document},
+    server,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files, or -, with your AwsConfig, iam-manager's ConfigMap, and Iamroles named outside the pattern
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[arg(long, default_value = "policy")]
+    format: Format,
+    /// This cluster's name, which the default pattern puts in roles' names
+    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam::cluster_name)]
+    cluster_name: Option<String>,
+    /// Portreeve's namespace, where the request's Secret goes
+    #[arg(long, default_value = DEFAULT_NAMESPACE, value_parser = super::manifests::namespace)]
+    namespace: String,
+    /// The AWS account's ID [default: any, which grants no more]
+    #[arg(long, value_name = "ID", value_parser = account)]
+    account: Option<String>,
+    /// The region, which picks the partition [default: AwsConfig's]
+    #[arg(long, env = "AWS_REGION", value_parser = region)]
+    region: Option<String>,
+    /// Portreeve's own role, on OpenShift with STS
+    #[arg(long, env = "ROLEARN", value_name = "ARN")]
+    role_arn: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// An IAM policy, in JSON
+    Policy,
+    /// OpenShift's CredentialsRequest, in YAML
+    Request,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let mut documents = Vec::new();
+    for file in &args.files {
+        documents.extend(input::read(file)?);
+    }
+    let config = config_among(&documents)?;
+    let objects: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
+    let site = Site {
+        cluster: args.cluster_name,
+        ..Site::default()
+    };
+    let scope = iam::Offline::new(&objects, Timestamp::now(), site)
+        .scope()
+        .map_err(|why| anyhow!(why))?;
+    let region = [&args.region, &config.region, &scope.fallback_region]
+        .into_iter()
+        .flatten()
+        .next();
+    let order = Order {
+        namespace: &args.namespace,
+        scope: &scope,
+        additional: &config.additional_permissions,
+        account: Account {
+            partition: region.map_or("aws", |region| aws::partition_of(region)),
+            id: args.account.as_deref(),
+        },
+        // What is printed goes on a role or user by hand, so a minted user's limit does not apply.
+        mode: Mode::Manual,
+        sts_role: args.role_arn.as_deref(),
+    };
+    let request = Request::new(&order).map_err(|why| anyhow!(why))?;
+    if let Some(compromise) = &request.compromise {
+        anstream::eprintln!("portreeve: {compromise}");
+    }
+    match args.format {
+        Format::Policy => output::print_json(&request.policy())?,
+        Format::Request => {
+            let yaml = serde_saphyr::to_string(&request.object())?;
+            output::print_text(|out| out.write_all(yaml.as_bytes()))?;
+        }
+    }
+    Ok(Exit::Clean)
+}
+
+/// The last AwsConfig, as the cluster would hold it. A faulty one must not pass for the default.
+fn config_among(documents: &[Document]) -> anyhow::Result<AwsConfigSpec> {
+    let mut config = AwsConfigSpec::default();
+    for document in documents
+        .iter()
+        .filter(|it| aws::judge_config(&it.value).is_some())
+    {
+        let findings = server::judge_config(&document.value).unwrap_or_default();
+        if let Some(fault) = findings.iter().find(|finding| finding.refuses()) {
+            bail!(
+                "{}:{}: {fault}",
+                document.file(),
+                document.line(&fault.path)
+            );
+        }
+        config = aws::read_spec(&document.value).map_err(|why| anyhow!(why))?;
+    }
+    Ok(config)
+}
+
+fn account(text: &str) -> anyhow::Result<String> {
+    ensure!(aws::is_account(text), "an account's ID is twelve digits");
+    Ok(text.to_owned())
+}
+
+fn region(text: &str) -> anyhow::Result<String> {
+    ensure!(aws::is_region(text), "write a region such as eu-west-1");
+    Ok(text.to_owned())
+}

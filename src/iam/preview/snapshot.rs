@@ -1,0 +1,164 @@
+//! One reading of everything that the controller watches. Portreeve need not be installed.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    num::NonZeroU32,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::Client;
+
+use super::going_back::{self, Hazard};
+use crate::{
+    aws::{self, Session},
+    cluster::{Key, NamespaceInfo, Raw, Source},
+    iam::{
+        declared::Declared,
+        guardrail::IamGuardrail,
+        inputs::discover_issuer,
+        judge::{Rules, StoredGuardrail},
+        legacy,
+        resource::Iamrole,
+        settings::{Settings, Site},
+    },
+};
+
+const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
+
+/// The settings of the server whose sync is previewed.
+pub struct Target {
+    pub namespace: String,
+    pub cluster_name: Option<String>,
+    pub iam_manager_config: bool,
+    pub iam_rate: NonZeroU32,
+}
+
+pub struct Snapshot {
+    pub(super) session: Session,
+    pub(super) rules: Rules,
+    /// Those that hold Iamroles, in order of name.
+    pub(super) namespaces: Vec<(NamespaceInfo, Vec<Arc<Declared>>)>,
+    /// The role that each ServiceAccount names.
+    pub(super) bound_roles: HashMap<Key, String>,
+    pub(super) hazards: Vec<Hazard>,
+    pub(super) notes: Vec<String>,
+}
+
+impl Snapshot {
+    pub async fn take(client: &Client, target: Target) -> Result<Self, String> {
+        let mut notes = Vec::new();
+        let (session, settings) = settings(client, target, &mut notes).await?;
+        let mut hazards = going_back::in_config(&settings);
+        let mut roles = BTreeMap::<_, Vec<_>>::new();
+        let read_role = |raw: &Raw| {
+            // One too deep to parse is refused, and named for that.
+            hazards.extend(going_back::in_spec(
+                &raw.key(),
+                &raw.parse().unwrap_or_default(),
+            ));
+            Some(Arc::new(Declared::from_raw(raw)))
+        };
+        for role in list(client, Source::of::<Iamrole>(), read_role).await? {
+            roles
+                .entry(role.key.namespace.clone())
+                .or_default()
+                .push(role);
+        }
+        let with_roles = |raw: &Raw| {
+            Some((
+                NamespaceInfo::of(&raw.metadata),
+                roles.remove(&raw.key().name)?,
+            ))
+        };
+        let namespaces = list(client, Source::of::<Namespace>(), with_roles).await?;
+        let guardrail = |raw: &Raw| Some(Arc::new(StoredGuardrail::from_raw(raw)));
+        let guardrails = list(client, Source::of::<IamGuardrail>(), guardrail).await?;
+        let bound = |raw: &Raw| {
+            Some((
+                raw.key(),
+                raw.metadata.annotations.as_ref()?.get(ROLE_ARN)?.clone(),
+            ))
+        };
+        let bound_roles = list(client, Source::of::<ServiceAccount>(), bound).await?;
+
+        let leases = list(client, legacy::lease::source(), legacy::lease::expiry()).await?;
+        if leases.iter().any(|until| *until > Timestamp::now()) {
+            notes.push("iam-manager is running, so Portreeve would wait until it stops".into());
+        }
+        notes.extend(settings.oidc_host_to_register().map(|host| {
+            format!("the IAM OIDC provider for {host} would be created if it is missing")
+        }));
+        Ok(Self {
+            session,
+            rules: Rules {
+                settings,
+                guardrails,
+            },
+            namespaces,
+            bound_roles: bound_roles.into_iter().collect(),
+            hazards,
+            notes,
+        })
+    }
+}
+
+async fn settings(
+    client: &Client,
+    target: Target,
+    notes: &mut Vec<String>,
+) -> Result<(Session, Settings), String> {
+    let config = aws::read_config(client, &target.namespace).await?;
+    let mut legacy = None;
+    if target.iam_manager_config {
+        let read = |raw: &Raw| Some(Arc::new(legacy::Config::from_raw(raw)));
+        legacy = list(client, legacy::Config::source(), read).await?.pop();
+        notes.extend(legacy.is_none().then(|| {
+            format!(
+                "there is no ConfigMap {}/{}",
+                legacy::NAMESPACE,
+                legacy::CONFIG_MAP
+            )
+        }));
+    }
+    let oidc_issuer = match discover_issuer(client).await {
+        Ok(issuer) => Some(issuer),
+        Err(error) => {
+            notes.push(format!(
+                "the API server did not give its OIDC issuer: {error}"
+            ));
+            None
+        }
+    };
+    let fallback_region = legacy.as_ref().map(|legacy| legacy.region.clone());
+    let session =
+        Session::for_command(client, config.clone(), fallback_region, target.iam_rate).await?;
+    let site = Site {
+        cluster: target.cluster_name,
+        account: Some(session.account.clone()),
+        region: Some(session.region.clone()),
+        oidc_issuer,
+    };
+    let settings = Settings {
+        site,
+        config,
+        legacy,
+    };
+    match settings.blocker() {
+        Some(why) => Err(why),
+        None => Ok((session, settings)),
+    }
+}
+
+/// A kind that the cluster does not serve has no objects.
+async fn list<T>(
+    client: &Client,
+    source: Source,
+    mut reduce: impl FnMut(&Raw) -> Option<T>,
+) -> Result<Vec<T>, String> {
+    let mut found = Vec::new();
+    let listed = source.list(client, |raw| found.extend(reduce(&raw))).await;
+    listed.map_err(|error| format!("cannot list the kind {}: {error}", source.kind()))?;
+    Ok(found)
+}
