@@ -1,4 +1,5 @@
 mod audit;
+mod aws;
 mod certs;
 mod check;
 mod docs;

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{ACCOUNT, ControlPlane, Kube, Manifest, Moto, PlaneOptions, Proxy, Server, background};
+use super::{
+    ACCOUNT, ControlPlane, Kube, Manifest, Moto, NAMESPACE, PlaneOptions, Proxy, Server, background,
+};
 
 pub struct Stack {
     pub server: Server,
@@ -62,6 +64,7 @@ pub struct Builder {
     plane: PlaneOptions,
     moto: Option<Vec<(String, String)>>,
     api_proxy: bool,
+    account_only: bool,
     existing: Vec<Value>,
     manifests_args: Vec<String>,
     args: Vec<String>,
@@ -138,6 +141,12 @@ impl Builder {
         self
     }
 
+    /// Installs only Portreeve's ServiceAccount, for a test that does the rest itself.
+    pub fn account_only(mut self) -> Self {
+        self.account_only = true;
+        self
+    }
+
     pub async fn start(self) -> Stack {
         let stack = self.install().await;
         stack.serve().await;
@@ -153,7 +162,14 @@ impl Builder {
         let plane = async {
             let plane = ControlPlane::start_with(self.plane).await;
             plane.apply(Value::Array(self.existing)).await.unwrap();
-            plane.install(&self.manifests_args).await;
+            if self.account_only {
+                let home = ["create", "namespace", NAMESPACE];
+                let account = ["create", "serviceaccount", "portreeve", "-n", NAMESPACE];
+                plane.kubectl(&home, "").await.success();
+                plane.kubectl(&account, "").await.success();
+            } else {
+                plane.install(&self.manifests_args).await;
+            }
             plane
         };
         let (aws, plane) = tokio::join!(aws, plane);

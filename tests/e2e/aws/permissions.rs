@@ -1,0 +1,340 @@
+//! The policy that `portreeve credentials` prints is enough, and holds nothing to spare.
+//!
+//! moto enforces actions but neither the names of new roles nor conditions. So it gets the policy's
+//! actions on `*`, and the recorded calls are then judged here against the policy as printed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use wildmatch::WildMatch;
+
+use super::{
+    IAMROLE, aws_config, guardrail, managed_policy, new_key, ready, reported, role, role_says,
+};
+use crate::support::{ACCOUNT, Call, ISSUER, Stack, portreeve, run};
+
+const TAGS: &str = "iammanager.keikoproj.io/tags";
+
+fn settings() -> Value {
+    aws_config(json!({
+        "tags": {"cost-center": "platform"},
+        "roles": {
+            "namePattern": "k8s-{{namespace}}-{{name}}",
+            "permissionsBoundary": "limit",
+            "managedPolicies": ["shared"],
+            "prune": true,
+        },
+    }))
+}
+
+fn iam_manager_config() -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {
+            "name": "iam-manager-iamroles-v1alpha1-configmap", "namespace": "iam-manager-system",
+        },
+        "data": {"iam.irsa.enabled": "true", "k8s.cluster.oidc.issuer.url": ISSUER},
+    })
+}
+
+#[tokio::test]
+async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
+    let mut print = portreeve();
+    print.args([
+        "credentials",
+        "--cluster-name",
+        "test",
+        "--account",
+        ACCOUNT,
+        "-",
+    ]);
+    let inputs = format!("{}\n---\n{}", settings(), iam_manager_config());
+    let policy: Value = serde_json::from_str(&run(&mut print, &inputs).await.success()).unwrap();
+
+    let namespace = json!({"name": "iam-manager-system"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": namespace});
+    let builder = Stack::builder().features("iam").moto();
+    let builder = builder.existing(json!([namespace, iam_manager_config()]));
+    let builder = builder
+        .manifests_args(&["--iam-manager-config"])
+        .args(&["--iam-manager-config"]);
+    let stack = &builder.install().await;
+    act_as_a_user_with_only(stack, &actions(&policy)).await;
+    stack.serve().await;
+    stack.apply(json!([settings(), guardrail()])).await.unwrap();
+    reported(stack, "Ready", "Connected", "").await;
+    let team = stack.namespace("shop").await;
+    let name = format!("k8s-{team}-api");
+    live_a_whole_life(stack, &team, &name).await;
+
+    let calls = stack.iam_proxy().calls();
+    let mut account = Account::default();
+    let mut called = BTreeSet::new();
+    for call in calls
+        .iter()
+        .filter(|call| call.action != "GetCallerIdentity")
+    {
+        for request in account.requests_of(call) {
+            assert!(
+                allows(&policy, &request),
+                "{request:#?} is not allowed by {policy:#}"
+            );
+            called.insert(request.action);
+        }
+    }
+    assert_eq!(called, actions(&policy));
+    assert!(!stack.server.logs().contains("AccessDenied"));
+    the_policy_stops_at_portreeves_own_roles(&policy, &name);
+}
+
+async fn act_as_a_user_with_only(stack: &Stack, actions: &BTreeSet<String>) {
+    for name in ["limit", "shared"] {
+        managed_policy(stack, name).await;
+    }
+    let widened = json!({"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Action": actions, "Resource": "*"},
+    ]});
+    stack
+        .iam()
+        .create_user()
+        .user_name("portreeve")
+        .send()
+        .await
+        .unwrap();
+    let put = stack
+        .iam()
+        .put_user_policy()
+        .user_name("portreeve")
+        .policy_name("own");
+    put.policy_document(widened.to_string())
+        .send()
+        .await
+        .unwrap();
+    let key = new_key(stack, "portreeve").await;
+    stack
+        .server
+        .env("AWS_ACCESS_KEY_ID", key.id)
+        .env("AWS_SECRET_ACCESS_KEY", key.secret);
+    stack.moto().enforce(true).await;
+    assert!(
+        stack.iam().list_roles().send().await.is_err(),
+        "moto is not enforcing"
+    );
+}
+
+/// Does something to IAM by hand. Portreeve is stopped, so that all its own calls are checked.
+async fn behind_its_back(stack: &Stack, act: impl Future<Output = ()>) {
+    stack.server.terminate().await;
+    stack.moto().enforce(false).await;
+    act.await;
+    stack.moto().enforce(true).await;
+    stack.serve().await;
+}
+
+async fn live_a_whole_life(stack: &Stack, team: &str, name: &str) {
+    let iam = stack.iam();
+    let mut object = role("api", "s3:GetObject");
+    object["metadata"]["annotations"][TAGS] = "team=shop;;tier=1".into();
+    stack.apply_in(team, &object).await.unwrap();
+    ready(stack, team, "api").await;
+
+    behind_its_back(stack, async {
+        iam.delete_role_permissions_boundary()
+            .role_name(name)
+            .send()
+            .await
+            .unwrap();
+        iam.update_role()
+            .role_name(name)
+            .description("mine now")
+            .send()
+            .await
+            .unwrap();
+        let extra = managed_policy(stack, "extra").await;
+        iam.attach_role_policy()
+            .role_name(name)
+            .policy_arn(extra)
+            .send()
+            .await
+            .unwrap();
+        iam.create_instance_profile()
+            .instance_profile_name("nodes")
+            .send()
+            .await
+            .unwrap();
+        let add = iam
+            .add_role_to_instance_profile()
+            .instance_profile_name("nodes");
+        add.role_name(name).send().await.unwrap();
+    })
+    .await;
+    let mut object = role("api", "s3:PutObject");
+    object["metadata"]["annotations"] =
+        json!({TAGS: "team=store", "iam.amazonaws.com/irsa-service-account": "other"});
+    stack.apply_in(team, &object).await.unwrap();
+    ready(stack, team, "api").await;
+
+    stack.delete(IAMROLE, team, "api").await;
+    role_says(stack, team, "api", "nodes").await;
+    behind_its_back(stack, async {
+        let remove = iam
+            .remove_role_from_instance_profile()
+            .instance_profile_name("nodes");
+        remove.role_name(name).send().await.unwrap();
+    })
+    .await;
+    stack.gone(IAMROLE, team, "api").await;
+    stack.moto().enforce(false).await;
+    assert_eq!(stack.moto().role_names().await, [""; 0]);
+}
+
+fn the_policy_stops_at_portreeves_own_roles(policy: &Value, own: &str) {
+    let policy_arn = |name| format!("arn:aws:iam::{ACCOUNT}:policy/{name}");
+    let (limit, other) = (policy_arn("limit"), policy_arn("other"));
+    let marked = ("aws:ResourceTag/managedBy", "iam-manager");
+    let marking = ("aws:RequestTag/managedBy", "iam-manager");
+    let bounded = ("iam:PermissionsBoundary", limit.as_str());
+    for (action, role, context) in [
+        ("GetRole", "admin", vec![]),
+        ("CreateRole", "admin", vec![marking, bounded]),
+        ("CreateRole", own, vec![marking]),
+        ("CreateRole", own, vec![bounded]),
+        ("DeleteRole", own, vec![bounded]),
+        ("PutRolePolicy", own, vec![marked]),
+        (
+            "PutRolePermissionsBoundary",
+            own,
+            vec![marked, ("iam:PermissionsBoundary", &other)],
+        ),
+        (
+            "AttachRolePolicy",
+            own,
+            vec![marked, bounded, ("iam:PolicyARN", &other)],
+        ),
+    ] {
+        let request = Request {
+            action: format!("iam:{action}"),
+            resource: format!("arn:aws:iam::{ACCOUNT}:role/{role}"),
+            context: context
+                .iter()
+                .map(|&(key, value)| (key.into(), value.into()))
+                .collect(),
+        };
+        assert!(!allows(policy, &request), "{request:#?} is allowed");
+    }
+}
+
+/// What IAM is asked to authorise.
+#[derive(Clone, Debug)]
+struct Request {
+    action: String,
+    resource: String,
+    context: BTreeMap<String, String>,
+}
+
+/// The condition keys that the one role gives a request, as the calls so far have left them.
+#[derive(Default)]
+struct Account(BTreeMap<String, String>);
+
+impl Account {
+    fn requests_of(&mut self, call: &Call) -> Vec<Request> {
+        let tags: Vec<_> = (1..)
+            .map(|n| ["Key", "Value"].map(|part| call.param(&format!("Tags.member.{n}.{part}"))))
+            .take_while(|[key, _]| !key.is_empty())
+            .collect();
+        let tagged = |kind: &'static str| {
+            tags.iter()
+                .map(move |[key, value]| (format!("aws:{kind}/{key}"), value.to_string()))
+        };
+        if let Some(boundary) = call.params.get("PermissionsBoundary") {
+            self.0
+                .insert("iam:PermissionsBoundary".into(), boundary.clone());
+        }
+        let mut context = self.0.clone();
+        context.extend(tagged("RequestTag"));
+        context.extend(
+            call.params
+                .get("PolicyArn")
+                .map(|arn| ("iam:PolicyARN".into(), arn.clone())),
+        );
+        self.0.extend(tagged("ResourceTag"));
+
+        let own = |resource: String| format!("arn:aws:iam::{ACCOUNT}:{resource}");
+        let resource = match call.action.as_str() {
+            "GetPolicy" | "GetPolicyVersion" => call.param("PolicyArn").to_owned(),
+            "GetOpenIDConnectProvider" => call.param("OpenIDConnectProviderArn").to_owned(),
+            "CreateOpenIDConnectProvider" => {
+                own(call.param("Url").replace("https:/", "oidc-provider"))
+            }
+            _ => own(format!("role/{}", call.param("RoleName"))),
+        };
+        let request = Request {
+            action: format!("iam:{}", call.action),
+            resource,
+            context,
+        };
+        let tagging = Request {
+            action: "iam:TagRole".into(),
+            ..request.clone()
+        };
+        if call.action == "CreateRole" {
+            vec![request, tagging]
+        } else {
+            vec![request]
+        }
+    }
+}
+
+fn listed(value: &Value) -> Vec<&str> {
+    let one = std::slice::from_ref(value);
+    value
+        .as_array()
+        .map_or(one, Vec::as_slice)
+        .iter()
+        .map(|it| it.as_str().unwrap())
+        .collect()
+}
+
+fn actions(policy: &Value) -> BTreeSet<String> {
+    let statements = policy["Statement"].as_array().unwrap().iter();
+    statements
+        .flat_map(|statement| listed(&statement["Action"]))
+        .map(String::from)
+        .collect()
+}
+
+/// A plain evaluator, which shares no code with Portreeve.
+fn allows(policy: &Value, request: &Request) -> bool {
+    let like = |patterns, text| {
+        listed(patterns)
+            .iter()
+            .any(|it| WildMatch::new(it).matches(text))
+    };
+    let met = |(operator, tests): (&String, _)| {
+        Value::as_object(tests)
+            .unwrap()
+            .iter()
+            .all(
+                |(key, wanted)| match (operator.as_str(), request.context.get(key)) {
+                    (_, None) => operator.ends_with("IfExists"),
+                    ("StringEquals", Some(value)) => listed(wanted).contains(&value.as_str()),
+                    ("ArnLike" | "ArnLikeIfExists", Some(value)) => like(wanted, value.as_str()),
+                    _ => panic!("this evaluator does not know {operator}"),
+                },
+            )
+    };
+    policy["Statement"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .any(|statement| {
+            assert_eq!(statement["Effect"], "Allow");
+            like(&statement["Action"], request.action.as_str())
+                && like(&statement["Resource"], request.resource.as_str())
+                && statement["Condition"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .all(met)
+        })
+}
