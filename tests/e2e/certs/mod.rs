@@ -1,5 +1,7 @@
 //! Certificates, as a real API server sees them.
 
+#![cfg(test)]
+
 mod healing;
 mod outside;
 mod rotation;

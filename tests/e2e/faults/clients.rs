@@ -212,11 +212,12 @@ async fn a_flood_of_costly_policies_does_not_starve_another_namespace() {
     );
 }
 
-/// Wildcards followed by many single characters, for which comparing patterns is exponential.
+/// Grants only on names that hold each of twenty letters, which makes a million states to explore.
 fn costly(namespace: &str) -> Value {
     let mut role = role(namespace, "costly", "any");
-    let pattern = |letter: char| format!("arn:aws:s3:::*{letter}{}", "?".repeat(24));
-    let statement = |effect| json!({"Effect": effect, "Action": "s3:*", "Resource": ('a'..='h').map(pattern).collect::<Vec<_>>()});
-    role["spec"]["PolicyDocument"]["Statement"] = json!([statement("Allow"), statement("Deny")]);
+    let allow = json!({"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::*z"});
+    let deny = |letter| json!({"Effect": "Deny", "Action": "*", "NotResource": format!("arn:aws:s3:::*{letter}*z")});
+    let statements = ('a'..='t').map(deny).chain([allow]);
+    role["spec"]["PolicyDocument"]["Statement"] = statements.collect();
     role
 }

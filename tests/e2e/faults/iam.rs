@@ -126,7 +126,11 @@ async fn a_deletion_follows_short_pages_to_their_end(stack: &Stack, team: &str) 
         .then(one_at_a_time);
     stack.delete("Iamrole", team, "role-11").await;
     converged(stack).await;
-    assert!(pages.hits().iter().any(|call| call.param("Marker") == "2"));
+    let later_pages = pages
+        .hits()
+        .into_iter()
+        .filter(|call| !call.param("Marker").is_empty());
+    assert!(later_pages.count() >= 2, "{:?}", pages.hits());
     pages.lift();
 }
 

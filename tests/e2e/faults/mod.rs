@@ -1,6 +1,8 @@
 //! What goes wrong around Portreeve, on real processes. Each story ends with IAM and the cluster
 //! in agreement.
 
+#![cfg(test)]
+
 mod clients;
 mod iam;
 mod leadership;
