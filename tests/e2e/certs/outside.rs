@@ -5,7 +5,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{SECRET, VALIDATING, decoded};
-use crate::support::{Identity, NAMESPACE, Scratch, Stack, eventually, until};
+use crate::support::{
+    Identity, Manifest, NAMESPACE, Reply, Scratch, Stack, eventually, portreeve, repository, run,
+    tool, until,
+};
 
 /// Updates the folder as the kubelet updates a mounted Secret, by swapping one link.
 fn mount(folder: &Scratch, certificate: &str, key: &str) {
@@ -30,9 +33,8 @@ async fn someone_elses_certificate_is_served_and_reloaded_and_nothing_is_injecte
     let server = &stack.server;
     let says = async |text: &str| {
         let readyz = || async { server.get("/readyz").await.ok() };
-        let has_text = |reply: &Option<crate::support::Reply>| {
-            reply.as_ref().is_some_and(|r| r.body.contains(text))
-        };
+        let has_text =
+            |reply: &Option<Reply>| reply.as_ref().is_some_and(|r| r.body.contains(text));
         until(text, readyz, has_text).await.unwrap().status
     };
     server.spawn();
@@ -66,4 +68,48 @@ async fn someone_elses_certificate_is_served_and_reloaded_and_nothing_is_injecte
         decoded(&webhooks["webhooks"][0]["clientConfig"]["caBundle"]),
         first.authority
     );
+
+    each_way_in_the_guide_gives_a_valid_install(&stack).await;
+}
+
+/// Runs in the same cluster, as it only makes dry runs.
+async fn each_way_in_the_guide_gives_a_valid_install(stack: &Stack) {
+    let manifests = run(portreeve().args(["manifests", "--features=exceptions"]), "").await;
+    let manifests = manifests.success();
+    for (way, mark) in [
+        ("files", None),
+        ("cert-manager", Some("cert-manager.io/inject-ca-from")),
+        (
+            "openshift",
+            Some("service.beta.openshift.io/inject-cabundle"),
+        ),
+    ] {
+        let folder = Scratch::create();
+        symlink(repository("certs"), folder.join("certs")).unwrap();
+        folder.write("portreeve.yaml", &manifests);
+        let kustomization =
+            json!({"resources": ["portreeve.yaml"], "components": [format!("certs/{way}")]});
+        folder.write("kustomization.yaml", kustomization.to_string());
+        let built = run(tool("kubectl").arg("kustomize").arg(folder.join("")), "").await;
+        let objects = built.success().objects();
+        let of_kind = |kind| {
+            objects
+                .iter()
+                .find(|object| object["kind"] == kind)
+                .unwrap()
+        };
+
+        let pod = of_kind("Deployment")["spec"]["template"].to_string();
+        assert!(pod.contains("--cert-dir=/etc/portreeve/tls") && pod.contains("portreeve-tls"));
+        stack.dry_run(of_kind("Deployment")).await.unwrap();
+        if let Some(mark) = mark {
+            let metadata = &of_kind(VALIDATING)["metadata"];
+            assert!(
+                metadata["annotations"][mark].is_string(),
+                "{way}: {metadata}"
+            );
+            assert_eq!(metadata["labels"]["portreeve.dev/inject-ca"], "false");
+        }
+    }
+    stack.dry_run(repository("certs/job.yaml")).await.unwrap();
 }
