@@ -2,3 +2,4 @@
 
 pub use crate::audit::fuzz::exercise as exercise_audit;
 pub use crate::exceptions::fuzz::exercise as exercise_exceptions;
+pub use crate::server::limit::allow_everything;

@@ -4,16 +4,17 @@ mod admission;
 mod body;
 mod conversion;
 mod features;
+pub mod limit;
 mod listen;
 mod probes;
 mod turnstile;
 
-use std::{net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::FutureExt;
 use tokio::{
-    runtime::{Builder, Handle},
+    runtime::{Builder, Handle, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -69,18 +70,22 @@ const CONTROLLER_THREADS: usize = 2;
 
 /// Serves until SIGTERM or SIGINT, then drains.
 pub fn serve(options: Options) -> anyhow::Result<()> {
-    let runtime = |name: &str, threads| {
-        let mut builder = Builder::new_multi_thread();
-        builder
-            .thread_name(name)
-            .worker_threads(threads)
-            .enable_all()
-            .build()
-    };
+    let controllers = threads("controllers", CONTROLLER_THREADS)?;
+    request_threads()?.block_on(run(options, controllers.handle().clone()))
+}
+
+fn request_threads() -> io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let requests = runtime("requests", cores.min(MOST_REQUEST_THREADS))?;
-    let controllers = runtime("controllers", CONTROLLER_THREADS)?;
-    requests.block_on(run(options, controllers.handle().clone()))
+    threads("requests", cores.min(MOST_REQUEST_THREADS))
+}
+
+fn threads(name: &str, count: usize) -> io::Result<Runtime> {
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .thread_name(name)
+        .worker_threads(count)
+        .enable_all()
+        .build()
 }
 
 async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()> {

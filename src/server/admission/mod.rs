@@ -21,7 +21,8 @@ use prometheus_client::metrics::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::{answer::Answer, fairness::Fairness};
+pub use self::answer::Answer;
+use self::fairness::Fairness;
 use super::{
     body::{self, Received, Unread},
     features::Features,
@@ -70,6 +71,11 @@ impl Route {
             Self::ValidateConfig => group == "portreeve.dev",
         }
     }
+}
+
+#[derive(Deserialize)]
+pub struct Envelope {
+    pub request: Review,
 }
 
 type Outcome = Result<Answer, (StatusCode, String)>;
@@ -141,10 +147,6 @@ impl Admission {
     }
 
     async fn decide(&self, route: Route, body: &Received) -> Outcome {
-        #[derive(Deserialize)]
-        struct Envelope {
-            request: Review,
-        }
         let review = match body.json().map(serde_json::from_slice::<Envelope>) {
             Ok(Ok(envelope)) => envelope.request,
             Ok(Err(error)) => {

@@ -1,0 +1,32 @@
+//! The benchmark's upper limit: the real listener and parser, and no verdict.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use axum::{Router, body::Body, http::StatusCode, routing::post};
+use rustls::server::ResolvesServerCert;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    admission::{Answer, Envelope},
+    body, listen,
+};
+
+/// Allows every review, on every path, for ever.
+pub fn allow_everything(
+    address: SocketAddr,
+    certificate: Arc<dyn ResolvesServerCert>,
+) -> anyhow::Result<()> {
+    let allow = async |body: Body| {
+        let body = body::read(body)
+            .await
+            .map_err(|unread| unread.error.status())?;
+        let envelope = serde_json::from_slice::<Envelope>(&body.bytes);
+        let review = envelope.map_err(|_| StatusCode::BAD_REQUEST)?.request;
+        Ok::<_, StatusCode>(Answer::new(review.uid, &[]))
+    };
+    super::request_threads()?.block_on(async {
+        let webhooks = listen::Webhooks::new(listen::bind(address, "an argument")?, certificate)?;
+        let routes = Router::new().fallback(post(allow));
+        Ok(webhooks.serve(routes, CancellationToken::new()).await?)
+    })
+}
