@@ -12,11 +12,11 @@ use serde_json::Value;
 
 use super::{
     power::{self, Power},
-    scene::Footprint,
+    scene::{Footprint, annotation},
 };
 use crate::{cluster::Key, iam, input::text_at, policy::Policy};
 
-const ROLE_ARN: &str = "/metadata/annotations/eks.amazonaws.com~1role-arn";
+const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
 
 #[derive(Default, Serialize)]
 pub struct Role {
@@ -70,8 +70,9 @@ impl Roles {
             roles.declared.push(role);
         }
         for object in objects {
-            let arn = text_at(object, ROLE_ARN);
-            if text_at(object, "/kind") == "ServiceAccount" && !arn.is_empty() {
+            if text_at(object, "/kind") == "ServiceAccount"
+                && let Some(arn) = annotation(object, ROLE_ARN)
+            {
                 let [namespace, name] =
                     ["/metadata/namespace", "/metadata/name"].map(|at| text_at(object, at));
                 roles

@@ -100,6 +100,15 @@ impl Scene {
     }
 }
 
+pub(super) fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+    let text = object
+        .get("metadata")?
+        .get("annotations")?
+        .get(name)?
+        .as_str();
+    text.filter(|text| !text.is_empty())
+}
+
 /// Owners sort before what they make.
 pub(super) fn generation(kind: &str) -> u8 {
     match kind {
@@ -135,11 +144,11 @@ impl Footprint {
         let name = names.into_iter().find(|name| !name.is_empty());
         let templates = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
         let template = templates.into_iter().find_map(|at| object.pointer(at))?;
-        let role = text_at(template, "/metadata/annotations/iam.amazonaws.com~1role");
+        let role = annotation(template, "iam.amazonaws.com/role");
         Some(Self {
             service_account: name.unwrap_or("default").to_owned(),
             host_access: host::access(pod),
-            annotated_role: (!role.is_empty()).then(|| role.to_owned()),
+            annotated_role: role.map(str::to_owned),
         })
     }
 }

@@ -39,10 +39,11 @@ pub struct Inputs {
     pub other_documents: usize,
 }
 
-/// The text at a JSON pointer, or an empty one.
-pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    let text = value.pointer(pointer).and_then(Value::as_str);
-    text.unwrap_or_default()
+/// The text at a path of keys, such as `/metadata/name`, or an empty one. Unlike
+/// `Value::pointer`, it does not allocate.
+pub fn text_at<'a>(value: &'a Value, path: &str) -> &'a str {
+    let found = path.split('/').skip(1).try_fold(value, Value::get);
+    found.and_then(Value::as_str).unwrap_or_default()
 }
 
 /// Reads every path on all cores. A file that cannot be read is noted, and stops no other.
@@ -51,8 +52,10 @@ pub fn gather(paths: &[PathBuf]) -> Inputs {
     let files = paths.iter().flat_map(|path| files_in(path));
     let files: Vec<_> = files
         .filter(|file| match file {
-            Ok(file) => seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())),
-            Err(_) => true,
+            Ok(file) if paths.len() > 1 => {
+                seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone()))
+            }
+            _ => true,
         })
         .collect();
     let files: Vec<_> = files.into_par_iter().map(|file| read(&file?)).collect();
