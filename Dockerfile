@@ -2,7 +2,7 @@
 #
 # Alpine's toolchain links statically, so the image needs no C library and has no shell.
 FROM rust:1.95-alpine AS build
-RUN apk add --no-cache ca-certificates musl-dev
+RUN apk add --no-cache ca-certificates linux-headers musl-dev
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --root /out

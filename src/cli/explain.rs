@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
@@ -97,7 +97,8 @@ impl Origin {
                     .await
                 };
                 let advice = "cannot read the cluster; set KUBECONFIG, or give files with --file";
-                reading.await.context(advice)
+                // kube's errors already spell out their causes.
+                reading.await.map_err(|error| anyhow!("{advice}: {error}"))
             });
         }
         let mut inputs = input::gather(&self.files);

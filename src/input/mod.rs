@@ -24,12 +24,17 @@ const MAX_DEPTH: usize = 64;
 /// Bounds memory: a value takes far more room in memory than in its file.
 const MAX_VALUES: usize = 20_000_000;
 
-/// The usual causes of a syntax error, by the text that gives them away.
-const HINTS: [(&str, &str); 4] = [
+/// The usual causes of a syntax error, by what gives them away in the file or in the message.
+const HINTS: [(&str, &str); 6] = [
     ("{{", "if this is a template, render it first"),
     ("\u{a0}", "replace the non-breaking space with a plain one"),
     ("```", "remove the Markdown fence"),
     ("// ", "comments start with #, and only in YAML"),
+    (
+        "<document start>",
+        "put --- between documents, or JSON objects in one array",
+    ),
+    ("not a finite number", "if it is text, quote it"),
 ];
 
 /// One document of a file, or one item of a `List`.
@@ -166,13 +171,13 @@ fn syntax_error(name: &str, text: &str, error: &serde_saphyr::Error) -> Error {
         Some(_) => "its anchors and aliases expand past the limit; write the values out".into(),
         None => error.render_with_formatter(&UserMessageFormatter),
     };
-    // The parser often stops on the line after the one that is to blame.
+    // The parser often stops a little after the line that is to blame.
     let near = text
         .lines()
         .take(line as usize)
-        .skip((line as usize).saturating_sub(2));
+        .skip((line as usize).saturating_sub(3));
     let hint = |line: &str| HINTS.iter().find(|(sign, _)| line.contains(sign));
-    if let Some((_, hint)) = near.filter_map(hint).last() {
+    if let Some((_, hint)) = near.filter_map(hint).last().or(hint(&cause)) {
         cause = format!("{cause}; {hint}");
     }
     Error::new(format!("{name}:{line}"), cause)

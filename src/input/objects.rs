@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     ffi::OsStr,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -91,9 +92,13 @@ fn files_in(path: &Path) -> Vec<Result<PathBuf, Error>> {
         .filter_map(|entry| match entry {
             Ok(entry) => (entry.file_type().is_file() && manifest(entry.path()))
                 .then(|| Ok(entry.into_path())),
-            // What a link back up the tree leads to is read anyway.
-            Err(error) if error.loop_ancestor().is_some() => None,
-            Err(error) => Some(Err(Error::new(path.display(), error))),
+            Err(error) => {
+                let place = error.path().unwrap_or(path).to_owned();
+                // Only a link back up the tree has none, and what it leads to is read anyway.
+                let cause = error.into_io_error()?;
+                let leads_nowhere = cause.kind() == ErrorKind::NotFound && !manifest(&place);
+                (!leads_nowhere).then(|| Err(Error::new(place.display(), cause)))
+            }
         })
         .collect()
 }

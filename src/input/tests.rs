@@ -91,6 +91,8 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     assert!(refusal(b"a: 1\nb: caf\xe9\n").contains("line 2 is not UTF-8"));
     assert!(refusal("a: 1\n{{- if .Values.b }}\nb: 2\n").contains("render it first"));
     assert!(refusal("a:\u{a0}1\nb: 2\n").contains("non-breaking space"));
+    assert!(refusal("{}\n{}\n").contains("in one array"));
+    assert!(refusal("commit: 1234e567").contains("quote it"));
 
     let mut bomb = String::from("a0: &a0 [x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {
@@ -141,6 +143,7 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
     write("values.yaml", "replicas: 2");
     write("notes.txt", "{");
     write(".git/pod.yaml", POD);
+    std::os::unix::fs::symlink("gone", folder.path().join("build")).unwrap();
     write("typo.yaml", &POD.replace("kind", "Kind"));
 
     let inputs = gather(&[folder.path().to_owned(), pod]);
