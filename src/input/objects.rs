@@ -118,9 +118,11 @@ impl Inputs {
         });
         match missing {
             None => self.objects.push(document),
-            Some(field) if resembles_an_object(&document.value) => self
-                .errors
-                .push(document.error(format!("this object has no {field}; add one, spelt so"))),
+            Some(field) if resembles_an_object(&document.value) => {
+                self.errors.push(document.error(format!(
+                    "this object needs a field {field:?} that holds text"
+                )))
+            }
             Some(_) => self.other_documents += 1,
         }
     }

@@ -152,7 +152,7 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
         panic!("{:?}", inputs.errors);
     };
     let message = error.to_string();
-    assert!(message.contains("typo.yaml:1: this object has no kind"));
+    assert!(message.contains("typo.yaml:1: this object needs a field \"kind\""));
 }
 
 #[test]

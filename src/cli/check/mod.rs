@@ -22,6 +22,8 @@ use crate::{
     server,
 };
 
+const MOST_ERRORS_SHOWN: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Files, folders, or - for standard input. Guardrails, settings, Namespaces and Kyverno
@@ -133,8 +135,14 @@ pub(super) fn all_were_read(errors: &[input::Error]) -> anyhow::Result<()> {
         [] => Ok(()),
         [error] => bail!("{error}"),
         _ => {
-            let lines: String = errors.iter().map(|error| format!("\n  {error}")).collect();
-            bail!("{} inputs could not be read:{lines}", errors.len())
+            let shown = errors.iter().take(MOST_ERRORS_SHOWN);
+            let lines: String = shown.map(|error| format!("\n  {error}")).collect();
+            let more = if errors.len() > MOST_ERRORS_SHOWN {
+                "\n  ..."
+            } else {
+                ""
+            };
+            bail!("{} inputs could not be read:{lines}{more}", errors.len())
         }
     }
 }

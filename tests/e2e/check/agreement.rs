@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{GUARDRAIL, ROLE, greedy_role};
 use crate::support::{
-    ACCOUNT, CLUSTER, ISSUER, Manifest, REGION, Stack, eventually, portreeve, run, test_data,
+    ACCOUNT, CLUSTER, ISSUER, Manifest, REGION, Stack, eventually, portreeve, repository, run,
+    test_data,
 };
 
 const TEAM: &str = "shop";
@@ -44,13 +45,16 @@ async fn agreed_verdict(stack: &Stack, context: &[Value], object: &Value) -> boo
     let report = run(&mut check, &inputs.to_string()).await.stdout;
     let offline = &serde_json::from_str::<Value>(&report).unwrap()["objects"][0];
     let allowed = offline["allowed"].as_bool().unwrap();
+    let reason = offline["findings"][0]["message"]
+        .as_str()
+        .unwrap_or_default();
 
     eventually("the webhook to agree", || async {
         match stack.dry_run(&object).await {
             Ok(_) if allowed => Ok(()),
-            Err(refusal) if !allowed && refusal.by_webhook() => {
-                let first = offline["findings"][0]["message"].as_str().unwrap();
-                refusal.mentions(first);
+            Err(refusal)
+                if !allowed && refusal.by_webhook() && refusal.message.contains(reason) =>
+            {
                 Ok(())
             }
             live => Err((live, offline)),
@@ -61,8 +65,12 @@ async fn agreed_verdict(stack: &Stack, context: &[Value], object: &Value) -> boo
 }
 
 #[tokio::test]
-async fn on_roles_that_try_to_get_round_a_guardrail() {
-    let stack = Stack::builder().features("iam").moto().start().await;
+async fn on_the_examples_and_on_roles_that_try_to_get_round_a_guardrail() {
+    let kyverno = repository("tests/e2e/explain/exceptions-crd.yaml");
+    let stack = Stack::builder()
+        .features("iam,exceptions")
+        .existing(kyverno);
+    let stack = stack.moto().start().await;
     let context = GUARDRAIL.objects();
     stack.apply(json!(context)).await.unwrap();
     let trusting = "spec:\n  AssumeRolePolicyDocument: \
@@ -78,6 +86,16 @@ async fn on_roles_that_try_to_get_round_a_guardrail() {
         let verdict = agreed_verdict(&stack, &context, &role.objects()[0]).await;
         assert_eq!(verdict, allowed, "{role}");
     }
+
+    let context = repository("examples/platform.yaml").objects();
+    stack.apply(json!(context)).await.unwrap();
+    let mut verdicts = BTreeSet::new();
+    for example in objects_in(repository("examples")) {
+        if example["kind"] == "Iamrole" || example["kind"] == "PolicyException" {
+            verdicts.insert(agreed_verdict(&stack, &context, &example).await);
+        }
+    }
+    assert_eq!(verdicts.len(), 2, "some must pass and some fail");
 }
 
 #[tokio::test]
