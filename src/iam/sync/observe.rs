@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     intent::Desired,
     ownership::{Ownership, ownership},
-    plan::Observed,
+    plan::{Observed, lacking_from},
 };
 use crate::{
     aws::iam::{Client, Error},
@@ -38,7 +38,7 @@ pub async fn observe(
     let mut only_denying = BTreeSet::new();
     if desired.prune {
         // Detaching a quarantine policy would widen the role.
-        for arn in grants.attached.difference(&desired.managed_policies) {
+        for arn in lacking_from(&desired.managed_policies, &grants.attached) {
             if !document::grants(&iam.managed_policy(arn).await?) {
                 only_denying.insert(arn.clone());
             }

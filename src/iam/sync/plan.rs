@@ -64,10 +64,7 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
         is_ours && tag(&wanted.tags, key).is_none()
     };
     let stale_tags: Vec<_> = held.tags.keys().filter(is_stale_tag).cloned().collect();
-    let unwanted = grants
-        .attached
-        .difference(&desired.managed_policies)
-        .cloned();
+    let unwanted = lacking_from(&desired.managed_policies, &grants.attached).cloned();
     let (stale_policies, mut added_attached): (Vec<_>, Vec<_>) =
         unwanted.partition(|arn| is_marked(&held.tags, POLICIES_ATTACHED, arn));
     let during = all_tags(desired, &held.tags, &stale_tags, &stale_policies);
@@ -75,10 +72,11 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
 
     // Tags go first: they claim an adopted role, and record what is about to be added.
     let mut changes = Vec::from_iter(retag(&held.tags, &during));
+    let held_boundary = held.boundary.as_deref().unwrap_or_default();
     let boundary = wanted
         .boundary
         .clone()
-        .filter(|_| wanted.boundary != held.boundary);
+        .filter(|arn| !arn.eq_ignore_ascii_case(held_boundary));
     changes.extend(boundary.map(Change::SetBoundary));
     if !document::same(&held.trust, &wanted.trust) {
         changes.push(Change::SetTrust(wanted.trust.clone()));
@@ -132,8 +130,17 @@ fn inline_names(grants: &Grants, granting: bool) -> impl Iterator<Item = String>
     policies.map(|(name, _)| name.clone())
 }
 
+/// IAM ignores the case of a policy's name, and lists it as it was first spelt.
+pub fn lacking_from<'a>(
+    known: &BTreeSet<String>,
+    arns: &'a BTreeSet<String>,
+) -> impl Iterator<Item = &'a String> {
+    arns.iter()
+        .filter(|arn| !known.iter().any(|known| known.eq_ignore_ascii_case(arn)))
+}
+
 fn missing_grants(desired: &Desired, held: &Grants) -> Vec<Change> {
-    let missing = desired.managed_policies.difference(&held.attached);
+    let missing = lacking_from(&held.attached, &desired.managed_policies);
     let mut changes: Vec<_> = missing.cloned().map(Change::Attach).collect();
     if !held
         .inline

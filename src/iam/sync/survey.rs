@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,7 +17,7 @@ use futures::{
 use super::{Controller, Surroundings};
 use crate::{
     cluster::{Key, Violation},
-    iam::judge::Case,
+    iam::{declared::Declared, judge::Case, resource::State},
 };
 
 /// Folds a burst of changes into one pass.
@@ -50,13 +51,18 @@ impl Controller<'_> {
             } else if stale.is_empty() {
                 continue;
             }
+            let known = survey.roles();
             for namespace in stale {
                 self.survey_namespace(&mut survey, namespace, &surroundings)
                     .await;
             }
+            let all = roles.all();
+            if survey.roles() < known {
+                survey.retry_taken_names(&all);
+            }
             self.compliance
                 .publish(&surroundings.rules.guardrails, survey.violations());
-            self.iam.metrics.count_roles(&roles.all());
+            self.iam.metrics.count_roles(&all);
             last = Some(surroundings);
             tokio::time::sleep(PAUSE).await;
         }
@@ -116,8 +122,7 @@ impl Controller<'_> {
                 .get(&role.key.name)
                 .is_none_or(|seen| seen.fingerprint != fingerprint)
             {
-                // It fails only while the controllers are being stopped.
-                survey.to_sync.unbounded_send(role.key.clone()).ok();
+                survey.sync(role);
             }
             let named = |(guardrail, first)| (guardrail, Violation::new(&role.key, &first));
             let breaches = judgement.breaches.into_iter().map(named).collect();
@@ -146,6 +151,24 @@ impl Controller<'_> {
 }
 
 impl Survey {
+    fn sync(&self, role: &Declared) {
+        // It fails only while the controllers are being stopped.
+        self.to_sync.unbounded_send(role.key.clone()).ok();
+    }
+
+    fn roles(&self) -> usize {
+        self.namespaces.values().map(HashMap::len).sum()
+    }
+
+    /// An Iamrole that has gone may have freed the name that another waits for.
+    fn retry_taken_names(&self, roles: &[Arc<Declared>]) {
+        let waiting = Some(State::RoleNameNotAvailable.name());
+        let roles = roles
+            .iter()
+            .filter(|role| role.recorded.state.as_deref() == waiting);
+        roles.for_each(|role| self.sync(role));
+    }
+
     fn violations(&self) -> BTreeMap<&str, Vec<Violation>> {
         let mut by_guardrail = BTreeMap::<_, Vec<_>>::new();
         let seen = self.namespaces.values().flat_map(HashMap::values);

@@ -160,6 +160,25 @@ fn added_grants_are_reported_or_pruned_and_denials_always_stay() {
 }
 
 #[test]
+fn a_policy_whose_name_iam_spells_otherwise_is_the_same_policy() {
+    let spelt = |name| {
+        let keys = [
+            "iam.managed.policies",
+            "iam.managed.permission.boundary.policy",
+        ];
+        desired(
+            &role("shop", "api"),
+            &settings(&keys.map(|key| (key, name))),
+        )
+    };
+    let held = synced(&spelt("Shared"));
+    assert_eq!(
+        plan(&spelt("shared"), Some(&held)).unwrap(),
+        Default::default()
+    );
+}
+
+#[test]
 fn an_edit_may_not_newly_reach_the_accounts_dynamodb_but_a_first_write_may() {
     let settings = settings(&[("iam.policy.dynamodb.same.account.disallow", "true")]);
     let before = desired(&role("shop", "api"), &settings);

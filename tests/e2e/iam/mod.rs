@@ -199,6 +199,17 @@ impl<'a> Subject<'a> {
         Self::new(stack, &stack.namespace(prefix).await, "api")
     }
 
+    /// Two Iamroles to which the pattern gives one name.
+    async fn namesakes(stack: &'a Stack) -> [Self; 2] {
+        let namespace =
+            |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        stack
+            .apply(json!([namespace("a"), namespace("a-b")]))
+            .await
+            .unwrap();
+        [Self::new(stack, "a-b", "c"), Self::new(stack, "a", "b-c")]
+    }
+
     fn object(&self) -> Value {
         iamrole(&self.name)
     }

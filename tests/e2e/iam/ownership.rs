@@ -60,16 +60,7 @@ async fn someone_elses_role_is_never_changed_or_deleted() {
 #[tokio::test]
 async fn when_two_objects_give_one_name_the_loser_leaves_the_winners_role_alone() {
     let stack = stack().await;
-    let namespace =
-        |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    stack
-        .apply(json!([namespace("a"), namespace("a-b")]))
-        .await
-        .unwrap();
-    let (winner, loser) = (
-        Subject::new(&stack, "a-b", "c"),
-        Subject::new(&stack, "a", "b-c"),
-    );
+    let [winner, loser] = Subject::namesakes(&stack).await;
     let before = winner.ready(winner.object()).await;
     loser.apply(granting(loser.object(), "s3:PutObject")).await;
     assert_eq!(

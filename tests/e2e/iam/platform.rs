@@ -19,6 +19,7 @@ async fn the_rules_change_under_stored_roles() {
     a_lower_quota_holds_back_only_the_newest(&stack).await;
     a_spec_that_becomes_disallowed_keeps_its_last_good_role(&stack).await;
     a_broken_pattern_holds_back_only_new_roles(&stack).await;
+    a_name_that_is_freed_is_taken_without_a_resync(&stack).await;
     policies_that_portreeve_attached_are_detached_and_pruning_spares_denials(&stack).await;
     objects_that_do_not_parse_stop_no_other(&stack).await;
     deleting_needs_no_running_replica(&stack).await;
@@ -108,6 +109,15 @@ async fn a_broken_pattern_holds_back_only_new_roles(stack: &Stack) {
     )
     .await;
     new.state("Ready").await;
+}
+
+async fn a_name_that_is_freed_is_taken_without_a_resync(stack: &Stack) {
+    let [winner, loser] = Subject::namesakes(stack).await;
+    let first = winner.ready(winner.object()).await;
+    loser.apply(loser.object()).await;
+    loser.state("RoleNameNotAvailable").await;
+    winner.delete().await;
+    assert_ne!(loser.state("Ready").await["roleID"], first.id);
 }
 
 async fn policies_that_portreeve_attached_are_detached_and_pruning_spares_denials(stack: &Stack) {
