@@ -35,7 +35,7 @@ pub use namespaces::NamespaceInfo;
 pub use needs::{Feature, Needs, needs, rule, rule_for};
 pub use object::{Key, Raw};
 pub use queue::{Next, Work, control};
-pub use review::{Operation, Review};
+pub use review::Review;
 pub use status::{GuardrailStatus, Verdict, Violation, set_condition};
 pub use watch::{Source, Update, follow};
 

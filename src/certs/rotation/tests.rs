@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::UNIX_EPOCH};
 use k8s_openapi::ByteString;
 
 use super::*;
-use crate::certs::secret;
+use crate::certs::{material::unix_seconds, secret};
 
 const TICK: Duration = Duration::from_secs(1);
 /// In ticks, and less than the shortest settling time here.
@@ -221,4 +221,14 @@ fn a_certificate_never_outlives_its_ca_and_is_not_renewed_in_vain() {
     world.run(50);
     assert_eq!(world.steps, [Step::Renew]);
     assert_eq!(world.served().unwrap().expires, world.bundles[0][0].expires);
+}
+
+#[test]
+fn an_api_server_whose_clock_is_behind_accepts_new_certificates() {
+    let world = World::new();
+    let behind = unix_seconds(world.now) as i64 - 600;
+    for certificate in [&world.served().unwrap(), &world.bundles[0][0]] {
+        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.pem().as_bytes()).unwrap();
+        assert!(pem.parse_x509().unwrap().validity().not_before.timestamp() < behind);
+    }
 }
