@@ -1,5 +1,7 @@
 //! `portreeve check`.
 
+#![cfg(test)]
+
 mod agreement;
 
 use serde_json::{Value, json};

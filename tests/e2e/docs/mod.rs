@@ -1,5 +1,7 @@
 //! Runs the examples in the manual. `docs/development.md` says how to write one.
 
+#![cfg(test)]
+
 mod markdown;
 
 use std::{fs, os::unix::fs::symlink, path::Path, process::Command};

@@ -1,5 +1,7 @@
 //! `portreeve explain` and `who-can`. `tests/browser` has the tests of the HTML page.
 
+#![cfg(test)]
+
 use std::path::Path;
 
 use serde_json::{Value, json};

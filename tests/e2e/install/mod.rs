@@ -1,5 +1,7 @@
 //! `portreeve manifests` and the Helm chart.
 
+#![cfg(test)]
+
 mod lifecycle;
 mod plain;
 mod rendering;
