@@ -14,6 +14,7 @@ mod naming;
 mod offline;
 pub mod preview;
 mod resource;
+mod scope;
 mod settings;
 mod sync;
 mod tags;
@@ -90,9 +91,7 @@ impl Iam {
         });
         let probed = iam.clone();
         cluster.health.report("iam", move || probed.readiness());
-        cluster
-            .health
-            .spawn("AWS scope", iam.clone().tell_aws_the_scope());
+        cluster.health.spawn("AWS scope", iam.clone().keep_scope());
         iam
     }
 
@@ -162,34 +161,6 @@ impl Iam {
             Err(why) => Some(why),
         };
         wait.map_or(Readiness::Ready, Readiness::Waiting)
-    }
-
-    /// Tells `aws` which roles and policies its permissions must cover, and iam-manager's region.
-    async fn tell_aws_the_scope(self: Arc<Self>) {
-        use futures::StreamExt;
-        self.inputs.loaded().await;
-        self.cluster.namespaces.loaded().await;
-        let (inputs, namespaces) = (&self.inputs, &self.cluster.namespaces);
-        let sources = [
-            inputs.changes(),
-            inputs.roles.changes(),
-            namespaces.changes(),
-            self.aws.changes(),
-        ];
-        let mut changes = futures::stream::select_all(sources).ready_chunks(8);
-        while changes.next().await.is_some() {
-            let settings = self.rules().settings;
-            // Other names come from the pattern, which the scope covers whole.
-            let names = inputs.roles.all().into_iter().filter_map(|role| {
-                let privileged = namespaces
-                    .get("", &role.key.namespace)
-                    .is_some_and(|n| n.privileged);
-                let is_own_choice = privileged || role.recorded.name.is_some();
-                is_own_choice.then(|| settings.name_of(&role, privileged).ok())?
-            });
-            self.aws.require(settings.scope(names));
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
     }
 }
 

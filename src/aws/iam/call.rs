@@ -106,7 +106,14 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
                 .collect::<Vec<_>>()
                 .join(": ")
         };
-        let message = error.message().map_or_else(causes, str::to_owned);
+        // The SDK's own text for an answer with no message holds a request ID, new at each retry.
+        let message = match (error.message(), error.raw_response()) {
+            (Some(message), _) => message.to_owned(),
+            (None, Some(answer)) => {
+                format!("an unreadable answer with the status {}", answer.status())
+            }
+            (None, None) => causes(),
+        };
         Self {
             code: error.code().unwrap_or("NoAnswer").to_owned(),
             // Later lines of a signature error repeat the request, session token and all.

@@ -1,6 +1,7 @@
 //! The IAM calls that Portreeve makes. Nothing here decides anything.
 
 mod call;
+mod form;
 mod role;
 
 use std::time::Duration;
@@ -50,6 +51,7 @@ pub struct Client {
 impl Client {
     pub fn new(config: &SdkConfig, limit: RateLimit) -> Self {
         let config = aws_sdk_iam::config::Builder::from(config)
+            .interceptor(form::SpacesAsPlus)
             .retry_config(RetryConfig::disabled())
             .timeout_config(
                 TimeoutConfig::builder()

@@ -21,7 +21,7 @@ use super::{
     sync::{
         intent::{Desired, Hold, Intent, intent},
         observe::{Found, observe},
-        ownership::{Ownership, ownership},
+        ownership::may_delete,
         plan,
     },
 };
@@ -223,11 +223,7 @@ impl Snapshot {
     }
 
     async fn delete(&self, case: Case<'_>, name: &str) -> Result<Forecast, iam::Error> {
-        let is_own = |role: &iam::Role| match ownership(role, case, &self.rules.settings) {
-            Ownership::Own => true,
-            Ownership::Adoptable => case.role.recorded.name.is_some(),
-            Ownership::Foreign(_) => false,
-        };
+        let is_own = |role: &iam::Role| may_delete(role, case, &self.rules.settings);
         let Some(role) = self.session.iam.role(name).await?.filter(is_own) else {
             let why = "the Iamrole is being deleted, and has no role of its own";
             return Ok(Forecast::because(Action::Nothing, why));

@@ -22,10 +22,9 @@ use crate::{
         legacy,
         resource::Iamrole,
         settings::{Settings, Site},
+        sync::ROLE_ARN,
     },
 };
-
-const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
 
 /// The settings of the server whose sync is previewed.
 pub struct Target {

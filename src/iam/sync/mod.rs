@@ -24,6 +24,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, channel::mpsc, stream};
 
+pub use self::service_accounts::ROLE_ARN;
 use self::{
     compliance::Compliance,
     intent::{Hold, Intent},

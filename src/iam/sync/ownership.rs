@@ -79,6 +79,15 @@ pub fn ownership(found: &Role, case: Case, settings: &Settings) -> Ownership {
     })
 }
 
+pub fn may_delete(found: &Role, case: Case, settings: &Settings) -> bool {
+    match ownership(found, case, settings) {
+        Ownership::Own => true,
+        // An object that was never synced has only happened on the name.
+        Ownership::Adoptable => case.role.recorded.name.is_some(),
+        Ownership::Foreign(_) => false,
+    }
+}
+
 fn by_own_tags(found: &Role, role: &Declared, settings: &Settings) -> Result<(), String> {
     // A tag that is missing is made up for by having recorded this very role.
     let fits = |key, expected: Option<&str>| match tag(&found.settings.tags, key) {

@@ -11,7 +11,7 @@ use super::{
     intent::{Desired, Hold, Intent},
     live::{Live, SETTLING},
     observe::{Found, observe},
-    ownership::{Ownership, ownership},
+    ownership::may_delete,
     plan::{self, Plan},
     service_accounts::{Wanted, bind},
     status::{self, Outcome},
@@ -198,7 +198,7 @@ impl Pass<'_> {
                         self.live.status.role_name = None;
                     }
                     failures.push(error.to_string());
-                    if creating || matches!(change, Change::SetBoundary(_)) {
+                    if creating || matches!(change, Change::SetBoundary(_) | Change::SetTrust(_)) {
                         break;
                     }
                 }
@@ -219,12 +219,8 @@ impl Pass<'_> {
         let note = match iam.role(name).await? {
             None if recorded.name.is_some() && self.live.is_settling() => return Ok(None),
             None => format!("there is no role {name} to delete"),
-            Some(role) => match ownership(&role, self.case, self.settings) {
-                Ownership::Own => remove(iam, name).await?,
-                // An object that was never synced has only happened on the name.
-                Ownership::Adoptable if recorded.name.is_some() => remove(iam, name).await?,
-                _ => format!("the role {name} is not this Iamrole's, so it is kept"),
-            },
+            Some(role) if may_delete(&role, self.case, self.settings) => remove(iam, name).await?,
+            Some(_) => format!("the role {name} is not this Iamrole's, so it is kept"),
         };
         let role_arn = recorded.arn.as_deref().unwrap_or_default();
         self.bind(Wanted {

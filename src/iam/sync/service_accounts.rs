@@ -13,7 +13,7 @@ use crate::{
     iam::judge::Case,
 };
 
-const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
+pub const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
 const REGIONAL_STS: &str = "eks.amazonaws.com/sts-regional-endpoints";
 /// Shows that Portreeve wrote the other two, and so may take them away.
 const BOUND_BY: &str = "portreeve.dev/iamrole";

@@ -71,6 +71,32 @@ async fn a_principal_that_iam_does_not_know_yet_is_retried_with_backoff() {
 }
 
 #[tokio::test]
+async fn a_new_policy_is_not_granted_under_the_old_trust() {
+    let stack = stack().await;
+    let subject = Subject::fresh(&stack, "order").await;
+    let before = subject.ready(subject.object()).await;
+    let unknown = Fault::aws(
+        400,
+        "MalformedPolicyDocument",
+        "Invalid principal in policy",
+    );
+    let refused = stack
+        .iam_proxy()
+        .on(subject.is_call("UpdateAssumeRolePolicy"))
+        .then(unknown);
+    let mut edited = granting(subject.object(), "s3:PutObject");
+    edited["spec"]["AssumeRolePolicyDocument"] =
+        trusting(json!({"Service": "lambda.amazonaws.com"}));
+    subject.apply(edited).await;
+    subject.says("Invalid principal in policy").await;
+    assert_eq!(subject.held().await, Some(before));
+    refused.lift();
+    subject
+        .held_until(|held| held.inline["custom"] == allowing("s3:PutObject"))
+        .await;
+}
+
+#[tokio::test]
 async fn aws_is_reached_over_https_under_one_rate_limit_and_irsa_needs_no_resync() {
     let stack = start(Stack::builder(), "1h").await;
     let identity = Identity::generate();
@@ -82,7 +108,7 @@ async fn aws_is_reached_over_https_under_one_rate_limit_and_irsa_needs_no_resync
         .env("SSL_CERT_FILE", roots.display());
     stack
         .server
-        .args(&["--iam-manager-config", "--iam-rate=8"])
+        .args(&["--iam-manager-config", "--iam-rate=8", "--log-format=json"])
         .restart()
         .await;
 
@@ -123,6 +149,13 @@ async fn aws_is_reached_over_https_under_one_rate_limit_and_irsa_needs_no_resync
             is_new(account) && is_bound(account)
         })
         .await;
+
+    let logs = stack.server.logs();
+    let created = logs
+        .lines()
+        .find(|line| line.contains("created the role"))
+        .unwrap();
+    assert_eq!(created.parse::<Value>().unwrap()["reason"], "Ready");
 
     let enable = json!({"data": {"iam.irsa.enabled": "true"}});
     stack
