@@ -1,5 +1,6 @@
 //! `Iamrole` `v1beta1`: the stored `v1alpha1`, with Kubernetes' usual spelling in `spec`.
 
+pub mod fuzz;
 #[cfg(test)]
 mod tests;
 

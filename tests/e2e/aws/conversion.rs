@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{IAMROLE, guardrail, ready, role};
-use crate::support::{NAMESPACE, Stack, eventually};
+use crate::support::{NAMESPACE, Stack, eventually, until};
 
 const CRD: &str = "iamroles.iammanager.keikoproj.io";
 const BETA: &str = "iamroles.v1beta1.iammanager.keikoproj.io";
@@ -147,6 +147,16 @@ async fn a_cold_start_with_no_bundle_does_not_deadlock(stack: &Stack, team: &str
 async fn the_guide_stops_serving_v1beta1(stack: &Stack, team: &str) {
     super::guide::follow(stack, "Stop serving v1beta1").await;
     stack.server.terminate().await;
+    let refresh = || {
+        stack.plane.kubectl(
+            &["api-resources", "--api-group=iammanager.keikoproj.io"],
+            "",
+        )
+    };
+    until("kubectl to forget v1beta1", refresh, |ran| {
+        ran.stdout.contains("v1alpha1")
+    })
+    .await;
     let listed = kubectl(stack, team, &["get", "iamroles"], "").await;
     assert_eq!(
         listed["items"][0]["apiVersion"],

@@ -36,7 +36,6 @@ async fn there_and_back(crd: Value) {
     let role_id = run_iam_manager(stack, &crd).await;
 
     let preview = follow(stack, "Preview").await;
-    println!("{preview}");
     for line in [
         "adopt   shop/api (role k8s-api)\n  TagRole\n",
         "keeps by-hand",

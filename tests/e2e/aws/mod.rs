@@ -9,6 +9,7 @@ mod migration;
 mod openshift;
 mod permissions;
 mod plan;
+mod resign;
 
 use serde_json::{Value, json};
 

@@ -3,15 +3,19 @@
 //! moto enforces actions but neither the names of new roles nor conditions. So it gets the policy's
 //! actions on `*`, and the recorded calls are then judged here against the policy as printed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::{
     IAMROLE, aws_config, guardrail, managed_policy, new_key, ready, reported, role, role_says,
 };
-use crate::support::{ACCOUNT, Call, ISSUER, Stack, portreeve, run};
+use crate::support::{ACCOUNT, Call, Fault, ISSUER, Stack, portreeve, run};
 
 const TAGS: &str = "iammanager.keikoproj.io/tags";
 
@@ -65,6 +69,18 @@ async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
     reported(stack, "Ready", "Connected", "").await;
     let team = stack.namespace("shop").await;
     let name = format!("k8s-{team}-api");
+    let denied = Arc::new(Mutex::new(Vec::new()));
+    let noted = denied.clone();
+    // The SDK cannot read moto's refusals, so Portreeve's own log would not name them.
+    stack
+        .iam_proxy()
+        .on(|_| true)
+        .then(Fault::edit_reply(move |call, reply| {
+            noted
+                .lock()
+                .extend(reply.contains("AccessDenied").then(|| call.action.clone()));
+            reply
+        }));
     live_a_whole_life(stack, &team, &name).await;
 
     let calls = stack.iam_proxy().calls();
@@ -83,7 +99,7 @@ async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
         }
     }
     assert_eq!(called, actions(&policy));
-    assert!(!stack.server.logs().contains("AccessDenied"));
+    assert_eq!(denied.lock().as_slice(), [""; 0]);
     the_policy_stops_at_portreeves_own_roles(&policy, &name);
 }
 
@@ -111,6 +127,8 @@ async fn act_as_a_user_with_only(stack: &Stack, actions: &BTreeSet<String>) {
         .await
         .unwrap();
     let key = new_key(stack, "portreeve").await;
+    let relay = super::resign::relay(stack.iam_proxy().url(), key.secret.clone()).await;
+    stack.server.env("AWS_ENDPOINT_URL", relay);
     stack
         .server
         .env("AWS_ACCESS_KEY_ID", key.id)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{IAMROLE, aws_config, guardrail, ready, role};
-use crate::support::{Fault, Ran, Stack, run};
+use crate::support::{Fault, Ran, Stack, eventually, run, until};
 
 async fn plan(stack: &Stack, format: &str) -> Ran {
     let mut command = stack.server.command("plan");
@@ -13,7 +13,7 @@ async fn plan(stack: &Stack, format: &str) -> Ran {
 }
 
 /// Each Iamrole's action, and each role's calls.
-pub fn summary(plan: &Value) -> (Vec<String>, BTreeMap<String, Vec<String>>) {
+fn summary(plan: &Value) -> (Vec<String>, BTreeMap<String, Vec<String>>) {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let (mut actions, mut calls) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for role in plan["roles"].as_array().unwrap() {
@@ -70,7 +70,7 @@ async fn a_sync_does_exactly_what_the_plan_showed() {
         role("new", "s3:GetObject"),
         role("taken", "s3:GetObject"),
     ]);
-    crate::support::eventually("the webhooks to go", || stack.apply_in(team, &edits)).await;
+    eventually("the webhooks to go", || stack.apply_in(team, &edits)).await;
     stack.delete(IAMROLE, team, "going").await;
     let iam = stack.iam();
     let anyone = r#"{"Version": "2012-10-17", "Statement": [
@@ -92,7 +92,6 @@ async fn a_sync_does_exactly_what_the_plan_showed() {
         (writes(stack), stack.plane.writes()),
         (BTreeMap::new(), writes_before)
     );
-    println!("{}", text.stdout);
     for lines in [
         "    - custom: Allow s3:GetObject on arn:aws:s3:::acme-data/*\n    + custom: Allow s3:PutObject on",
         "  UpdateAssumeRolePolicy\n    - trust: Allow sts:AssumeRole for AWS *\n    + trust: Allow",
@@ -124,7 +123,7 @@ async fn a_sync_does_exactly_what_the_plan_showed() {
     ready(stack, team, "new").await;
     stack.gone(IAMROLE, team, "going").await;
     let done = || async { writes(stack) };
-    crate::support::until("the writes that were shown", done, |done| *done == shown).await;
+    until("the writes that were shown", done, |done| *done == shown).await;
     let (_, left) = summary(&serde_json::from_str(&plan(stack, "json").await.stdout).unwrap());
     assert_eq!((left, writes(stack)), (BTreeMap::new(), shown));
 
