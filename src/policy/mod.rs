@@ -28,6 +28,8 @@ mod search;
 mod statement;
 mod strings;
 mod template;
+#[cfg(test)]
+mod tests;
 mod variables;
 mod walk;
 

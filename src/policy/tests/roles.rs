@@ -1,0 +1,201 @@
+//! The cautious reading of a role, its grants and its escalation paths.
+
+use serde_json::{Value, json};
+
+use super::{allow, deny, document, parsed, when};
+use crate::policy::{Answer, Budget, Policy, Question, catalogue, escalation, escalations, grants};
+
+fn policy(statements: Value) -> Policy {
+    parsed(&document(statements))
+}
+
+#[test]
+fn what_holds_only_by_an_undocumented_reading_is_a_breach() {
+    let get = |condition| when(allow("s3:GetObject", "*"), condition);
+    let unless = |condition| json!([allow("s3:GetObject", "*"), when(deny("*", "*"), condition)]);
+    let same = |statements: Value| (statements.clone(), statements);
+    let home = "arn:aws:s3:::${aws:username}/*";
+    let nothing = allow("sqs:*", "*");
+    let cases = [
+        (
+            same(
+                json!([allow("s3:*", "*"), {"Effect": "Deny", "Action": "*", "NotResource": home}]),
+            ),
+            "may void",
+        ),
+        (
+            same(json!([
+                allow("s3:*", "*"),
+                deny("*", [home, "arn:aws:s3:::b"])
+            ])),
+            "may void",
+        ),
+        (
+            same(allow("s3:*", "arn:aws:s3:::${aws:username, '*'}/a")),
+            "default",
+        ),
+        (same(get(json!({"Bool": {"k:b": "${k:v}"}}))), "under Bool"),
+        (
+            same(get(json!({"StringEquals": {"aws:TagKeys": "a"}}))),
+            "on a set",
+        ),
+        (
+            same(get(
+                json!({"ForAnyValue:StringEqualsIfExists": {"k:s": "a"}}),
+            )),
+            "IfExists",
+        ),
+        (
+            same(unless(json!({"StringEquals": {"k:s": ""}}))),
+            "empty string",
+        ),
+        (
+            same(unless(json!({"ArnLike": {"k:a": "arn:aws:s3"}}))),
+            "six fields",
+        ),
+        // With the set {a, b}, both conditions hold.
+        (
+            (
+                get(json!({"StringEquals": {"k:s": "a"}, "StringLike": {"k:s": "b"}})),
+                nothing,
+            ),
+            "type is not known",
+        ),
+    ];
+    for ((role, ceiling), why) in cases {
+        let (role, ceiling) = (policy(role), policy(ceiling));
+        assert_eq!(
+            Question::Within.ask(&role, &ceiling, &Budget::default()),
+            Answer::Holds,
+            "{why}"
+        );
+        let breaches = Question::Within.breaches(&role, &ceiling, 9, &Budget::default());
+        assert!(
+            breaches[0].doubt.as_ref().unwrap().1.contains(why),
+            "{why}: {:?}",
+            breaches[0].doubt
+        );
+    }
+}
+
+#[test]
+fn ordinary_conditions_and_denies_still_count() {
+    let team = "arn:aws:s3:::${aws:PrincipalTag/team}/*";
+    let role = policy(json!([
+        when(
+            allow("s3:GetObject", team),
+            json!({"StringEquals": {"aws:PrincipalTag/team": "shop"}})
+        ),
+        when(
+            allow("s3:ListBucket", "*"),
+            json!({"StringLike": {"s3:prefix": ["", "a/*"]}, "Bool": {"k:b": true}})
+        ),
+        allow("sqs:*", "*"),
+        when(
+            deny("sqs:*", "*"),
+            json!({"NotIpAddress": {"aws:SourceIp": "10.0.0.0/16"}})
+        ),
+    ]));
+    let ceiling = policy(json!([
+        allow("s3:Get*", "arn:aws:s3:::shop/*"),
+        when(
+            allow("s3:List*", "*"),
+            json!({"StringLike": {"s3:prefix": ["", "a*"]}})
+        ),
+        when(
+            allow("sqs:*", "*"),
+            json!({"IpAddress": {"aws:SourceIp": "10.0.0.0/8"}})
+        ),
+    ]));
+    let breaches = Question::Within.breaches(&role, &ceiling, 9, &Budget::default());
+    assert!(breaches.is_empty(), "{breaches:#?}");
+}
+
+#[test]
+fn a_grant_is_found_through_wildcards_and_after_denies() {
+    let role = policy(json!([
+        allow("sqs:*", "*"),
+        allow(["s3:List*", "s3:*Object"], "arn:aws:s3:::pay*"),
+        when(
+            allow("*", "arn:aws:s3:::payroll/x"),
+            json!({"Bool": {"aws:SecureTransport": true}})
+        ),
+        deny("s3:Delete*", "*"),
+    ]));
+    let found = |action, resource| {
+        let grants = grants(&role, action, resource).into_iter();
+        grants
+            .map(|grant| (grant.path.to_string(), grant.conditional))
+            .collect::<Vec<_>>()
+    };
+    let both = [
+        ("Statement[1].Action[1]".into(), false),
+        ("Statement[2].Action".into(), true),
+    ];
+    assert_eq!(found("S3:GetObject", Some("arn:aws:s3:::payroll/*")), both);
+    assert_eq!(found("s3:GetObject", Some("arn:aws:s3:::other")), []);
+    assert_eq!(found("s3:DeleteObject", None), []);
+}
+
+fn open_paths(statements: Value) -> Vec<(&'static str, bool)> {
+    let paths = escalations(&policy(statements)).into_iter();
+    paths.map(|path| (path.name, path.confined)).collect()
+}
+
+#[test]
+fn a_path_is_open_only_when_every_step_is() {
+    let pass = allow("iam:PassRole", "arn:aws:iam::111122223333:role/app");
+    assert_eq!(
+        open_paths(json!([pass, allow("lambda:CreateFunction", "*")])),
+        []
+    );
+    let lambda = allow(["lambda:Create?unction", "LAMBDA:Invoke*"], "*");
+    assert_eq!(
+        open_paths(json!([pass, lambda])),
+        [("pass a role to Lambda", false)]
+    );
+    assert_eq!(open_paths(json!([pass, lambda, deny("iam:*", "*")])), []);
+    let sometimes = when(
+        deny("iam:*", "*"),
+        json!({"BoolIfExists": {"aws:userid": [true, false]}}),
+    );
+    assert_eq!(open_paths(json!([pass, lambda, sometimes])).len(), 1);
+    assert_eq!(
+        open_paths(json!({"Effect": "Allow", "NotAction": "s3:*", "Resource": "*"})).len(),
+        28
+    );
+}
+
+#[test]
+fn ordinary_work_is_confined_only_when_it_names_its_resource() {
+    let is_confined = |resource: &str| {
+        let resource = resource.replace("IAM", "arn:aws:iam::111122223333");
+        open_paths(allow("sts:AssumeRole", resource)) == [("assume another role", true)]
+    };
+    for named in [
+        "IAM:role/app",
+        "IAM:role/shop-*",
+        "arn:aws:iam::*:role/shop/*",
+    ] {
+        assert!(is_confined(named), "{named}");
+    }
+    for broad in [
+        "*",
+        "arn:aws:iam",
+        "IAM:*",
+        "IAM:role/*",
+        "IAM:role/?*",
+        "IAM:role*",
+        "IAM:*/*",
+        "IAM:role/${k:v}",
+    ] {
+        assert!(!is_confined(broad), "{broad}");
+    }
+}
+
+#[test]
+fn every_action_of_a_path_exists() {
+    for action in escalation::every_action() {
+        assert_eq!(catalogue::spelling(action), Some(action));
+    }
+}
