@@ -26,6 +26,8 @@ pub struct Slot<'a> {
     pub negated: bool,
     /// The statement it belongs to, if that is one that must not apply.
     pub excluded: Option<usize>,
+    /// It has to come out well: it is required, or the last chance to escape its statement.
+    pub is_decisive: bool,
 }
 
 pub struct Class {
@@ -56,6 +58,7 @@ impl<'a> Slot<'a> {
             patterns: test.patterns(),
             negated: test.negated,
             excluded,
+            is_decisive: excluded.is_none(),
         }
     }
 
@@ -86,7 +89,7 @@ impl<'a> Dimension<'a> {
         budget: &'a Budget,
     ) -> Self {
         let is_needed =
-            |slot: &Slot| slot.excluded.is_none() && (!key.holds_set || slot.takes_every_value());
+            |slot: &Slot| slot.is_decisive && (!key.holds_set || slot.takes_every_value());
         Self {
             subject,
             key,
@@ -99,7 +102,7 @@ impl<'a> Dimension<'a> {
         }
     }
 
-    /// Classes in which every required test holds. Any value is outdone or equalled by one.
+    /// Classes in which every decisive test comes out well. Any value is outdone or equalled by one.
     pub fn classes(&self) -> Vec<Class> {
         let known = match self.subject {
             Subject::Key(key) => Some(self.assumptions.known(key)),
@@ -109,7 +112,7 @@ impl<'a> Dimension<'a> {
         match known {
             Some(Known::Absent) => {}
             Some(Known::Is(value)) => self.one_value(value, &mut values),
-            Some(Known::Nothing) | None => self.all_values(&mut values),
+            Some(Known::Present | Known::Nothing) | None => self.all_values(&mut values),
         }
         let mut classes = Vec::with_capacity(1 + values.len());
         if matches!(known, Some(Known::Absent | Known::Nothing)) {
@@ -133,13 +136,18 @@ impl<'a> Dimension<'a> {
                     .map(|(well, value)| class(well, Given::One(value))),
             );
         }
-        let required = Bits::select(self.slots, |slot| slot.excluded.is_none());
-        classes.retain(|class| class.well.includes(&required));
+        let decisive = Bits::select(self.slots, |slot| slot.is_decisive);
+        classes.retain(|class| class.well.includes(&decisive));
         classes
     }
 
     pub fn glob(&self, pattern: &'a Pattern) -> Option<Cow<'a, Glob>> {
         pattern.given(|key| self.assumptions.known(key), self.budget)
+    }
+
+    /// Whether a string that matches this slot's patterns is of no use.
+    pub fn must_not_match(&self, slot: usize) -> bool {
+        self.needed.contains(slot) && self.hindered.contains(slot)
     }
 
     /// Whether a string that matches these slots' patterns could be of any use.
@@ -212,7 +220,10 @@ impl<'a> Dimension<'a> {
     /// The narrowest list that every value has to match an entry of, and those entries.
     fn guides(&self) -> (Option<usize>, Vec<Cow<'a, Glob>>) {
         let lists = self.slots.iter().enumerate().filter(|(index, slot)| {
-            self.needed.contains(*index) && !slot.negated && !slot.patterns.is_empty()
+            self.needed.contains(*index)
+                && slot.excluded.is_none()
+                && !slot.negated
+                && !slot.patterns.is_empty()
         });
         let narrowness = |slot: &Slot| {
             let globs = slot.patterns.iter().map(|pattern| &pattern.glob);
@@ -265,8 +276,9 @@ impl<'a> Dimension<'a> {
     }
 
     fn is_new<T>(&self, well: &Bits, earlier: &[(Bits, T)]) -> bool {
-        self.budget.spend((4 + earlier.len()) * well.cost())
-            && !earlier.iter().any(|(other, _)| other.includes(well))
+        let mut earlier = earlier.iter().rev();
+        self.budget.spend(8 * well.cost())
+            && earlier.all(|(other, _)| self.budget.spend(well.cost()) && !other.includes(well))
     }
 
     /// The sets of these values, the small ones first.
@@ -274,10 +286,22 @@ impl<'a> Dimension<'a> {
         let any = Bits::select(self.slots, |slot| !slot.takes_every_value());
         let single = |(well, value): &(Bits, String)| (well.clone(), vec![value.clone()]);
         let mut sets: Vec<_> = values.iter().map(single).collect();
+        let join = |a: &Bits, b: &Bits| a.and(b).or(&a.or(b).and(&any));
+        // Taking each value that only helps often gives a set that outdoes all the rest.
+        if let Some((mut well, mut set)) = sets.first().cloned() {
+            for (added, value) in values {
+                let joined = join(&well, added);
+                if joined != well && joined.includes(&well) {
+                    well = joined;
+                    set.push(value.clone());
+                }
+            }
+            sets.extend(self.is_new(&well, &sets).then_some((well, set)));
+        }
         let mut grown = 0;
         while let Some((well, set)) = sets.get(grown).cloned() {
             for (added, value) in values {
-                let well = well.and(added).or(&well.or(added).and(&any));
+                let well = join(&well, added);
                 if self.is_new(&well, &sets) {
                     self.budget
                         .spend(set.iter().map(|value| 10 + value.len()).sum());

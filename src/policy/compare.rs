@@ -4,16 +4,17 @@
 //! - `within`: escapes every Allow of the reference, or meets one of its Denies;
 //! - `disjoint`: meets one Allow of the reference, and escapes all its Denies.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use super::{
     Budget, catalogue,
     example::example,
+    index::Indexed,
     keys::Keys,
     pattern::Pattern,
     request::Request,
     search::{Query, Search},
-    statement::{Policy, Statement, Test},
+    statement::{Policy, Statement},
     variables::{NO_ASSUMPTIONS, Reason},
 };
 
@@ -67,7 +68,7 @@ impl Question {
 
 impl Failure<'_> {
     pub fn action(&self) -> Option<&Pattern> {
-        self.grant.action.patterns().get(self.entry?)
+        self.grant.entry(self.entry)
     }
 
     fn is_ideal(&self) -> bool {
@@ -103,7 +104,7 @@ impl<'a> Comparison<'a> {
             candidate,
             reference,
             budget,
-            example_budget: Budget::of(Budget::STEPS / 4),
+            example_budget: Budget::of(Budget::STEPS / 8),
         }
     }
 
@@ -119,46 +120,24 @@ impl<'a> Comparison<'a> {
     pub fn each_failure(&self, mut visit: impl FnMut(Failure<'a>) -> ControlFlow<()>) {
         let keys = Keys::new(self.candidate, self.reference);
         let within = self.question == Question::Within;
-        let (escaped, met): (Vec<_>, Vec<_>) = self
-            .reference
-            .statements
-            .iter()
-            .partition(|statement| statement.allows == within);
-        let denies: Vec<_> = self.candidate.denies().collect();
-        let all_excluded = [denies.as_slice(), &escaped].concat();
-        for goal in self.candidate.allows() {
-            self.budget.spend(1 + self.reference.statements.len() / 4);
-            let search = |against, excluded| {
-                let query = Query {
-                    goal,
-                    against,
-                    excluded,
-                    keys: &keys,
-                };
-                Search::new(query, &NO_ASSUMPTIONS, self.budget)
-            };
-            let mut searches = Vec::new();
-            if within
-                && !escaped
-                    .iter()
-                    .any(|allow| allow.plainly_covers(goal, self.budget))
-            {
-                searches.push(search(None, &all_excluded));
-            }
-            let excluded = if within { &denies } else { &all_excluded };
-            let met = met
+        let of_reference = |allows| {
+            self.reference
+                .statements
                 .iter()
-                .filter(|other| !other.plainly_misses(goal, self.budget));
-            searches.extend(met.map(|other| search(Some(*other), excluded)));
-
-            let entries = if goal.action.negated {
-                1
-            } else {
-                goal.action.patterns().len()
-            };
-            for entry in 0..entries {
-                let entry = (!goal.action.negated).then_some(entry);
-                let failure = self.failure(goal, entry, &mut searches);
+                .filter(move |s| s.allows == allows)
+        };
+        let own_denies = Indexed::new(self.candidate.denies());
+        let met = of_reference(!within).filter(|met| !self.is_plainly_denied(met, &own_denies));
+        let lists = Lists {
+            met: Indexed::new(met),
+            own_denies,
+            escaped: Indexed::new(self.candidate.denies().chain(of_reference(within))),
+            keys: &keys,
+        };
+        for goal in self.candidate.allows() {
+            let mut progress = Progress::default();
+            for entry in goal.entries() {
+                let failure = self.failure(goal, entry, &lists, &mut progress);
                 let is_last = self.budget.is_spent();
                 if failure.is_some_and(|failure| visit(failure).is_break()) || is_last {
                     return;
@@ -167,33 +146,69 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Whether the candidate itself denies all that the statement applies to.
+    fn is_plainly_denied(&self, statement: &Statement, own_denies: &Indexed) -> bool {
+        let mut covers_rest = BTreeMap::new();
+        let is_denied = |entry| {
+            let action = statement.entry(entry);
+            let near = own_denies.touching(action, self.budget);
+            statement.is_plainly_covered(action, near, &mut covers_rest, self.budget)
+        };
+        !own_denies.statements.is_empty() && statement.entries().all(is_denied)
+    }
+
     /// The best failure of one entry. There is always one if the budget has run out.
-    fn failure(
-        &self,
-        grant: &'a Statement,
+    fn failure<'s>(
+        &'s self,
+        goal: &'a Statement,
         entry: Option<usize>,
-        searches: &mut [Search],
+        lists: &'s Lists<'a, 's>,
+        progress: &mut Progress<'s>,
     ) -> Option<Failure<'a>> {
-        let action = entry.and_then(|entry| grant.action.patterns().get(entry));
+        let action = goal.entry(entry);
+        let within = self.question == Question::Within;
+        let met = lists
+            .met
+            .touching(action, self.budget)
+            .into_iter()
+            .map(Some);
         let failure = |against, example| Failure {
-            grant,
+            grant: goal,
             entry,
             against,
             example,
         };
+        let may_escape = within && {
+            let near = lists.escaped.touching(action, self.budget);
+            !goal.is_plainly_covered(action, near, &mut progress.covers_rest, self.budget)
+        };
         let mut best = None;
-        for search in searches {
-            let Some(found) = search.solve(action).transpose() else {
-                continue;
-            };
-            let query = search.query;
-            let example =
-                found.and_then(|found| example(found, query, action, &self.example_budget));
-            let is_met =
-                |other: &&Statement| query.against.is_some_and(|s| std::ptr::eq(s, *other));
-            let against = self.reference.statements.iter().find(is_met);
-            failure(against, example).replace_if_better(&mut best);
-            if self.budget.is_spent() || best.as_ref().is_some_and(Failure::is_ideal) {
+        for met in may_escape.then_some(None).into_iter().chain(met) {
+            let (position, against) = met.unzip();
+            let search = progress.searches.entry(position).or_insert_with(|| {
+                let excluded = if within && met.is_some() {
+                    &lists.own_denies
+                } else {
+                    &lists.escaped
+                };
+                let query = Query {
+                    goal,
+                    against,
+                    excluded,
+                    keys: lists.keys,
+                };
+                let is_apart =
+                    against.is_some_and(|s| s.resource.plainly_misses(&goal.resource, self.budget));
+                (!is_apart).then(|| Search::new(query, &NO_ASSUMPTIONS, self.budget))
+            });
+            if let Some(search) = search
+                && let Some(found) = search.solve(action).transpose()
+            {
+                let example = found
+                    .and_then(|found| example(found, search.query, action, &self.example_budget));
+                failure(against, example).replace_if_better(&mut best);
+            }
+            if !self.budget.spend(8) || best.as_ref().is_some_and(Failure::is_ideal) {
                 break;
             }
         }
@@ -205,58 +220,21 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Cheap proofs, which settle most statements of a real role without a search.
-impl Statement {
-    fn plainly_covers(&self, goal: &Self, budget: &Budget) -> bool {
-        let is_repeated = |ours: &Test| {
-            goal.conditions
-                .iter()
-                .any(|theirs| ours.equals(theirs, budget))
-        };
-        goal.services & !self.services == 0
-            && self.action.plainly_covers(&goal.action, budget)
-            && self.resource.plainly_covers(&goal.resource, budget)
-            && self.conditions.iter().all(|ours| is_repeated(ours))
-    }
-
-    fn plainly_misses(&self, goal: &Self, budget: &Budget) -> bool {
-        self.services & goal.services == 0
-            || self.resource.plainly_misses(&goal.resource, budget)
-            || self.action.plainly_misses(&goal.action, budget)
-    }
+/// The parts that statements play in the searches.
+struct Lists<'a, 'k> {
+    /// The reference's statements that a request may fail by meeting.
+    met: Indexed<'a>,
+    own_denies: Indexed<'a>,
+    /// The candidate's Denies, and the rest of the reference.
+    escaped: Indexed<'a>,
+    keys: &'k Keys<'a>,
 }
 
-impl Test {
-    fn plainly_covers(&self, other: &Self, budget: &Budget) -> bool {
-        if self.negated || other.negated {
-            return self.equals(other, budget);
-        }
-        other.patterns().iter().all(|theirs| {
-            budget.spend(2 + self.patterns().len() / 2)
-                && self
-                    .patterns()
-                    .iter()
-                    .any(|ours| ours.glob.covers(&theirs.glob, budget))
-        })
-    }
-
-    fn plainly_misses(&self, other: &Self, budget: &Budget) -> bool {
-        let misses = |theirs: &Pattern| {
-            budget.spend(2 + self.patterns().len() / 2)
-                && !self
-                    .patterns()
-                    .iter()
-                    .any(|ours| ours.glob.may_overlap(&theirs.glob, budget))
-        };
-        !self.negated && !other.negated && other.patterns().iter().all(misses)
-    }
-
-    fn equals(&self, other: &Self, budget: &Budget) -> bool {
-        let form = |test: &Self| (test.negated, test.set_operator, test.if_absent);
-        budget.spend(2)
-            && form(self) == form(other)
-            && self.subject == other.subject
-            && budget.spend(8 * self.patterns().len())
-            && self.entries == other.entries
-    }
+/// What one goal's entries share, by the position of a statement in its list.
+#[derive(Default)]
+struct Progress<'s> {
+    /// Whether a statement covers the goal's resources and conditions.
+    covers_rest: BTreeMap<usize, bool>,
+    /// The search that meets a statement, or none. It is left out if their resources are apart.
+    searches: BTreeMap<Option<usize>, Option<Search<'s>>>,
 }

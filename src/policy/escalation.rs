@@ -126,7 +126,7 @@ static PATHS: LazyLock<Vec<Path>> = LazyLock::new(|| {
 
 /// The paths whose every step the policy allows, on some resource and in some context.
 pub fn escalations(policy: &Policy) -> Vec<Escalation> {
-    let (services, budget) = (policy.services(), Budget::default());
+    let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
     let touches = |step: &Vec<Action>| step.iter().any(|action| action.services & services != 0);
     let mut paths = PATHS
         .iter()

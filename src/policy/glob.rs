@@ -32,6 +32,9 @@ pub struct Variable {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Glob {
+    /// A hash of the tokens. It comes first, so that unequal globs are told apart at once.
+    digest: u64,
+    is_literal: bool,
     pub tokens: Vec<Token>,
     pub variables: Vec<Variable>,
     /// Set when a variable may hold some of an ARN's colons. The fields are then unknown, and the
@@ -40,16 +43,18 @@ pub struct Glob {
     /// One bit for the text before the first colon, which in an action is its service; every bit
     /// if that text is not fixed. Globs with no bit in common match no string in common.
     pub services: u64,
-    /// A hash of the one string that the glob matches, if it has no wildcard.
-    digest: Option<u64>,
 }
 
 impl Glob {
     pub fn new(tokens: Vec<Token>, variables: Vec<Variable>, loose: Option<Form>) -> Self {
         let colon = tokens.iter().position(|token| *token == COLON);
-        let service = colon.and_then(|colon| digest(tokens.get(..colon)?));
+        let is_fixed = |tokens: &[Token]| tokens.iter().all(|token| token.char().is_some());
+        let service = colon
+            .and_then(|colon| tokens.get(..colon))
+            .filter(|name| is_fixed(name));
         Self {
-            services: service.map_or(u64::MAX, |hash| 1 << (hash >> 58)),
+            services: service.map_or(u64::MAX, |name| 1 << (digest(name) >> 58)),
+            is_literal: is_fixed(&tokens),
             digest: digest(&tokens),
             tokens,
             variables,
@@ -66,7 +71,7 @@ impl Glob {
     }
 
     pub fn is_literal(&self) -> bool {
-        self.digest.is_some()
+        self.is_literal
     }
 
     pub fn has_holes(&self) -> bool {
@@ -100,29 +105,55 @@ impl Glob {
         if self.services & other.services == 0 {
             return false;
         }
-        if let (Some(ours), Some(theirs)) = (self.digest, other.digest) {
-            return ours == theirs;
+        if self.is_literal && other.is_literal {
+            return self.digest == other.digest;
         }
         let (ours, theirs) = (self.tokens.iter(), other.tokens.iter());
-        !clash(ours.clone().zip(theirs.clone()), budget)
-            && !clash(ours.rev().zip(theirs.rev()), budget)
+        !self.clashes(other, ours.clone().zip(theirs.clone()), budget)
+            && !self.clashes(other, ours.rev().zip(theirs.rev()), budget)
+    }
+
+    /// Whether the rows differ in a character while they are still in step.
+    fn clashes<'a>(
+        &self,
+        other: &Self,
+        pairs: impl Iterator<Item = (&'a Token, &'a Token)>,
+        budget: &Budget,
+    ) -> bool {
+        let mut compared = 0;
+        let mut in_step = pairs.map_while(|pair| match pair {
+            (Token::Char(ours), Token::Char(theirs)) => Some(ours != theirs),
+            (Token::Hole(ours), Token::Hole(theirs)) => {
+                let (ours, theirs) = (self.variable(*ours)?, other.variable(*theirs)?);
+                (ours.covers(theirs) || theirs.covers(ours)).then_some(false)
+            }
+            _ => None,
+        });
+        let differs = in_step.any(|differs| {
+            compared += 1;
+            differs
+        });
+        !budget.spend(1 + compared / 4) || differs
     }
 
     /// True only if this matches every string that `other` does, whatever their variables hold.
     /// It is exact when `other` is a literal and this has no holes.
     #[inline]
     pub fn covers(&self, other: &Self, budget: &Budget) -> bool {
-        match (self.digest, other.digest) {
-            (Some(ours), Some(theirs)) => ours == theirs && self.tokens == other.tokens,
-            (Some(_), None) => false,
-            (None, _) if self.loose.is_some() => self == other,
-            (None, _) => self.services & other.services != 0 && self.aligns_with(other, budget),
+        match self.is_literal || self.loose.is_some() {
+            true => self == other,
+            false => self.services & other.services != 0 && self.aligns_with(other, budget),
         }
     }
 
     /// The usual glob match, run over the other's tokens as if they were text.
     fn aligns_with(&self, other: &Self, budget: &Budget) -> bool {
-        let (mut at, mut other_at) = (0, 0);
+        let pairs = self.tokens.iter().zip(&other.tokens);
+        let shared = pairs
+            .take_while(|pair| matches!(pair, (Token::Char(a), Token::Char(b)) if a == b))
+            .count();
+        budget.spend(shared / 4);
+        let (mut at, mut other_at) = (shared, shared);
         let mut last_star = None;
         while budget.spend(1) {
             match (self.tokens.get(at), other.tokens.get(other_at)) {
@@ -240,22 +271,11 @@ pub fn lowered(text: &str) -> String {
 }
 
 /// FNV-1a, which is the same in every run, so that step counts are too.
-fn digest(tokens: &[Token]) -> Option<u64> {
+fn digest(tokens: &[Token]) -> u64 {
     let hash = tokens
         .iter()
-        .try_fold(0xcbf2_9ce4_8422_2325, |hash, token| {
-            Some((hash ^ u64::from(token.char()?)).wrapping_mul(0x100_0000_01b3))
-        })?;
-    Some(hash.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-}
-
-/// Whether two rows differ in a character before either has a wildcard.
-fn clash<'a>(pairs: impl Iterator<Item = (&'a Token, &'a Token)>, budget: &Budget) -> bool {
-    let mut compared = 0;
-    let mut fixed = pairs.map_while(|(ours, theirs)| ours.char().zip(theirs.char()));
-    let differs = fixed.any(|(ours, theirs)| {
-        compared += 1;
-        ours != theirs
-    });
-    !budget.spend(1 + compared / 4) || differs
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, token| {
+            (hash ^ token.char().map_or(0, u64::from)).wrapping_mul(0x100_0000_01b3)
+        });
+    hash.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

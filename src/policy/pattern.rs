@@ -42,6 +42,8 @@ impl Dialect {
 pub enum Known<'a> {
     Absent,
     Is(&'a str),
+    /// It has some value, so no default applies.
+    Present,
     Nothing,
 }
 
@@ -88,7 +90,11 @@ impl Pattern {
         known: impl Fn(&str) -> Known<'k>,
         budget: &Budget,
     ) -> Option<Cow<'_, Glob>> {
-        let unknown = |variable: &Variable| matches!(known(&variable.key), Known::Nothing);
+        let unknown = |variable: &Variable| match known(&variable.key) {
+            Known::Nothing => true,
+            Known::Present => variable.default.is_none(),
+            Known::Absent | Known::Is(_) => false,
+        };
         if self.glob.variables.iter().all(unknown) {
             return Some(Cow::Borrowed(&self.glob));
         }
@@ -96,7 +102,7 @@ impl Pattern {
     }
 
     fn substituted<'k>(&self, known: &dyn Fn(&str) -> Known<'k>, budget: &Budget) -> Option<Glob> {
-        budget.spend(40 + 4 * self.text.len()).then_some(())?;
+        budget.spend(40 + 8 * self.text.len()).then_some(())?;
         let (written, variables) = tokenize(&self.text, self.form, self.dialect).ok()?;
         let (mut tokens, mut open, mut variables) = (Vec::new(), Vec::new(), variables.into_iter());
         for token in written {
@@ -104,11 +110,14 @@ impl Pattern {
                 tokens.push(token);
                 continue;
             };
-            let variable = variables.next()?;
+            let mut variable = variables.next()?;
             let value = match known(&variable.key) {
                 Known::Is(value) => value,
                 Known::Absent => variable.default.as_deref()?,
-                Known::Nothing => {
+                still_open @ (Known::Present | Known::Nothing) => {
+                    variable
+                        .default
+                        .take_if(|_| matches!(still_open, Known::Present));
                     tokens.push(hole(&mut open, variable));
                     continue;
                 }

@@ -10,6 +10,7 @@ use super::{
     Budget,
     bits::Bits,
     classes::{Class, Dimension, Slot},
+    index::Indexed,
     keys::{KeyUse, Keys},
     pattern::{Form, Pattern},
     request::Request,
@@ -19,6 +20,8 @@ use super::{
 
 /// The search recurses once for each key.
 const MOST_KEYS: usize = 256;
+/// Older failures seldom rule anything out, and looking through them all would be quadratic.
+const REMEMBERED: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
@@ -26,7 +29,7 @@ pub struct Query<'a> {
     pub goal: &'a Statement,
     /// A statement of the reference that must apply as well.
     pub against: Option<&'a Statement>,
-    pub excluded: &'a [&'a Statement],
+    pub excluded: &'a Indexed<'a>,
     pub keys: &'a Keys<'a>,
 }
 
@@ -36,7 +39,8 @@ impl<'a> Query<'a> {
     }
 
     pub fn statements(self) -> impl Iterator<Item = &'a Statement> {
-        self.required().chain(self.excluded.iter().copied())
+        self.required()
+            .chain(self.excluded.statements.iter().copied())
     }
 
     pub fn is_answered_by(self, request: &Request, budget: &Budget) -> bool {
@@ -49,11 +53,16 @@ impl<'a> Query<'a> {
         request: &Request,
         budget: &Budget,
     ) -> impl Iterator<Item = &'a Statement> {
-        let services = Pattern::plain(&request.action, Form::Action).glob.services;
-        budget.spend(self.excluded.len() / 4);
-        let applies = move |s: &Statement| s.services & services != 0 && s.applies(request, budget);
-        let excluded = self.excluded.iter().copied().filter(move |s| applies(s));
-        self.required().filter(move |s| !applies(s)).chain(excluded)
+        let action = Pattern::plain(&request.action, Form::Action);
+        let excluded = self
+            .excluded
+            .touching(Some(&action), budget)
+            .into_iter()
+            .map(|(_, s)| s);
+        let applies = move |statement: &Statement| statement.applies(request, budget);
+        self.required()
+            .filter(move |s| !applies(s))
+            .chain(excluded.filter(move |s| applies(s)))
     }
 }
 
@@ -63,7 +72,7 @@ pub struct Search<'a> {
     pub budget: &'a Budget,
     lifelike: bool,
     /// The subject last fixed, and the excluded statements then left, of branches that failed.
-    failed: Vec<(&'a Subject, Bits)>,
+    failed: Vec<(&'a Subject, Vec<usize>)>,
 }
 
 impl<'a> Search<'a> {
@@ -88,18 +97,7 @@ impl<'a> Search<'a> {
     /// `None` proves that there is no such request. A request is only a hint, until confirmed.
     /// `action` stands in for the goal's own actions, and must lie within them.
     pub fn find(&mut self, action: Option<&Pattern>) -> Option<Request> {
-        let services = action.map_or(u64::MAX, |action| action.glob.services);
-        let services = self
-            .query
-            .required()
-            .fold(services, |all, s| all & s.services);
-        if services == 0 || !self.budget.spend(1 + self.query.excluded.len() / 4) {
-            return None;
-        }
-        let excluded = self.query.excluded.iter().enumerate();
-        let live: Vec<_> = (excluded.filter(|(_, statement)| statement.services & services != 0))
-            .map(|(index, statement)| (index, *statement))
-            .collect();
+        let live = self.query.excluded.touching(action, self.budget);
         let mut request = self.fix(&Subject::Action, action, &live, "", 0)?;
         self.assumptions.add_to(&mut request);
         Some(request)
@@ -115,7 +113,10 @@ impl<'a> Search<'a> {
     ) -> Option<Request> {
         let (classes, owners) = self.classes(subject, action, live, chosen_action);
         for Class { well, witness } in classes {
-            if !self.budget.spend(10 + owners.len() + live.len()) {
+            if !self
+                .budget
+                .spend(10 + owners.len() + live.len() + self.query.excluded.statements.len() / 128)
+            {
                 break;
             }
             let beaten = owners
@@ -123,7 +124,7 @@ impl<'a> Search<'a> {
                 .enumerate()
                 .filter(|(slot, _)| well.contains(*slot));
             let beaten = Bits::of(
-                self.query.excluded.len(),
+                self.query.excluded.statements.len(),
                 beaten.filter_map(|(_, owner)| *owner),
             );
             let mut left = live.to_vec();
@@ -151,7 +152,7 @@ impl<'a> Search<'a> {
         depth: usize,
     ) -> Option<Request> {
         let next_of = |statement: &'a Statement| {
-            self.budget.spend(2 + 2 * statement.conditions.len());
+            self.budget.spend(4 + 4 * statement.conditions.len());
             statement
                 .tests()
                 .map(|test| &test.subject)
@@ -166,18 +167,21 @@ impl<'a> Search<'a> {
         let Some(next) = next.filter(|_| depth < MOST_KEYS) else {
             return Some(Request::default());
         };
-        let left = Bits::of(
-            self.query.excluded.len(),
-            live.iter().map(|(index, _)| *index),
-        );
-        let rules_out = |(at, failed): &(&Subject, Bits)| left.includes(failed) && *at == done;
-        let affordable = self.budget.spend((2 + self.failed.len()) * left.cost());
-        if !affordable || self.failed.iter().any(rules_out) {
+        let is_live = |index: &usize| {
+            self.budget.spend(5)
+                && live
+                    .binary_search_by_key(index, |(index, _)| *index)
+                    .is_ok()
+        };
+        let mut recent = self.failed.iter().rev().take(REMEMBERED);
+        let is_ruled_out = recent.any(|(at, failed)| failed.iter().all(is_live) && *at == done);
+        if is_ruled_out || self.budget.is_spent() {
             return None;
         }
         let found = self.fix(next, None, live, chosen_action, depth + 1);
         if found.is_none() {
-            self.failed.push((done, left));
+            self.failed
+                .push((done, live.iter().map(|(index, _)| *index).collect()));
         }
         found
     }
@@ -196,9 +200,13 @@ impl<'a> Search<'a> {
             .map(|(index, statement)| (Some(*index), *statement));
         let mut slots = Vec::with_capacity(live.len() + 2);
         for (owner, statement) in required.chain(excluded) {
-            self.budget.spend(4 + 2 * statement.conditions.len());
+            self.budget.spend(10 + 4 * statement.conditions.len());
             let tests = statement.tests().filter(|test| test.subject == *subject);
+            let first = slots.len();
             slots.extend(tests.map(|test| Slot::new(test, owner)));
+            if let Some([only]) = slots.get_mut(first..) {
+                only.is_decisive |= statement.tests().all(|test| test.subject <= *subject);
+            }
         }
         if let (Some(action), Some(goal)) = (action, slots.first_mut()) {
             (goal.patterns, goal.negated) = (slice::from_ref(action), false);
@@ -212,7 +220,7 @@ impl<'a> Search<'a> {
                     .map(|test| Slot::new(test, None)),
             );
         }
-        self.budget.spend(60 + 4 * slots.len());
+        self.budget.spend(150 + 4 * slots.len());
         let lifelike = self.lifelike.then_some(chosen_action);
         let dimension = Dimension::new(
             subject,

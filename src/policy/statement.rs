@@ -160,6 +160,21 @@ impl Statement {
         fixed.chain(&self.conditions).map(Arc::as_ref)
     }
 
+    /// The positions of its actions, or one `None` for a `NotAction`, which cannot be taken apart.
+    pub fn entries(&self) -> impl Iterator<Item = Option<usize>> {
+        let is_list = !self.action.negated;
+        let count = if is_list {
+            self.action.patterns().len()
+        } else {
+            1
+        };
+        (0..count).map(move |entry| is_list.then_some(entry))
+    }
+
+    pub fn entry(&self, entry: Option<usize>) -> Option<&Pattern> {
+        self.action.patterns().get(entry?)
+    }
+
     pub fn path(&self) -> FieldPath {
         match self.origin.index {
             Some(index) => self.origin.list.index(index),

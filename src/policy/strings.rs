@@ -8,7 +8,7 @@ use std::{borrow::Cow, ops::ControlFlow};
 
 use super::{
     bits::Bits,
-    classes::Dimension,
+    classes::{Dimension, Slot},
     glob::Glob,
     walk::{Tracked, Walk},
 };
@@ -60,12 +60,21 @@ impl Dimension<'_> {
 
     /// The slots that all of the guide's strings match, and the other slots' open entries.
     fn sort_entries(&self, guide: &Glob, own: Option<usize>) -> (Bits, Vec<Open<'_>>) {
-        let (mut certain, mut open) = (Bits::of(self.slots.len(), own), Vec::new());
-        self.budget.spend(20);
+        let repeats_guide = |slot: &Slot| {
+            self.budget.spend(1 + slot.patterns.len() / 4)
+                && slot.patterns.iter().any(|pattern| pattern.glob == *guide)
+        };
+        let (mut certain, mut open) = (Bits::select(self.slots, repeats_guide), Vec::new());
+        own.into_iter().for_each(|own| certain.insert(own));
+        let is_useless = |index| certain.contains(index) && self.must_not_match(index);
+        if !self.budget.spend(20) || (0..self.slots.len()).any(is_useless) {
+            return (certain, open);
+        }
         for (index, slot) in self.slots.iter().enumerate() {
-            if own == Some(index) || !self.budget.spend(2 + slot.patterns.len() / 2) {
+            if certain.contains(index) || !self.budget.spend(2 + slot.patterns.len() / 2) {
                 continue;
             }
+
             let earlier = open.len();
             for glob in slot
                 .patterns

@@ -91,7 +91,8 @@ impl Assumptions {
         match self.0.get(key) {
             Some(Assumption::Absent) => Known::Absent,
             Some(Assumption::Is(value)) => Known::Is(value),
-            Some(Assumption::Other(_)) | None => Known::Nothing,
+            Some(Assumption::Other(_)) => Known::Present,
+            None => Known::Nothing,
         }
     }
 

@@ -36,7 +36,7 @@ type Reached = Vec<u32>;
 type Text = Option<u32>;
 
 /// What storing a state costs beyond its size, which keeps memory within the budget's reach.
-const STATE_STEPS: usize = 48;
+const STATE_STEPS: usize = 128;
 
 pub struct Walk<'a> {
     guide: &'a Glob,
@@ -186,7 +186,7 @@ impl<'a> Walk<'a> {
             }
         }
         self.drop_settled_lists(next);
-        self.budget.spend(4 + 2 * reached.len())
+        self.budget.spend(6 + 6 * reached.len())
     }
 
     /// Adds a place, and those that lie beyond stars that match nothing. Places arrive in order.

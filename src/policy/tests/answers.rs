@@ -123,6 +123,17 @@ fn a_variable_can_take_the_value_that_a_deny_names() {
 }
 
 #[test]
+fn a_variable_has_one_value_in_both_policies() {
+    let home = |rest| allow("s3:*", format!("arn:aws:s3:::home/${{aws:username{rest}"));
+    assert_eq!(
+        ask(Disjoint, home("}/in/*"), home("}/out/*")),
+        Answer::Holds
+    );
+    let either = json!([home("}/*"), allow("s3:*", "arn:aws:s3:::home/guest/*")]);
+    assert_eq!(ask(Within, home(", 'guest'}/*"), either), Answer::Holds);
+}
+
+#[test]
 fn a_variable_is_bounded_by_the_pattern_that_its_key_must_match() {
     let own = allow("s3:*", "arn:aws:s3:::${aws:PrincipalTag/team}/*");
     let own = when(

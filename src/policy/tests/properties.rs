@@ -15,7 +15,7 @@ use proptest::{
 use serde_json::{Map, Value, json};
 
 use super::{naive, parsed};
-use crate::policy::{Answer, Budget, Question};
+use crate::policy::{Answer, Budget, Form, Pattern, Question, index::Indexed};
 
 type Words = &'static [&'static str];
 
@@ -265,15 +265,19 @@ fn is_possible(request: &Value, policies: [&Value; 2]) -> bool {
     })
 }
 
-/// `most_undecided` is a share of the questions.
-fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
-    let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
-    let mut runner = TestRunner::new(Config {
-        cases,
+fn runner() -> TestRunner {
+    TestRunner::new(Config {
+        cases: std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap()),
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
-    });
+    })
+}
+
+/// `most_undecided` is a share of the questions.
+fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
+    let mut runner = runner();
+    let cases = runner.config().cases;
     let requests = request(world);
     let requests =
         (0..cases.min(1500) + 100).map(|_| requests.new_tree(&mut runner).unwrap().current());
@@ -441,4 +445,35 @@ fn every_part_together() {
         set_operators: &["", "", "ForAllValues:", "ForAnyValue:"],
     };
     agrees_with_the_naive_evaluator(world, 0.02);
+}
+
+#[test]
+fn the_index_of_a_long_policy_misses_no_statement() {
+    let action = || joined(&["a", "b", ":", "*", "?"], 4);
+    let statement = (action(), action(), prop::bool::weighted(0.05)).prop_map(|(a, b, negated)| {
+        json!({"Effect": "Allow", "Resource": "*", (if negated { "NotAction" } else { "Action" }): [a, b]})
+    });
+    let (names, budget) = (strings("ab:", 4), Budget::of(usize::MAX));
+    let outcome = runner().run(&(vec(statement, 30), action()), |(statements, asked)| {
+        let (policy, asked) = (
+            parsed(&json!({"Statement": statements})),
+            Pattern::plain(&asked, Form::Action),
+        );
+        let found = Indexed::new(&policy.statements).touching(Some(&asked), &budget);
+        let names: Vec<_> = names
+            .iter()
+            .filter(|name| asked.matches(name, &budget))
+            .collect();
+        for (index, statement) in policy.statements.iter().enumerate() {
+            let is_found = found.iter().any(|(at, _)| *at == index);
+            prop_assert!(
+                is_found
+                    || !names
+                        .iter()
+                        .any(|name| statement.action.passes(name, &budget))
+            );
+        }
+        Ok(())
+    });
+    outcome.unwrap();
 }
