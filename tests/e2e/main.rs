@@ -8,4 +8,5 @@ mod explain;
 mod faults;
 mod iam;
 mod install;
+mod policy;
 mod support;

@@ -3,6 +3,8 @@
 mod permissions;
 mod read;
 mod resource;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 use std::{collections::BTreeMap, fmt};
