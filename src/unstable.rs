@@ -4,3 +4,10 @@ pub use crate::audit::fuzz::exercise as exercise_audit;
 pub use crate::exceptions::fuzz::exercise as exercise_exceptions;
 pub use crate::iam::conversion::fuzz::exercise as exercise_conversion;
 pub use crate::server::limit::allow_everything;
+
+pub mod policy {
+    pub use crate::{
+        finding::FieldPath,
+        policy::{Answer, Budget, Kind, Policy, Question},
+    };
+}
