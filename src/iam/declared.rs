@@ -65,11 +65,12 @@ impl Declared {
         }
         let spec = raw
             .parse::<SpecOnly>()
-            .and_then(|object| Spec::read(&object.spec));
+            .and_then(|object| Spec::read(object.spec));
         Self::new(raw.metadata.clone(), spec, &status_of(raw))
     }
 
-    pub fn from_value(object: &Value) -> Self {
+    /// Moves the spec out of `object`: copying it would be a large part of a verdict's cost.
+    pub fn take_from(object: &mut Value) -> Self {
         /// Leaves out `managedFields`, which is most of an admission request.
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase", default)]
@@ -80,9 +81,10 @@ impl Declared {
             labels: Option<BTreeMap<String, String>>,
             annotations: Option<BTreeMap<String, String>>,
         }
+        let spec = object.get_mut("spec").map(Value::take).unwrap_or_default();
         let part = |name| object.get(name).unwrap_or(&Value::Null);
         let (metadata, spec) = match finding::parse(part("metadata"), &FieldPath::of("metadata")) {
-            Ok(metadata) => (metadata, Spec::read(part("spec"))),
+            Ok(metadata) => (metadata, Spec::read(spec)),
             Err(problem) => (Metadata::default(), Err(problem)),
         };
         let Metadata {
@@ -202,20 +204,22 @@ pub fn status_of(raw: &Raw) -> IamroleStatus {
 }
 
 impl Spec {
-    fn read(spec: &Value) -> Result<Self, Finding> {
-        let field = |name| spec.get(name).filter(|value| !value.is_null());
+    fn read(mut spec: Value) -> Result<Self, Finding> {
+        let mut field = |name| {
+            spec.get_mut(name)
+                .map(Value::take)
+                .filter(|value| !value.is_null())
+        };
         let policy = field("PolicyDocument").ok_or_else(|| {
             let why = "is missing; say there what the role may do";
             Finding::refusal("malformed", FieldPath::of("spec.PolicyDocument"), why)
         })?;
         let role_name = field("RoleName")
-            .map(|name| finding::parse::<String>(name, &FieldPath::of("spec.RoleName")))
+            .map(|name| finding::parse::<String>(&name, &FieldPath::of("spec.RoleName")))
             .transpose()?;
         Ok(Self {
-            policy: document::policy_for_iam(policy.clone()),
-            trust: field("AssumeRolePolicyDocument")
-                .cloned()
-                .and_then(document::trust_for_iam),
+            policy: document::policy_for_iam(policy),
+            trust: field("AssumeRolePolicyDocument").and_then(document::trust_for_iam),
             role_name: role_name.filter(|name| !name.is_empty()),
         })
     }

@@ -11,7 +11,7 @@ use super::{
 };
 
 pub fn role(namespace: &str, name: &str) -> Declared {
-    Declared::from_value(&json!({
+    Declared::take_from(&mut json!({
         "metadata": {"namespace": namespace, "name": name},
         "spec": {
             "PolicyDocument": {"Statement": [

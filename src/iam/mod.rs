@@ -99,7 +99,7 @@ impl Iam {
         sync::run(&self).await;
     }
 
-    pub async fn admit(&self, review: &Review) -> Vec<Finding> {
+    pub async fn admit(&self, review: &mut Review) -> Vec<Finding> {
         let namespace = match self.cluster.await_namespace(&review.namespace).await {
             Ok(namespace) => namespace,
             Err(unknown) => return vec![unknown],
@@ -108,9 +108,9 @@ impl Iam {
             let why = format!("Portreeve is still starting ({why}); try again");
             return vec![Finding::refusal("not-ready", FieldPath::default(), why)];
         }
-        let mut role = Declared::from_value(&review.object);
+        let mut role = Declared::take_from(&mut review.object);
         role.key.namespace.clone_from(&review.namespace);
-        let before = review.old_object.as_ref().map(Declared::from_value);
+        let before = review.old_object.as_mut().map(Declared::take_from);
         // A status is the platform's, and this one came with the request.
         role.recorded = before
             .as_ref()

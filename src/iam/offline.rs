@@ -204,8 +204,11 @@ fn declared(object: &Value) -> Option<Declared> {
     if type_of(object) != (GROUP, "Iamrole") {
         return None;
     }
-    let converted = super::conversion::convert(object.clone(), &format!("{GROUP}/v1alpha1"));
-    let mut role = Declared::from_value(converted.as_ref().unwrap_or(object));
+    let mut converted = super::conversion::convert(object.clone(), &format!("{GROUP}/v1alpha1"));
+    let mut role = match &mut converted {
+        Ok(object) => Declared::take_from(object),
+        Err(_) => Declared::take_from(&mut object.clone()),
+    };
     if let Err(why) = converted {
         role.spec = Err(Finding::refusal(
             "malformed",

@@ -140,7 +140,7 @@ fn a_service_account_is_a_plain_name_with_one_role() {
 
 #[test]
 fn an_object_with_no_spec_is_refused_by_name() {
-    let empty = Declared::from_value(&serde_json::json!({"metadata": {"name": "empty"}}));
+    let empty = Declared::take_from(&mut serde_json::json!({"metadata": {"name": "empty"}}));
     assert_only(
         refusals(&empty, Occasion::Sync, &[], settings(&[])),
         "spec.PolicyDocument: is missing",

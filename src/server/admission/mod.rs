@@ -147,7 +147,7 @@ impl Admission {
     }
 
     async fn decide(&self, route: Route, body: &Received) -> Outcome {
-        let review = match body.json().map(serde_json::from_slice::<Envelope>) {
+        let mut review = match body.json().map(serde_json::from_slice::<Envelope>) {
             Ok(Ok(envelope)) => envelope.request,
             Ok(Err(error)) => {
                 let why =
@@ -156,7 +156,7 @@ impl Admission {
             }
             Err(error) => return unanswerable(body.uid(), error.status(), error),
         };
-        let findings = self.judge(route, &review).await;
+        let findings = self.judge(route, &mut review).await;
         if let Some(first) = findings.iter().find(|finding| finding.refuses()) {
             let name = review
                 .object
@@ -178,7 +178,7 @@ impl Admission {
         Ok(Answer::new(review.uid, &findings).with_patch(patch))
     }
 
-    async fn judge(&self, route: Route, review: &Review) -> Vec<Finding> {
+    async fn judge(&self, route: Route, review: &mut Review) -> Vec<Finding> {
         let (group, kind) = (&review.kind.group, &review.kind.kind);
         let wrong_kind = || {
             let path = route.path();
