@@ -205,6 +205,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Users' text, quoted and cut to a length that suits a message.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", shortened(text, 160))
+}
+
 /// The text cut to at most `bytes`, ending in `...` if anything was lost.
 pub fn shortened(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {

@@ -40,7 +40,7 @@ pub use self::{
     session::{Session, redact},
 };
 use self::{inputs::Inputs, link::Link};
-use crate::cluster::{Cluster, Readiness};
+use crate::cluster::{Cluster, Readiness, ticks};
 
 pub struct Options {
     /// IAM calls a second.
@@ -130,11 +130,4 @@ impl Aws {
     fn any_change(&self) -> BoxStream<'static, ()> {
         stream::select(self.inputs.changes(), ticks(self.link.subscribe())).boxed()
     }
-}
-
-fn ticks<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStream<'static, ()> {
-    let next = |mut receiver: watch::Receiver<T>| async {
-        receiver.changed().await.ok().map(|()| ((), receiver))
-    };
-    stream::unfold(receiver, next).boxed()
 }

@@ -210,10 +210,7 @@ impl<T> Cache<T> {
     pub fn changes(&self) -> BoxStream<'static, ()> {
         let mut receiver = self.0.state.subscribe();
         receiver.mark_changed();
-        let next = async |mut receiver: watch::Receiver<_>| {
-            receiver.changed().await.ok().map(|()| ((), receiver))
-        };
-        stream::unfold(receiver, next).boxed()
+        ticks(receiver)
     }
 
     /// Every key now present, then each that is added, changed or removed.
@@ -222,6 +219,14 @@ impl<T> Cache<T> {
         self.0.listeners.lock().push(sender);
         stream::iter(self.keys()).chain(receiver).boxed()
     }
+}
+
+/// Ticks each time the value changes.
+pub fn ticks<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStream<'static, ()> {
+    let next = |mut receiver: watch::Receiver<T>| async {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    };
+    stream::unfold(receiver, next).boxed()
 }
 
 fn set<T>(index: &mut Index<T>, key: &Key, summary: Option<Arc<T>>) -> Option<Arc<T>> {

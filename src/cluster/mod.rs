@@ -15,6 +15,7 @@ mod needs;
 mod object;
 mod queue;
 mod review;
+mod selector;
 mod status;
 mod watch;
 
@@ -27,15 +28,16 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-pub use cache::{Cache, CacheState};
+pub use cache::{Cache, CacheState, ticks};
 pub use events::EventType;
 pub use flags::{DEFAULT_NAMESPACE, duration, own_namespace, positive_duration};
 pub use health::{Health, Readiness};
 pub use namespaces::NamespaceInfo;
 pub use needs::{Feature, Needs, needs, rule, rule_for};
-pub use object::{Key, Raw};
+pub use object::{Key, Raw, any_object};
 pub use queue::{Next, Work, control};
 pub use review::Review;
+pub use selector::namespace_selector;
 pub use status::{GuardrailStatus, Verdict, Violation, set_condition};
 pub use watch::{Source, Update, follow};
 

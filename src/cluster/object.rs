@@ -4,10 +4,17 @@ use std::{borrow::Cow, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{ApiResource, DynamicResourceScope, Resource};
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 
 use crate::finding::{self, FieldPath, Finding};
+
+/// The schema of a field that holds an IAM document. Any stricter one would make the API server drop
+/// a misspelt `Condition`; left whole, the document reaches admission, which refuses it.
+pub fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
 
 /// Names an object within its kind. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +63,18 @@ impl Raw {
     /// The items of a list of a built-in kind have no `apiVersion` or `kind`.
     pub fn json(&self) -> &str {
         self.json.get()
+    }
+
+    /// The object's status, or an empty one if it has none that can be read, which the next write
+    /// replaces.
+    pub fn status<'a, S: Deserialize<'a> + Default>(&'a self) -> S {
+        #[derive(Deserialize)]
+        struct StatusOnly<S> {
+            status: S,
+        }
+        self.parse()
+            .map(|StatusOnly { status }| status)
+            .unwrap_or_default()
     }
 
     /// Reads the object as `T`, which may be `Value` or a struct of just the fields wanted.

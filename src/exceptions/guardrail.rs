@@ -12,16 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    kyverno::{
-        filter::{WELL_FORMED, is_well_formed},
-        text,
-    },
-    own_spec, quoted,
-    reach::NAME_LABEL,
-};
+use super::{kyverno::text, own_spec, quoted, reach::NAME_LABEL};
 use crate::{
-    cluster::GuardrailStatus,
+    cluster::{GuardrailStatus, namespace_selector},
     finding::{Enforcement, FieldPath, Finding},
 };
 
@@ -109,7 +102,7 @@ impl Guardrail {
                 };
             }
         };
-        let selector = selector(spec.namespace_selector.unwrap_or_default(), object);
+        let selector = namespace_selector(object);
         let max_lifetime = spec.max_lifetime.as_deref().map(max_lifetime).transpose();
         let problems = [selector.as_ref().err(), max_lifetime.as_ref().err()];
         Self {
@@ -141,30 +134,6 @@ impl Guardrail {
             key != NAME_LABEL
         })
     }
-}
-
-fn selector(written: LabelSelector, guardrail: &Value) -> Result<Selector, Finding> {
-    let invalid = |why| {
-        Finding::refusal(
-            "invalid-guardrail",
-            FieldPath::of("spec.namespaceSelector"),
-            why,
-        )
-    };
-    let fields = guardrail
-        .pointer("/spec/namespaceSelector")
-        .and_then(Value::as_object);
-    let mut keys = fields.into_iter().flat_map(|fields| fields.keys());
-    if let Some(key) = keys.find(|key| !["matchLabels", "matchExpressions"].contains(&key.as_str()))
-    {
-        return Err(invalid(format!(
-            "{} is not a field of a selector; put labels under matchLabels",
-            quoted(key)
-        )));
-    }
-    let well_formed = Some(written).filter(is_well_formed);
-    let selector = well_formed.and_then(|written| Selector::try_from(written).ok());
-    selector.ok_or_else(|| invalid(format!("is not a valid selector; {WELL_FORMED}")))
 }
 
 fn max_lifetime(written: &str) -> Result<SignedDuration, Finding> {

@@ -32,7 +32,7 @@ use self::{
 pub use self::{live::Exceptions, offline::Offline, workloads::Reaching};
 use crate::{
     cluster::{Needs, rule},
-    finding::{self, FieldPath, Finding},
+    finding::{self, FieldPath, Finding, quoted},
 };
 
 /// The verdict on an ExceptionGuardrail or a PolicyBypass; `None` for any other kind.
@@ -107,11 +107,6 @@ fn own_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Finding> {
         )),
         spec => finding::parse(&spec, &FieldPath::of("spec")),
     }
-}
-
-/// A user's text as it stands in a message.
-fn quoted(text: &str) -> String {
-    format!("{:?}", finding::shortened(text, 100))
 }
 
 /// A parenthesis that suggests the nearest name, or nothing.

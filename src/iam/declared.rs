@@ -66,7 +66,7 @@ impl Declared {
         let spec = raw
             .parse::<SpecOnly>()
             .and_then(|object| Spec::read(object.spec));
-        Self::new(raw.metadata.clone(), spec, &status_of(raw))
+        Self::new(raw.metadata.clone(), spec, &raw.status())
     }
 
     /// Moves the spec out of `object`: copying it would be a large part of a verdict's cost.
@@ -189,18 +189,6 @@ impl Declared {
             &self.key.name,
         )
     }
-}
-
-/// The schema keeps a status readable. Without one, the role's tags still say who owns it.
-pub fn status_of(raw: &Raw) -> IamroleStatus {
-    #[derive(Deserialize)]
-    struct StatusOnly {
-        status: Option<IamroleStatus>,
-    }
-    raw.parse::<StatusOnly>()
-        .ok()
-        .and_then(|object| object.status)
-        .unwrap_or_default()
 }
 
 impl Spec {

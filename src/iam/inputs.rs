@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{
     declared::Declared, guardrail::IamGuardrail, judge::StoredGuardrail, legacy, resource::Iamrole,
 };
-use crate::cluster::{Cache, Cluster, Source};
+use crate::cluster::{Cache, Cluster, Source, ticks};
 
 pub const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
 const ASK_FOR_ISSUER_EVERY: Duration = Duration::from_secs(30);
@@ -76,13 +76,7 @@ impl Inputs {
 
     /// Ticks at once, then when a guardrail, the ConfigMap or the issuer changes.
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        let next = async |mut issuer: watch::Receiver<_>| {
-            issuer.changed().await.ok().map(|()| ((), issuer))
-        };
-        let always = [
-            self.guardrails.changes(),
-            stream::unfold(self.issuer.clone(), next).boxed(),
-        ];
+        let always = [self.guardrails.changes(), ticks(self.issuer.clone())];
         stream::select_all(
             always
                 .into_iter()

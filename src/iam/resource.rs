@@ -10,7 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::{CustomResource, CustomResourceExt};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -54,21 +54,15 @@ pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
 #[serde(rename_all = "PascalCase")]
 pub struct IamroleSpec {
     /// What the role may do: an IAM policy. `Version` is 2012-10-17 unless given.
-    #[schemars(schema_with = "document")]
+    #[schemars(schema_with = "crate::cluster::any_object")]
     pub policy_document: Value,
     /// Who may assume the role: an IAM trust policy. Without it, the platform's default applies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "document")]
+    #[schemars(schema_with = "crate::cluster::any_object")]
     pub assume_role_policy_document: Option<Value>,
     /// The name of a new role. Obeyed only in a namespace that the platform marked as privileged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role_name: Option<String>,
-}
-
-/// A schema would make the API server drop a misspelt `Condition`, and so widen the role. Left
-/// whole, the document reaches admission, which refuses what it does not know.
-fn document(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

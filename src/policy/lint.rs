@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::{
     Budget, catalogue,
     glob::{COLON, Token, lowered},
-    parse::{MOST_PROBLEMS, quoted},
+    parse::MOST_PROBLEMS,
     pattern::{ARN_COLONS, Pattern},
     principal::{Principal, PrincipalKind, arn_fields, is_account_id},
     statement::{Kind, Policy, Statement, Subject},
 };
-use crate::finding::{FieldPath, Finding, nearest};
+use crate::finding::{FieldPath, Finding, nearest, quoted};
 
 const MOST_INLINE_CHARACTERS: usize = 10_240;
 const USUAL_TRUST_CHARACTERS: usize = 2_048;

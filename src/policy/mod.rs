@@ -40,7 +40,7 @@ pub use budget::Budget;
 pub use compare::{Answer, Question};
 pub use escalation::{Escalation, escalations};
 pub use lint::lint;
-pub use parse::quoted;
+
 pub use pattern::{Dialect, Form, Pattern};
 pub use principal::{Principal, PrincipalKind, arn_fields, whole_account};
 pub use request::Request;

@@ -12,7 +12,7 @@ use super::{
     scalar::Span,
     statement::{Entries, Kind, Origin, Policy, Spelling, Statement, Subject, Test},
 };
-use crate::finding::{FieldPath, Finding, nearest, shortened};
+use crate::finding::{FieldPath, Finding, nearest, quoted};
 
 pub const MOST_PROBLEMS: usize = 50;
 
@@ -61,11 +61,6 @@ pub fn read(
         Some(statements) if reader.problems.is_empty() => Ok(Policy { kind, statements }),
         _ => Err(reader.problems),
     }
-}
-
-/// Users' text, quoted and cut to a length that suits a message.
-pub fn quoted(text: &str) -> String {
-    format!("{:?}", shortened(text, 160))
 }
 
 /// A path that is built only if there is something to report.

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::{
     Budget,
     glob::{Glob, lowered},
-    parse::quoted,
     pattern::Known,
     statement::{Entries, Statement, Subject, Test},
 };
+use crate::finding::quoted;
 use crate::finding::shortened;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

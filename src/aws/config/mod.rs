@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -82,7 +82,7 @@ pub struct RoleSettings {
     pub managed_policies: Option<Vec<String>>,
     /// The trust policy of a role whose Iamrole has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "any_object")]
+    #[schemars(schema_with = "crate::cluster::any_object")]
     pub default_trust_policy: Option<Value>,
     /// The issuer of service account tokens. By default, the API server's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -135,8 +135,4 @@ pub struct AwsConfigStatus {
 pub struct Identity {
     pub account: String,
     pub arn: String,
-}
-
-pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

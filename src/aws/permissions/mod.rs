@@ -47,7 +47,7 @@ pub struct Permission {
     pub resource: String,
     /// IAM's `Condition` block.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "super::config::any_object")]
+    #[schemars(schema_with = "crate::cluster::any_object")]
     pub policy_condition: BTreeMap<String, BTreeMap<String, Value>>,
 }
 

@@ -15,8 +15,8 @@ use serde_json::Value;
 pub use self::resource::IamGuardrail;
 use self::{permissions::Forbidden, trust::Trust};
 use crate::{
-    finding::{Enforcement, FieldPath, Finding},
-    policy::{Budget, Filling, Pattern, Policy, Template, quoted},
+    finding::{Enforcement, FieldPath, Finding, quoted},
+    policy::{Budget, Filling, Pattern, Policy, Template},
 };
 
 /// The ID of a refusal that may lift by itself, once the account, region, cluster or OIDC issuer

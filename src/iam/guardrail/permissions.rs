@@ -4,10 +4,9 @@ use serde_json::json;
 
 use super::{Hearing, resource::ForbiddenRule, some_of};
 use crate::{
-    finding::{FieldPath, Finding, Step, shortened},
+    finding::{FieldPath, Finding, Step, quoted, shortened},
     policy::{
         Breach, Budget, Escalation, Policy, Question, Request, Statement, Template, escalations,
-        quoted,
     },
 };
 

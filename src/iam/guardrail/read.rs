@@ -1,13 +1,12 @@
 //! Compiles a guardrail, and finds what is wrong with it.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
 use serde_json::Value;
 
 use super::{Guardrail, permissions::Forbidden, resource::IamGuardrailSpec, trust::Trust};
 use crate::{
-    finding::{self, FieldPath, Finding},
-    policy::{Form, Pattern, Template, quoted},
+    cluster::namespace_selector,
+    finding::{self, FieldPath, Finding, quoted},
+    policy::{Form, Pattern, Template},
 };
 
 pub fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
@@ -27,7 +26,7 @@ impl Guardrail {
         drop_nulls(&mut spec);
 
         let mut problems = Vec::new();
-        let selector = selector(&spec).map_err(|problem| problems.push(problem));
+        let selector = namespace_selector(object).map_err(|problem| problems.push(problem));
         let selector = selector.unwrap_or_default();
         let compiled = match finding::parse(&spec, &FieldPath::of("spec")) {
             Ok(spec) => Some(Self::compile(spec, &mut problems)),
@@ -74,43 +73,6 @@ fn drop_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
     }
-}
-
-/// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
-fn selector(spec: &Value) -> Result<Selector, Finding> {
-    let at = FieldPath::of("spec.namespaceSelector");
-    let Some(written) = spec.get("namespaceSelector") else {
-        return Ok(Selector::default());
-    };
-    let selector: LabelSelector = finding::parse(written, &at)?;
-    let mut fields = written
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, _)| name);
-    if let Some(name) = fields.find(|name| *name != "matchLabels" && *name != "matchExpressions") {
-        return Err(invalid(
-            at.key(name.clone()),
-            "unknown field; put labels under matchLabels",
-        ));
-    }
-    for (index, expression) in selector.match_expressions.iter().flatten().enumerate() {
-        let has_values = expression
-            .values
-            .as_ref()
-            .is_some_and(|values| !values.is_empty());
-        let is_valid = match expression.operator.as_str() {
-            "In" | "NotIn" => has_values,
-            "Exists" | "DoesNotExist" => !has_values,
-            _ => false,
-        };
-        if !is_valid || expression.key.is_empty() {
-            let message =
-                "needs a key, and In or NotIn with values, or Exists or DoesNotExist without";
-            return Err(invalid(at.key("matchExpressions").index(index), message));
-        }
-    }
-    Selector::try_from(selector).map_err(|error| invalid(at, error.to_string()))
 }
 
 fn ceiling(document: &Value, problems: &mut Vec<Finding>) -> Option<Template> {

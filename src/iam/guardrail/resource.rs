@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ pub struct IamGuardrailSpec {
     pub enforcement: Enforcement,
     /// An IAM policy. A role may grant only what this grants.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "policy_document")]
+    #[schemars(schema_with = "crate::cluster::any_object")]
     pub ceiling: Option<Value>,
     /// What no role may be able to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -104,9 +104,4 @@ pub struct FederatedSpec {
     pub provider: String,
     /// The subjects that a role may trust, with wildcards.
     pub subjects: Vec<String>,
-}
-
-/// "A string or a list" has no structural schema, so admission checks the document.
-fn policy_document(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -8,10 +8,10 @@ use super::{
     some_of,
 };
 use crate::{
-    finding::{FieldPath, Finding},
+    finding::{FieldPath, Finding, quoted},
     policy::{
         Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Question, Statement, Test,
-        arn_fields, quoted, whole_account,
+        arn_fields, whole_account,
     },
 };
 

@@ -6,7 +6,6 @@ use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use jiff::Timestamp;
 use kube::{CustomResourceExt, Resource};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use super::Controller;
 use crate::{
@@ -81,18 +80,11 @@ impl Controller<'_> {
         key: &Key,
         (guardrail, violations): Standing,
     ) -> kube::Result<()> {
-        #[derive(Deserialize)]
-        struct StatusOnly {
-            status: GuardrailStatus,
-        }
         let (cluster, resource) = (&self.iam.cluster, IamGuardrail::api_resource());
         let Some(object) = cluster.api(&resource, "").get_opt(&key.name).await? else {
             return Ok(());
         };
-        let old = object
-            .parse::<StatusOnly>()
-            .map(|object| object.status)
-            .unwrap_or_default();
+        let old: GuardrailStatus = object.status();
         let new = old.next(
             guardrail.generation,
             guardrail.compiled.problems(),

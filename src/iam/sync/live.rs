@@ -14,7 +14,7 @@ use super::status::{self, Outcome};
 use crate::{
     cluster::{Cluster, EventType, Key, Next, Raw},
     iam::{
-        declared::{Declared, status_of},
+        declared::Declared,
         resource::{FINALIZER, Iamrole, IamroleStatus},
     },
 };
@@ -42,7 +42,7 @@ impl<'a> Live<'a> {
         let Some(object) = api.get_opt(&key.name).await? else {
             return Ok(None);
         };
-        let (role, status) = (Declared::from_raw(&object), status_of(&object));
+        let (role, status) = (Declared::from_raw(&object), object.status());
         Ok(role.may_hold_a_role().then_some((
             Self {
                 cluster,
@@ -76,7 +76,7 @@ impl<'a> Live<'a> {
         generation: Option<i64>,
         now: Timestamp,
     ) -> kube::Result<()> {
-        let old = status_of(&self.object);
+        let old = self.object.status();
         self.status = status::next(&self.status, outcome, generation, now);
         if self.status != old {
             self.write_status().await?;
