@@ -50,15 +50,23 @@ struct Outcome {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    println!("{:<52} {:>10} {:>10}  answer", "", "time", "peak RSS");
+    println!(
+        "{:<52} {:>10} {:>10} {:>10}  answer",
+        "", "time", "CPU", "peak RSS"
+    );
     for (name, question, candidate, reference) in stress::cases() {
+        let before = cpu_time();
         let (answer, time) = timed(question, &candidate, &reference)?;
+        let cpu = cpu_time().saturating_sub(before).div_f64(RUNS as f64);
         let answer = match answer {
             Answer::Holds => "holds".to_owned(),
             Answer::Refuted(_) => "refuted".to_owned(),
             Answer::Undecided(reason) => format!("undecided ({reason:?})"),
         };
-        println!("{name:<52} {time:>10.2?} {:>10}  {answer}", peak_memory());
+        println!(
+            "{name:<52} {time:>10.2?} {cpu:>10.1?} {:>10}  {answer}",
+            peak_memory()
+        );
     }
     let mut pairs = Vec::new();
     for file in &args.pairs {
@@ -156,6 +164,16 @@ fn summarise(name: &str, pairs: &[Pair], outcomes: &[Outcome]) -> Result<(f64, f
          wrong {wrong}  undecided {undecided}"
     );
     Ok((at(50), total))
+}
+
+/// What this thread has used so far, where Linux reports it. A busy machine barely changes it.
+fn cpu_time() -> Duration {
+    let counters = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let nanoseconds = counters
+        .split(' ')
+        .next()
+        .and_then(|first| first.parse().ok());
+    Duration::from_nanos(nanoseconds.unwrap_or(0))
 }
 
 /// The most that this process has held so far, where Linux reports it.
