@@ -3,6 +3,7 @@
 pub use crate::audit::fuzz::exercise as exercise_audit;
 pub use crate::exceptions::fuzz::exercise as exercise_exceptions;
 pub use crate::iam::conversion::fuzz::exercise as exercise_conversion;
+pub use crate::iam::fuzz::exercise as exercise_iamrole;
 pub use crate::server::limit::allow_everything;
 
 pub mod policy {

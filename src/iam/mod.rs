@@ -5,6 +5,7 @@ mod declared;
 mod document;
 #[cfg(test)]
 mod fixtures;
+pub mod fuzz;
 pub mod guardrail;
 mod inputs;
 mod judge;

@@ -9,7 +9,6 @@ mod migration;
 mod openshift;
 mod permissions;
 mod plan;
-mod resign;
 
 use serde_json::{Value, json};
 

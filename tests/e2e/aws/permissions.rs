@@ -127,8 +127,6 @@ async fn act_as_a_user_with_only(stack: &Stack, actions: &BTreeSet<String>) {
         .await
         .unwrap();
     let key = new_key(stack, "portreeve").await;
-    let relay = super::resign::relay(stack.iam_proxy().url(), key.secret.clone()).await;
-    stack.server.env("AWS_ENDPOINT_URL", relay);
     stack
         .server
         .env("AWS_ACCESS_KEY_ID", key.id)
