@@ -17,7 +17,7 @@ spec:
         Resource: ["arn:aws:s3:::acme-{{namespace}}", "arn:aws:s3:::acme-{{namespace}}/*"]
       - Effect: Allow
         Action: ["sqs:SendMessage", "sqs:ReceiveMessage", "sqs:DeleteMessage"]
-        Resource: "arn:aws:sqs:*:*:{{namespace}}-*"
+        Resource: "arn:aws:sqs:*:*:{{namespace}}_*"
   maxRoles: 20
 ---
 apiVersion: portreeve.dev/v1alpha1

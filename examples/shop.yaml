@@ -10,7 +10,7 @@ spec:
     Statement:
       - Effect: Allow
         Action: ["sqs:SendMessage"]
-        Resource: ["arn:aws:sqs:*:*:shop-orders"]
+        Resource: ["arn:aws:sqs:*:*:shop_orders"]
 ---
 apiVersion: apps/v1
 kind: Deployment
