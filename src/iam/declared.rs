@@ -69,7 +69,7 @@ impl Declared {
         Self::new(raw.metadata.clone(), spec, &raw.status())
     }
 
-    /// Moves the spec out of `object`: copying it would be a large part of a verdict's cost.
+    /// Moves the spec out of `object`, which spares each admission a copy.
     pub fn take_from(object: &mut Value) -> Self {
         /// Leaves out `managedFields`, which is most of an admission request.
         #[derive(Default, Deserialize)]
