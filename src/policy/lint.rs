@@ -10,12 +10,11 @@ use super::{
     parse::MOST_PROBLEMS,
     pattern::{ARN_COLONS, Pattern},
     principal::{Principal, PrincipalKind, arn_fields, is_account_id},
+    size,
     statement::{Kind, Policy, Statement, Subject},
 };
 use crate::finding::{FieldPath, Finding, nearest, quoted};
 
-const MOST_INLINE_CHARACTERS: usize = 10_240;
-const USUAL_TRUST_CHARACTERS: usize = 2_048;
 /// Finding the nearest name is slow beside the rest of admission.
 const MOST_MISSPELLINGS: usize = 5;
 
@@ -23,7 +22,7 @@ const NOT_AN_ARN: &str = "is not an ARN; write \"*\" or arn:PARTITION:SERVICE:RE
 
 /// Checks the `document` that `policy` was parsed from.
 pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(size(document, policy.kind, at));
+    let mut findings = Vec::from_iter(size::check(document, policy.kind, at));
     if findings.iter().any(Finding::refuses) {
         return findings;
     }
@@ -101,24 +100,6 @@ fn entries(policy: &Policy) -> Vec<Finding> {
 
 fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
     Finding::refusal("iam-invalid", path, message)
-}
-
-fn size(document: &Value, kind: Kind, at: &FieldPath) -> Option<Finding> {
-    let size = document.to_string().chars().filter(|c| *c != ' ').count();
-    let over = |limit| format!("has {size} characters without white space, and IAM allows {limit}");
-    match kind {
-        Kind::Identity if size > MOST_INLINE_CHARACTERS => {
-            let advice = "merge statements, use wildcards or split the role";
-            let message = format!("{}; {advice}", over(MOST_INLINE_CHARACTERS));
-            Some(Finding::refusal("iam-size", at.clone(), message))
-        }
-        Kind::Trust if size > USUAL_TRUST_CHARACTERS => {
-            let proviso = "unless the account's quota was raised";
-            let message = format!("{} {proviso}", over(USUAL_TRUST_CHARACTERS));
-            Some(Finding::warning("iam-size", at.clone(), message))
-        }
-        _ => None,
-    }
 }
 
 fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Finding>) {

@@ -170,12 +170,12 @@ fn what_iam_would_not_store_is_refused() {
 }
 
 #[test]
-fn size_is_counted_without_white_space_and_only_a_fixed_limit_refuses() {
+fn size_counts_spaces_inside_strings_and_only_a_fixed_limit_refuses() {
     let of_size = |size: usize| {
         let around = document(allow("s3:*", "arn:aws:s3:::")).to_string().len();
         document(allow(
             "s3:*",
-            format!("arn:aws:s3::: {}", "é".repeat(size - around)),
+            format!("arn:aws:s3::: {}", "é".repeat(size - around - 1)),
         ))
     };
     assert_eq!(findings(&of_size(10_240), Kind::Identity), []);
@@ -188,6 +188,19 @@ fn size_is_counted_without_white_space_and_only_a_fixed_limit_refuses() {
     let many = trusting(json!({"AWS": vec!["arn:aws:iam::111122223333:role/ci"; 70]}));
     let over = &findings(&document(many), Kind::Trust)[0];
     assert!(!over.refuses() && over.message.contains("quota"), "{over}");
+
+    let trust_of_size = |size: usize| {
+        let padded = |spaces| {
+            let condition = json!({"StringEquals": {"sts:ExternalId": " ".repeat(spaces)}});
+            document(when(trusting(json!({"AWS": "111122223333"})), condition))
+        };
+        let findings = findings(&padded(size - padded(0).to_string().len()), Kind::Trust);
+        findings.iter().map(Finding::refuses).collect::<Vec<_>>()
+    };
+    assert!(trust_of_size(2_048).is_empty());
+    assert_eq!(trust_of_size(2_049), [false]);
+    assert_eq!(trust_of_size(8_192), [false]);
+    assert_eq!(trust_of_size(8_193), [true]);
 }
 
 #[test]
