@@ -117,6 +117,17 @@ pub enum Step {
     Index(usize),
 }
 
+impl Step {
+    /// Every finding below a key holds a copy of it, so one that is longer than any label's is cut.
+    fn key(key: Cow<'static, str>) -> Self {
+        const LONGEST: usize = 320;
+        if key.len() <= LONGEST {
+            return Self::Key(key);
+        }
+        Self::Key(shortened(&key, LONGEST).into_owned().into())
+    }
+}
+
 impl FieldPath {
     /// A path of fixed keys, written with dots.
     pub fn of(dotted: &'static str) -> Self {
@@ -128,7 +139,7 @@ impl FieldPath {
     }
 
     pub fn key(&self, key: impl Into<Cow<'static, str>>) -> Self {
-        self.then(Step::Key(key.into()))
+        self.then(Step::key(key.into()))
     }
 
     pub fn index(&self, index: usize) -> Self {
@@ -169,11 +180,20 @@ pub fn malformed(error: &serde_path_to_error::Error<serde_json::Error>, at: &Fie
     use serde_path_to_error::Segment;
     let steps = error.path().iter().filter_map(|segment| match segment {
         Segment::Seq { index } => Some(Step::Index(*index)),
-        Segment::Map { key } => Some(Step::Key(key.clone().into())),
+        Segment::Map { key } => Some(Step::key(key.clone().into())),
         Segment::Enum { .. } | Segment::Unknown => None,
     });
     let path = FieldPath(at.0.iter().cloned().chain(steps).collect());
-    Finding::refusal("malformed", path, error.inner().to_string())
+    // serde quotes the value whole, and says what it expected last.
+    let message = error.inner().to_string();
+    let message = match message.rsplit_once(", expected ") {
+        Some((found, expected)) => {
+            let (found, expected) = (shortened(found, 200), shortened(expected, 1000));
+            format!("{found}, expected {expected}")
+        }
+        None => shortened(&message, 1000).into_owned(),
+    };
+    Finding::refusal("malformed", path, message)
 }
 
 /// The candidate most like a misspelt name, if any is close enough to suggest.
@@ -234,6 +254,16 @@ mod tests {
         let value = serde_json::json!([[1], [2, "three"]]);
         let finding = parse::<Vec<Vec<u8>>>(&value, &FieldPath::of("spec")).unwrap_err();
         assert_eq!(finding.path.to_string(), "spec[1][1]");
+    }
+
+    #[test]
+    fn a_finding_holds_no_copy_of_a_long_key_or_value() {
+        let long = "k".repeat(60_000);
+        let value = serde_json::json!({&long: &long});
+        type Counts = std::collections::BTreeMap<String, u8>;
+        let finding = parse::<Counts>(&value, &FieldPath::of("spec").key(long)).unwrap_err();
+        let text = finding.to_string();
+        assert!(text.len() < 1000 && text.ends_with("expected u8"), "{text}");
     }
 
     #[test]

@@ -11,8 +11,10 @@ mod finding;
 mod iam;
 mod input;
 mod install;
+mod limits;
 mod policy;
 mod server;
+mod unparsed;
 #[doc(hidden)]
 pub mod unstable;
 

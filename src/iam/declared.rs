@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    document,
+    document::{self, Document},
+    naming, numbers,
     resource::{FINALIZER, IamroleStatus},
 };
 use crate::{
     cluster::{Key, Raw},
     finding::{self, FieldPath, Finding},
+    limits::{Limit, Size},
 };
 
 pub const SERVICE_ACCOUNTS: &str = "iam.amazonaws.com/irsa-service-account";
@@ -21,7 +23,14 @@ pub const TAGS: &str = "iammanager.keikoproj.io/tags";
 pub const ADDITIONAL_ROLE: &str = "iammanager.keikoproj.io/additional-role";
 pub const DELETION_POLICY: &str = "portreeve.dev/deletion-policy";
 pub const PAUSED: &str = "portreeve.dev/paused";
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Over twice what IAM could store, so that a policy that is a little too long hears IAM's limit.
+const SPEC_LIMIT: Limit = Limit {
+    what: "an Iamrole's spec",
+    bytes: 64 << 10,
+    values: 8_000,
+    advice: "IAM allows a policy only 10,240 characters, so merge statements or split the role",
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -31,6 +40,7 @@ pub struct Declared {
     pub created: Option<Timestamp>,
     pub deleting: bool,
     pub has_finalizer: bool,
+    /// Of labels and annotations, only those that Portreeve reads or a role's name could use.
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub spec: Result<Spec, Finding>,
@@ -40,9 +50,11 @@ pub struct Declared {
 /// Both documents are as they will be sent to IAM, so that what is judged is what is granted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
-    pub policy: Value,
+    pub policy: Document,
     /// `None` when it has no statements.
-    pub trust: Option<Value>,
+    pub trust: Option<Document>,
+    /// Of how the documents were written, which they no longer show.
+    pub warnings: Vec<Finding>,
     pub role_name: Option<String>,
 }
 
@@ -59,74 +71,121 @@ impl Declared {
     /// Never fails: an object that cannot be read can still be reported, and deleted.
     pub fn from_raw(raw: &Raw) -> Self {
         #[derive(Deserialize)]
-        struct SpecOnly {
-            #[serde(default)]
-            spec: Value,
+        struct SpecOnly<'a> {
+            #[serde(borrow)]
+            spec: Option<&'a RawValue>,
         }
-        let spec = raw
-            .parse::<SpecOnly>()
-            .and_then(|object| Spec::read(object.spec));
-        Self::new(raw.metadata.clone(), spec, &raw.status())
+        let spec = raw.parse::<SpecOnly>().and_then(|SpecOnly { spec }| {
+            let (spec, at) = (spec.unwrap_or(RawValue::NULL), FieldPath::of("spec"));
+            SPEC_LIMIT.check(Size::of_json(spec.get()), &at)?;
+            let spec = serde_path_to_error::deserialize(spec);
+            Spec::read(spec.map_err(|error| finding::malformed(&error, &at))?)
+        });
+        let metadata = &raw.metadata;
+        let mut finalizers = metadata.finalizers.iter().flatten();
+        fn pairs(
+            map: &Option<BTreeMap<String, String>>,
+        ) -> impl Iterator<Item = (&str, &str)> + Clone {
+            map.iter().flatten().map(|(key, value)| (&**key, &**value))
+        }
+        Self {
+            uid: metadata.uid.clone(),
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_finalizer: finalizers.any(|name| name == FINALIZER),
+            ..Self::new(
+                raw.key(),
+                pairs(&metadata.labels),
+                pairs(&metadata.annotations),
+                spec,
+                &raw.status(),
+            )
+        }
     }
 
     /// Moves the spec out of `object`, which spares each admission a copy.
     pub fn take_from(object: &mut Value) -> Self {
+        /// The API server stores a label or an annotation that is null as an empty one.
+        type Texts<'a> = Option<BTreeMap<&'a str, Option<&'a str>>>;
         /// Leaves out `managedFields`, which is most of an admission request.
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase", default)]
-        struct Metadata {
-            name: Option<String>,
-            namespace: Option<String>,
-            creation_timestamp: Option<k8s_openapi::apimachinery::pkg::apis::meta::v1::Time>,
-            labels: Option<BTreeMap<String, String>>,
-            annotations: Option<BTreeMap<String, String>>,
+        struct Metadata<'a> {
+            name: Option<&'a str>,
+            namespace: Option<&'a str>,
+            creation_timestamp: Option<Time>,
+            labels: Texts<'a>,
+            annotations: Texts<'a>,
+        }
+        fn pairs<'a>(map: &'a Texts) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
+            let pairs = map.iter().flatten();
+            pairs.map(|(key, value)| (*key, value.unwrap_or_default()))
         }
         let spec = object.get_mut("spec").map(Value::take).unwrap_or_default();
+        let spec = SPEC_LIMIT
+            .check(Size::of(&spec), &FieldPath::of("spec"))
+            .and_then(|()| Spec::read(spec));
         let part = |name| object.get(name).unwrap_or(&Value::Null);
-        let (metadata, spec) = match finding::parse(part("metadata"), &FieldPath::of("metadata")) {
-            Ok(metadata) => (metadata, Spec::read(spec)),
-            Err(problem) => (Metadata::default(), Err(problem)),
+        let (metadata, spec) = match serde_path_to_error::deserialize(part("metadata")) {
+            Ok(metadata) => (metadata, spec),
+            Err(error) => {
+                let problem = finding::malformed(&error, &FieldPath::of("metadata"));
+                (Metadata::default(), Err(problem))
+            }
         };
-        let Metadata {
-            name,
-            namespace,
-            creation_timestamp,
-            labels,
-            annotations,
-        } = metadata;
-        let metadata = ObjectMeta {
-            name,
-            namespace,
-            creation_timestamp,
-            labels,
-            annotations,
-            ..Default::default()
-        };
-        Self::new(
-            metadata,
-            spec,
-            &IamroleStatus::deserialize(part("status")).unwrap_or_default(),
-        )
+        let key = Key::new(
+            metadata.namespace.unwrap_or_default(),
+            metadata.name.unwrap_or_default(),
+        );
+        Self {
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            ..Self::new(
+                key,
+                pairs(&metadata.labels),
+                pairs(&metadata.annotations),
+                spec,
+                &IamroleStatus::deserialize(part("status")).unwrap_or_default(),
+            )
+        }
     }
 
-    fn new(metadata: ObjectMeta, spec: Result<Spec, Finding>, status: &IamroleStatus) -> Self {
-        let key = Key::of(&metadata);
-        let mut annotations = metadata.annotations.unwrap_or_default();
-        annotations.remove(LAST_APPLIED);
+    fn new<'a>(
+        key: Key,
+        labels: impl Iterator<Item = (&'a str, &'a str)>,
+        annotations: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+        mut spec: Result<Spec, Finding>,
+        status: &IamroleStatus,
+    ) -> Self {
+        let mut kept = for_role_names(annotations.clone());
+        for (name, value) in annotations {
+            let Some(limit) = annotation_limit(name) else {
+                continue;
+            };
+            let size = Size {
+                bytes: value.len(),
+                values: 1,
+            };
+            let value = match limit.check(size, &FieldPath::annotation(name.to_owned())) {
+                Ok(()) => value.into(),
+                // Its start is enough to tell that the role is paused or retained.
+                Err(too_large) => {
+                    spec = Err(too_large);
+                    finding::shortened(value, naming::LONGEST)
+                }
+            };
+            kept.insert(name.to_owned(), value.into_owned());
+        }
         let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
         Self {
             key,
-            uid: metadata.uid,
-            generation: metadata.generation,
-            created: metadata.creation_timestamp.map(|time| time.0),
-            deleting: metadata.deletion_timestamp.is_some(),
-            has_finalizer: metadata
-                .finalizers
-                .iter()
-                .flatten()
-                .any(|name| name == FINALIZER),
-            labels: metadata.labels.unwrap_or_default(),
-            annotations,
+            uid: None,
+            generation: None,
+            created: None,
+            deleting: false,
+            has_finalizer: false,
+            labels: for_role_names(labels),
+            annotations: kept,
             spec,
             recorded: Recorded {
                 state: given(&status.state),
@@ -205,10 +264,105 @@ impl Spec {
         let role_name = field("RoleName")
             .map(|name| finding::parse::<String>(&name, &FieldPath::of("spec.RoleName")))
             .transpose()?;
+        let trust = field("AssumeRolePolicyDocument");
+        // Once the documents are as IAM takes them, their numbers have become text.
+        let mut warnings = numbers::unquoted(&policy, &FieldPath::of("spec.PolicyDocument"));
+        if let Some(trust) = &trust {
+            let at = FieldPath::of("spec.AssumeRolePolicyDocument");
+            warnings.extend(numbers::unquoted(trust, &at));
+        }
+        if let Some(refusal) = warnings.iter().find(|finding| finding.refuses()) {
+            return Err(refusal.clone());
+        }
+        let trust = trust.and_then(document::trust_for_iam);
         Ok(Self {
-            policy: document::policy_for_iam(policy),
-            trust: field("AssumeRolePolicyDocument").and_then(document::trust_for_iam),
+            policy: Document::new(&document::policy_for_iam(policy)),
+            trust: trust.as_ref().map(Document::new),
+            warnings,
             role_name: role_name.filter(|name| !name.is_empty()),
         })
+    }
+}
+
+/// `None` for an annotation that Portreeve gives no meaning.
+fn annotation_limit(name: &str) -> Option<Limit> {
+    let bytes = match name {
+        // IAM's longest tags, in characters of four bytes.
+        TAGS => 64 << 10,
+        SERVICE_ACCOUNTS => 16 << 10,
+        ADDITIONAL_ROLE | DELETION_POLICY | PAUSED => 1 << 10,
+        _ => return None,
+    };
+    Some(Limit {
+        what: "this annotation",
+        bytes,
+        values: 1,
+        advice: "shorten it",
+    })
+}
+
+/// iam-manager's name pattern may use any label or annotation that is short enough for a name.
+fn for_role_names<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, String> {
+    const MOST: usize = 100;
+    const LONGEST_KEY: usize = 128;
+    pairs
+        .filter(|(key, value)| key.len() <= LONGEST_KEY && value.len() <= naming::LONGEST)
+        .take(MOST)
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::limits::TOO_LARGE;
+
+    /// As admission and the cache each read it.
+    fn both_readings(annotations: Value, trust: Value) -> Declared {
+        let mut object = json!({
+            "metadata": {"name": "api", "namespace": "shop", "annotations": annotations},
+            "spec": {"PolicyDocument": {"Statement": []}, "AssumeRolePolicyDocument": trust},
+        });
+        let stored = serde_json::from_str(&object.to_string().replace("null", r#""""#)).unwrap();
+        let role = Declared::take_from(&mut object);
+        assert_eq!(role, Declared::from_raw(&stored));
+        role
+    }
+
+    #[test]
+    fn a_blank_annotation_is_an_empty_one() {
+        let role = both_readings(json!({"example.com/ticket": null, PAUSED: null}), json!({}));
+        assert!(role.spec.is_ok() && !role.is_paused());
+    }
+
+    #[test]
+    fn a_spec_past_a_limit_is_not_kept() {
+        for id in [json!(" ".repeat(70_000)), json!(vec![0; 8_000])] {
+            let problem = both_readings(json!({}), json!({"Id": id}))
+                .spec
+                .unwrap_err();
+            assert_eq!(
+                (&*problem.id, &*problem.path.to_string()),
+                (TOO_LARGE, "spec")
+            );
+        }
+    }
+
+    #[test]
+    fn a_role_with_an_annotation_past_its_limit_is_still_retained() {
+        let long = format!("Delete{}", " ".repeat(2_000));
+        let role = both_readings(json!({DELETION_POLICY: long, "other": long}), json!({}));
+        assert!(role.retains() && role.annotation("other").is_none());
+        assert_eq!(role.spec.unwrap_err().id, TOO_LARGE);
+    }
+
+    #[test]
+    fn many_annotations_hide_none_that_portreeve_reads() {
+        let others = (0..500).map(|n| (format!("a{n}"), "x"));
+        let all: Value = others.chain([(PAUSED.to_owned(), "true")]).collect();
+        let role = both_readings(all, json!({}));
+        assert!(role.is_paused() && role.annotations.len() == 101);
     }
 }

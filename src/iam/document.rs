@@ -1,8 +1,25 @@
 //! Policy documents as JSON: how they are sent to IAM, and when two are the same.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 pub const VERSION: &str = "2012-10-17";
+
+/// A document as compact text, which is a small part of the size of its parsed form.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Document(Arc<str>);
+
+impl Document {
+    pub fn new(value: &Value) -> Self {
+        Self(value.to_string().into())
+    }
+
+    /// One that is nested too deep to parse again is null, which is no valid policy.
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
+}
 
 /// A document's statements, whether it has a list or a lone one.
 pub fn statements(document: &Value) -> &[Value] {

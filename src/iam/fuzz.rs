@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     declared::Declared,
     guardrail::Guardrail,
-    judge::{Case, Occasion, Rules, StoredGuardrail, judge},
+    judge::{Case, NamespaceRoles, Occasion, Rules, StoredGuardrail, judge},
     legacy, naming,
     settings::{Settings, Site},
     sync::{
@@ -66,7 +66,7 @@ fn reaches_iam(input: &[u8]) -> bool {
     let case = Case {
         role: &role,
         namespace: &namespace,
-        stored: &[],
+        stored: &NamespaceRoles::default(),
     };
     judge(case, Occasion::Create, &RULES);
     let findings = judge(case, Occasion::Sync, &RULES).findings;

@@ -12,6 +12,7 @@ mod judge;
 mod legacy;
 mod metrics;
 mod naming;
+mod numbers;
 mod offline;
 pub mod preview;
 mod resource;
@@ -32,7 +33,7 @@ use self::{
     declared::Declared,
     guardrail::IamGuardrail,
     inputs::Inputs,
-    judge::{Case, Occasion, Rules, judge},
+    judge::{Case, NamespaceRoles, Occasion, Rules, judge},
     metrics::Metrics,
     resource::Iamrole,
     settings::Settings,
@@ -120,7 +121,7 @@ impl Iam {
         let occasion = before
             .as_ref()
             .map_or(Occasion::Create, |before| Occasion::Update { before });
-        let stored = self.inputs.roles.in_namespace(&review.namespace);
+        let stored = NamespaceRoles::new(self.inputs.roles.in_namespace(&review.namespace));
         judge(
             Case {
                 role: &role,

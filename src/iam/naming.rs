@@ -7,7 +7,7 @@ use super::{
     template::{render, unknown},
 };
 
-const LONGEST: usize = 64;
+pub const LONGEST: usize = 64;
 const HASH_DIGITS: usize = 8;
 /// What is left of a shortened name before its dash and hash.
 const KEPT: usize = LONGEST - HASH_DIGITS - 1;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     declared::Declared,
     guardrail::Guardrail,
-    judge::{Case, Occasion, Rules, StoredGuardrail, judge},
+    judge::{Case, NamespaceRoles, Occasion, Rules, StoredGuardrail, judge},
     legacy,
     resource::GROUP,
     settings::{Settings, Site},
@@ -132,7 +132,7 @@ impl Offline {
             Case {
                 role: &role,
                 namespace,
-                stored,
+                stored: &NamespaceRoles::new(stored.to_vec()),
             },
             Occasion::Create,
             &self.rules,
@@ -163,7 +163,7 @@ impl Offline {
             .namespaces
             .get(&role.key.namespace)
             .is_some_and(|n| n.privileged);
-        let parse = |policy| {
+        let parse = |policy: &Value| {
             Policy::parse(
                 policy,
                 Kind::Identity,
@@ -173,7 +173,11 @@ impl Offline {
         };
         Some(Described {
             role_name: self.rules.settings.name_of(&role, privileged).ok(),
-            policy: role.spec.as_ref().ok().and_then(|spec| parse(&spec.policy)),
+            policy: role
+                .spec
+                .as_ref()
+                .ok()
+                .and_then(|spec| parse(&spec.policy.value())),
             service_accounts: role
                 .service_accounts()
                 .into_iter()

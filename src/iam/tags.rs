@@ -6,7 +6,7 @@ use crate::{
         iam::{Tags, tag},
         tag_problem,
     },
-    finding::{FieldPath, Finding},
+    finding::{FieldPath, Finding, quoted},
 };
 
 // iam-manager's, kept on every role so that it can take them back.
@@ -51,9 +51,15 @@ pub fn of_team(role: &Declared) -> (Tags, Vec<Finding>) {
     let (mut tags, mut findings) = (Tags::new(), Vec::new());
     let path = || FieldPath::annotation(TAGS);
     for (position, entry) in entries(role).enumerate() {
-        let ignored =
-            |why| Finding::warning("iam-tag", path(), format!("{entry:?} is ignored: {why}"));
-        let refused = |why: &str| Finding::refusal("iam-tag", path(), format!("{entry:?}: {why}"));
+        let ignored = |why| {
+            Finding::warning(
+                "iam-tag",
+                path(),
+                format!("{} is ignored: {why}", quoted(entry)),
+            )
+        };
+        let refused =
+            |why: &str| Finding::refusal("iam-tag", path(), format!("{}: {why}", quoted(entry)));
         if position == MOST_CHOSEN {
             findings.push(refused(
                 "a role has room for only 42 tags beside Portreeve's; remove some",
@@ -93,5 +99,20 @@ mod tests {
         assert_eq!(tags, Tags::from([("team".into(), "a".into())]));
         let refuses: Vec<_> = findings.iter().map(Finding::refuses).collect();
         assert_eq!(refuses, [false, false, false, false, true]);
+    }
+
+    #[test]
+    fn a_tag_holds_only_the_characters_that_iam_takes() {
+        let refused = |text| {
+            !of_team(&annotated(role("shop", "api"), TAGS, text))
+                .1
+                .is_empty()
+        };
+        for text in ["team=टीम", "team=e\u{301}", "team=Ⓐ", "team=a\tb"] {
+            assert!(refused(text), "{text}");
+        }
+        for text in ["team=équipe ½", "チーム=青\u{3000}_.:/+-@"] {
+            assert!(!refused(text), "{text}");
+        }
     }
 }

@@ -100,13 +100,14 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
 
 /// Why IAM would refuse this tag, and with it the whole call.
 pub fn tag_problem(key: &str, value: &str) -> Option<String> {
-    let allowed = |c: char| {
-        c.is_alphanumeric() || c.is_whitespace() && !c.is_control() || "_.:/=+-@".contains(c)
-    };
+    // IAM's own classes. Rust's `is_alphanumeric` also takes many marks and symbols.
+    static ALLOWED: std::sync::LazyLock<Result<regex::Regex, regex::Error>> =
+        std::sync::LazyLock::new(|| regex::Regex::new(r"^[\p{L}\p{Z}\p{N}_.:/=+\-@]*$"));
+    let allowed = |text| ALLOWED.as_ref().is_ok_and(|allowed| allowed.is_match(text));
     let problem = if !(1..=128).contains(&key.chars().count()) || value.chars().count() > 256 {
         "IAM takes a key of 1 to 128 characters and a value of at most 256"
-    } else if !key.chars().chain(value.chars()).all(allowed) {
-        "IAM takes only letters, digits, spaces and _.:/=+-@ in a tag"
+    } else if !allowed(key) || !allowed(value) {
+        "IAM takes only letters, digits, spaces and _.:/=+-@ in a tag, and no combining marks"
     } else if key.to_lowercase().starts_with("aws:") {
         "AWS reserves keys that start with aws:; choose another"
     } else {

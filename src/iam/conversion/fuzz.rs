@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{GROUP, RESPELLED, STORED, convert};
+use super::{GROUP, RESPELLED, STORED, convert, convert_json};
 
 /// Converts any JSON there and back, and panics if anything is lost.
 pub fn exercise(data: &[u8]) {
@@ -14,7 +14,11 @@ pub fn exercise(data: &[u8]) {
         .and_then(Value::as_str)
         .unwrap_or_default();
     for version in [STORED, RESPELLED] {
-        if let Ok(converted) = convert(object.clone(), &format!("{GROUP}/{version}")) {
+        let version = format!("{GROUP}/{version}");
+        if let Ok(converted) = convert(object.clone(), &version) {
+            if let Ok(unparsed) = convert_json(&object.to_string(), &version) {
+                assert_eq!(unparsed.get(), converted.to_string());
+            }
             assert_eq!(convert(converted, own).as_ref(), Ok(&object));
         }
     }

@@ -7,7 +7,12 @@ mod tests;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionVersion,
 };
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
+
+use crate::{finding::quoted, unparsed::Fields};
 
 const GROUP: &str = "iammanager.keikoproj.io";
 const STORED: &str = "v1alpha1";
@@ -34,13 +39,7 @@ pub fn with_v1beta1(mut crd: CustomResourceDefinition) -> CustomResourceDefiniti
 /// malformed object that did not convert would fail every list that holds it.
 pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     let field = |name| object.get(name).and_then(Value::as_str).unwrap_or_default();
-    if field("kind") != "Iamrole" {
-        return Err(format!(
-            "cannot convert the kind {:?}, only Iamrole",
-            field("kind")
-        ));
-    }
-    if version_of(field("apiVersion"))? == version_of(api_version)? {
+    if !needs_respelling(field("kind"), field("apiVersion"), api_version)? {
         return Ok(object);
     }
     if let Some(version) = object.get_mut("apiVersion") {
@@ -53,11 +52,44 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
     Ok(object)
 }
 
+/// `convert` for the webhook, which leaves the policies unparsed, however large they are.
+pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, String> {
+    let unreadable = |error| format!("cannot convert an object that cannot be read: {error}");
+    let (version, spec);
+    let mut object = Fields::of(json).map_err(unreadable)?;
+    let field = |name| -> String {
+        let text = object.json(name).map(serde_json::from_str);
+        text.and_then(Result::ok).unwrap_or_default()
+    };
+    if needs_respelling(&field("kind"), &field("apiVersion"), api_version)? {
+        version = to_raw_value(api_version).map_err(unreadable)?;
+        object.0.insert("apiVersion".into(), &version);
+        if let Some(json) = object.json("spec").filter(|json| json.starts_with('{')) {
+            let fields = Fields::of(json).map_err(unreadable)?.0.into_iter();
+            let fields = Fields(fields.map(|(key, value)| (respell(key), value)).collect());
+            spec = to_raw_value(&fields).map_err(unreadable)?;
+            object.0.insert("spec".into(), &spec);
+        }
+    }
+    to_raw_value(&object).map_err(unreadable)
+}
+
+fn needs_respelling(kind: &str, from: &str, to: &str) -> Result<bool, String> {
+    if kind != "Iamrole" {
+        return Err(format!(
+            "cannot convert the kind {}, only Iamrole",
+            quoted(kind)
+        ));
+    }
+    Ok(version_of(from)? != version_of(to)?)
+}
+
 fn version_of(api_version: &str) -> Result<&str, String> {
     match api_version.split_once('/') {
         Some((GROUP, version @ (STORED | RESPELLED))) => Ok(version),
         _ => Err(format!(
-            "{api_version:?} is not a version of Iamrole; use {GROUP}/{STORED} or {GROUP}/{RESPELLED}"
+            "{} is not a version of Iamrole; use {GROUP}/{STORED} or {GROUP}/{RESPELLED}",
+            quoted(api_version)
         )),
     }
 }

@@ -1,5 +1,6 @@
 //! `IamGuardrail`: read once, then asked about each role. Pure.
 
+mod escalation;
 mod permissions;
 mod read;
 mod resource;
@@ -68,6 +69,8 @@ struct Hearing<'a> {
     filling: Filling<'a>,
     judge: Judge<'a>,
     budget: Budget,
+    /// The keys of the tags that a role may set, in lower case.
+    tag_keys: &'a [Pattern],
 }
 
 /// The guardrail that messages name, if there is one.
@@ -79,8 +82,8 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
 
 /// What any guardrail would find in the role's trust and escalation, as warnings.
 pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
-    let hearing = Hearing::new(place, None);
-    let mut findings = permissions::escalation(proposal.policy, &hearing);
+    let hearing = Hearing::new(place, None, &[]);
+    let mut findings = escalation::judge(proposal.policy, &hearing);
     findings.extend(Trust::default().judge(proposal.trust, &hearing));
     let as_warning = |finding: Finding| Finding {
         id: finding.id,
@@ -116,7 +119,7 @@ impl Guardrail {
 
     /// Everything but the quota, which needs the namespace's other roles.
     pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
-        let hearing = Hearing::new(place, Some(&self.name));
+        let hearing = Hearing::new(place, Some(&self.name), &self.tag_keys);
         if let Some(problem) = self.problems.iter().find(|problem| problem.refuses()) {
             let message = format!(
                 "{} is invalid, and refuses every role until the platform team repairs it: {problem}",
@@ -141,7 +144,7 @@ impl Guardrail {
                 .flat_map(|c| permissions::ceiling(role, c, &hearing)),
         );
         if !self.allow_escalation {
-            findings.extend(permissions::escalation(role, &hearing));
+            findings.extend(escalation::judge(role, &hearing));
         }
         findings.extend(self.trust.judge(proposal.trust, &hearing));
         findings.extend(self.tags(proposal.tag_keys, &hearing));
@@ -155,7 +158,8 @@ impl Guardrail {
     fn tags(&self, keys: &[&str], hearing: &Hearing) -> Option<Finding> {
         let is_listed = |key: &str| {
             let (key, budget) = (key.to_lowercase(), Budget::default());
-            self.tag_keys
+            hearing
+                .tag_keys
                 .iter()
                 .any(|listed| listed.matches(&key, &budget))
         };
@@ -205,12 +209,13 @@ impl Guardrail {
 }
 
 impl<'a> Hearing<'a> {
-    fn new(place: &'a Place<'a>, guardrail: Option<&'a str>) -> Self {
+    fn new(place: &'a Place<'a>, guardrail: Option<&'a str>, tag_keys: &'a [Pattern]) -> Self {
         Self {
             place,
             filling: Filling::new(place.namespace, place.cluster, place.account, place.region),
             judge: Judge(guardrail),
             budget: Budget::default(),
+            tag_keys,
         }
     }
 

@@ -1,18 +1,15 @@
-//! What a role may do: the ceiling, the forbidden rules and escalation, and how each is worded.
+//! What a role may do: the ceiling and the forbidden rules, and how each is worded.
 
 use serde_json::json;
 
 use super::{Hearing, resource::ForbiddenRule, some_of};
 use crate::{
     finding::{FieldPath, Finding, Step, quoted, shortened},
-    policy::{
-        Breach, Budget, Escalation, Policy, Question, Request, Statement, Template, escalations,
-    },
+    policy::{Breach, Budget, Policy, Question, Request, Statement, Template},
 };
 
 /// Enough to repair a role in one go, and few enough to read.
 const MOST_BREACHES: usize = 10;
-const MOST_ESCALATIONS: usize = 3;
 
 /// The rules as one policy that allows what they forbid, with a statement for each.
 #[derive(Debug, PartialEq)]
@@ -172,37 +169,4 @@ fn run_on_advice(breach: &Breach, example: &Request) -> &'static str {
         true => "",
         false => " (a wildcard can match colons: write out the ARN's region and account)",
     }
-}
-
-pub fn escalation(role: &Policy, hearing: &Hearing) -> Vec<Finding> {
-    let mut open = escalations(role);
-    open.sort_by_key(|path| !path.proven);
-    let finding = |open: Escalation| {
-        let Escalation {
-            name,
-            path,
-            confined,
-            proven,
-            ..
-        } = open;
-        let (actions, judge) = (open.actions.join(" and "), &hearing.judge);
-        let can = if proven {
-            "can"
-        } else {
-            "is too intricate to show that it cannot"
-        };
-        let ability = format!("with {actions} the role {can} {name}");
-        if confined && proven {
-            let advice = "make sure that what it names has no more privilege than the team";
-            return Finding::warning("iam-escalation", path, format!("{ability}; {advice}"));
-        }
-        let message = format!(
-            "{ability}, a privilege escalation that {judge} does not allow (allowEscalation)"
-        );
-        Finding::refusal("iam-escalation", path, message)
-    };
-    let mut findings: Vec<_> = open.into_iter().map(finding).collect();
-    findings.sort_by_key(|finding| finding.effect);
-    findings.truncate(MOST_ESCALATIONS);
-    findings
 }

@@ -50,11 +50,12 @@ fn service_accounts(case: Case, occasion: Occasion) -> Vec<Finding> {
                 "{name:?} is not a ServiceAccount's name; separate names with commas"
             ));
         }
-        let mut rivals = is_new(name)
-            .then(|| case.neighbours())
-            .into_iter()
-            .flatten();
-        let user = rivals.find(|other| other.uses_service_account(name))?;
+        if !is_new(name) {
+            return None;
+        }
+        let user = case
+            .stored
+            .user_of_service_account(name, &case.role.key.name)?;
         Some(format!(
             "the Iamrole {:?} already uses the ServiceAccount {name:?}, which can have only one \
              role; remove it there first",

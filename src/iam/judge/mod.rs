@@ -1,6 +1,7 @@
 //! The verdict on one Iamrole. Admission, the controller, `check` and `plan` all ask here.
 
 mod metadata;
+mod namespace;
 mod quota;
 #[cfg(test)]
 mod tests;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::quota::OVER_QUOTA;
+pub use self::{namespace::NamespaceRoles, quota::OVER_QUOTA};
 use super::{
     declared::{Declared, Spec},
     guardrail::{self, Guardrail, Proposal},
@@ -55,7 +56,7 @@ pub struct Case<'a> {
     pub role: &'a Declared,
     pub namespace: &'a NamespaceInfo,
     /// The namespace's stored Iamroles, which may include this one.
-    pub stored: &'a [Arc<Declared>],
+    pub stored: &'a NamespaceRoles,
 }
 
 impl<'a> Case<'a> {
@@ -167,6 +168,8 @@ fn read_documents(
     settings: &Settings,
     findings: &mut Vec<Finding>,
 ) -> Option<(Policy, Option<Policy>)> {
+    findings.extend(spec.warnings.iter().cloned());
+    let policy_document = spec.policy.value();
     let mut read = |document: &Value, kind, at| {
         let at = FieldPath::of(at);
         let parsed =
@@ -179,13 +182,13 @@ fn read_documents(
         findings.extend(problems);
         (!is_too_large).then_some(parsed)
     };
-    let policy = read(&spec.policy, Kind::Identity, "spec.PolicyDocument");
+    let policy = read(&policy_document, Kind::Identity, "spec.PolicyDocument");
     let trust = spec
         .trust
         .as_ref()
-        .map(|trust| read(trust, Kind::Trust, "spec.AssumeRolePolicyDocument"));
+        .map(|trust| read(&trust.value(), Kind::Trust, "spec.AssumeRolePolicyDocument"));
     if let Some(config) = settings.legacy.as_ref().filter(|_| policy.is_some()) {
-        findings.extend(legacy::rules::judge(&spec.policy, config));
+        findings.extend(legacy::rules::judge(&policy_document, config));
     }
     match trust {
         Some(None) => None,

@@ -10,7 +10,7 @@ fn refusals(
     stored: &[Declared],
     settings: Settings,
 ) -> Vec<String> {
-    let stored: Vec<_> = stored.iter().cloned().map(Arc::new).collect();
+    let stored = super::NamespaceRoles::new(stored.iter().cloned().map(Arc::new).collect());
     let case = Case {
         role,
         namespace: &NamespaceInfo::named("shop"),

@@ -18,7 +18,7 @@ use crate::{
         declared::Declared,
         guardrail::IamGuardrail,
         inputs::discover_issuer,
-        judge::{Rules, StoredGuardrail},
+        judge::{NamespaceRoles, Rules, StoredGuardrail},
         legacy,
         resource::Iamrole,
         settings::{Settings, Site},
@@ -38,7 +38,7 @@ pub struct Snapshot {
     pub(super) session: Session,
     pub(super) rules: Rules,
     /// Those that hold Iamroles, in order of name.
-    pub(super) namespaces: Vec<(NamespaceInfo, Vec<Arc<Declared>>)>,
+    pub(super) namespaces: Vec<(NamespaceInfo, NamespaceRoles)>,
     /// The role that each ServiceAccount names.
     pub(super) bound_roles: HashMap<Key, String>,
     pub(super) hazards: Vec<Hazard>,
@@ -68,7 +68,7 @@ impl Snapshot {
         let with_roles = |raw: &Raw| {
             Some((
                 NamespaceInfo::of(&raw.metadata),
-                roles.remove(&raw.key().name)?,
+                NamespaceRoles::new(roles.remove(&raw.key().name)?),
             ))
         };
         let namespaces = list(client, Source::of::<Namespace>(), with_roles).await?;

@@ -148,7 +148,8 @@ fn desired(
         ))
     });
     let irsa = irsa.collect::<Result<Vec<_>, _>>()?;
-    let trust = trust::join(default.as_ref(), &irsa, spec.trust.as_ref());
+    let own_trust = spec.trust.as_ref().map(|trust| trust.value());
+    let trust = trust::join(default.as_ref(), &irsa, own_trust.as_ref());
 
     let legacy = settings.legacy.as_deref();
     Ok(Desired {
@@ -163,7 +164,7 @@ fn desired(
             boundary: settings.boundary().map(policy_arn),
             tags: chosen_tags(role, settings).map_err(error)?,
         },
-        policy: spec.policy.clone(),
+        policy: spec.policy.value(),
         managed_policies: settings
             .managed_policies()
             .iter()

@@ -23,7 +23,7 @@ use crate::{
     },
     cluster::{Key, Next},
     iam::{
-        judge::Case,
+        judge::{Case, NamespaceRoles},
         resource::{Iamrole, State},
         settings::Settings,
     },
@@ -65,7 +65,7 @@ impl Controller<'_> {
         let namespace = self.iam.cluster.namespaces.get("", &key.namespace);
         let namespace =
             namespace.ok_or_else(|| Error::Other("its namespace is not known yet".into()))?;
-        let stored = self.iam.inputs.roles.in_namespace(&key.namespace);
+        let stored = NamespaceRoles::new(self.iam.inputs.roles.in_namespace(&key.namespace));
         let case = Case {
             role: &role,
             namespace: &namespace,

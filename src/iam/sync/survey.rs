@@ -17,7 +17,11 @@ use futures::{
 use super::{Controller, Surroundings};
 use crate::{
     cluster::{Key, Violation},
-    iam::{declared::Declared, judge::Case, resource::State},
+    iam::{
+        declared::Declared,
+        judge::{Case, NamespaceRoles},
+        resource::State,
+    },
 };
 
 /// Folds a burst of changes into one pass.
@@ -97,7 +101,7 @@ impl Controller<'_> {
         surroundings: &Surroundings,
     ) {
         let before = survey.namespaces.remove(&name).unwrap_or_default();
-        let stored = self.iam.inputs.roles.in_namespace(&name);
+        let stored = NamespaceRoles::new(self.iam.inputs.roles.in_namespace(&name));
         let namespace = self.iam.cluster.namespaces.get("", &name);
         let Some(namespace) = namespace.filter(|_| !stored.is_empty()) else {
             return;

@@ -20,7 +20,8 @@ use crate::{
 };
 
 fn in_case<T>(role: &Declared, stored: &[Declared], ask: impl FnOnce(Case) -> T) -> T {
-    let stored: Vec<_> = stored.iter().cloned().map(Arc::new).collect();
+    let stored =
+        crate::iam::judge::NamespaceRoles::new(stored.iter().cloned().map(Arc::new).collect());
     ask(Case {
         role,
         namespace: &NamespaceInfo::named(&role.key.namespace),

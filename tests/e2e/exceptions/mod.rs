@@ -13,6 +13,7 @@ mod admission;
 mod agreement;
 mod bypass;
 mod cases;
+mod cel;
 mod objects;
 mod stored;
 

@@ -1,4 +1,5 @@
 mod config;
+mod escalation;
 mod permissions;
 mod trust;
 

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{SHOP, UNKNOWN, allow, document, guardrail, judge, only, policy, proposing};
 use crate::{
     finding::{Effect, Severity},
-    iam::guardrail::{Guardrail, Place, Proposal, UNKNOWN_PLACE, advise},
+    iam::guardrail::{Guardrail, Place, Proposal, UNKNOWN_PLACE},
     policy::Kind,
 };
 
@@ -187,40 +187,6 @@ fn what_cannot_be_decided_is_refused() {
         "ran past its budget",
     );
     assert!(finding.refuses() && finding.id == "iam-undecided");
-}
-
-#[test]
-fn escalation_is_refused_unless_allowed_or_confined() {
-    let role = json!([allow("ec2:RunInstances", "*"), allow("iam:Pass*", "*")]);
-    let says = "spec.Statement[1].Action: with iam:PassRole and ec2:RunInstances the role can pass a role to EC2";
-    assert!(only(judge(&guardrail(json!({})), role.clone(), &SHOP), says).refuses());
-    assert_eq!(
-        judge(
-            &guardrail(json!({"allowEscalation": true})),
-            role.clone(),
-            &SHOP
-        ),
-        []
-    );
-    assert!(
-        !only(
-            advise(&proposing(&policy(role, Kind::Identity)), &SHOP),
-            says
-        )
-        .refuses()
-    );
-
-    let own = allow(
-        "sts:AssumeRole",
-        "arn:aws:iam::111122223333:role/shop-reader",
-    );
-    assert!(
-        !only(
-            judge(&guardrail(json!({})), own, &SHOP),
-            "assume another role"
-        )
-        .refuses()
-    );
 }
 
 #[test]

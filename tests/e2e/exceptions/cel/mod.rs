@@ -1,0 +1,1 @@
+//! CEL exceptions beside Kyverno's engine and the API server.
