@@ -6,7 +6,7 @@ use serde_json::Value;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Review {
+pub struct Review<Object = Value> {
     pub uid: String,
     pub operation: Operation,
     pub kind: GroupVersionKind,
@@ -15,8 +15,8 @@ pub struct Review {
     #[serde(default)]
     pub user_info: Requester,
     #[serde(default)]
-    pub object: Value,
-    pub old_object: Option<Value>,
+    pub object: Object,
+    pub old_object: Option<Object>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -12,11 +12,10 @@ use super::turnstile::{Turn, Turnstile};
 const LARGEST: usize = 7 << 20;
 /// Above every ordinary request, which therefore never queues.
 const LARGE: usize = 128 << 10;
-const LARGEST_PARSED: usize = 64 << 20;
 /// Leaves time to answer within the API server's 10 s.
 const DEADLINE: Duration = Duration::from_secs(8);
 
-/// Parsed JSON is many times the size of its text, so few large bodies are held at once.
+/// Few large bodies are held at once. The rest wait unread.
 static LARGE_BODIES: LazyLock<Turnstile> = LazyLock::new(|| Turnstile::new(4));
 
 #[derive(Default)]
@@ -30,10 +29,6 @@ pub enum Error {
     #[error("the request is larger than Portreeve's limit of 7 MiB; make the object smaller")]
     TooLarge,
     #[error(
-        "the request holds so many values that it would take over 64 MiB to read; make the object smaller"
-    )]
-    TooManyValues,
-    #[error(
         "the request did not arrive, or get its turn among other large ones, within 8 s; try again"
     )]
     TooSlow,
@@ -44,7 +39,7 @@ pub enum Error {
 impl Error {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::TooLarge | Self::TooManyValues => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::Broken(_) => StatusCode::BAD_REQUEST,
         }
@@ -99,18 +94,6 @@ impl Received {
         Ok(())
     }
 
-    pub fn is_large(&self) -> bool {
-        self.turn.is_some()
-    }
-
-    /// The text, once it is known to fit in memory when parsed.
-    pub fn json(&self) -> Result<&[u8], Error> {
-        match self.is_large() && parsed_size(&self.bytes) > LARGEST_PARSED {
-            true => Err(Error::TooManyValues),
-            false => Ok(&self.bytes),
-        }
-    }
-
     /// The `uid` of a review that may not parse. The API server writes it first, and shows a
     /// refusal to the user only if the answer repeats it.
     pub fn uid(&self) -> Option<String> {
@@ -137,26 +120,6 @@ impl Received {
 
 type Pattern = LazyLock<Result<Regex, regex::Error>>;
 
-/// Roughly the bytes that `serde_json::Value` needs: eight bytes of `{"a":0},` become a whole
-/// B-tree node.
-fn parsed_size(json: &[u8]) -> usize {
-    let (mut size, mut bytes) = (json.len(), json.iter().peekable());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'{' if bytes.peek() != Some(&&b'}') => size += 640,
-            b'[' => size += 144,
-            b',' => size += 64,
-            b'"' => {
-                while let Some(b'\\') = bytes.find(|byte| matches!(byte, b'"' | b'\\')) {
-                    bytes.next();
-                }
-            }
-            _ => {}
-        }
-    }
-    size
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,15 +136,6 @@ mod tests {
             (body.namespace(), body.uid().as_deref()),
             ("shop", Some("u-1"))
         );
-    }
-
-    #[tokio::test]
-    async fn many_small_values_are_refused_but_text_that_looks_like_them_is_not() {
-        let values = format!("[{}0]", r#"{"a":0},"#.repeat(200_000));
-        let text = serde_json::to_string(&values).unwrap();
-        assert!(review_of(&text).await.ok().unwrap().json().is_ok());
-        let body = review_of(&values).await.ok().unwrap();
-        assert!(matches!(body.json(), Err(Error::TooManyValues)));
     }
 
     #[tokio::test]

@@ -1,39 +1,90 @@
 //! `/convert`, which serves whatever `--features` says: kubectl and namespace deletion need it.
 
 use axum::{Json, Router, body::Body, http::StatusCode, routing::post};
-use kube::core::{
-    Status,
-    conversion::{ConversionRequest, ConversionResponse, ConversionReview},
-};
+use kube::core::Status;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::body;
-use crate::iam::conversion::convert;
+use crate::{
+    finding::{FieldPath, shortened},
+    iam::conversion::convert_json,
+    limits::{Limit, Size},
+};
 
-pub fn routes() -> Router {
-    Router::new().route("/convert", post(answer))
+/// Objects are never parsed, so this only bounds their number.
+const LIMIT: Limit = Limit {
+    what: "a ConversionReview",
+    bytes: usize::MAX,
+    values: 1_000_000,
+    advice: "list fewer objects at a time",
+};
+
+#[derive(Deserialize)]
+struct Question<'a> {
+    #[serde(borrow)]
+    request: Request<'a>,
 }
 
-async fn answer(body: Body) -> Result<Json<ConversionReview>, (StatusCode, String)> {
+#[derive(Deserialize)]
+struct Request<'a> {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    desired_api_version: String,
+    #[serde(borrow)]
+    objects: Vec<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    result: Status,
+    converted_objects: Vec<Box<RawValue>>,
+}
+
+type Failure = (StatusCode, String);
+
+pub fn routes() -> Router {
+    let handle = async |body: Body| {
+        let body = body::read(body).await;
+        let body = body.map_err(|unread| (unread.error.status(), format!("{}\n", unread.error)))?;
+        answer(&body.bytes).map(Json)
+    };
+    Router::new().route("/convert", post(handle))
+}
+
+pub fn answer(body: &[u8]) -> Result<Answer, Failure> {
     let bad = |why: String| {
-        (
-            StatusCode::BAD_REQUEST,
-            format!("not a ConversionReview: {why}\n"),
-        )
+        let why = format!("not a ConversionReview: {}\n", shortened(&why, 1000));
+        (StatusCode::BAD_REQUEST, why)
     };
-    let unread = |error: body::Error| (error.status(), format!("{error}\n"));
-    let body = body::read(body).await.map_err(|body| unread(body.error))?;
-    let review = serde_json::from_slice(body.json().map_err(unread)?);
-    let review = review.map_err(|error| bad(error.to_string()))?;
-    let mut request =
-        ConversionRequest::from_review(review).map_err(|error| bad(error.to_string()))?;
-    let objects = std::mem::take(&mut request.objects).into_iter();
-    let converted = objects
-        .map(|object| convert(object, &request.desired_api_version))
-        .collect();
-    let response = ConversionResponse::for_request(request);
-    let response = match converted {
-        Ok(objects) => response.success(objects),
-        Err::<_, String>(why) => response.failure(Status::failure(&why, "ConversionFailed")),
+    let json = str::from_utf8(body).map_err(|error| bad(error.to_string()))?;
+    LIMIT
+        .check(Size::of_json(json), &FieldPath::of("request"))
+        .map_err(|too_large| (StatusCode::PAYLOAD_TOO_LARGE, format!("{too_large}\n")))?;
+    let Question { request } =
+        serde_json::from_str(json).map_err(|error| bad(error.to_string()))?;
+    let convert = |object: &&RawValue| convert_json(object.get(), &request.desired_api_version);
+    let (result, converted_objects) = match request.objects.iter().map(convert).collect() {
+        Ok(objects) => (Status::success(), objects),
+        Err::<_, String>(why) => (Status::failure(&why, "ConversionFailed"), Vec::new()),
     };
-    Ok(Json(response.into_review()))
+    Ok(Answer {
+        api_version: "apiextensions.k8s.io/v1",
+        kind: "ConversionReview",
+        response: Response {
+            uid: request.uid,
+            result,
+            converted_objects,
+        },
+    })
 }

@@ -7,7 +7,7 @@ use rustls::server::ResolvesServerCert;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    admission::{Answer, Envelope},
+    admission::{Answer, request},
     body, listen,
 };
 
@@ -20,9 +20,8 @@ pub fn allow_everything(
         let body = body::read(body)
             .await
             .map_err(|unread| unread.error.status())?;
-        let envelope = serde_json::from_slice::<Envelope>(&body.bytes);
-        let review = envelope.map_err(|_| StatusCode::BAD_REQUEST)?.request;
-        Ok::<_, StatusCode>(Answer::new(review.uid, &[]))
+        let request = request::read(&body.bytes).map_err(|_| StatusCode::BAD_REQUEST)?;
+        Ok::<_, StatusCode>(Answer::new(request.review.uid, &[]))
     };
     super::request_threads()?.block_on(async {
         let webhooks = listen::Webhooks::new(listen::bind(address, "an argument")?, certificate)?;

@@ -20,6 +20,8 @@ use crate::{
     server::{body::Received, turnstile::Turnstile},
 };
 
+/// Parsed JSON can be a hundred times the size of its text.
+const LARGE: usize = 32 << 10;
 const SLOW: Duration = Duration::from_millis(2);
 /// So a namespace's slow verdicts get at most a twentieth of one request thread's time.
 const PENALTY: u32 = 20;
@@ -57,7 +59,7 @@ impl Fairness {
         body: &Received,
         work: impl Future<Output = T>,
     ) -> Result<T, Overloaded> {
-        let (outcome, cost) = if body.is_large() || self.is_costly(body) {
+        let (outcome, cost) = if body.bytes.len() > LARGE || self.is_costly(body) {
             self.queued.inc();
             let turn = timeout(LONGEST_WAIT, self.turnstile.enter(body.namespace()));
             let _turn = turn.await.map_err(|_| Overloaded)?;

@@ -2,6 +2,7 @@
 
 mod answer;
 mod fairness;
+pub mod request;
 
 use std::{sync::Arc, time::Instant};
 
@@ -18,24 +19,26 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
-use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::answer::Answer;
-use self::fairness::Fairness;
+use self::{
+    fairness::Fairness,
+    request::{OBJECT_LIMIT, Request},
+};
 use super::{
     body::{self, Received, Unread},
     features::Features,
 };
 use crate::{
     audit, aws,
-    cluster::{Cluster, Review},
+    cluster::Cluster,
     exceptions,
-    finding::{FieldPath, Finding},
+    finding::{FieldPath, Finding, shortened},
     iam,
+    input::text_at,
+    unparsed::size_of_parsed,
 };
-
-const DEEPEST: usize = 64;
 
 #[derive(Clone, Copy)]
 enum Route {
@@ -71,11 +74,6 @@ impl Route {
             Self::ValidateConfig => group == "portreeve.dev",
         }
     }
-}
-
-#[derive(Deserialize)]
-pub struct Envelope {
-    pub request: Review,
 }
 
 type Outcome = Result<Answer, (StatusCode, String)>;
@@ -147,21 +145,22 @@ impl Admission {
     }
 
     async fn decide(&self, route: Route, body: &Received) -> Outcome {
-        let mut review = match body.json().map(serde_json::from_slice::<Envelope>) {
-            Ok(Ok(envelope)) => envelope.request,
-            Ok(Err(error)) => {
-                let why =
-                    format!("not an AdmissionReview nested at most {DEEPEST} levels deep: {error}");
+        let mut request = match request::read(&body.bytes) {
+            Ok(request) => request,
+            Err(error) => {
+                let why = request::refusal(format!("not an AdmissionReview: {error}"));
                 return unanswerable(body.uid(), StatusCode::BAD_REQUEST, why);
             }
-            Err(error) => return unanswerable(body.uid(), error.status(), error),
         };
-        let findings = self.judge(route, &mut review).await;
+        let findings = self.judge(route, &mut request).await;
+        let review = request.review;
         if let Some(first) = findings.iter().find(|finding| finding.refuses()) {
             let name = review
                 .object
                 .pointer("/metadata/name")
-                .and_then(Value::as_str);
+                .and_then(Value::as_str)
+                .map(|name| shortened(name, 253));
+            let name = name.as_deref();
             let (kind, namespace, user) = (
                 &review.kind.kind,
                 &review.namespace,
@@ -170,7 +169,7 @@ impl Admission {
             tracing::info!(kind, namespace, name, user, rule = &*first.id, "refused");
         }
         let patch = match route {
-            Route::MutateIamrole if !review.changes_nothing_judged() => {
+            Route::MutateIamrole if !request.changes_nothing_judged => {
                 iam::defaults(&review.object)
             }
             _ => None,
@@ -178,7 +177,8 @@ impl Admission {
         Ok(Answer::new(review.uid, &findings).with_patch(patch))
     }
 
-    async fn judge(&self, route: Route, review: &mut Review) -> Vec<Finding> {
+    async fn judge(&self, route: Route, request: &mut Request) -> Vec<Finding> {
+        let review = &mut request.review;
         let (group, kind) = (&review.kind.group, &review.kind.kind);
         let wrong_kind = || {
             let path = route.path();
@@ -194,13 +194,11 @@ impl Admission {
         if !route.serves(group, kind) {
             return wrong_kind();
         }
-        if review.changes_nothing_judged() {
+        if request.changes_nothing_judged {
             return Vec::new();
         }
-        if deeper_than(&review.object, DEEPEST) {
-            return refusal(format!(
-                "the object is nested more than {DEEPEST} levels deep"
-            ));
+        if let Some(problem) = request.problem.take() {
+            return vec![problem];
         }
         match (route, &self.features.iam, &self.features.exceptions) {
             (Route::MutateIamrole, ..) => Vec::new(),
@@ -215,6 +213,13 @@ impl Admission {
 
 /// The verdict on one of Portreeve's own kinds, or `None` for any other.
 pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    // Admission has checked this already, but `check` has not.
+    if text_at(object, "/apiVersion").starts_with("portreeve.dev/")
+        && let Err(too_large) =
+            OBJECT_LIMIT.check(size_of_parsed(object, &[]), &FieldPath::default())
+    {
+        return Some(vec![too_large]);
+    }
     [
         aws::judge_config,
         iam::judge_config,
@@ -235,14 +240,5 @@ fn unanswerable(uid: Option<String>, code: StatusCode, why: impl ToString) -> Ou
 }
 
 fn refusal(why: String) -> Vec<Finding> {
-    vec![Finding::refusal("request", FieldPath::default(), why)]
-}
-
-fn deeper_than(value: &Value, levels: usize) -> bool {
-    match (value, levels.checked_sub(1)) {
-        (Value::Array(_) | Value::Object(_), None) => true,
-        (Value::Array(items), Some(left)) => items.iter().any(|item| deeper_than(item, left)),
-        (Value::Object(fields), Some(left)) => fields.values().any(|item| deeper_than(item, left)),
-        _ => false,
-    }
+    vec![request::refusal(why)]
 }

@@ -83,11 +83,17 @@ async fn malformed_oversized_and_wrong_kind_requests_get_a_clear_error() {
         );
     }
     let nested = |levels| format!("{}{}", "[".repeat(levels), "]".repeat(levels));
+    let spec = |json: String| format!(r#"{{"spec":{json}}}"#);
     for (object, reason) in [
         (format!("\"{}\"", "x".repeat(8 << 20)), "7 MiB"),
-        (format!("[{}0]", r#"{"a":0},"#.repeat(200_000)), "64 MiB"),
-        (nested(70), "64 levels"),
-        (nested(50_000), "64 levels"),
+        (
+            spec(format!("[{}0]", r#"{"a":0},"#.repeat(200_000))),
+            "400002 values",
+        ),
+        (spec(nested(70)), "64 levels"),
+        (spec(nested(5_000)), "64 levels"),
+        (spec(nested(50_000)), "50000 values"),
+        (nested(50_000), "expected an object"),
     ] {
         assert_refused(
             &server.post(ROUTE, review(&team, &object)).await.unwrap(),

@@ -1,0 +1,163 @@
+//! Reads an AdmissionReview, parsing its objects only once they are known to be within limits.
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    cluster::Review,
+    finding::{self, FieldPath, Finding},
+    limits::Limit,
+    unparsed::UnparsedObject,
+};
+
+pub const OBJECT_LIMIT: Limit = Limit {
+    what: "an object that it admits",
+    // The most that the API server takes in a request.
+    bytes: 3 << 20,
+    values: 10_000,
+    advice: "split it into several",
+};
+const DEEPEST: usize = 64;
+
+pub struct Request {
+    /// Its `object` is null if it could not be read.
+    pub review: Review,
+    /// Why the object could not be read.
+    pub problem: Option<Finding>,
+    /// Whether to admit it unjudged, as when a finalizer is removed.
+    pub changes_nothing_judged: bool,
+}
+
+/// Fails only if this is no AdmissionReview.
+pub fn read(body: &[u8]) -> serde_json::Result<Request> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        #[serde(borrow)]
+        request: Review<Option<&'a RawValue>>,
+    }
+    let request = serde_json::from_slice::<Envelope>(body)?.request;
+    let new = UnparsedObject::of(request.object.map_or("{}", RawValue::get));
+    let old = request.old_object.flatten();
+    let old = old.map(|old| UnparsedObject::of(old.get()).ok());
+
+    // An object that was stored before a limit existed must still be able to go.
+    let is_unchanged = match (&new, &old) {
+        (Ok(new), Some(Some(old))) => judged_parts(new) == judged_parts(old),
+        _ => false,
+    };
+    let object = new
+        .map_err(|error| refusal(format!("the object cannot be read: {error}")))
+        .and_then(|new| parse(&new));
+    let (object, problem) = match object {
+        Ok(object) => (object, None),
+        Err(problem) => (Value::Null, Some(problem)),
+    };
+    let review = Review {
+        uid: request.uid,
+        operation: request.operation,
+        kind: request.kind,
+        namespace: request.namespace,
+        user_info: request.user_info,
+        object,
+        old_object: old.map(|old| old.and_then(parse_old).unwrap_or_default()),
+    };
+    let changes_nothing_judged = match problem {
+        None => review.changes_nothing_judged(),
+        Some(_) => is_unchanged,
+    };
+    Ok(Request {
+        review,
+        problem,
+        changes_nothing_judged,
+    })
+}
+
+/// The API server writes equal values as equal text.
+fn judged_parts<'a>(object: &UnparsedObject<'a>) -> [Option<&'a str>; 3] {
+    [
+        object.body.json("spec"),
+        object.metadata.json("annotations"),
+        object.metadata.json("labels"),
+    ]
+}
+
+fn parse(object: &UnparsedObject) -> Result<Value, Finding> {
+    OBJECT_LIMIT.check(object.size(), &FieldPath::default())?;
+    let too_deep = || {
+        refusal(format!(
+            "the object is nested more than {DEEPEST} levels deep"
+        ))
+    };
+    match object.parse().map(Value::Object) {
+        Ok(object) if deeper_than(&object, DEEPEST) => Err(too_deep()),
+        Ok(object) => Ok(object),
+        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
+        Err(error) => Err(refusal(format!("the object cannot be read: {error}"))),
+    }
+}
+
+/// An edit may repair an object that is past a limit, and is then judged as if the object had had
+/// no spec.
+fn parse_old(mut old: UnparsedObject) -> Option<Value> {
+    parse(&old).ok().or_else(|| {
+        old.body.0.remove("spec");
+        parse(&old).ok()
+    })
+}
+
+pub fn refusal(why: String) -> Finding {
+    let why = finding::shortened(&why, 1000);
+    Finding::refusal("request", FieldPath::default(), why)
+}
+
+fn deeper_than(value: &Value, levels: usize) -> bool {
+    match (value, levels.checked_sub(1)) {
+        (Value::Array(_) | Value::Object(_), None) => true,
+        (Value::Array(items), Some(left)) => items.iter().any(|item| deeper_than(item, left)),
+        (Value::Object(fields), Some(left)) => fields.values().any(|item| deeper_than(item, left)),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::limits::TOO_LARGE;
+
+    fn update(old: &Value, new: &Value) -> Request {
+        let kind = json!({"group": "g", "version": "v", "kind": "K"});
+        let request = json!({"uid": "1", "operation": "UPDATE", "kind": kind, "object": new, "oldObject": old});
+        read(json!({"request": request}).to_string().as_bytes()).unwrap()
+    }
+
+    fn oversized(finalizers: &[&str]) -> Value {
+        json!({"metadata": {"finalizers": finalizers}, "spec": vec![0; 10_000], "status": {"a": 1}})
+    }
+
+    #[test]
+    fn an_oversized_object_can_lose_its_finalizer_but_not_change() {
+        let request = update(&oversized(&["a"]), &oversized(&[]));
+        assert!(request.changes_nothing_judged);
+
+        let mut changed = oversized(&["a"]);
+        changed["spec"][0] = 1.into();
+        let request = update(&oversized(&["a"]), &changed);
+        assert!(!request.changes_nothing_judged && request.review.object.is_null());
+        assert_eq!(request.problem.unwrap().id, TOO_LARGE);
+    }
+
+    #[test]
+    fn an_oversized_object_can_be_repaired_and_keeps_its_status() {
+        let request = update(&oversized(&[]), &json!({"spec": [0]}));
+        assert!(request.problem.is_none() && !request.changes_nothing_judged);
+        assert_eq!(request.review.old_object.unwrap()["status"]["a"], 1);
+    }
+
+    #[test]
+    fn a_blank_annotation_is_kept_for_the_judge() {
+        let new = json!({"metadata": {"annotations": {"a": null}}, "spec": 1});
+        assert_eq!(update(&json!({}), &new).review.object, new);
+    }
+}
