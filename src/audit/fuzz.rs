@@ -9,6 +9,7 @@ use super::{
     report::{LARGEST, Report, Scanner},
     settings::Settings,
 };
+use crate::limits::TOO_LARGE;
 
 /// Takes the text both as an object and as a scanner's log. Panics if a promise is broken.
 pub fn exercise(text: &str) {
@@ -22,11 +23,10 @@ pub fn exercise(text: &str) {
     results.extend(conftest.map(|conftest| conftest.read(text)));
     if let Ok(object) = serde_json::from_str::<Value>(text) {
         let failures = settings.scan(&object);
-        assert_eq!(
-            failures,
-            settings.scan(&read_by_built_in_checks(&object)),
-            "the hash misses a field"
-        );
+        if !failures.iter().any(|it| it.finding.id == TOO_LARGE) {
+            let hashed = settings.scan(&read_by_built_in_checks(&object));
+            assert_eq!(failures, hashed, "the hash misses a field");
+        }
         results.push(Ok(failures));
     }
     for failures in results.into_iter().flatten() {

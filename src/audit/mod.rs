@@ -14,6 +14,7 @@ mod digest;
 mod failure;
 pub mod fuzz;
 mod kinds;
+mod limits;
 mod names;
 mod offline;
 mod plugins;

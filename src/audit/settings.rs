@@ -10,13 +10,17 @@ use super::{
     digest::Digest,
     failure::Failure,
     kinds::Kind,
+    limits::too_large,
     plugins::Plugin,
     validate,
 };
-use crate::finding::{self, FieldPath, Finding};
+use crate::{
+    finding::{self, FieldPath, Finding},
+    unparsed::size_of_parsed,
+};
 
-/// Keeps an object of 10,000 containers from costing hundreds of megabytes.
-const MOST_FAILURES_OF_A_CHECK: usize = 1000;
+/// More than a report has room for. Dozens of checks can fail on each of 10,000 containers.
+const MOST_FAILURES_OF_A_CHECK: usize = 200;
 
 pub struct Settings {
     /// With check IDs in our spelling.
@@ -121,6 +125,12 @@ impl Settings {
 
     /// Runs the built-in and the custom checks.
     pub fn scan(&self, value: &Value) -> Vec<Failure> {
+        let size = size_of_parsed(value, &["apiVersion", "kind", "status"]);
+        let kind = checks::text(value, "kind");
+        let is_audited = Kind::named(kind).is_some() || Object::pod_spec_field(value).is_some();
+        if let Some(failure) = too_large(kind, size).filter(|_| is_audited) {
+            return vec![failure];
+        }
         let object = Object::new(value, &self.spec.trusted_registries);
         let mut failures = Vec::new();
         for check in &self.enabled {

@@ -42,9 +42,6 @@ use super::{
 use crate::cluster::{Cache, CacheState, Cluster, Key, NAME, Readiness, Source, control};
 
 const WORKERS: usize = 8;
-const OBJECTS_A_PAGE: u32 = 50;
-/// ConfigMaps and CRDs can each be a megabyte, and a page is held whole.
-const LARGE_OBJECTS_A_PAGE: u32 = 5;
 const WAIT_FOR_CRD: Duration = Duration::from_secs(5);
 
 pub struct Audit {
@@ -88,6 +85,7 @@ impl Audit {
             cluster_reports: Cache::default(),
             evaluated: Mutex::default(),
             scans: Scans::default(),
+            large_object: tokio::sync::Mutex::default(),
             wake,
         });
         *self.current.lock() = Arc::downgrade(&controller);
@@ -116,6 +114,8 @@ struct Controller {
     /// For objects with custom checks: what was last evaluated, and the stamp that came of it.
     evaluated: Mutex<HashMap<Target, (Stamp, Stamp)>>,
     scans: Scans,
+    /// Held while a large object is audited.
+    large_object: tokio::sync::Mutex<()>,
     wake: UnboundedSender<Target>,
 }
 
@@ -151,7 +151,7 @@ impl Controller {
                 .boxed(),
         ];
         for namespaced in [true, false] {
-            let source = Source::new(report::resource(namespaced)).page_size(OBJECTS_A_PAGE);
+            let source = Source::new(report::resource(namespaced));
             let cache = self.reports(namespaced).clone();
             watches.push(
                 cache
@@ -160,11 +160,7 @@ impl Controller {
             );
         }
         for (&kind, cache) in &self.objects {
-            let page = match kind.name {
-                "ConfigMap" | "CustomResourceDefinition" => LARGE_OBJECTS_A_PAGE,
-                _ => OBJECTS_A_PAGE,
-            };
-            let source = Source::new(kind.resource()).page_size(page);
+            let source = Source::new(kind.resource());
             let watch = cache.clone().fill(client(), source, move |raw| {
                 summary::read(kind, raw, own).map(|(summary, _)| summary)
             });

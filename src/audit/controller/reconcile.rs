@@ -21,6 +21,7 @@ use crate::{
     audit::{
         digest::Digest,
         failure::Failure,
+        limits::too_large,
         names::{Stamp, Target},
         report::{self, Report, Scanner},
     },
@@ -93,6 +94,15 @@ impl Controller {
             slot,
             rules,
         };
+        // Each worker could otherwise hold one, parsed.
+        let _alone = match object.large {
+            Some(_) if is_stale => Some(self.large_object.lock().await),
+            _ => None,
+        };
+        if let Some(failure) = object.large.and_then(|size| too_large(kind.name, size)) {
+            self.write_report(&stale, vec![failure]).await?;
+            return self.end_scans(target).await.map(|()| Next::Done);
+        }
         match stale.rules.settings.plugin() {
             Some(plugin) if is_stale => return self.scan_in_a_job(&stale, plugin).await,
             None if is_stale => self.scan_in_process(stale).await?,
@@ -123,7 +133,7 @@ impl Controller {
         self.write_report(&stale, failures).await
     }
 
-    /// `None` when the object has gone or is now skipped, which its watch is about to tell.
+    /// `None` when the object has gone, is now skipped or has grown large, which its watch is about to tell.
     pub(super) async fn fetch(
         &self,
         (kind, key): &Target,
@@ -133,7 +143,13 @@ impl Controller {
             .get_opt(&key.name)
             .await
             .context("cannot read the object")?;
-        Ok(raw.and_then(|raw| summary::read(kind, &raw, &self.cluster.namespace)))
+        let fetched = raw.and_then(|raw| summary::read(kind, &raw, &self.cluster.namespace));
+        let objects = self.objects.get(kind);
+        let cached = objects.and_then(|objects| objects.get(&key.namespace, &key.name));
+        let was_large = cached.is_some_and(|cached| cached.large.is_some());
+        Ok(fetched.filter(|(summary, object)| {
+            !object.is_null() && (was_large || summary.large.is_none())
+        }))
     }
 
     pub(super) async fn write_report(

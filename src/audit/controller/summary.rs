@@ -2,30 +2,42 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     audit::{
-        checks::at,
-        digest::{Digest, Digests, strip},
+        digest::{Digest, Digests},
         kinds::{Kind, controller, is_skipped},
+        limits::{LONGEST_NAME, is_large, too_large},
         names::{Stamp, Target, entry, is_ours, report_target},
         report::{Counts, SEAL, Verdicts},
     },
     cluster::Raw,
+    finding::shortened,
+    limits::Size,
+    unparsed::UnparsedObject,
 };
+
+/// Of the keys of an object's labels, in bytes. A label beyond these cannot get the object skipped.
+const MOST_LABEL_KEYS: usize = 4096;
+/// Above any report that Portreeve writes.
+const MOST_VALUES_IN_A_REPORT: usize = 20_000;
 
 #[derive(PartialEq)]
 pub struct Summary {
     pub uid: String,
     pub digests: Digests,
+    /// Only for an object far above the usual size, so that an edit of any other changes nothing
+    /// here unless it changes a digest.
+    pub large: Option<Size>,
     /// Separated by spaces.
     pub label_keys: Box<str>,
     /// For a DeploymentConfig's ReplicationController: its owner's name and its version.
     pub rollout: Option<Box<(String, i64)>>,
 }
 
-/// The summary, and the object as scanners see it. `None` for an object that never gets a report.
+/// The summary, and the object as scanners see it, which is null if it is past the audit's limits.
+/// `None` for an object that never gets a report.
 pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Value)> {
     let metadata = &raw.metadata;
     // Anyone can copy our label, but only the platform can write to our namespace.
@@ -33,23 +45,26 @@ pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Val
     if is_our_own || is_skipped(kind.name, metadata) {
         return None;
     }
-    let unreadable =
-        |error: &_| tracing::warn!(kind = kind.name, object = %raw.key(), %error, "cannot audit");
-    let mut fields: serde_json::Map<_, _> = raw.parse().inspect_err(unreadable).ok()?;
-    fields.insert("apiVersion".into(), kind.resource().api_version.into());
-    fields.insert("kind".into(), kind.name.into());
-    let mut object = Value::Object(fields);
-    strip(&mut object);
-    let label_keys: Vec<_> = metadata
-        .labels
-        .iter()
-        .flatten()
-        .map(|(key, _)| key.as_str())
-        .collect();
+    let (size, mut object) = parse(kind, raw)
+        .inspect_err(|error| {
+            let object = shortened(&raw.key().to_string(), 320).into_owned();
+            tracing::warn!(kind = kind.name, object, error, "cannot audit");
+        })
+        .ok()?;
+    let digests = match object {
+        Value::Null => Digests::of(&mut json!({"data": [size.bytes, size.values]})),
+        _ => Digests::of(&mut object),
+    };
+    let mut room = MOST_LABEL_KEYS;
+    let label_keys = metadata.labels.iter().flatten().map_while(|(key, _)| {
+        room = room.checked_sub(key.len() + 1)?;
+        Some(key.as_str())
+    });
     let summary = Summary {
         uid: metadata.uid.clone()?,
-        digests: Digests::of(&mut object),
-        label_keys: label_keys.join(" ").into(),
+        digests,
+        large: is_large(size).then_some(size),
+        label_keys: label_keys.collect::<Vec<_>>().join(" ").into(),
         rollout: rollout(metadata)
             .filter(|_| kind.name == "ReplicationController")
             .map(Box::new),
@@ -57,8 +72,38 @@ pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Val
     Some((summary, object))
 }
 
+fn parse(kind: &Kind, raw: &Raw) -> Result<(Size, Value), String> {
+    if raw
+        .metadata
+        .name
+        .as_ref()
+        .is_some_and(|name| name.len() > LONGEST_NAME)
+    {
+        return Err(format!(
+            "its name is longer than the limit of {LONGEST_NAME} bytes"
+        ));
+    }
+    let mut unparsed = UnparsedObject::of(raw.json()).map_err(|error| error.to_string())?;
+    // The items of a list have no type, and the status is not the author's.
+    for field in ["apiVersion", "kind", "status"] {
+        unparsed.body.0.remove(field);
+    }
+    for field in ["generation", "resourceVersion"] {
+        unparsed.metadata.0.remove(field);
+    }
+    let size = unparsed.size();
+    if too_large(kind.name, size).is_some() {
+        return Ok((size, Value::Null));
+    }
+    let mut fields = unparsed.parse().map_err(|error| error.to_string())?;
+    fields.insert("apiVersion".into(), kind.resource().api_version.into());
+    fields.insert("kind".into(), kind.name.into());
+    Ok((size, fields.into()))
+}
+
 fn rollout(metadata: &ObjectMeta) -> Option<(String, i64)> {
-    let owner = controller(metadata).filter(|owner| owner.kind == "DeploymentConfig")?;
+    let owner = controller(metadata)
+        .filter(|owner| owner.kind == "DeploymentConfig" && owner.name.len() <= LONGEST_NAME)?;
     let version = entry(
         &metadata.annotations,
         "openshift.io/deployment-config.latest-version",
@@ -67,7 +112,12 @@ fn rollout(metadata: &ObjectMeta) -> Option<(String, i64)> {
 }
 
 pub fn latest_rollout(deployment_config: &Raw) -> Option<i64> {
-    at(&deployment_config.parse().ok()?, "status.latestVersion").as_i64()
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Status {
+        latest_version: Option<i64>,
+    }
+    deployment_config.status::<Status>().latest_version
 }
 
 #[derive(Debug, PartialEq)]
@@ -89,18 +139,18 @@ impl StoredReport {
         }
         let (metadata, is_ours) = (&raw.metadata, is_ours(&raw.metadata));
         // One of ours that does not parse has no stamp, and so is written again.
-        let verdicts = is_ours
+        let verdicts = (is_ours && Size::of_json(raw.json()).values <= MOST_VALUES_IN_A_REPORT)
             .then(|| serde_json::from_str::<Body>(raw.json()).ok())
             .flatten();
         let seal = entry(&metadata.annotations, SEAL).and_then(Digest::parse);
         let intact = verdicts
             .as_ref()
             .is_some_and(|body| Some(body.report.seal()) == seal);
-        let owner = controller(metadata).filter(|_| intact);
+        let owner = controller(metadata).filter(|owner| intact && owner.uid.len() <= LONGEST_NAME);
         Self {
             name: raw.key().name,
             resource_version: metadata.resource_version.clone(),
-            target: report_target(metadata),
+            target: report_target(metadata).filter(|(_, key)| key.name.len() <= LONGEST_NAME),
             is_ours,
             stamp: owner.and_then(|owner| Stamp::read(metadata, &owner.uid)),
             counts: verdicts.map(|body| body.report.summary).unwrap_or_default(),

@@ -245,16 +245,28 @@ fn the_digest_moves_only_with_what_can_change_a_report() {
 }
 
 #[test]
-fn a_check_lists_a_thousand_failures_and_says_how_many_more() {
+fn a_check_lists_two_hundred_failures_and_says_how_many_more() {
     let binding =
-        json!({"kind": "RoleBinding", "subjects": vec![json!({"name": "system:masters"}); 1002]});
+        json!({"kind": "RoleBinding", "subjects": vec![json!({"name": "system:masters"}); 202]});
     let failures = Settings::default().scan(&binding);
-    assert_eq!(failures.len(), 1000);
+    assert_eq!(failures.len(), 200);
     assert!(
-        failures[999]
+        failures[199]
             .finding
             .message
             .ends_with("(2 more like this are not listed)")
+    );
+}
+
+#[test]
+fn an_object_too_large_to_audit_is_not_clean() {
+    let role = |rules| json!({"kind": "Role", "rules": vec![json!({}); rules]});
+    assert_eq!(Settings::default().scan(&role(19_999)), []);
+    let failures = Settings::default().scan(&role(20_000));
+    let messages: Vec<_> = failures.iter().map(|it| &it.finding.message).collect();
+    assert!(
+        matches!(messages[..], [only] if only.contains("20001 values")),
+        "{messages:?}"
     );
 }
 
