@@ -1,6 +1,9 @@
 //! The part of an expression that can be understood without running it.
 
-use ::cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
+use ::cel::common::ast::{IdedExpr, operators};
+
+use super::tree::{self, Call};
+use crate::exceptions::reach::NAME_LABEL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -19,30 +22,53 @@ pub enum Formula {
 }
 
 impl Formula {
-    /// Follows only `&&` and `||`, so it never enters a macro, where `object` may be rebound.
-    pub(super) fn of(expression: &Expr) -> Self {
-        let Expr::Call(CallExpr {
-            func_name,
-            target: None,
-            args,
-        }) = expression
-        else {
+    /// Follows only `&&`, `||` and `?:`, so it never enters a macro, where `object` may be rebound.
+    pub(super) fn of(expression: &IdedExpr) -> Self {
+        let Some(call) = Call::of(expression) else {
             return Self::Unknown;
         };
-        let [left, right] = args.as_slice() else {
-            return Self::Unknown;
-        };
-        let (left, right) = (&left.expr, &right.expr);
-        let test = match func_name.as_str() {
-            operators::LOGICAL_AND => return Self::All(vec![Self::of(left), Self::of(right)]),
-            operators::LOGICAL_OR => return Self::Any(vec![Self::of(left), Self::of(right)]),
-            operators::EQUALS => (field(left).zip(string(right)))
-                .or_else(|| field(right).zip(string(left)))
-                .map(|(field, value)| (field, vec![value])),
-            operators::IN => field(left).zip(strings(right)),
+        let test = match call.parts() {
+            (operators::LOGICAL_AND, [left, right]) => return Self::both(left, right),
+            (operators::CONDITIONAL, [test, yes, no]) if tree::boolean(no) == Some(false) => {
+                return Self::both(test, yes);
+            }
+            (operators::LOGICAL_OR, [left, right]) | (operators::CONDITIONAL, [_, left, right]) => {
+                return Self::either(left, right);
+            }
+            (operators::EQUALS, [left, right]) => match constant(right) {
+                Some(value) => Self::one_of(left, &[value]),
+                None => constant(left).and_then(|value| Self::one_of(right, &[value])),
+            },
+            (operators::IN, [left, right]) => {
+                tree::texts(right).and_then(|values| Self::one_of(left, &values))
+            }
             _ => None,
         };
-        test.map_or(Self::Unknown, |(field, values)| Self::OneOf(field, values))
+        test.unwrap_or(Self::Unknown)
+    }
+
+    fn both(left: &IdedExpr, right: &IdedExpr) -> Self {
+        match (Self::of(left), Self::of(right)) {
+            (Self::Unknown, known) | (known, Self::Unknown) => known,
+            (left, right) => Self::All(vec![left, right]),
+        }
+    }
+
+    fn either(left: &IdedExpr, right: &IdedExpr) -> Self {
+        match (Self::of(left), Self::of(right)) {
+            (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
+            (left, right) => Self::Any(vec![left, right]),
+        }
+    }
+
+    fn one_of(expression: &IdedExpr, values: &[&str]) -> Option<Self> {
+        let mut fields = Vec::new();
+        if !reads_only_fields(expression, values, &mut fields) {
+            return None;
+        }
+        let field = *fields.first()?;
+        let values = values.iter().map(|value| (*value).to_owned());
+        (fields.iter().all(|other| *other == field)).then(|| Self::OneOf(field, values.collect()))
     }
 
     /// A set that holds every namespace in which it can be true, if one is known.
@@ -83,50 +109,60 @@ pub fn narrowest<'a>(
         .min_by_key(|names| names.iter().filter(|name| **name != own).count())
 }
 
-/// The parts of `a.b.c`, if the expression is nothing more than that.
-pub(super) fn dotted(mut expression: &Expr) -> Option<Vec<&str>> {
-    let mut parts = Vec::new();
-    loop {
-        match expression {
-            Expr::Select(select) if !select.test => {
-                parts.push(select.field.as_str());
-                expression = &select.operand.expr;
-            }
-            Expr::Ident(root) => {
-                parts.push(root.trim_start_matches('.'));
-                parts.reverse();
-                return Some(parts);
-            }
-            _ => return None,
+/// Whether the expression can equal one of `values` only by being one of the fields, which it
+/// gathers. A default among the values would match where the field is absent.
+fn reads_only_fields(expression: &IdedExpr, values: &[&str], fields: &mut Vec<Field>) -> bool {
+    if let Some(default) = tree::text(expression) {
+        return !values.contains(&default);
+    }
+    if let Some(field) = field(expression) {
+        fields.push(field);
+        return true;
+    }
+    let Some(call) = Call::of(expression) else {
+        return false;
+    };
+    let sources = match call.parts() {
+        (".orValue" | ".or", sources @ [_, _])
+        | (".value" | "string" | "dyn", sources @ [_])
+        | (operators::CONDITIONAL, [_, sources @ ..]) => sources,
+        _ => return false,
+    };
+    sources
+        .iter()
+        .all(|source| reads_only_fields(source, values, fields))
+}
+
+fn field(expression: &IdedExpr) -> Option<Field> {
+    let (start, path) = tree::path(expression);
+    let variable = match is_an_object(start) {
+        true => "object",
+        false => tree::name(start)?,
+    };
+    match (variable, path.as_slice()) {
+        ("object", ["metadata", "namespace"])
+        | ("request", ["namespace"])
+        | ("namespaceObject", ["metadata", "name"] | ["metadata", "labels", NAME_LABEL]) => {
+            Some(Field::Namespace)
         }
-    }
-}
-
-fn field(expression: &Expr) -> Option<Field> {
-    match dotted(expression)?[..] {
-        ["object", "metadata", "namespace"]
-        | ["request", "namespace"]
-        | ["namespaceObject", "metadata", "name"] => Some(Field::Namespace),
-        ["object", "kind"] | ["request", "kind", "kind"] => Some(Field::Kind),
-        ["object", "metadata", "name"] | ["request", "name"] => Some(Field::Name),
+        ("object", ["kind"]) | ("request", ["kind", "kind"]) => Some(Field::Kind),
+        ("object", ["metadata", "name"]) | ("request", ["name"]) => Some(Field::Name),
         _ => None,
     }
 }
 
-fn string(expression: &Expr) -> Option<String> {
-    match expression {
-        Expr::Literal(LiteralValue::String(text)) => Some(text.inner().into()),
-        _ => None,
+/// `object`, `oldObject` or a choice between them.
+fn is_an_object(expression: &IdedExpr) -> bool {
+    match Call::of(expression).as_ref().map(Call::parts) {
+        Some((operators::CONDITIONAL, [_, yes, no])) => is_an_object(yes) && is_an_object(no),
+        _ => matches!(tree::name(expression), Some("object" | "oldObject")),
     }
 }
 
-fn strings(expression: &Expr) -> Option<Vec<String>> {
-    match expression {
-        Expr::List(list) if list.optional_indices.is_empty() => list
-            .elements
-            .iter()
-            .map(|element| string(&element.expr))
-            .collect(),
-        _ => None,
+/// `'text'` or `optional.of('text')`.
+fn constant(expression: &IdedExpr) -> Option<&str> {
+    match Call::of(expression).as_ref().map(Call::parts) {
+        Some(("optional.of", [value])) => tree::text(value),
+        _ => tree::text(expression),
     }
 }

@@ -1,15 +1,34 @@
-//! The conditions of a CEL exception: parsed, never run.
+//! The conditions of a CEL exception: parsed and checked, never run.
+//!
+//! Kyverno compiles a condition with the policy that it excepts, and runs it for every namespace.
+//! So only what is on a list passes: `check` knows what compiles, `formula` where it can be true,
+//! and `harm` what it does to one policy everywhere else.
 
+mod check;
+mod cost;
+mod elsewhere;
 mod formula;
-mod names;
+mod functions;
+mod harm;
+mod literals;
+mod pattern;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod types;
 
 use std::thread;
 
-use ::cel::parser::Parser;
+use ::cel::{
+    common::ast::{IdedExpr, SourceInfo},
+    parser::{ParseErrors, Parser},
+};
 
-pub use self::formula::{Field, Formula, narrowest};
+use self::{cost::Objects, elsewhere::Elsewhere};
+pub use self::{
+    formula::{Field, Formula, narrowest},
+    harm::{Requests, Target, harm},
+};
 use crate::finding::shortened;
 
 /// The most bytes of CEL in one exception, and the deepest nesting of an expression.
@@ -17,6 +36,8 @@ const MOST_BYTES: usize = 16 * 1024;
 const DEEPEST: u16 = 64;
 /// A negative number is ambiguous in CEL's grammar, and costs the parser ten times any other.
 const MOST_SIGNS: usize = 512;
+/// The cost at which Kubernetes and Kyverno stop an expression.
+const MOST_COST: u64 = 1_000_000;
 
 /// The parser recurses through a dozen large frames a level. Untouched stack costs nothing.
 const PARSER_STACK: usize = 32 * 1024 * 1024;
@@ -26,14 +47,40 @@ pub struct Condition {
     /// What the expression is known to require.
     pub formula: Formula,
     pub fault: Option<Fault>,
+    features: Vec<Feature>,
+    elsewhere: Elsewhere,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Kyverno could not compile it, or it is past a limit.
+    /// It does not parse, or is too large to try.
     Invalid(String),
-    /// It uses a name that is not on our list of Kyverno's, which a later release may outgrow.
+    /// It parses, but cannot be shown to compile and to read nothing but the request.
     UnknownName(String),
+}
+
+impl Fault {
+    pub fn why(&self) -> &str {
+        match self {
+            Self::Invalid(why) | Self::UnknownName(why) => why,
+        }
+    }
+}
+
+/// Something that is safe, but that not every policy can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Feature {
+    NamespaceObject,
+    Bind,
+    Images,
+    TwoVariables,
+    EndsInComment,
+}
+
+/// The test of a namespace that no request makes an error. `request.namespace` is absent for a
+/// cluster-scoped object, and `object` is null on DELETE.
+pub fn confining(own: &str) -> String {
+    format!("request.?namespace.orValue('') == '{own}'")
 }
 
 pub fn read(expressions: &[&str]) -> Vec<Condition> {
@@ -90,32 +137,21 @@ fn past_a_limit(expressions: &[&str]) -> Option<String> {
 
 impl Condition {
     fn parse(expression: &str) -> Self {
-        let parser = Parser::new()
-            .enable_optional_syntax(true)
-            .max_recursion_depth(DEEPEST);
-        match parser.error_recovery_limit(1).parse(expression) {
-            Ok(tree) => Self {
-                formula: Formula::of(&tree.expr),
-                fault: names::fault(&tree.expr),
-            },
-            Err(failure) => {
-                let placed = failure.errors.iter().find(|error| error.pos.0 > 0);
-                let why = match placed.or(failure.errors.first()) {
-                    Some(error) if error.msg.contains("ecursion") || error.pos.0 == 0 => {
-                        format!("is incomplete, or nests deeper than the limit of {DEEPEST}")
-                    }
-                    Some(error) => {
-                        let (line, column) = error.pos;
-                        let cause = error.msg.trim_start_matches("Syntax error: ");
-                        format!(
-                            "does not parse at line {line}, column {column} ({})",
-                            shortened(cause, 100)
-                        )
-                    }
-                    None => "does not parse".into(),
-                };
-                Self::invalid(format!("{why}; {BREAKS_THE_POLICY}"))
-            }
+        let (tree, source) = match parse(expression) {
+            Ok(parsed) => parsed,
+            Err(failure) => return Self::invalid(does_not_compile(unparsed(&failure))),
+        };
+        let formula = Formula::of(&tree);
+        let named = formula.namespaces("").unwrap_or_default();
+        let (fault, features, elsewhere) = match features(&tree, &source) {
+            Ok(features) => (None, features, Elsewhere::of(&tree, named.first().copied())),
+            Err(why) => (Some(Fault::UnknownName(why)), vec![], Elsewhere::default()),
+        };
+        Self {
+            formula,
+            fault,
+            features,
+            elsewhere,
         }
     }
 
@@ -123,9 +159,80 @@ impl Condition {
         Self {
             formula: Formula::Unknown,
             fault: Some(Fault::Invalid(why)),
+            features: Vec::new(),
+            elsewhere: Elsewhere::default(),
+        }
+    }
+
+    /// A copy small enough to cache, which gets the same verdicts in the namespace `own`.
+    pub fn reduced(&self, own: &str) -> Self {
+        let kept = |names: Vec<&str>| {
+            let own_if_listed = names.iter().find(|name| **name == own);
+            let other = names.iter().find(|name| **name != own);
+            let names = own_if_listed.into_iter().chain(other);
+            let names = names.map(|name| shortened(name, 253).into_owned());
+            Formula::OneOf(Field::Namespace, names.collect())
+        };
+        Self {
+            formula: self.formula.namespaces(own).map_or(Formula::Unknown, kept),
+            fault: self.fault.clone(),
+            features: self.features.clone(),
+            elsewhere: self.elsewhere.clone(),
         }
     }
 }
 
-const BREAKS_THE_POLICY: &str =
-    "correct it, since an expression that Kyverno cannot compile disables the policy for everyone";
+fn parse(expression: &str) -> Result<(IdedExpr, SourceInfo), ParseErrors> {
+    Parser::new()
+        .enable_optional_syntax(true)
+        .max_recursion_depth(DEEPEST)
+        .error_recovery_limit(1)
+        .parse_with_source_info(expression)
+}
+
+fn unparsed(failure: &ParseErrors) -> String {
+    let placed = failure.errors.iter().find(|error| error.pos.0 > 0);
+    match placed.or(failure.errors.first()) {
+        Some(error) if error.msg.contains("ecursion") || error.pos.0 == 0 => {
+            format!("is incomplete, or nests deeper than the limit of {DEEPEST}; correct it")
+        }
+        Some(error) => {
+            let (line, column) = error.pos;
+            let cause = shortened(error.msg.trim_start_matches("Syntax error: "), 100);
+            let advice = match cause.contains("token recognition") && cause.contains('\\') {
+                true => "double each backslash, or write the string as r'...'",
+                false => "correct it",
+            };
+            format!("does not parse at line {line}, column {column} ({cause}); {advice}")
+        }
+        None => "does not parse; correct it".into(),
+    }
+}
+
+/// The features that a safe expression uses, or why it is not known to be safe.
+fn features(tree: &IdedExpr, source: &SourceInfo) -> Result<Vec<Feature>, String> {
+    let text = &source.source;
+    let mut features = check::condition(tree).map_err(|problem| {
+        let (offset, _) = source.offset_for(problem.id).unwrap_or_default();
+        let before = text.get(..offset as usize).unwrap_or_default();
+        let line = before.split('\n').count();
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+        format!("at line {line}, column {column}, {}", problem.why)
+    })?;
+    if cost::of(tree, Objects::Ordinary) > MOST_COST {
+        return Err(format!(
+            "could cost more than the limit of {MOST_COST} for an ordinary object; nest fewer \
+             macros, and give replace() and join() only short literals to add"
+        ));
+    }
+    // A stray bracket parses only where a comment hides it.
+    let last_line = text.rsplit('\n').next().unwrap_or_default();
+    if last_line.contains("//") && parse(&format!("{text})")).is_ok() {
+        features.insert(Feature::EndsInComment);
+    }
+    Ok(features.into_iter().collect())
+}
+
+fn does_not_compile(why: String) -> String {
+    format!("{why} (an expression that Kyverno cannot compile disables the policy for everyone)")
+}

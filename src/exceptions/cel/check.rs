@@ -1,0 +1,385 @@
+//! A type checker that accepts part of what cel-go's does, and infers the same types for that part.
+
+use std::collections::BTreeSet;
+
+use ::cel::common::ast::{
+    ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, MapExpr, operators,
+};
+
+use super::{
+    Feature, does_not_compile, functions, literals,
+    tree::{self, Call, LIBRARIES, RESULT},
+    types::{TYPE_NAMES, Type, VARIABLES},
+};
+use crate::{
+    exceptions::{did_you_mean, quoted},
+    finding::shortened,
+};
+
+/// Limits on one expression, with its macros expanded.
+const MOST_NODES: usize = 4096;
+const MOST_PATTERN_SIZE: u64 = 4096;
+const DEEPEST_TYPE: usize = 8;
+
+/// Names under which cel-go would find something of its own before a macro's variable.
+const TAKEN: [&str; 6] = [
+    "__result__",
+    "authorizer",
+    "google",
+    "kubernetes",
+    "kyverno",
+    "regex",
+];
+
+pub struct Problem {
+    /// The node that has it.
+    pub id: u64,
+    pub why: String,
+}
+
+/// The features that the condition uses, if it is safe.
+pub fn condition(tree: &IdedExpr) -> Result<BTreeSet<Feature>, Problem> {
+    let features = Checker::default().condition(tree)?;
+    let later = Checker {
+        or_value_is_dyn: true,
+        ..Checker::default()
+    };
+    later.condition(tree).map_err(|problem| Problem {
+        why: format!("in Kyverno 1.19 orValue() gives dyn, so {}", problem.why),
+        ..problem
+    })?;
+    Ok(features)
+}
+
+#[derive(Default)]
+struct Checker<'a> {
+    or_value_is_dyn: bool,
+    variables: Vec<Variable<'a>>,
+    features: BTreeSet<Feature>,
+    nodes: usize,
+    pattern_size: u64,
+    failed_at: Option<u64>,
+}
+
+struct Variable<'a> {
+    name: &'a str,
+    of: Type,
+    used: bool,
+}
+
+type Typed = Result<Type, String>;
+
+impl<'a> Checker<'a> {
+    fn condition(mut self, tree: &'a IdedExpr) -> Result<BTreeSet<Feature>, Problem> {
+        let why = match self.type_of(tree) {
+            Ok(Type::Bool) => return Ok(self.features),
+            Ok(other) => does_not_compile(format!(
+                "the result is not of type bool but {other}; compare it, if only with == true"
+            )),
+            Err(why) => why,
+        };
+        let id = self.failed_at.unwrap_or(tree.id);
+        Err(Problem { id, why })
+    }
+
+    fn type_of(&mut self, node: &'a IdedExpr) -> Typed {
+        self.nodes += 1;
+        let typed = self
+            .infer(node)
+            .and_then(|of| match of.depth() > DEEPEST_TYPE {
+                true => Err(past("levels of lists and maps", DEEPEST_TYPE)),
+                false => Ok(of),
+            });
+        if typed.is_err() {
+            self.failed_at.get_or_insert(node.id);
+        }
+        typed
+    }
+
+    fn types_of(
+        &mut self,
+        nodes: impl IntoIterator<Item = &'a IdedExpr>,
+    ) -> Result<Vec<Type>, String> {
+        nodes.into_iter().map(|node| self.type_of(node)).collect()
+    }
+
+    fn infer(&mut self, node: &'a IdedExpr) -> Typed {
+        if self.nodes > MOST_NODES {
+            return Err(past("values and operators", MOST_NODES));
+        }
+        match &node.expr {
+            Expr::Literal(literal) => of_literal(literal),
+            Expr::Ident(name) => self.variable(name),
+            Expr::Select(select) => {
+                let field = self.select(&select.operand, &select.field, false)?;
+                Ok(if select.test { Type::Bool } else { field })
+            }
+            Expr::List(_) => {
+                let elements = tree::elements(node).ok_or(NO_OPTIONAL_ITEMS)?;
+                common(self.types_of(elements)?).map(Type::list)
+            }
+            Expr::Map(map) => self.map(map),
+            Expr::Comprehension(each) => self.comprehension(each),
+            Expr::Call(call) => self.call(&Call::new(call)),
+            Expr::Struct(_) | Expr::Unspecified => {
+                Err("a condition may not build a typed object; write a map".into())
+            }
+        }
+    }
+
+    fn bound(&mut self, name: &str) -> Option<&mut Variable<'a>> {
+        self.variables.iter_mut().rfind(|bound| bound.name == name)
+    }
+
+    fn variable(&mut self, name: &str) -> Typed {
+        if let Some(variable) = self.bound(name) {
+            // The first use settles an open type, in a way that is not followed here.
+            if variable.used && name != RESULT && variable.of.holds(&Type::Open) {
+                return Err(format!(
+                    "the type of {} cannot be inferred; wrap what it is taken from in dyn()",
+                    quoted(name)
+                ));
+            }
+            variable.used = true;
+            return Ok(variable.of.clone());
+        }
+        if name == "namespaceObject" {
+            self.features.insert(Feature::NamespaceObject);
+        }
+        match VARIABLES.into_iter().find(|(known, _)| *known == name) {
+            Some((_, of)) => Ok(of),
+            None if TYPE_NAMES.contains(&name) => Ok(Type::Typeof),
+            None => Err(self.unlisted(name)),
+        }
+    }
+
+    fn unlisted(&self, name: &str) -> String {
+        const READ_ONLY: &str = "read only object, oldObject, request and namespaceObject";
+        let why = match name {
+            "http" | "resource" | "globalContext" | "image" | "authorizer" => {
+                "reaches outside the request, with the policy's rights and for any namespace"
+            }
+            "variables" | "params" | "exceptions" => "belongs to the policy, not to an exception",
+            "time" => {
+                return "a condition may not read the clock; give the exception an expiry".into();
+            }
+            _ => {
+                let bound = self.variables.iter().map(|variable| variable.name);
+                let known = bound.chain(VARIABLES.map(|(known, _)| known));
+                let hint = did_you_mean(&shortened(name, 64), known.filter(|n| *n != RESULT));
+                &format!("is not a variable or library known to be safe{hint}")
+            }
+        };
+        format!("{} {why}; {READ_ONLY}", quoted(name))
+    }
+
+    fn select(&mut self, operand: &'a IdedExpr, field: &str, optional: bool) -> Typed {
+        if let Some(variable) = tree::name(operand).and_then(|name| self.bound(name)) {
+            // cel-go would take `net.IP` for the name of a type.
+            if field.starts_with(char::is_uppercase) {
+                let field = shortened(field, 64);
+                return Err(format!("write ['{field}'] for a field with a capital"));
+            }
+            if !variable.used && variable.of == Type::Open {
+                variable.of = Type::Dyn;
+            }
+        }
+        let (whole, optional) = match self.type_of(operand)? {
+            Type::Optional(inner) => (*inner, true),
+            plain => (plain, optional),
+        };
+        let part = match whole {
+            Type::Dyn | Type::Open => Type::Dyn,
+            Type::Map(_, value) => *value,
+            Type::Record(record) => match record.fields().find(|(name, _)| *name == field) {
+                Some((_, of)) => of,
+                None => {
+                    let names: Vec<_> = record.fields().map(|(name, _)| name).collect();
+                    let hint = match did_you_mean(&shortened(field, 64), names.iter().copied()) {
+                        _ if ["object", "oldObject"].contains(&field) => {
+                            format!("; write {field} by itself")
+                        }
+                        none if none.is_empty() => format!("; use {}", names.join(", ")),
+                        hint => hint,
+                    };
+                    let why = format!("{whole} has no field {}{hint}", quoted(field));
+                    return Err(does_not_compile(why));
+                }
+            },
+            _ => {
+                let why = format!("{whole} has no fields; remove {}", quoted(field));
+                return Err(does_not_compile(why));
+            }
+        };
+        Ok(if optional { part.optional() } else { part })
+    }
+
+    fn map(&mut self, map: &'a MapExpr) -> Typed {
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        for entry in &map.entries {
+            match &entry.expr {
+                EntryExpr::MapEntry(entry) if !entry.optional => {
+                    keys.push(&entry.key);
+                    values.push(&entry.value);
+                }
+                _ => return Err(NO_OPTIONAL_ITEMS.into()),
+            }
+        }
+        let mut seen = BTreeSet::new();
+        let mut is_new = |key| seen.insert(format!("{:?}", tree::literal(key)));
+        if !keys.iter().all(|key| literals::is_key(key) && is_new(*key)) {
+            return Err("write each key of a map once, as a plain string or int".into());
+        }
+        Ok(common(self.types_of(keys)?)?.map_to(common(self.types_of(values)?)?))
+    }
+
+    /// The type of `body`, where each name stands for a value of its type.
+    fn with<const N: usize>(&mut self, bound: [(&'a str, Type); N], body: &'a IdedExpr) -> Typed {
+        let outer = self.variables.len();
+        for (name, of) in bound {
+            if name.starts_with('.') || TAKEN.contains(&name) || LIBRARIES.contains(&name) {
+                let why = format!("CEL keeps the name {} for itself", quoted(name));
+                return Err(format!("{why}; call the variable something else"));
+            }
+            let used = false;
+            self.variables.push(Variable { name, of, used });
+        }
+        let typed = self.type_of(body);
+        self.variables.truncate(outer);
+        typed
+    }
+
+    /// The types of the keys and values that a macro goes through.
+    fn entries(&mut self, range: &'a IdedExpr) -> Result<(Option<Type>, Type), String> {
+        match self.type_of(range)? {
+            Type::List(element) => Ok((None, *element)),
+            Type::Map(key, value) => Ok((Some(*key), *value)),
+            Type::Dyn | Type::Open => Ok((Some(Type::Dyn), Type::Dyn)),
+            Type::Optional(_) => Err(does_not_compile(
+                "a macro cannot go through an optional value; add .orValue([]) before it".into(),
+            )),
+            other => Err(does_not_compile(format!(
+                "a macro cannot go through {other}; give it a list or a map"
+            ))),
+        }
+    }
+
+    /// A standard macro, which the parser has expanded as cel-go's does.
+    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Typed {
+        let (key, value) = self.entries(&each.iter_range)?;
+        let start = self.type_of(&each.accu_init)?;
+        let item = (each.iter_var.as_str(), key.unwrap_or(value));
+        let gathered = self.with([(RESULT, start), item], &each.loop_step)?;
+        self.with([(RESULT, gathered)], &each.result)
+    }
+
+    fn call(&mut self, call: &Call<'a>) -> Typed {
+        match call.parts() {
+            (operators::OPT_SELECT, [operand, field]) => {
+                self.select(operand, tree::text(field).unwrap_or_default(), true)
+            }
+            ("cel.bind", [name, value, body]) => {
+                self.features.insert(Feature::Bind);
+                let value = self.type_of(value)?;
+                self.with([(plain_name(name)?, value)], body)
+            }
+            (".all" | ".exists" | ".existsOne", [range, first, second, body]) => {
+                self.features.insert(Feature::TwoVariables);
+                let (first, second) = (plain_name(first)?, plain_name(second)?);
+                if first == second {
+                    return Err(does_not_compile("give each variable its own name".into()));
+                }
+                let (key, value) = self.entries(range)?;
+                let bound = [(first, key.unwrap_or(Type::Int)), (second, value)];
+                let test = self.with(bound, body)?;
+                functions::result(operators::LOGICAL_AND, &[Type::Bool, test])
+            }
+            (name @ (".optMap" | ".optFlatMap"), [source, variable, body]) => {
+                let before = self.nodes;
+                let value = functions::result(".value", &[self.type_of(source)?])?;
+                // cel-go's expansion holds the source twice.
+                self.nodes += self.nodes - before;
+                let mapped = self.with([(plain_name(variable)?, value)], body)?;
+                let some = match name {
+                    ".optMap" => mapped.optional(),
+                    _ => mapped,
+                };
+                let branches = [Type::Bool, some, Type::Open.optional()];
+                functions::result(operators::CONDITIONAL, &branches)
+            }
+            (".format", [template, values]) => {
+                let written = tree::text(template).zip(tree::elements(values));
+                let (template, values) =
+                    written.ok_or("write format() on a literal, with its list written out")?;
+                literals::format(template, &self.types_of(values)?).map(|()| Type::String)
+            }
+            _ => self.function(call),
+        }
+    }
+
+    fn function(&mut self, call: &Call<'a>) -> Typed {
+        let (name, args) = call.parts();
+        let types = match args.split_first().filter(|_| name.starts_with('.')) {
+            // cel-go checks a receiver last, and the order settles open types.
+            Some((receiver, rest)) if functions::is_listed(name) => {
+                let rest = self.types_of(rest.iter().copied())?;
+                [vec![self.type_of(receiver)?], rest].concat()
+            }
+            // The arguments of an unlisted macro would only draw a complaint about its variable.
+            Some((receiver, _)) => vec![self.type_of(receiver)?],
+            None => self.types_of(args.iter().copied())?,
+        };
+        let result = functions::result(name, &types)?;
+        self.pattern_size += literals::check(call)?;
+        if self.pattern_size > MOST_PATTERN_SIZE {
+            let what = "characters in patterns, with their counts written out";
+            return Err(past(what, MOST_PATTERN_SIZE));
+        }
+        if functions::is_kyvernos_own(name) {
+            self.features.insert(Feature::Images);
+        }
+        Ok(match name {
+            ".orValue" if self.or_value_is_dyn => Type::Dyn,
+            _ => result,
+        })
+    }
+}
+
+const NO_OPTIONAL_ITEMS: &str = "an item of a list or map may not be optional; use .orValue()";
+
+fn past(what: &str, most: impl std::fmt::Display) -> String {
+    format!("the expression is past the limit of {most} {what}; split the exception")
+}
+
+fn of_literal(literal: &LiteralValue) -> Typed {
+    Ok(match literal {
+        LiteralValue::Null => Type::Null,
+        LiteralValue::Boolean(_) => Type::Bool,
+        LiteralValue::Int(_) => Type::Int,
+        LiteralValue::UInt(_) => Type::Uint,
+        LiteralValue::Double(_) => Type::Double,
+        LiteralValue::String(_) => Type::String,
+        LiteralValue::Bytes(_) => return Err("an object holds no bytes; write a string".into()),
+    })
+}
+
+fn plain_name(variable: &IdedExpr) -> Result<&str, String> {
+    tree::name(variable)
+        .ok_or_else(|| does_not_compile("give the macro a plain name as its variable".into()))
+}
+
+/// The one type of a literal's items. Kubernetes does not let even `dyn` stand for another.
+fn common(types: Vec<Type>) -> Typed {
+    let mut types = types.into_iter();
+    let first = types.next().unwrap_or(Type::Open);
+    let is_unsure = first.holds(&Type::Open) || first.holds(&Type::Typeof);
+    match types.find(|other| is_unsure || *other != first) {
+        None => Ok(first),
+        Some(other) if is_unsure || other.holds(&Type::Open) => {
+            Err("the type of these items cannot be inferred; wrap each in dyn()".into())
+        }
+        Some(other) => Err(does_not_compile(format!(
+            "a list or map mixes {first} and {other}; give its items one type, or wrap each in dyn()"
+        ))),
+    }
+}

@@ -1,0 +1,327 @@
+//! An estimate of what an expression costs to run, in about the units of Kubernetes' CEL limits.
+
+use ::cel::common::ast::{ComprehensionExpr, EntryExpr, Expr, IdedExpr, operators};
+
+use super::{
+    pattern,
+    tree::{self, Call, RESULT, Step},
+};
+
+/// What is assumed of the request. No estimate holds for every object that can be stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Objects {
+    Ordinary,
+    Large,
+}
+
+/// How many times longer than the request a string may be made in one call. The limit that
+/// Kubernetes enforces is charged only after the call has taken its memory.
+const MOST_GROWTH: u64 = 16;
+
+/// Fields that Kubernetes keeps short.
+const SHORT: &str = "apiVersion generateName image kind labels name namespace operation resource \
+    serviceAccountName subResource userInfo";
+
+/// Bounds on a value, which hold for each of its fields too.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    items: u64,
+    bytes: u64,
+    /// The same for any one of its items.
+    inner_items: u64,
+    inner_bytes: u64,
+    /// The bytes in a field that is one of [`SHORT`].
+    short_bytes: u64,
+    /// How many copies of the request it may hold.
+    growth: u64,
+}
+
+impl Size {
+    fn of_request(objects: Objects) -> Self {
+        let (items, bytes, inner_items, inner_bytes, short_bytes) = match objects {
+            Objects::Ordinary => (16, 4096, 8, 256, 64),
+            Objects::Large => (128, 65536, 16, 512, 256),
+        };
+        Self {
+            items,
+            bytes,
+            inner_items,
+            inner_bytes,
+            short_bytes,
+            growth: 1,
+        }
+    }
+
+    fn either(self, other: Self) -> Self {
+        Self {
+            items: self.items.max(other.items),
+            bytes: self.bytes.max(other.bytes),
+            inner_items: self.inner_items.max(other.inner_items),
+            inner_bytes: self.inner_bytes.max(other.inner_bytes),
+            short_bytes: self.short_bytes.max(other.short_bytes),
+            growth: self.growth.max(other.growth),
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            items: self.items.saturating_add(other.items),
+            bytes: self.bytes.saturating_add(other.bytes),
+            growth: self.growth.saturating_add(other.growth),
+            ..self.either(other)
+        }
+    }
+
+    fn holding(parts: &[Self]) -> Self {
+        let largest = parts.iter().copied().fold(Self::default(), Self::either);
+        let all = parts.iter().copied().fold(Self::default(), Self::plus);
+        Self {
+            items: largest.items.max(parts.len() as u64),
+            bytes: all.bytes.saturating_add(parts.len() as u64),
+            inner_items: largest.items,
+            inner_bytes: largest.bytes,
+            ..all
+        }
+    }
+
+    fn item(self) -> Self {
+        Self {
+            items: self.inner_items,
+            bytes: self.inner_bytes,
+            ..self
+        }
+    }
+
+    fn field(self, name: &str) -> Self {
+        if !SHORT.split_whitespace().any(|short| short == name) {
+            return self;
+        }
+        Self {
+            bytes: self.bytes.min(self.short_bytes),
+            inner_bytes: self.inner_bytes.min(self.short_bytes),
+            ..self
+        }
+    }
+
+    /// What one pass over it costs.
+    fn pass(self) -> u64 {
+        self.bytes.div_ceil(10).max(1)
+    }
+}
+
+/// For an expression that has passed the type checker.
+pub fn of(expression: &IdedExpr, objects: Objects) -> u64 {
+    let mut meter = Meter {
+        objects,
+        variables: Vec::new(),
+        times: 1,
+        spent: 0,
+    };
+    meter.size(expression);
+    meter.spent
+}
+
+struct Meter<'a> {
+    objects: Objects,
+    variables: Vec<(&'a str, Size)>,
+    /// How often the loops round the present node run it.
+    times: u64,
+    spent: u64,
+}
+
+impl<'a> Meter<'a> {
+    fn spend(&mut self, cost: u64) {
+        self.spent = self.spent.saturating_add(cost.saturating_mul(self.times));
+    }
+
+    fn sizes(&mut self, nodes: impl IntoIterator<Item = &'a IdedExpr>) -> Vec<Size> {
+        nodes.into_iter().map(|node| self.size(node)).collect()
+    }
+
+    fn size(&mut self, node: &'a IdedExpr) -> Size {
+        self.spend(1);
+        if let Some(step) = Step::of(node) {
+            return self.size(step.operand).field(step.field);
+        }
+        match &node.expr {
+            Expr::Ident(name) => match self.variables.iter().rfind(|(bound, _)| bound == name) {
+                Some((_, size)) => *size,
+                None if name == RESULT => Size::default(),
+                None => Size::of_request(self.objects),
+            },
+            Expr::Select(test) => {
+                self.size(&test.operand);
+                Size::default()
+            }
+            Expr::List(list) => {
+                self.spend(10);
+                Size::holding(&self.sizes(&list.elements))
+            }
+            Expr::Map(map) => {
+                self.spend(30);
+                let parts = map.entries.iter().filter_map(|entry| match &entry.expr {
+                    EntryExpr::MapEntry(entry) => Some([&entry.key, &entry.value]),
+                    EntryExpr::StructField(_) => None,
+                });
+                let size = Size::holding(&self.sizes(parts.flatten()));
+                Size {
+                    short_bytes: size.bytes,
+                    ..size
+                }
+            }
+            Expr::Comprehension(each) => self.comprehension(each),
+            Expr::Call(call) => self.call(&Call::new(call)),
+            _ => Size {
+                bytes: tree::text(node).map_or(8, |text| text.len() as u64),
+                ..Size::default()
+            },
+        }
+    }
+
+    /// Runs `body` so many times, with each name standing for a value of that size.
+    fn repeat(&mut self, times: u64, names: &[&'a str], size: Size, body: &'a IdedExpr) -> Size {
+        let (outer, outer_times) = (self.variables.len(), self.times);
+        self.variables
+            .extend(names.iter().map(|name| (*name, size)));
+        self.times = self.times.saturating_mul(times.max(1));
+        self.spend(3);
+        let result = self.size(body);
+        self.variables.truncate(outer);
+        self.times = outer_times;
+        result
+    }
+
+    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Size {
+        let range = self.size(&each.iter_range);
+        let step = self.repeat(
+            range.items,
+            &[&each.iter_var],
+            range.item(),
+            &each.loop_step,
+        );
+        let Some(item) = gathered(&each.loop_step) else {
+            return Size::default();
+        };
+        let is_a_part = tree::name(tree::path(item).0) == Some(&each.iter_var);
+        Size {
+            items: step.items.max(range.items),
+            bytes: step.bytes.saturating_mul(range.items),
+            growth: if is_a_part { range.growth } else { u64::MAX },
+            ..step
+        }
+    }
+
+    fn call(&mut self, call: &Call<'a>) -> Size {
+        let name = |variable| tree::name(variable).unwrap_or_default();
+        match *call.args.as_slice() {
+            [variable, value, body] if call.name == "cel.bind" => {
+                let value = self.size(value);
+                self.repeat(1, &[name(variable)], value, body)
+            }
+            [value, variable, body] if matches!(&*call.name, ".optMap" | ".optFlatMap") => {
+                let value = self.repeat(2, &[], Size::default(), value);
+                self.repeat(1, &[name(variable)], value, body)
+            }
+            [range, key, value, body]
+                if matches!(&*call.name, ".all" | ".exists" | ".existsOne") =>
+            {
+                let range = self.size(range);
+                self.repeat(range.items, &[name(key), name(value)], range.item(), body);
+                Size::default()
+            }
+            _ => {
+                let sizes = self.sizes(call.args.iter().copied());
+                let (cost, size) = function(call, &sizes, self.objects);
+                self.spend(cost);
+                size
+            }
+        }
+    }
+}
+
+/// What `map` or `filter` adds to its result in each step.
+fn gathered(step: &IdedExpr) -> Option<&IdedExpr> {
+    match Call::of(step)?.parts() {
+        (operators::CONDITIONAL, [_, kept, _]) => gathered(kept),
+        (operators::ADD, [_, added]) => tree::elements(added)?.first(),
+        _ => None,
+    }
+}
+
+/// The cost of one call, without that of its arguments, and the size of its result.
+fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
+    let size = |index| sizes.get(index).copied().unwrap_or_default();
+    let text = |index| {
+        call.args
+            .get(index)
+            .and_then(|arg: &&IdedExpr| tree::text(arg))
+    };
+    let length = |index| text(index).map(|text| text.len() as u64);
+    let (first, second, scalar): (Size, Size, _) = (size(0), size(1), Size::default());
+    let search = || {
+        let pattern = text(1).unwrap_or_default();
+        let size = pattern::size(pattern).unwrap_or(u64::MAX);
+        let size = size.max(pattern.len() as u64).max(1);
+        first.pass().saturating_mul(size.div_ceil(4))
+    };
+    let grown = |size: Size, factor: Option<u64>| {
+        let factor = factor.unwrap_or(u64::MAX).max(1);
+        let size = Size {
+            bytes: size.bytes.saturating_mul(factor),
+            growth: size.growth.max(1).saturating_mul(factor),
+            ..size
+        };
+        match size.growth > MOST_GROWTH {
+            true => (u64::MAX, size),
+            false => (size.pass(), size),
+        }
+    };
+    let pieces = Size {
+        items: first.bytes.saturating_add(1),
+        inner_bytes: first.bytes.min(Size::of_request(objects).short_bytes),
+        ..first
+    };
+    match &*call.name {
+        "_&&_" | "_||_" | "!_" | "size" | ".size" | ".hasValue" | "type" => (0, scalar),
+        "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_" => {
+            (first.pass().min(second.pass()), scalar)
+        }
+        "_?_:_" => (0, second.either(size(2))),
+        "_[_]" | "_[?_]" | ".value" | "dyn" | "optional.of" => (0, first),
+        ".orValue" | ".or" => (0, first.either(second)),
+        "_+_" => (first.plus(second).pass(), first.plus(second)),
+        "@in" => (second.items, scalar),
+        ".startsWith" | ".endsWith" => (first.pass(), scalar),
+        ".contains" | ".indexOf" | ".lastIndexOf" => {
+            (first.pass().saturating_mul(second.pass()), scalar)
+        }
+        "sets.contains" | "sets.equivalent" | "sets.intersects" => {
+            let pairs = first.items.saturating_mul(second.items);
+            (pairs.saturating_mul(2), scalar)
+        }
+        ".matches" | "matches" => (search(), scalar),
+        ".find" => (search(), first),
+        ".findAll" => (search(), pieces),
+        ".split" => (first.pass().saturating_mul(2), pieces),
+        ".replace" => {
+            let factor = length(2).map(|new| match length(1) {
+                Some(old @ 1..) => new.div_ceil(old),
+                _ => new + 1,
+            });
+            grown(first, factor)
+        }
+        ".join" if sizes.len() == 1 => grown(first, Some(1)),
+        ".join" => grown(first, length(1).map(|separator| separator + 1)),
+        ".format" => grown(first.plus(second), Some(1)),
+        // A short text with a long exponent keeps Kubernetes busy, whatever it charges for it.
+        "quantity" | "isQuantity" if text(0).is_none() && objects == Objects::Large => {
+            (u64::MAX, scalar)
+        }
+        "int" | "double" | "bool" | "quantity" | "duration" | "timestamp" => (first.pass(), scalar),
+        // A number as text is longer than the number.
+        _ => {
+            let bytes = first.bytes.max(32);
+            (first.pass(), Size { bytes, ..first })
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! How an exception that matches only in its own namespace can still break a policy in others.
+
+use serde_json::Value;
+
+use super::{
+    Condition, Feature, confining,
+    elsewhere::{Scope, Situation},
+};
+use crate::exceptions::{
+    kyverno::{items, text, texts},
+    quoted,
+};
+
+/// The API server gives a policy's match conditions 2,500,000 between them, and allows 64.
+const MOST_COST_ELSEWHERE: u64 = 35_000;
+
+/// Kubernetes' own resources that are namespaced. Any other may be cluster-scoped.
+const NAMESPACED: &str = "bindings configmaps controllerrevisions cronjobs csistoragecapacities \
+    daemonsets deployments endpoints endpointslices events horizontalpodautoscalers ingresses jobs \
+    leases limitranges networkpolicies persistentvolumeclaims poddisruptionbudgets pods \
+    podtemplates replicasets replicationcontrollers resourceclaims resourceclaimtemplates \
+    resourcequotas rolebindings roles secrets serviceaccounts services statefulsets";
+
+/// What a policy is asked about, besides the creation and update of namespaced objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requests {
+    pub deletes: bool,
+    pub connects: bool,
+    pub cluster_scoped: bool,
+}
+
+impl Requests {
+    pub fn of(policy: &Value) -> Self {
+        let mut requests = Self::default();
+        for rule in items(policy, "/spec/matchConstraints/resourceRules") {
+            let any = |list, test: &dyn Fn(&str) -> bool| texts(rule, list).any(test);
+            let has = |wanted| any("/operations", &|found| found == wanted || found == "*");
+            let is_unlisted = |resource: &str| {
+                let parent = resource.split('/').next();
+                !NAMESPACED.split_whitespace().any(|n| Some(n) == parent)
+            };
+            let is_custom = |group: &str| group.contains('.') && !group.ends_with(".k8s.io");
+            requests.deletes |= has("DELETE");
+            requests.connects |= has("CONNECT") && any("/resources", &|name| name.contains('/'));
+            requests.cluster_scoped |= text(rule, "/scope") != "Namespaced"
+                && (any("/resources", &is_unlisted) || any("/apiGroups", &is_custom));
+        }
+        requests
+    }
+}
+
+/// A policy that an exception names.
+pub struct Target<'a> {
+    pub name: &'a str,
+    pub kind: &'a str,
+    pub native: bool,
+    pub requests: Requests,
+}
+
+impl Target<'_> {
+    fn is_scheduled(&self) -> bool {
+        self.kind.ends_with("DeletingPolicy")
+    }
+
+    fn meets(&self, situation: Situation) -> bool {
+        // Portreeve does not read these kinds, so they may match anything.
+        let is_namespaced = self.kind.starts_with("Namespaced");
+        let is_unread = is_namespaced
+            || [
+                "DeletingPolicy",
+                "GeneratingPolicy",
+                "ImageValidatingPolicy",
+            ]
+            .contains(&self.kind);
+        let in_scope = situation.scope == Scope::Namespaced
+            || self.requests.cluster_scoped
+            || is_unread && !is_namespaced;
+        in_scope
+            && match situation.operation {
+                None => self.is_scheduled(),
+                Some(_) if self.is_scheduled() => false,
+                Some("DELETE") => self.requests.deletes || is_unread,
+                Some("CONNECT") => self.requests.connects || is_unread,
+                Some(_) => true,
+            }
+    }
+
+    /// Why the policy cannot take a feature, and what to write instead.
+    fn lacks(&self, feature: Feature, own: &str) -> Option<String> {
+        let name = quoted(self.name);
+        let native = format!("{name} generates a native admission policy");
+        Some(match feature {
+            Feature::NamespaceObject if self.native => format!(
+                "{native}, whose conditions get no namespaceObject, so it would fail in every \
+                 namespace; write {}",
+                confining(own)
+            ),
+            Feature::EndsInComment if self.native => format!(
+                "{native}, where the closing bracket that Kyverno adds would fall inside the last \
+                 comment; remove the comment"
+            ),
+            Feature::Images if self.native => format!(
+                "{native}, and the API server has no image functions; test the image as a string"
+            ),
+            Feature::Bind if self.native => {
+                format!("{native}, and the API server has no cel.bind; write the value out")
+            }
+            Feature::Bind if self.kind.ends_with("MutatingPolicy") => format!(
+                "{name} is a MutatingPolicy, which lacks cel.bind in some releases of Kyverno; \
+                 write the value out"
+            ),
+            Feature::TwoVariables if self.is_scheduled() => format!(
+                "{name} is a DeletingPolicy, which lacks macros with two variables in Kyverno \
+                 1.19; write map.exists(key, map[key] == value)"
+            ),
+            _ => return None,
+        })
+    }
+
+    /// Kyverno runs the conditions in order, and forgives errors once one is false.
+    fn fails(&self, conditions: &[Condition], own: &str) -> Option<(usize, String)> {
+        let confines = |condition: &Condition| {
+            let names = condition.formula.namespaces(own);
+            names.is_some_and(|names| names.iter().all(|name| *name == own))
+        };
+        let confined_by = conditions.iter().position(confines)?;
+        let test = match self.is_scheduled() {
+            true => format!("object.metadata.?namespace.orValue('') == '{own}'"),
+            false => confining(own),
+        };
+        let name = quoted(self.name);
+        let mut situations = Situation::all().filter(|situation| self.meets(*situation));
+        situations.find_map(|situation| {
+            let mut spent = 0;
+            for (index, condition) in conditions.iter().enumerate() {
+                let if_false = condition.elsewhere.cost_of_false(situation, own);
+                spent += if_false.unwrap_or(condition.elsewhere.whole_cost());
+                if spent > MOST_COST_ELSEWHERE {
+                    let why = format!(
+                        "does costly work before the namespace is tested, which could make {name} \
+                         fail for other namespaces' objects; start with {test} &&"
+                    );
+                    return Some((index, why));
+                }
+                if if_false.is_some() {
+                    return None;
+                }
+            }
+            let why = format!(
+                "can end in an error {}, which would make {name} fail there; test the namespace \
+                 with {test}",
+                described(situation)
+            );
+            Some((confined_by, why))
+        })
+    }
+}
+
+fn described(situation: Situation) -> String {
+    let place = match situation.scope {
+        Scope::Namespaced => "in other namespaces",
+        Scope::Namespace => "for other Namespace objects",
+        Scope::Cluster => "for cluster-scoped objects",
+    };
+    match situation.operation {
+        Some(operation) => format!("on {operation} {place}"),
+        None => format!("{place} (a DeletingPolicy has no request)"),
+    }
+}
+
+/// The condition by which an exception held in `own` would break the policy for others, and why.
+pub fn harm(conditions: &[Condition], own: &str, policy: &Target) -> Option<(usize, String)> {
+    // Those are reported already, and nothing else is known of them.
+    if conditions.iter().any(|condition| condition.fault.is_some()) {
+        return None;
+    }
+    let mut each = conditions.iter().enumerate();
+    let lacking = each.clone().find_map(|(index, condition)| {
+        let mut features = condition.features.iter();
+        Some((index, features.find_map(|used| policy.lacks(*used, own))?))
+    });
+    // A native policy takes each condition on its own.
+    lacking.or_else(|| match policy.native {
+        true => each.find_map(|(index, condition)| {
+            let (_, why) = policy.fails(std::slice::from_ref(condition), own)?;
+            Some((index, why))
+        }),
+        false => policy.fails(conditions, own),
+    })
+}

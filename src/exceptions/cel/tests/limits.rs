@@ -1,0 +1,63 @@
+use super::{assert_refused, fault, read};
+
+#[test]
+fn size_and_depth_are_limited_without_overflowing_the_stack() {
+    let nested =
+        |open: &str, close: &str| format!("{}true{}", open.repeat(1500), close.repeat(1500));
+    for expression in [
+        nested("(", ")"),
+        nested("[", "]"),
+        nested("{1:", "}"),
+        nested("size(", ")"),
+        nested("a?b:", ""),
+        nested("", ".a"),
+        nested("", "[0]"),
+        nested("1+", ""),
+        nested("(", ""),
+        nested("-1 < 0 && ", ""),
+        nested("true && true && ", ""),
+        nested("1<2&&", ""),
+        format!("{}1{} == []", "[".repeat(9), "]".repeat(9)),
+        format!("object.?a{}.hasValue()", ".optMap(x, x)".repeat(20)),
+        format!("object.a.matches('{}')", "a{999}".repeat(5)),
+    ] {
+        assert_refused(&expression, "limit of");
+    }
+    assert_eq!(fault(&nested("true&&", "")), None);
+    let brackets = format!("{}true{}", "(".repeat(60), ")".repeat(60));
+    assert_eq!(fault(&brackets), None);
+}
+
+#[test]
+fn work_that_multiplies_is_refused() {
+    let doubling = |step: &str| {
+        let binds = format!("cel.bind(a, {step}, ").repeat(25);
+        format!("cel.bind(a, ['x'], {binds}a == a{})", ")".repeat(25))
+    };
+    let ten = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9].all(x, ";
+    for expression in [
+        format!("{}true{}", ten.repeat(7), ")".repeat(7)),
+        format!("{}true{}", "object.a.all(x, ".repeat(5), ")".repeat(5)),
+        doubling("a + a"),
+        doubling("dyn([a, a])"),
+        "object.a.replace('a', object.a) == ''".into(),
+        format!("object.name{} == ''", ".replace('a', 'aaa')".repeat(3)),
+        "object.name.split('').join(object.name) == ''".into(),
+        "object.a.map(x, object.name).join() == ''".into(),
+    ] {
+        assert_refused(&expression, "could cost more than the limit");
+    }
+    assert_refused("sets.contains(object.a, object.b)", "written out as a list");
+    assert_refused("object.a.indexOf(object.b) > 0", "only for a literal");
+}
+
+#[test]
+fn a_reduced_condition_keeps_two_names_at_most() {
+    let names = "'bank', 'shop', ".repeat(500);
+    let condition = read(&[&format!("request.namespace in [{names}]")]).remove(0);
+    let reduced = condition.reduced("shop");
+    assert_eq!(
+        reduced.formula.namespaces("shop").unwrap(),
+        ["shop", "bank"]
+    );
+}
