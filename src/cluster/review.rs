@@ -17,6 +17,8 @@ pub struct Review<Object = Value> {
     #[serde(default)]
     pub object: Object,
     pub old_object: Option<Object>,
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -60,6 +60,7 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
         user_info: request.user_info,
         object,
         old_object: old.map(|old| old.and_then(parse_old).unwrap_or_default()),
+        dry_run: request.dry_run,
     };
     let changes_nothing_judged = match problem {
         None => review.changes_nothing_judged(),
