@@ -211,10 +211,13 @@ impl Admission {
     }
 }
 
-/// The verdict on one of Portreeve's own kinds, or `None` for any other.
+/// The verdict on one of Portreeve's own kinds, or the refusal of any admitted kind that is too
+/// large to judge. `None` for anything else.
 pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     // Admission has checked this already, but `check` has not.
-    if text_at(object, "/apiVersion").starts_with("portreeve.dev/")
+    let api_version = text_at(object, "/apiVersion").split_once('/');
+    let (group, kind) = (api_version.unwrap_or_default().0, text_at(object, "/kind"));
+    if Route::ALL.iter().any(|route| route.serves(group, kind))
         && let Err(too_large) =
             OBJECT_LIMIT.check(size_of_parsed(object, &[]), &FieldPath::default())
     {
