@@ -44,7 +44,9 @@ impl Review {
         match (self.operation, &self.old_object) {
             (Operation::Delete | Operation::Connect, _) => true,
             (Operation::Update, Some(old)) => {
-                same(old, "/spec") && same(old, "/metadata/annotations")
+                let same_expiry = self.kind.kind != "PolicyException"
+                    || same(old, "/metadata/labels/cleanup.kyverno.io~1ttl");
+                same(old, "/spec") && same(old, "/metadata/annotations") && same_expiry
             }
             _ => false,
         }

@@ -19,6 +19,9 @@ use crate::{cluster::NAME, iam};
 const CHANGES_WHAT_IS_JUDGED: &str = "request.operation != 'UPDATE' \
     || object.?spec != oldObject.?spec \
     || object.metadata.?annotations != oldObject.metadata.?annotations";
+/// This label is an exception's expiry.
+const OR_THE_TTL: &str = " || object.metadata.?labels[?'cleanup.kyverno.io/ttl'] \
+    != oldObject.metadata.?labels[?'cleanup.kyverno.io/ttl']";
 
 const TIMEOUT_SECONDS: i32 = 10;
 
@@ -27,18 +30,21 @@ pub const IAMROLE: Hook = Hook {
     groups: &[iam::GROUP],
     version: "v1alpha1",
     resource: "iamroles",
+    also_judged: "",
 };
 pub const POLICY_EXCEPTION: Hook = Hook {
     route: "policyexception",
     groups: &["kyverno.io", "policies.kyverno.io"],
     version: "*",
     resource: "policyexceptions",
+    also_judged: OR_THE_TTL,
 };
 pub const CONFIG: Hook = Hook {
     route: "config",
     groups: &["portreeve.dev"],
     version: "v1alpha1",
     resource: "*",
+    also_judged: "",
 };
 
 /// Where the API server finds Portreeve.
@@ -75,6 +81,8 @@ pub struct Hook {
     groups: &'static [&'static str],
     version: &'static str,
     resource: &'static str,
+    /// More terms for the match condition.
+    also_judged: &'static str,
 }
 
 impl Hook {
@@ -87,7 +95,7 @@ impl Hook {
             match_policy: Some("Equivalent".into()),
             match_conditions: Some(vec![MatchCondition {
                 name: "changes-spec-or-annotations".into(),
-                expression: CHANGES_WHAT_IS_JUDGED.into(),
+                expression: format!("{CHANGES_WHAT_IS_JUDGED}{}", self.also_judged),
             }]),
             rules: Some(vec![RuleWithOperations {
                 api_groups: Some(self.groups.iter().map(ToString::to_string).collect()),
