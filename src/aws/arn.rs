@@ -1,21 +1,39 @@
 //! ARNs, regions and partitions.
 
-const PARTITIONS: [(&str, &str); 7] = [
-    ("cn-", "aws-cn"),
-    ("us-gov-", "aws-us-gov"),
-    ("eusc-", "aws-eusc"),
-    ("us-iso-", "aws-iso"),
-    ("us-isob-", "aws-iso-b"),
-    ("eu-isoe-", "aws-iso-e"),
-    ("us-isof-", "aws-iso-f"),
+/// How its regions begin, the partition, and the region of its IAM.
+const PARTITIONS: [(&str, &str, &str); 7] = [
+    ("cn-", "aws-cn", "cn-north-1"),
+    ("us-gov-", "aws-us-gov", "us-gov-west-1"),
+    ("eusc-", "aws-eusc", "eusc-de-east-1"),
+    ("us-iso-", "aws-iso", "us-iso-east-1"),
+    ("us-isob-", "aws-iso-b", "us-isob-east-1"),
+    ("eu-isoe-", "aws-iso-e", "eu-isoe-west-1"),
+    ("us-isof-", "aws-iso-f", "us-isof-south-1"),
 ];
 
 /// The partition that a region belongs to.
 pub fn partition_of(region: &str) -> &'static str {
-    let found = PARTITIONS
-        .iter()
-        .find(|(prefix, _)| region.starts_with(prefix));
-    found.map_or("aws", |(_, partition)| partition)
+    entry_of(region).map_or("aws", |(_, partition, _)| partition)
+}
+
+/// A partition has one IAM, which takes only requests that are signed for its own region.
+pub fn iam_region_of(region: &str) -> &'static str {
+    entry_of(region).map_or("us-east-1", |(_, _, iam_region)| iam_region)
+}
+
+fn entry_of(region: &str) -> Option<(&'static str, &'static str, &'static str)> {
+    let mut entries = PARTITIONS.into_iter();
+    entries.find(|(prefix, _, _)| region.starts_with(prefix))
+}
+
+/// A caller's ARN without the name of its session, which is new at each refresh of credentials.
+pub fn without_session(caller: &str) -> &str {
+    let is_session =
+        Arn::parse(caller).is_some_and(|arn| arn.resource.starts_with("assumed-role/"));
+    match caller.rsplit_once('/') {
+        Some((role, _)) if is_session => role,
+        _ => caller,
+    }
 }
 
 /// Whether the text has a region's form. The SDK makes it part of a host name.
@@ -82,6 +100,31 @@ mod tests {
             assert!(is_region(region));
             assert_eq!(partition_of(region), partition);
         }
+    }
+
+    #[tokio::test]
+    async fn iam_is_signed_for_the_region_that_the_sdk_uses_with_no_custom_endpoint() {
+        use aws_sdk_iam::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+
+        let regions = PARTITIONS.map(|(prefix, _, _)| format!("{prefix}west-9"));
+        for region in regions.iter().map(String::as_str).chain(["eu-west-1"]) {
+            let params = Params::builder().region(region).build().unwrap();
+            let endpoint = DefaultResolver::new().resolve_endpoint(&params).await;
+            let endpoint = format!("{:?}", endpoint.unwrap());
+            let expected = format!("{:?}", iam_region_of(region));
+            assert!(endpoint.contains(&expected), "{expected} in {endpoint}");
+        }
+    }
+
+    #[test]
+    fn sessions_of_one_role_are_one_caller_and_users_are_not() {
+        let same = |[a, b]: [&str; 2]| {
+            let [a, b] = [a, b].map(|name| format!("arn:aws:sts::111122223333:{name}"));
+            without_session(&a) == without_session(&b)
+        };
+        assert!(same(["assumed-role/a/web-identity-1", "assumed-role/a/2"]));
+        assert!(!same(["assumed-role/a/1", "assumed-role/b/1"]));
+        assert!(!same(["user/a", "user/b"]));
     }
 
     #[test]

@@ -16,7 +16,7 @@ use aws_credential_types::{
 use aws_sdk_sts::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use super::{
-    arn::Arn,
+    arn::{Arn, iam_region_of, without_session},
     config::Identity,
     iam,
     route::{CredentialSource, Route, Wait},
@@ -53,7 +53,7 @@ impl Session {
             account,
             partition,
             region: route.region.clone(),
-            iam: iam::Client::new(&at_endpoint(&config, route.endpoints.iam.as_deref()), rate),
+            iam: iam::Client::new(&iam_config(&config, &route), rate),
             caller: arn,
             route,
             sts,
@@ -63,7 +63,7 @@ impl Session {
     /// Asks STS whether the credentials still work, and for the same caller.
     pub(super) async fn is_current(&self) -> Result<bool, Wait> {
         let (identity, _) = identify(&self.sts, &self.route).await?;
-        Ok(identity.arn == self.caller)
+        Ok(without_session(&identity.arn) == without_session(&self.caller))
     }
 }
 
@@ -156,6 +156,14 @@ fn sts_client(config: &SdkConfig, route: &Route) -> aws_sdk_sts::Client {
     let config = at_endpoint(config, route.endpoints.sts.as_deref()).into_builder();
     let config = config.timeout_config(timeouts.operation_timeout(CALL_DEADLINE).build());
     aws_sdk_sts::Client::new(&config.build())
+}
+
+/// The SDK knows where IAM is only at its default endpoint. At any other it signs for the region
+/// that it is given.
+fn iam_config(config: &SdkConfig, route: &Route) -> SdkConfig {
+    let config = at_endpoint(config, route.endpoints.iam.as_deref()).into_builder();
+    let region = Region::new(iam_region_of(&route.region));
+    config.region(region).build()
 }
 
 /// An endpoint in the environment wins over OpenShift's.

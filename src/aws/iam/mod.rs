@@ -1,7 +1,6 @@
 //! The IAM calls that Portreeve makes. Nothing here decides anything.
 
 mod call;
-mod form;
 mod role;
 
 use std::time::Duration;
@@ -51,7 +50,6 @@ pub struct Client {
 impl Client {
     pub fn new(config: &SdkConfig, limit: RateLimit) -> Self {
         let config = aws_sdk_iam::config::Builder::from(config)
-            .interceptor(form::SpacesAsPlus)
             .retry_config(RetryConfig::disabled())
             .timeout_config(
                 TimeoutConfig::builder()

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use super::{assert_never_shown, aws_config, guardrail, ready, reported, role, role_says, signer};
+use super::{
+    add_oidc_provider, assert_never_shown, aws_config, credential_scope, guardrail, ready,
+    reported, role, role_says, signer,
+};
 use crate::support::{ACCOUNT, Fault, Identity, Proxy, Stack};
 
 const TOKEN: &str = "projected-token-of-the-pod";
@@ -76,6 +79,7 @@ async fn admission_works_and_roles_say_what_they_wait_for(stack: &Stack, team: &
 
 async fn irsa_works_in_another_partition(stack: &Stack, team: &str) {
     let own_role = format!("arn:aws-us-gov:iam::{ACCOUNT}:role/portreeve");
+    add_oidc_provider(stack, "us-gov-west-1").await;
     let token = stack.plane.folder.join("irsa-token");
     stack
         .server
@@ -164,6 +168,13 @@ async fn pod_identity_works_over_https(stack: &Stack, team: &str) {
             .any(|call| call.action == "CreateRole")
     );
     assert!(https.calls().iter().all(|call| signer(call) == POD_KEY));
+    for call in https.calls() {
+        let signed_for = &credential_scope(&call)[2..];
+        assert!(
+            signed_for == ["us-east-1", "iam"] || signed_for == ["eu-west-1", "sts"],
+            "{signed_for:?}"
+        );
+    }
     stack
         .server
         .env("AWS_ENDPOINT_URL", stack.iam_proxy().url());

@@ -12,7 +12,7 @@ mod plan;
 
 use serde_json::{Value, json};
 
-use crate::support::{Call, NAMESPACE, Stack, condition};
+use crate::support::{Call, ISSUER, NAMESPACE, Stack, condition};
 
 const IAMROLE: &str = "iammanager.keikoproj.io/v1alpha1/Iamrole";
 
@@ -79,14 +79,23 @@ async fn role_says(stack: &Stack, namespace: &str, name: &str, text: &str) {
 
 /// The ID of the key that signed a call.
 fn signer(call: &Call) -> &str {
+    credential_scope(call)[0]
+}
+
+/// The key's ID, the date, the region and the service of a call's signature.
+fn credential_scope(call: &Call) -> Vec<&str> {
     let authorization = call.headers["authorization"].to_str().unwrap();
-    authorization
-        .split_once("Credential=")
-        .unwrap()
-        .1
-        .split_once('/')
-        .unwrap()
-        .0
+    let (_, scope) = authorization.split_once("Credential=").unwrap();
+    scope.split('/').take(4).collect()
+}
+
+/// Gives another partition than moto's usual one an OIDC provider for the cluster.
+async fn add_oidc_provider(stack: &Stack, region: &'static str) {
+    let region = aws_sdk_iam::config::Region::new(region);
+    let config = stack.iam().config().to_builder().region(region).build();
+    let provider = aws_sdk_iam::Client::from_conf(config).create_open_id_connect_provider();
+    let provider = provider.url(ISSUER).client_id_list("sts.amazonaws.com");
+    provider.send().await.unwrap();
 }
 
 struct Key {

@@ -3,7 +3,7 @@
 use aws_sdk_iam::config::retry::RetryConfig;
 use aws_sdk_iam::config::{BehaviorVersion, Credentials, Region};
 
-use super::{ACCOUNT, Http, Port, Process, REGION, Scratch, eventually, tool};
+use super::{ACCOUNT, Http, ISSUER, Port, Process, REGION, Scratch, eventually, tool};
 
 pub struct Moto {
     process: Process,
@@ -17,11 +17,14 @@ impl Moto {
         Self::start_with(&[("MOTO_ACCOUNT_ID".into(), ACCOUNT.into())]).await
     }
 
-    /// Takes moto's own variables, such as `MOTO_IAM_LOAD_MANAGED_POLICIES`.
+    /// Takes moto's own variables, such as `MOTO_IAM_LOAD_MANAGED_POLICIES`. The account
+    /// starts with an OIDC provider for [`ISSUER`].
     pub async fn start_with(variables: &[(String, String)]) -> Self {
         let (folder, port) = (Scratch::create(), Port::reserve());
+        let patch = folder.write("sitecustomize.py", include_str!("moto_signatures.py"));
         let mut command = tool("moto_server");
         command
+            .env("PYTHONPATH", patch.parent().unwrap())
             .args(["--host", "127.0.0.1", "--port", &port.number().to_string()])
             .envs(variables.iter().cloned());
         let config = aws_sdk_iam::Config::builder()
@@ -43,6 +46,9 @@ impl Moto {
             moto.iam.list_roles().send()
         })
         .await;
+        let provider = moto.iam.create_open_id_connect_provider().url(ISSUER);
+        let provider = provider.client_id_list("sts.amazonaws.com");
+        provider.send().await.unwrap();
         moto
     }
 
