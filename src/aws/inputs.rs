@@ -24,7 +24,7 @@ use super::{
     secret::{Provided, SECRET_NAME},
     ticks,
 };
-use crate::cluster::{Cache, Cluster, Needs, Raw, Source, rule_for};
+use crate::cluster::{Cache, Cluster, Needs, Raw, Source, Watcher, rule_for};
 
 const CONFIG_GROUP: &str = "config.openshift.io";
 const OPERATOR_GROUP: &str = "operator.openshift.io";
@@ -138,7 +138,7 @@ impl Inputs {
             issuer: Cache::default(),
         };
         if may_request {
-            let watches = inputs.clone().watch_operator(cluster.client.clone());
+            let watches = inputs.clone().watch_operator(cluster.watcher.clone());
             cluster
                 .health
                 .spawn("watch of the Cloud Credential Operator", watches);
@@ -147,7 +147,7 @@ impl Inputs {
     }
 
     /// Starts only on OpenShift, so that other clusters are not asked for these kinds for ever.
-    async fn watch_operator(self, client: kube::Client) {
+    async fn watch_operator(self, watcher: Watcher) {
         self.platform
             .until(|| self.platform.get("", SINGLETON))
             .await;
@@ -158,11 +158,14 @@ impl Inputs {
         let stored = |raw: &Raw| Some(Stored::read(&loosely(raw)));
         tokio::join!(
             self.credentials_mode
-                .fill(client.clone(), modes, field("/spec/credentialsMode")),
-            self.issuer
-                .fill(client.clone(), issuers, field("/spec/serviceAccountIssuer")),
+                .fill(watcher.clone(), modes, field("/spec/credentialsMode")),
+            self.issuer.fill(
+                watcher.clone(),
+                issuers,
+                field("/spec/serviceAccountIssuer")
+            ),
             self.request
-                .fill(client, requests.named(request::NAME), stored),
+                .fill(watcher, requests.named(request::NAME), stored),
         );
     }
 

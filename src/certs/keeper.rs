@@ -123,8 +123,12 @@ impl Keeper {
         let watches = sources
             .chain([secret.named(secret::NAME)])
             .map(|source| async {
-                let mut notify = |_: Update| changed.notify_one();
-                follow(self.cluster.client.clone(), source, &mut notify).await;
+                let mut notify = |update| {
+                    if !matches!(update, Update::Listing | Update::Failed(_)) {
+                        changed.notify_one();
+                    }
+                };
+                follow(self.cluster.watcher.clone(), source, &mut notify).await;
             });
         let passes = async {
             let repairs: DefaultDirectRateLimiter = RateLimiter::direct(REPAIR_PACE);

@@ -58,7 +58,7 @@ impl Serving {
             Update::Failed(why) if self.expires().is_none() => self.offer(Err(why)),
             _ => {}
         };
-        follow(cluster.client, source.named(secret::NAME), &mut update).await;
+        follow(cluster.watcher, source.named(secret::NAME), &mut update).await;
     }
 
     pub async fn follow_folder(self: Arc<Self>, folder: PathBuf) {

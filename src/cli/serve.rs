@@ -33,10 +33,11 @@ enum LogFormat {
 
 impl LogOptions {
     /// Libraries stay at `error` whatever the level: their other lines can hold keys and Secrets.
+    /// kube's line for each failed request is left out, as its caller reports the error.
     pub fn start(&self) {
         let log = tracing_subscriber::fmt()
             .with_env_filter(EnvFilter::new(format!(
-                "error,portreeve={}",
+                "error,kube_client::client::builder=off,portreeve={}",
                 self.log_level
             )))
             .with_writer(std::io::stderr)

@@ -11,7 +11,7 @@ use kube::core::ApiResource;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use super::{Cluster, Key, Raw, Source, Update, follow};
+use super::{Cluster, Key, Raw, Source, Update, Watcher, follow};
 
 type Index<T> = BTreeMap<String, BTreeMap<String, Arc<T>>>;
 
@@ -47,7 +47,7 @@ impl Cluster {
         let task = format!("watch of {}", source.kind());
         self.health.spawn(
             task,
-            cache.clone().fill(self.client.clone(), source, reduce),
+            cache.clone().fill(self.watcher.clone(), source, reduce),
         );
         cache
     }
@@ -58,12 +58,12 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     /// the leader needs.
     pub async fn fill(
         self,
-        client: kube::Client,
+        watcher: impl Into<Watcher>,
         source: Source,
         mut reduce: impl FnMut(&Raw) -> Option<T> + Send,
     ) {
         let mut listing = None;
-        follow(client, source, &mut |update| {
+        follow(watcher.into(), source, &mut |update| {
             self.update(update, &mut listing, &mut reduce)
         })
         .await;
@@ -98,7 +98,10 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
                     CacheState::Ready(resource),
                 );
             }
-            Update::Absent => self.replace(Index::new(), CacheState::Absent),
+            Update::Absent => {
+                *listing = None;
+                self.replace(Index::new(), CacheState::Absent);
+            }
             Update::Failed(why) => {
                 *listing = None;
                 if !self.is_loaded() {

@@ -15,10 +15,10 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, error::Elapsed, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, NAME, Readiness};
+use super::{Cluster, NAME, Readiness, Watcher, freshness::describe};
 
 /// Runs `controllers` whenever this replica leads, until `stop`; then hands the Lease on.
 /// It fails if the controllers end or panic.
@@ -39,8 +39,11 @@ pub async fn lead(
         });
     let elector = Elector {
         api: Api::namespaced(cluster.client.clone(), &cluster.namespace),
+        watcher: &cluster.watcher,
         identity: &cluster.instance,
         duration,
+        written: Mutex::default(),
+        problem: Mutex::default(),
     };
     while let Some(asked_at) = stop.run_until_cancelled(elector.acquire()).await {
         tracing::info!(
@@ -95,13 +98,24 @@ impl Term {
 
 struct Elector<'a> {
     api: Api<Lease>,
+    watcher: &'a Watcher,
     identity: &'a str,
     duration: Duration,
+    /// The Lease as this replica last wrote it, which spares a renewal its read.
+    written: Mutex<Option<Lease>>,
+    /// The kind of failure that has been logged, until a request succeeds.
+    problem: Mutex<Option<Problem>>,
+}
+
+#[derive(PartialEq)]
+enum Problem {
+    NoAnswer,
+    Status(u16),
 }
 
 impl Elector<'_> {
     fn period(&self) -> Duration {
-        self.duration / 8
+        self.duration / 6
     }
 
     fn deadline(&self, renewed_at: Instant) -> Instant {
@@ -114,11 +128,12 @@ impl Elector<'_> {
         loop {
             let asked_at = Instant::now();
             match timeout(self.duration / 3, self.try_acquire(&mut seen)).await {
-                Ok(Ok(true)) => return asked_at,
-                Ok(Ok(false)) => {}
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
-                Ok(Err(error)) => tracing::warn!(%error, "could not take the Lease"),
-                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+                outcome => {
+                    if self.report(outcome, "could not take the Lease") == Some(true) {
+                        return asked_at;
+                    }
+                }
             }
             sleep(self.period()).await;
         }
@@ -128,7 +143,7 @@ impl Elector<'_> {
         &self,
         seen: &mut Option<(Option<LeaseSpec>, Instant)>,
     ) -> kube::Result<bool> {
-        let stored = self.api.get_opt(NAME).await?;
+        let stored = self.read().await?;
         let spec = stored.as_ref().and_then(|lease| lease.spec.clone());
         let held_before = seen.is_some();
         let since = match seen {
@@ -166,7 +181,15 @@ impl Elector<'_> {
 
     async fn renew(&self) -> Option<Instant> {
         let attempt = async || {
-            let stored = self.api.get_opt(NAME).await?;
+            let written = self.written.lock().take();
+            if written.is_some() {
+                match self.write(written).await {
+                    // Someone else has changed or deleted it.
+                    Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                    outcome => return outcome.map(|()| true),
+                }
+            }
+            let stored = self.read().await?;
             let spec = stored.as_ref().and_then(|lease| lease.spec.as_ref());
             match spec.is_some_and(|spec| self.is_rivals(spec)) {
                 true => Ok(false),
@@ -176,11 +199,42 @@ impl Elector<'_> {
         loop {
             sleep(self.period()).await;
             let asked_at = Instant::now();
-            match timeout(self.duration / 4, attempt()).await {
-                Ok(Ok(held)) => return held.then_some(asked_at),
-                Ok(Err(error)) => tracing::warn!(%error, "could not renew the Lease"),
-                Err(_) => tracing::warn!("the API server did not answer about the Lease"),
+            let outcome = timeout(self.duration / 4, attempt()).await;
+            if let Some(held) = self.report(outcome, "could not renew the Lease") {
+                return held.then_some(asked_at);
             }
+        }
+    }
+
+    /// Logs a failure unless the last attempt failed in the same way.
+    fn report<T>(&self, outcome: Result<kube::Result<T>, Elapsed>, failure: &str) -> Option<T> {
+        let (problem, error) = match outcome {
+            Ok(Ok(value)) => {
+                *self.problem.lock() = None;
+                return Some(value);
+            }
+            Ok(Err(ref error @ kube::Error::Api(ref status))) => {
+                (Problem::Status(status.code), describe(error))
+            }
+            Ok(Err(error)) => (Problem::NoAnswer, describe(&error)),
+            Err(_) => (Problem::NoAnswer, "the API server did not answer".into()),
+        };
+        let mut last = self.problem.lock();
+        if last.as_ref() != Some(&problem) {
+            tracing::warn!(error, "{failure}; trying again quietly");
+        }
+        *last = Some(problem);
+        None
+    }
+
+    async fn read(&self) -> kube::Result<Option<Lease>> {
+        let stored = self.api.get_opt(NAME).await?;
+        Ok(stored.inspect(|lease| self.saw(lease)))
+    }
+
+    fn saw(&self, lease: &Lease) {
+        if let Some(version) = &lease.metadata.resource_version {
+            self.watcher.saw_lease(version);
         }
     }
 
@@ -216,18 +270,15 @@ impl Elector<'_> {
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
-        match exists {
-            true => self
-                .api
-                .replace(NAME, &PostParams::default(), &lease)
-                .await
-                .map(drop),
-            false => self
-                .api
-                .create(&PostParams::default(), &lease)
-                .await
-                .map(drop),
-        }
+        let params = PostParams::default();
+        let written = if exists {
+            self.api.replace(NAME, &params, &lease).await?
+        } else {
+            self.api.create(&params, &lease).await?
+        };
+        self.saw(&written);
+        *self.written.lock() = Some(written);
+        Ok(())
     }
 
     /// Lets the next leader start at once instead of waiting out the term.

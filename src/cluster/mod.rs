@@ -5,17 +5,22 @@
 //! API server ──watch──▶ Raw ──reduce──▶ Cache<T> ──keys──▶ control ──▶ reconcile
 //! ```
 
+mod absent;
 mod cache;
 mod events;
 mod flags;
+mod freshness;
 mod health;
 pub mod lease;
 mod namespaces;
 mod needs;
 mod object;
 mod queue;
+mod response;
 mod review;
 mod selector;
+mod source;
+mod splitter;
 mod status;
 mod watch;
 
@@ -38,15 +43,16 @@ pub use object::{Key, Raw, any_object};
 pub use queue::{Next, Work, control};
 pub use review::Review;
 pub use selector::namespace_selector;
+pub use source::Source;
 pub use status::{GuardrailStatus, Verdict, Violation, set_condition};
-pub use watch::{Source, Update, follow};
+pub use watch::{Update, Watcher, follow};
 
 /// The name of the ServiceAccount, the Service, the Lease and the webhook configurations.
 pub const NAME: &str = "portreeve";
 
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(20);
 /// Longer than a watch lasts, so it only ends a body that has stalled.
-const READ_DEADLINE: Duration = Duration::from_secs(watch::WATCH_SECONDS as u64 + 15);
+const READ_DEADLINE: Duration = Duration::from_secs(source::WATCH_SECONDS as u64 + 10);
 
 /// A client on which no call can hang for ever.
 pub async fn connect() -> Result<Client, kube::Error> {
@@ -64,6 +70,7 @@ pub async fn connect() -> Result<Client, kube::Error> {
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
+    pub watcher: Watcher,
     /// Portreeve's own namespace.
     pub namespace: Arc<str>,
     /// Tells this process from every other replica, and from its own earlier runs.
@@ -77,14 +84,21 @@ impl Cluster {
     /// Watches nothing yet: `serve` goes on to call `watch_namespaces`.
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
-        Self {
+        let cluster = Self {
+            watcher: client.clone().into(),
             client,
             namespace: namespace.into(),
             instance: format!("{host}_{:08x}", rand::random::<u32>()).into(),
             namespaces: Cache::default(),
             health: Health::default(),
             metrics: Arc::default(),
-        }
+        };
+        let freshness = cluster.watcher.freshness.clone();
+        cluster.collector(freshness.clone());
+        cluster
+            .health
+            .report("caches", move || freshness.readiness());
+        cluster
     }
 
     /// Exports `metric` under its full name (a counter gains `_total`), and hands it back.

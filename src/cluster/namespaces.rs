@@ -49,11 +49,12 @@ impl NamespaceInfo {
 impl Cluster {
     pub fn watch_namespaces(&self) {
         let namespaces = self.namespaces.clone();
-        let fill = namespaces
-            .clone()
-            .fill(self.client.clone(), Source::of::<Namespace>(), |raw| {
-                Some(NamespaceInfo::of(&raw.metadata))
-            });
+        let fill =
+            namespaces
+                .clone()
+                .fill(self.watcher.clone(), Source::of::<Namespace>(), |raw| {
+                    Some(NamespaceInfo::of(&raw.metadata))
+                });
         self.health.spawn("watch of Namespace", fill);
         self.health.report("namespaces", move || {
             namespaces

@@ -1,11 +1,13 @@
 //! What a part of Portreeve needs installed, declared beside the code that uses it.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::{
     api::rbac::v1::PolicyRule,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 
-use super::NAME;
+use super::{NAME, source::is_built_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
 pub enum Feature {
@@ -27,6 +29,31 @@ pub struct Needs {
     pub own_rules: Vec<PolicyRule>,
     /// In someone else's namespace, which may not exist.
     pub foreign_rules: Vec<(&'static str, Vec<PolicyRule>)>,
+}
+
+impl Needs {
+    /// Lets each watched kind that has a CRD be waited for, by a watch of that CRD alone.
+    pub fn crd_rule(&self) -> Option<PolicyRule> {
+        let foreign = self.foreign_rules.iter().flat_map(|(_, rules)| rules);
+        let rules = self.cluster_rules.iter().chain(&self.own_rules);
+        let mut names = BTreeSet::new();
+        for rule in rules.chain(foreign) {
+            if !rule.verbs.iter().any(|verb| verb == "watch") {
+                continue;
+            }
+            let groups = rule.api_groups.iter().flatten();
+            for group in groups.filter(|group| !is_built_in(group)) {
+                let plurals = rule.resources.iter().flatten();
+                names.extend(plurals.map(|plural| format!("{plural}.{group}")));
+            }
+        }
+        let crds = ["customresourcedefinitions"];
+        // A rule that names nothing would cover every CRD.
+        (!names.is_empty()).then(|| PolicyRule {
+            resource_names: Some(names.into_iter().collect()),
+            ..rule("apiextensions.k8s.io", &crds, &["watch"])
+        })
+    }
 }
 
 pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {

@@ -1,11 +1,14 @@
 //! An object as the API server sent it, before anyone has relied on its shape.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{ApiResource, DynamicResourceScope, Resource};
 use schemars::{Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, value::MapDeserializer},
+};
 use serde_json::value::RawValue;
 
 use crate::finding::{self, FieldPath, Finding};
@@ -50,19 +53,38 @@ impl fmt::Display for Key {
 /// so no stored object can break the list or the watch of its kind.
 #[derive(Clone)]
 pub struct Raw {
-    /// Without `managedFields`.
+    /// Whole but for `managedFields`. A team can make this many times the size of its JSON, so a
+    /// summary keeps only the entries that it needs.
     pub metadata: ObjectMeta,
-    json: Box<RawValue>,
+    json: String,
 }
 
 impl Raw {
+    pub(super) fn from_json(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            metadata: BTreeMap<&'a str, &'a RawValue>,
+        }
+        let mut fields = serde_json::from_str::<Envelope>(json)?.metadata;
+        // Large, of no use here, and as deeply nested as the object's author likes.
+        let slim = fields
+            .remove("managedFields")
+            .and_then(|managed| with_null_for(json, managed.get()));
+        Ok(Self {
+            metadata: ObjectMeta::deserialize(MapDeserializer::new(fields.into_iter()))?,
+            json: slim.unwrap_or_else(|| json.to_owned()),
+        })
+    }
+
     pub fn key(&self) -> Key {
         Key::of(&self.metadata)
     }
 
-    /// The items of a list of a built-in kind have no `apiVersion` or `kind`.
+    /// The items of a list of a built-in kind have no `apiVersion` or `kind`, and
+    /// `managedFields` is always null or absent.
     pub fn json(&self) -> &str {
-        self.json.get()
+        &self.json
     }
 
     /// The object's status, or an empty one if it has none that can be read, which the next write
@@ -79,28 +101,22 @@ impl Raw {
 
     /// Reads the object as `T`, which may be `Value` or a struct of just the fields wanted.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Finding> {
-        serde_path_to_error::deserialize(&*self.json)
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&self.json))
             .map_err(|error| finding::malformed(&error, &FieldPath::default()))
     }
 }
 
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            #[serde(borrow)]
-            metadata: std::collections::BTreeMap<&'a str, &'a RawValue>,
-        }
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let mut fields = serde_json::from_str::<Envelope>(json.get())
-            .map_err(Error::custom)?
-            .metadata;
-        // Large, of no use here, and as deeply nested as the object's author likes.
-        fields.remove("managedFields");
-        let fields = serde::de::value::MapDeserializer::new(fields.into_iter());
-        let metadata = ObjectMeta::deserialize(fields).map_err(Error::custom)?;
-        Ok(Self { metadata, json })
+        Self::from_json(json.get()).map_err(Error::custom)
     }
+}
+
+/// `json` with `null` in the place of `part`, which is a slice of it.
+fn with_null_for(json: &str, part: &str) -> Option<String> {
+    let start = part.as_ptr().addr().checked_sub(json.as_ptr().addr())?;
+    Some([json.get(..start)?, "null", json.get(start + part.len()..)?].concat())
 }
 
 /// Shows the name alone: the object may be a Secret.
@@ -137,6 +153,20 @@ impl Resource for Raw {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn managed_fields_are_cut_out_and_nothing_else_is() {
+        let json = |managed| {
+            format!(
+                r#"{{"spec":{{"managedFields":["é"]}},
+                   "metadata":{{"labels":{{"a":"b"}},"managedFields": {managed} ,"name":"x"}}}}"#
+            )
+        };
+        let raw = Raw::from_json(&json(r#"[{"fieldsV1":{"f:spec":{}}}]"#)).unwrap();
+        assert_eq!(raw.json(), json("null"));
+        assert_eq!(raw.key(), Key::new("", "x"));
+        assert_eq!(raw.metadata.labels.unwrap().len(), 1);
+    }
 
     #[test]
     fn an_object_nested_too_deep_to_parse_still_arrives() {

@@ -1,152 +1,64 @@
 //! Follows one kind for ever, through errors and through its CRD coming and going.
 
-use std::{pin::pin, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::TryStreamExt;
-use kube::{
-    Api, Client, Resource,
-    api::ListParams,
-    core::{ApiResource, GroupVersionKind},
-    runtime::watcher::{self, Event, watcher},
+use kube::{Client, core::ApiResource};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
 };
 
-use super::{Key, Raw};
+use super::{
+    Key, Raw, Source,
+    absent::AbsentKind,
+    freshness::{Freshness, Tracker, describe},
+    response::{Change, Event},
+    source::Position,
+};
 
-/// A watch is renewed this often, which bounds how long a silent connection goes unnoticed.
-pub(super) const WATCH_SECONDS: u32 = 45;
-const LOOK_FOR_CRD_EVERY: Duration = Duration::from_secs(3);
+const RETRY: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(3))
+    .with_jitter()
+    .without_max_times();
+/// A request that has lasted this long can be followed by the next with no pause.
+const STEADY: Duration = Duration::from_secs(5);
+/// When the API server has refused a watch for this long, a list may still bring news.
+const LIST_WHEN_OLDER_THAN: Duration = Duration::from_secs(120);
 
-/// Which objects to follow.
-#[derive(Clone, Debug)]
-pub struct Source {
-    /// An empty version is looked up by discovery.
-    resource: ApiResource,
-    namespace: Option<String>,
-    config: watcher::Config,
+/// What the watches of a process share. Cheap to clone.
+#[derive(Clone)]
+pub struct Watcher {
+    client: Client,
+    pub(super) freshness: Freshness,
+    lease_revision: Arc<Mutex<u64>>,
+    restores: watch::Sender<()>,
 }
 
-impl Source {
-    pub fn of<K: Resource<DynamicType = ()>>() -> Self {
-        Self::new(ApiResource::erase::<K>(&()))
-    }
-
-    pub fn new(resource: ApiResource) -> Self {
-        let config = watcher::Config::default()
-            .timeout(WATCH_SECONDS)
-            .page_size(200);
+impl From<Client> for Watcher {
+    fn from(client: Client) -> Self {
         Self {
-            resource,
-            namespace: None,
-            config,
+            client,
+            freshness: Freshness::default(),
+            lease_revision: Arc::default(),
+            restores: watch::Sender::new(()),
         }
-    }
-
-    /// A kind in whichever version the cluster serves.
-    pub fn discovered(group: &str, kind: &str, plural: &str) -> Self {
-        Self::new(ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(group, "", kind),
-            plural,
-        ))
-    }
-
-    pub fn in_namespace(mut self, namespace: &str) -> Self {
-        self.namespace = Some(namespace.to_owned());
-        self
-    }
-
-    /// One object. RBAC can then be limited to that name.
-    pub fn named(self, name: &str) -> Self {
-        self.with_fields(&format!("metadata.name={name}"))
-    }
-
-    pub fn with_fields(mut self, selector: &str) -> Self {
-        self.config = self.config.fields(selector);
-        self
-    }
-
-    pub fn with_labels(mut self, selector: &str) -> Self {
-        self.config = self.config.labels(selector);
-        self
-    }
-
-    /// A page is held whole, so kinds with large objects want small ones.
-    pub fn page_size(mut self, objects: u32) -> Self {
-        self.config = self.config.page_size(objects);
-        self
-    }
-
-    pub fn kind(&self) -> &str {
-        &self.resource.kind
-    }
-
-    /// Lists once, a page at a time. False when the cluster does not serve the kind.
-    pub async fn list(&self, client: &Client, mut each: impl FnMut(Raw)) -> kube::Result<bool> {
-        let Some(resource) = self.resolve(client).await? else {
-            return Ok(false);
-        };
-        let api = self.api(client, &resource);
-        let mut params = ListParams {
-            label_selector: self.config.label_selector.clone(),
-            field_selector: self.config.field_selector.clone(),
-            limit: self.config.page_size,
-            ..ListParams::default()
-        };
-        loop {
-            let Some(page) = found(api.list(&params).await)? else {
-                return Ok(false);
-            };
-            page.items.into_iter().for_each(&mut each);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(true);
-            }
-        }
-    }
-
-    fn api(&self, client: &Client, resource: &ApiResource) -> Api<Raw> {
-        match &self.namespace {
-            Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
-            None => Api::all_with(client.clone(), resource),
-        }
-    }
-
-    /// The kind with its version, or `None` if discovery does not list it.
-    pub async fn resolve(&self, client: &Client) -> kube::Result<Option<ApiResource>> {
-        if !self.resource.version.is_empty() {
-            return Ok(Some(self.resource.clone()));
-        }
-        let groups = client.list_api_groups().await?.groups;
-        let group = groups
-            .into_iter()
-            .filter(|group| group.name == self.resource.group);
-        // The API server lists a group's versions best first.
-        for version in group.flat_map(|group| group.versions) {
-            let served = found(
-                client
-                    .list_api_group_resources(&version.group_version)
-                    .await,
-            )?;
-            if served
-                .iter()
-                .flat_map(|list| &list.resources)
-                .any(|r| r.name == self.resource.plural)
-            {
-                return Ok(Some(ApiResource {
-                    version: version.version,
-                    api_version: version.group_version,
-                    ..self.resource.clone()
-                }));
-            }
-        }
-        Ok(None)
     }
 }
 
-fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        other => other.map(Some),
+impl Watcher {
+    /// After etcd is restored from a backup, the API server accepts a watch from a version that is
+    /// yet to come, and stays silent. The Lease changes every few seconds, so it shows a restore.
+    pub(super) fn saw_lease(&self, resource_version: &str) {
+        let Ok(revision) = resource_version.parse() else {
+            return;
+        };
+        if revision < std::mem::replace(&mut *self.lease_revision.lock(), revision) {
+            tracing::warn!("the cluster has gone back to an earlier state; listing everything");
+            self.restores.send_replace(());
+        }
     }
 }
 
@@ -163,71 +75,146 @@ pub enum Update {
     Deleted(Key),
     /// The cluster does not serve this kind.
     Absent,
-    /// What is known may be stale until the next `Listed`.
+    /// What is known may be stale. What was missed follows, as changes or as a new list.
     Failed(String),
 }
 
+type Report<'a> = &'a mut (dyn FnMut(Update) + Send);
+
 /// Never returns.
-pub async fn follow(client: Client, source: Source, report: &mut (dyn FnMut(Update) + Send)) {
-    let backoff = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(200))
-        .with_max_delay(Duration::from_secs(3))
-        .with_jitter()
-        .without_max_times();
-    let mut delays = backoff.build();
+pub async fn follow(watcher: Watcher, source: Source, report: Report<'_>) {
+    let mut restores = watcher.restores.subscribe();
+    let mut follower = Follower {
+        client: watcher.client.clone(),
+        tracker: watcher.freshness.track(source.name()),
+        absent: AbsentKind::new(&source),
+        stage: Stage::List,
+        source,
+        report,
+    };
+    let mut delays = RETRY.build();
     loop {
-        let started = tokio::time::Instant::now();
-        let outcome = list_and_watch(&client, &source, report).await;
-        if started.elapsed() > Duration::from_secs(WATCH_SECONDS.into()) {
-            delays = backoff.build();
-        }
-        let pause = match outcome {
-            Ok(()) => {
-                report(Update::Absent);
-                LOOK_FOR_CRD_EVERY
-            }
-            Err(error) => {
-                tracing::warn!(kind = source.kind(), %error, "watch interrupted; listing again");
-                report(Update::Failed(format!(
-                    "cannot watch {}: {error}",
-                    source.resource.plural
-                )));
-                delays.next().unwrap_or(LOOK_FOR_CRD_EVERY)
+        let started = Instant::now();
+        let outcome = tokio::select! {
+            outcome = follower.step() => outcome,
+            _ = restores.changed() => {
+                follower.stage = Stage::List;
+                continue;
             }
         };
-        tokio::time::sleep(pause).await;
+        let was_steady = started.elapsed() > STEADY;
+        if was_steady {
+            delays = RETRY.build();
+        }
+        let pauses = match outcome {
+            Ok(Step::Done) => false,
+            Ok(Step::WatchEnded) => !was_steady,
+            Err(error) => {
+                follower.failed(&error);
+                true
+            }
+        };
+        if pauses {
+            sleep(delays.next().unwrap_or(STEADY)).await;
+        }
     }
 }
 
-/// Ends with `Ok` only when the kind is not served.
-async fn list_and_watch(
-    client: &Client,
-    source: &Source,
-    report: &mut (dyn FnMut(Update) + Send),
-) -> Result<(), watcher::Error> {
-    use watcher::Error::{InitialListFailed, WatchStartFailed};
-    loop {
-        let Some(resource) = source.resolve(client).await.map_err(InitialListFailed)? else {
-            return Ok(());
-        };
-        let mut events = pin!(watcher(
-            source.api(client, &resource),
-            source.config.clone()
-        ));
-        loop {
-            report(match events.try_next().await {
-                Ok(Some(Event::Init)) => Update::Listing,
-                Ok(Some(Event::InitApply(raw) | Event::Apply(raw))) => Update::Object(raw),
-                Ok(Some(Event::InitDone)) => Update::Listed(resource.clone()),
-                Ok(Some(Event::Delete(raw))) => Update::Deleted(raw.key()),
-                Err(InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
-                    return Ok(());
+struct Follower<'a> {
+    client: Client,
+    source: Source,
+    tracker: Tracker,
+    absent: AbsentKind,
+    stage: Stage,
+    report: Report<'a>,
+}
+
+enum Stage {
+    List,
+    Watch(Position),
+    Absent,
+}
+
+enum Step {
+    Done,
+    WatchEnded,
+}
+
+impl Follower<'_> {
+    /// Makes one list or one watch, and moves on to the next stage.
+    async fn step(&mut self) -> kube::Result<Step> {
+        match &mut self.stage {
+            Stage::List => self.list().await.map(|()| Step::Done),
+            Stage::Watch(position) => {
+                let watch = async {
+                    let mut events = self.source.watch(&self.client, position).await?;
+                    while let Some(event) = self.tracker.next(&mut events).await? {
+                        pass_on(event, position, self.report);
+                    }
+                    Ok(())
+                };
+                match watch.await {
+                    Err(error) if cannot_resume(&error) => self.stage = Stage::List,
+                    outcome => outcome?,
                 }
-                // This version has gone, but another may have taken its place.
-                Err(WatchStartFailed(kube::Error::Api(status))) if status.code == 404 => break,
-                Ok(None) => break,
-                Err(error) => return Err(error),
-            });
+                Ok(Step::WatchEnded)
+            }
+            Stage::Absent => {
+                if !self.absent.wait(&self.client, &self.tracker).await? {
+                    return Ok(Step::WatchEnded);
+                }
+                self.stage = Stage::List;
+                Ok(Step::Done)
+            }
         }
     }
+
+    async fn list(&mut self) -> kube::Result<()> {
+        (self.report)(Update::Listing);
+        let each = |raw| (self.report)(Update::Object(raw));
+        let (update, stage) = match self.source.list_to_end(&self.client, each).await? {
+            Some(end) => (Update::Listed(end.resource.clone()), Stage::Watch(end)),
+            None => (Update::Absent, Stage::Absent),
+        };
+        self.tracker.listed();
+        self.stage = stage;
+        (self.report)(update);
+        Ok(())
+    }
+
+    fn failed(&mut self, error: &kube::Error) {
+        self.tracker.failed(error);
+        let why = format!("cannot watch {}: {}", self.source.name(), describe(error));
+        (self.report)(Update::Failed(why));
+        let must_list = match error {
+            // The same event would be sent again.
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => true,
+            kube::Error::Api(_) => self.tracker.age() > LIST_WHEN_OLDER_THAN,
+            _ => false,
+        };
+        if must_list {
+            self.stage = Stage::List;
+        }
+    }
+}
+
+fn pass_on(Event { change, object }: Event, position: &mut Position, report: Report) {
+    if let Some(version) = &object.metadata.resource_version {
+        position.resource_version.clone_from(version);
+    }
+    match change {
+        Change::Written => report(Update::Object(object)),
+        Change::Deleted => report(Update::Deleted(object.key())),
+        Change::Bookmark => {}
+    }
+}
+
+/// Whether the API server no longer serves the kind in this version, or does not have the changes
+/// since the position.
+fn cannot_resume(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    matches!(status.code, 404 | 410) || causes.any(|it| it.reason == "ResourceVersionTooLarge")
 }

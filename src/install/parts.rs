@@ -56,7 +56,9 @@ pub fn all(endpoint: Endpoint) -> Vec<Part> {
 }
 
 impl Part {
-    fn new(name: &'static str, features: &[Feature], needs: Needs) -> Self {
+    fn new(name: &'static str, features: &[Feature], mut needs: Needs) -> Self {
+        let crd_rule = needs.crd_rule();
+        needs.cluster_rules.extend(crd_rule);
         // Another product's namespace may not exist and is not ours to create, so no Role can go
         // there. Those rules name their objects, and are granted across the cluster instead.
         let foreign = needs.foreign_rules.into_iter().flat_map(|(_, rules)| rules);

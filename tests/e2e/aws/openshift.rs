@@ -9,7 +9,8 @@ use super::{
     signer,
 };
 use crate::support::{
-    ACCOUNT, Fault, Manifest, NAMESPACE, Stack, portreeve, run, stays, test_data, until,
+    ACCOUNT, Fault, Manifest, NAMESPACE, Stack, portreeve, run, stand_in_crd, stays, test_data,
+    until,
 };
 
 const OPERATOR: &str = "openshift-cloud-credential-operator";
@@ -27,7 +28,8 @@ async fn each_mode_works_when_openshift_arrives_after_the_start() {
         ("operator.openshift.io", "CloudCredential", "Cluster"),
         ("cloudcredential.openshift.io", REQUEST, "Namespaced"),
     ];
-    each_mode(crds.into_iter().map(stand_in_crd).collect()).await;
+    let crds = crds.map(|(group, kind, scope)| stand_in_crd(group, kind, scope));
+    each_mode(json!(crds)).await;
 }
 
 #[tokio::test]
@@ -422,20 +424,4 @@ async fn provide(stack: &Stack, data: Value) {
 
 fn singleton(api_version: &str, kind: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "cluster"}, "spec": spec})
-}
-
-fn stand_in_crd((group, kind, scope): (&str, &str, &str)) -> Value {
-    let plural = kind.to_lowercase() + "s";
-    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
-            "versions": [{
-                "name": "v1", "served": true, "storage": true,
-                "subresources": {"status": {}}, "schema": {"openAPIV3Schema": anything},
-            }],
-        },
-    })
 }

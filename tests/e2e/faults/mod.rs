@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod caches;
 mod clients;
 mod iam;
 mod leadership;

@@ -46,6 +46,8 @@ pub struct ControlPlane {
     admin: Kube,
     apiserver: Mutex<Option<Process>>,
     apiserver_command: Command,
+    etcd: Mutex<Option<Process>>,
+    etcd_command: Command,
     others: Vec<Process>,
     identity: Identity,
     port: Port,
@@ -81,7 +83,6 @@ impl ControlPlane {
             .arg(format!("--listen-peer-urls=http://{peer}"))
             .arg("--data-dir")
             .arg(folder.join("etcd"));
-        let etcd = Process::spawn(&etcd, folder.join("etcd.log"));
 
         let mut apiserver = apiserver(&folder, &identity, &token);
         apiserver
@@ -97,7 +98,9 @@ impl ControlPlane {
             ),
             apiserver: Mutex::default(),
             apiserver_command: apiserver,
-            others: vec![etcd],
+            etcd: Mutex::new(Some(Process::spawn(&etcd, folder.join("etcd.log")))),
+            etcd_command: etcd,
+            others: Vec::new(),
             identity,
             port,
             _etcd_ports: [client, peer],
@@ -135,7 +138,9 @@ impl ControlPlane {
         *self.apiserver.lock() = Some(Process::spawn(&self.apiserver_command, log));
         eventually("the API server to be ready", || async {
             self.others.iter().for_each(Process::assert_running);
-            self.apiserver.lock().as_ref().unwrap().assert_running();
+            for process in [&self.etcd, &self.apiserver] {
+                process.lock().as_ref().unwrap().assert_running();
+            }
             for path in ["/readyz", "/api/v1/namespaces/default"] {
                 let reply = self.try_get(path).await?;
                 if reply.status != 200 {
@@ -149,6 +154,27 @@ impl ControlPlane {
 
     pub async fn restart(&self) {
         self.stop();
+        self.resume().await;
+    }
+
+    /// Copies etcd's files, for [`Self::restore`].
+    pub fn back_up(&self) {
+        let etcd = self.etcd.lock();
+        etcd.as_ref().unwrap().signal("STOP");
+        let folders = ["etcd", "etcd-backup"].map(|name| self.folder.join(name));
+        let copied = Command::new("cp").arg("-a").args(folders).status();
+        assert!(copied.unwrap().success());
+        etcd.as_ref().unwrap().signal("CONT");
+    }
+
+    /// Takes the cluster back to the backup, so that resource versions go down.
+    pub async fn restore(&self) {
+        self.stop();
+        self.etcd.lock().take();
+        fs::remove_dir_all(self.folder.join("etcd")).unwrap();
+        fs::rename(self.folder.join("etcd-backup"), self.folder.join("etcd")).unwrap();
+        let log = self.folder.join("etcd.log");
+        *self.etcd.lock() = Some(Process::spawn(&self.etcd_command, log));
         self.resume().await;
     }
 

@@ -61,7 +61,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::control_plane::{ApiCall, ControlPlane, PlaneOptions};
 pub use self::http::{Http, Identity, Reply, background, client_tls};
-pub use self::kube::{Kube, Manifest, Refusal, condition};
+pub use self::kube::{Kube, Manifest, Refusal, condition, stand_in_crd};
 pub use self::moto::Moto;
 pub use self::process::{Port, Process, Ran, Scratch, portreeve, run, tool};
 pub use self::proxy::{Call, Fault, Proxy, Rule};

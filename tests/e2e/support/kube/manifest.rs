@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Objects as JSON values, as YAML text of any number of documents, or in a file.
 pub trait Manifest {
@@ -40,6 +40,23 @@ impl<T: Manifest + ?Sized> Manifest for &T {
     fn objects(&self) -> Vec<Value> {
         (**self).objects()
     }
+}
+
+/// A CRD in `v1` whose schema takes anything, for a kind of another project.
+pub fn stand_in_crd(group: &str, kind: &str, scope: &str) -> Value {
+    let plural = (kind.to_lowercase() + "s").replace("cys", "cies");
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "subresources": {"status": {}}, "schema": {"openAPIV3Schema": anything},
+            }],
+        },
+    })
 }
 
 /// A write that failed, for whatever reason.

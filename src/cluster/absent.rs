@@ -1,0 +1,84 @@
+//! Waits for a kind that the cluster does not serve, by watching for its CRD.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Client;
+use tokio::time::{Instant, sleep};
+
+use super::{Source, freshness::Tracker, response::Change};
+
+/// Discovery lags behind a CRD, by seconds where there are several API servers.
+const LOOKS_AFTER_A_CHANGE: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_times(7);
+/// An aggregated API, such as OpenShift's DeploymentConfig, comes with no CRD.
+const LOOK_ANYWAY_EVERY: Duration = Duration::from_secs(600);
+/// For RBAC that does not allow the watch.
+const POLL_EVERY: Duration = Duration::from_secs(10);
+const ASK_TO_WATCH_EVERY: Duration = Duration::from_secs(60);
+
+pub struct AbsentKind {
+    name: String,
+    /// The `resourceVersion` of the CRD as last seen.
+    seen: Option<String>,
+    looks: Option<ExponentialBackoff>,
+    last_look: Instant,
+    refused_at: Option<Instant>,
+}
+
+impl AbsentKind {
+    pub fn new(source: &Source) -> Self {
+        Self {
+            name: source.name(),
+            seen: None,
+            looks: None,
+            last_look: Instant::now(),
+            refused_at: None,
+        }
+    }
+
+    /// Waits for the length of one watch at most. True if it is time to look for the kind.
+    pub async fn wait(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
+        let is_refused = |at: Instant| at.elapsed() < ASK_TO_WATCH_EVERY;
+        if let Some(pause) = self.looks.as_mut().and_then(Iterator::next) {
+            sleep(pause).await;
+        } else if self.refused_at.is_some_and(is_refused) {
+            tracker.works();
+            sleep(POLL_EVERY).await;
+        } else if self.watch_crd(client, tracker).await? {
+            self.looks = Some(LOOKS_AFTER_A_CHANGE.build());
+        } else if self.last_look.elapsed() < LOOK_ANYWAY_EVERY {
+            return Ok(false);
+        }
+        self.last_look = Instant::now();
+        Ok(true)
+    }
+
+    /// True as soon as the CRD is new or has changed; false if the watch ends first.
+    async fn watch_crd(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
+        let crd = Source::of::<CustomResourceDefinition>().named(&self.name);
+        let mut events = match crd.watch_metadata(client).await {
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                if self.refused_at.replace(Instant::now()).is_none() {
+                    tracing::info!(
+                        crd = self.name,
+                        "may not watch for this CRD, so polling for it; apply this release's RBAC"
+                    );
+                }
+                return Ok(false);
+            }
+            events => events?,
+        };
+        self.refused_at = None;
+        while let Some(event) = tracker.next(&mut events).await? {
+            let version = event.object.metadata.resource_version;
+            if event.change == Change::Written && version != self.seen {
+                self.seen = version;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
