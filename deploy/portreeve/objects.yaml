@@ -140,6 +140,11 @@ deployment:
               sources:
                 - serviceAccountToken: {audience: openshift, path: token}
 
+# What the container gains when a ConfigMap of more CAs is named. The image's own stay trusted.
+trustedCa:
+  variable: {name: SSL_CERT_DIR, value: "/etc/ssl/certs:/var/run/portreeve/trusted-ca"}
+  mount: {name: trusted-ca, mountPath: /var/run/portreeve/trusted-ca, readOnly: true}
+
 disruptionBudget:
   apiVersion: policy/v1
   kind: PodDisruptionBudget

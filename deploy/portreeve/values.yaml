@@ -15,6 +15,9 @@ withV1beta1: false
 extraArgs: []
 # More variables, as in a pod: AWS_REGION, or ROLEARN on OpenShift with STS.
 env: []
+# A ConfigMap in the release's namespace with more CAs to trust, in PEM under any keys: for a
+# private AWS endpoint, or a proxy that ends TLS.
+trustedCa: ""
 serviceAccount:
   # On EKS, eks.amazonaws.com/role-arn names the role that Portreeve itself uses.
   annotations: {}

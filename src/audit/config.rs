@@ -14,6 +14,7 @@ use crate::finding::Severity;
 
 /// The only AuditConfig that is read.
 pub const CONFIG_NAME: &str = "default";
+pub const DEFAULT_SCAN_USER: NonZeroU32 = NonZeroU32::new(65532).unwrap();
 
 /// Sets what the configuration audit checks, and how. Only the one named `default` in Portreeve's
 /// namespace is read.
@@ -140,8 +141,9 @@ pub struct Jobs {
     pub annotations: BTreeMap<String, String>,
     /// Names of Secrets in Portreeve's namespace.
     pub image_pull_secrets: Vec<String>,
-    /// On OpenShift, choose one from the range of Portreeve's namespace.
-    pub run_as_user: NonZeroU32,
+    /// The pod's user and group. Null names none; nor does the default on OpenShift, which then
+    /// picks a user from the namespace's range.
+    pub run_as_user: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
 }
@@ -237,7 +239,7 @@ impl Default for Jobs {
             labels: BTreeMap::new(),
             annotations: BTreeMap::new(),
             image_pull_secrets: Vec::new(),
-            run_as_user: const { NonZeroU32::new(65532).unwrap() },
+            run_as_user: Some(DEFAULT_SCAN_USER),
             resources: None,
         }
     }

@@ -1,38 +1,35 @@
 //! The leader's work: the CredentialsRequest, and `AwsConfig`'s status.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::{
-    api::{Patch, PatchParams},
-    core::ApiResource,
-};
-use serde_json::json;
+use kube::core::ApiResource;
+use parking_lot::Mutex;
 
 use super::{
     Aws,
-    arn::partition_of,
     config::{AwsConfig, AwsConfigStatus, CONFIG_NAME, Identity},
-    inputs::{StoredConfig, request_resource},
+    inputs::StoredConfig,
     link::Link,
-    permissions::Account,
-    request::{self, Order, Request},
+    requester::WRITE_FAILED,
     route::{Facts, Wait},
 };
-use crate::cluster::{CacheState, Key, NAME, Next, Verdict, control, set_condition};
+use crate::cluster::{Key, Next, Verdict, control, set_condition};
 
 const REQUESTED: &str = "CredentialsRequested";
-const WRITE_FAILED: &str = "WriteFailed";
+/// Time alone decides when a failing request is taken back, and when it is tried again.
+const LOOK_AT_A_FAILURE_EVERY: Duration = Duration::from_secs(15);
 
 /// A condition's message when it holds, or why it does not.
 type Outcome = Result<String, Wait>;
 
 impl Aws {
     pub async fn lead(self: Arc<Self>) {
-        control(self.any_change(), 1, |()| self.reconcile()).await;
+        let logged = Mutex::default();
+        control(self.any_change(), 1, |()| self.reconcile(&logged)).await;
     }
 
-    async fn reconcile(&self) -> Next {
+    async fn reconcile(&self, logged: &Mutex<Option<Wait>>) -> Next {
         let link = self.link.borrow().clone();
         // Before the first answer from AWS, a restart would only make the status flicker.
         let starting = link.problem.as_ref().is_some_and(Wait::is_starting);
@@ -43,18 +40,20 @@ impl Aws {
             true => Some(self.keep_request(&facts, &link).await),
             false => None,
         };
-        let mut next = Next::Done;
-        if let Some(Err(wait)) = &requested
-            && !wait.is_starting()
-        {
+        let problem = requested.clone().and_then(Result::err);
+        let problem = problem.filter(|wait| !wait.is_starting());
+        let last = std::mem::replace(&mut *logged.lock(), problem.clone());
+        if let Some(wait) = problem.as_ref().filter(|_| problem != last) {
             tracing::warn!(
                 reason = wait.reason,
                 "the CredentialsRequest is not in force: {wait}"
             );
-            if wait.reason == WRITE_FAILED {
-                next = Next::Retry;
-            }
         }
+        let mut next = match problem {
+            Some(wait) if wait.reason == WRITE_FAILED => Next::Retry,
+            Some(_) => Next::After(LOOK_AT_A_FAILURE_EVERY),
+            None => Next::Done,
+        };
         if let Some(config) = self.inputs.config() {
             let found = Found {
                 facts,
@@ -73,90 +72,6 @@ impl Aws {
             }
         }
         next
-    }
-
-    /// Whatever goes wrong, the last good request stays, and with it the credentials.
-    async fn keep_request(&self, facts: &Facts, link: &Link) -> Outcome {
-        if let Some(why) = self.inputs.operator_loading() {
-            return Err(Wait::starting(why));
-        }
-        if self.inputs.request.state() == CacheState::Absent {
-            let message = "the cluster does not serve CredentialsRequests; enable OpenShift's \
-                           CloudCredential capability, or create the Secret by hand";
-            return Err(Wait::new("NoOperator", message));
-        }
-        let request = self.wanted_request(facts, link)?;
-        let stored = self.inputs.stored_request();
-        match stored.as_deref() {
-            Some(stored) if stored.deleting => {
-                let message = "it is being deleted, and will be made again once it has gone";
-                return Err(Wait::new("Deleting", message));
-            }
-            Some(stored) if stored.spec == request.spec => {}
-            _ => self
-                .write_request(&request, stored.is_some())
-                .await
-                .map_err(|error| {
-                    Wait::new(
-                        WRITE_FAILED,
-                        format!("cannot write it in {}: {error}", request::NAMESPACE),
-                    )
-                })?,
-        }
-        if let Some(failure) = &facts.request_failure {
-            let message = format!("the Cloud Credential Operator reports {failure}");
-            return Err(Wait::new("OperatorFailed", message));
-        }
-        let kept = format!("{}/{} is up to date", request::NAMESPACE, request::NAME);
-        Ok([kept]
-            .into_iter()
-            .chain(request.compromise)
-            .chain(request.caveat.map(String::from))
-            .collect::<Vec<_>>()
-            .join("; "))
-    }
-
-    fn wanted_request(&self, facts: &Facts, link: &Link) -> Result<Request, Wait> {
-        let invalid = |message| Wait::new("InvalidConfig", message);
-        let config = facts.config.clone().map_err(invalid)?;
-        let scope = self.inputs.scope.borrow().clone();
-        let scope = scope.ok_or_else(|| Wait::starting("waiting for usable settings for roles"))?;
-        let (region, known) = (facts.region()?, link.known(&self.inputs));
-        let partition = link
-            .session
-            .as_ref()
-            .map(|session| session.partition.as_str());
-        let order = Order {
-            namespace: &self.cluster.namespace,
-            scope: &scope,
-            additional: &config.additional_permissions,
-            account: Account {
-                partition: partition.unwrap_or_else(|| partition_of(&region.name)),
-                id: known.account.as_deref(),
-            },
-            mode: facts.mode,
-            sts_role: facts.environment.sts_role.as_deref(),
-        };
-        Request::new(&order).map_err(invalid)
-    }
-
-    /// A repair replaces the whole spec and nothing else, so the operator's finalizer stays.
-    /// Creating by server-side apply lets RBAC name the one request that Portreeve may make.
-    async fn write_request(&self, request: &Request, exists: bool) -> kube::Result<()> {
-        let (params, patch) = if exists {
-            let replace = json!([{"op": "add", "path": "/spec", "value": request.spec}]);
-            let replace = serde_json::from_value(replace).map_err(kube::Error::SerdeError)?;
-            (PatchParams::default(), Patch::Json(replace))
-        } else {
-            (
-                PatchParams::apply(NAME).force(),
-                Patch::Apply(request.object()),
-            )
-        };
-        let api = self.cluster.api(&request_resource(), request::NAMESPACE);
-        api.patch(request::NAME, &params, &patch).await?;
-        tracing::info!(created = !exists, "wrote the CredentialsRequest");
-        Ok(())
     }
 }
 

@@ -20,6 +20,7 @@ use super::{
     openshift::{Mode, Platform, SINGLETON, text},
     permissions::Scope,
     request::{self, Stored},
+    requester::HeldBack,
     route::{Facts, Wait},
     secret::{Provided, SECRET_NAME},
     ticks,
@@ -58,7 +59,7 @@ pub fn needs() -> Needs {
 /// What only the `credentials` feature needs. Whoever writes a request can get any permission that
 /// the cluster's root key can give, so no other feature has this.
 pub fn request_needs() -> Needs {
-    let keep = ["create", "list", "patch", "watch"];
+    let keep = ["create", "delete", "list", "patch", "watch"];
     let request = rule_for(
         request::NAME,
         REQUEST_GROUP,
@@ -108,6 +109,7 @@ pub struct Inputs {
     pub environment: Arc<Environment>,
     pub scope: watch::Sender<Option<Scope>>,
     pub request: Cache<Stored>,
+    pub held_back: watch::Sender<Option<HeldBack>>,
     namespace: Arc<str>,
     may_request: bool,
     config: Cache<StoredConfig>,
@@ -127,6 +129,7 @@ impl Inputs {
             environment: Environment::variables().into(),
             scope: watch::Sender::new(None),
             request: Cache::default(),
+            held_back: watch::Sender::new(None),
             namespace: cluster.namespace.clone(),
             may_request,
             config: cluster.cache(config_source(&cluster.namespace), |raw| {
@@ -186,6 +189,16 @@ impl Inputs {
         self.request.get(request::NAMESPACE, request::NAME)
     }
 
+    /// Why the operator does not serve the request that is wanted.
+    pub fn request_failure(&self) -> Option<String> {
+        let held_back = self
+            .held_back
+            .borrow()
+            .as_ref()
+            .and_then(HeldBack::explanation);
+        held_back.or_else(|| self.stored_request()?.failure.clone())
+    }
+
     /// Why the request cannot be compared with what it should be, if it cannot.
     pub fn operator_loading(&self) -> Option<String> {
         let mode = || {
@@ -226,9 +239,7 @@ impl Inputs {
                 .as_deref()
                 .cloned(),
             may_request: self.may_request,
-            request_failure: self
-                .stored_request()
-                .and_then(|stored| stored.failure.clone()),
+            request_failure: self.request_failure(),
         })
     }
 
@@ -242,6 +253,7 @@ impl Inputs {
             self.issuer.changes(),
             self.request.changes(),
             ticks(self.scope.subscribe()),
+            ticks(self.held_back.subscribe()),
         ])
         .boxed()
     }

@@ -16,6 +16,7 @@ mod link;
 mod openshift;
 mod permissions;
 mod request;
+mod requester;
 mod route;
 mod secret;
 mod session;
@@ -26,6 +27,8 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
@@ -60,6 +63,8 @@ pub struct Aws {
     cluster: Cluster,
     inputs: Inputs,
     link: watch::Sender<Link>,
+    /// The earliest that the last write of the CredentialsRequest may be taken back.
+    undo_from: Mutex<Timestamp>,
 }
 
 impl Aws {
@@ -85,6 +90,7 @@ impl Aws {
             cluster: cluster.clone(),
             inputs,
             link,
+            undo_from: Mutex::new(Timestamp::MIN),
         })
     }
 

@@ -35,6 +35,10 @@ pub struct Args {
     /// Also serve Iamrole as v1beta1; kubectl and namespace deletion then need Portreeve to be up
     #[arg(long)]
     with_v1beta1: bool,
+    /// Also trust the CAs in this ConfigMap, in Portreeve's namespace, when calling AWS
+    #[arg(long, value_name = "CONFIGMAP", value_parser = config_map)]
+    #[arg(conflicts_with = "webhook_url")]
+    trusted_ca: Option<String>,
     /// Point the webhooks at this https URL, and leave the Deployment out
     #[arg(long, value_name = "URL", value_parser = webhook_url)]
     webhook_url: Option<String>,
@@ -52,6 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         cluster_name: args.cluster_name,
         iam_manager_config: args.iam_manager_config,
         with_v1beta1: args.with_v1beta1,
+        trusted_ca: args.trusted_ca,
         webhook_url: args.webhook_url,
     })?;
     let yaml = serde_saphyr::to_string_multiple(&objects)?;
@@ -63,6 +68,14 @@ pub(super) fn namespace(text: &str) -> anyhow::Result<String> {
     ensure!(
         Regex::new("^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")?.is_match(text),
         "a namespace is at most 63 lower-case letters, digits and inner hyphens"
+    );
+    Ok(text.to_owned())
+}
+
+fn config_map(text: &str) -> anyhow::Result<String> {
+    ensure!(
+        Regex::new("^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$")?.is_match(text),
+        "give the name of a ConfigMap that holds the CAs, not a file"
     );
     Ok(text.to_owned())
 }

@@ -18,6 +18,7 @@ use k8s_openapi::{
     api::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         apps::v1::Deployment,
+        core::v1::{ConfigMapVolumeSource, EnvVar, PodSpec, Volume, VolumeMount},
         rbac::v1::{ClusterRole, Role},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -42,6 +43,8 @@ pub struct Settings {
     pub cluster_name: Option<String>,
     pub iam_manager_config: bool,
     pub with_v1beta1: bool,
+    /// A ConfigMap of more CAs to trust for AWS.
+    pub trusted_ca: Option<String>,
     /// Where Portreeve listens when it runs outside the cluster.
     pub webhook_url: Option<String>,
 }
@@ -57,9 +60,18 @@ struct Objects {
     role_binding: Value,
     service: Value,
     deployment: Deployment,
+    trusted_ca: TrustedCa,
     disruption_budget: Value,
     mutating_webhooks: MutatingWebhookConfiguration,
     validating_webhooks: ValidatingWebhookConfiguration,
+}
+
+/// What the pod gains with a ConfigMap of CAs.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct TrustedCa {
+    variable: EnvVar,
+    mount: VolumeMount,
 }
 
 /// A whole install, in an order that applies in one pass.
@@ -85,8 +97,8 @@ pub fn manifests(settings: &Settings) -> Result<Vec<Value>, serde_saphyr::Error>
     webhooks::ask_for_bundle(objects.mutating_webhooks.labels_mut());
     webhooks::ask_for_bundle(objects.validating_webhooks.labels_mut());
 
-    let namespace =
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": settings.namespace}});
+    let metadata = json!({"name": settings.namespace, "annotations": parts::never_prune()});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
     let mut manifests: Vec<Value> = iter::once(namespace).chain(crds).collect();
     manifests.extend([
         objects.service_account,
@@ -97,7 +109,7 @@ pub fn manifests(settings: &Settings) -> Result<Vec<Value>, serde_saphyr::Error>
         objects.service,
     ]);
     if settings.webhook_url.is_none() {
-        let deployment = settings.configure(objects.deployment);
+        let deployment = settings.configure(objects.deployment, &objects.trusted_ca);
         manifests.extend([json!(deployment), objects.disruption_budget]);
     }
     manifests.extend([
@@ -122,13 +134,41 @@ impl Objects {
     }
 }
 
+impl TrustedCa {
+    fn add_to(&self, pod: &mut PodSpec, config_map: &str) {
+        for container in &mut pod.containers {
+            container
+                .env
+                .get_or_insert_default()
+                .push(self.variable.clone());
+            container
+                .volume_mounts
+                .get_or_insert_default()
+                .push(self.mount.clone());
+        }
+        pod.volumes.get_or_insert_default().push(Volume {
+            name: self.mount.name.clone(),
+            config_map: Some(ConfigMapVolumeSource {
+                name: config_map.to_owned(),
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
+    }
+}
+
 impl Settings {
-    fn configure(&self, mut deployment: Deployment) -> Deployment {
+    fn configure(&self, mut deployment: Deployment, ca: &TrustedCa) -> Deployment {
         let pods = deployment.spec.iter_mut();
         let pods = pods.filter_map(|spec| spec.template.spec.as_mut());
-        for container in pods.flat_map(|pod| &mut pod.containers) {
-            container.image = Some(self.image.clone());
-            container.args = Some(self.serve_arguments());
+        for pod in pods {
+            for container in &mut pod.containers {
+                container.image = Some(self.image.clone());
+                container.args = Some(self.serve_arguments());
+            }
+            if let Some(config_map) = &self.trusted_ca {
+                ca.add_to(pod, config_map);
+            }
         }
         deployment
     }

@@ -1,5 +1,7 @@
 //! What each part of Portreeve adds to an install, and which features bring it in.
 
+use std::collections::BTreeMap;
+
 use clap::ValueEnum;
 use k8s_openapi::{
     api::{
@@ -8,6 +10,7 @@ use k8s_openapi::{
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use kube::ResourceExt;
 use serde::Serialize;
 
 use super::webhooks::{self, Endpoint};
@@ -59,6 +62,9 @@ impl Part {
     fn new(name: &'static str, features: &[Feature], mut needs: Needs) -> Self {
         let crd_rule = needs.crd_rule();
         needs.cluster_rules.extend(crd_rule);
+        for crd in &mut needs.crds {
+            crd.annotations_mut().extend(never_prune());
+        }
         // Another product's namespace may not exist and is not ours to create, so no Role can go
         // there. Those rules name their objects, and are granted across the cluster instead.
         let foreign = needs.foreign_rules.into_iter().flat_map(|(_, rules)| rules);
@@ -77,6 +83,20 @@ impl Part {
         let mut enabled = enabled.iter().map(feature_name);
         self.features.is_empty() || enabled.any(|name| self.features.contains(&name))
     }
+}
+
+/// Keeps Helm, Argo CD and Flux from deleting an object that has left what they apply. Deleting a
+/// CRD or a namespace deletes every object in it.
+pub fn never_prune() -> BTreeMap<String, String> {
+    let marks = [
+        ("helm.sh/resource-policy", "keep"),
+        (
+            "argocd.argoproj.io/sync-options",
+            "Prune=false,Delete=false",
+        ),
+        ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ];
+    marks.map(|(key, value)| (key.into(), value.into())).into()
 }
 
 /// The feature as `--features` spells it.

@@ -11,6 +11,7 @@ fn defaults() -> Settings {
         cluster_name: None,
         iam_manager_config: false,
         with_v1beta1: false,
+        trusted_ca: None,
         webhook_url: None,
     }
 }
@@ -46,6 +47,37 @@ fn a_feature_that_is_off_brings_no_webhook_crd_or_permission() {
     for absent in ["iammanager", "aquasecurity", "credentialsrequests"] {
         assert!(!text.contains(absent), "{absent}");
     }
+}
+
+#[test]
+fn no_gitops_tool_may_prune_a_crd_or_the_namespace() {
+    let settings = Settings {
+        with_v1beta1: true,
+        ..defaults()
+    };
+    let objects = ["CustomResourceDefinition", "Namespace"].map(|kind| of_kind(&settings, kind));
+    assert_eq!(objects.each_ref().map(Vec::len), [6, 1]);
+    for object in objects.concat() {
+        let marks = &object["metadata"]["annotations"];
+        assert_eq!(marks["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+        assert_eq!(
+            marks["argocd.argoproj.io/sync-options"],
+            "Prune=false,Delete=false"
+        );
+    }
+}
+
+#[test]
+fn a_part_may_watch_the_crds_of_its_own_kinds_and_no_others() {
+    let names = |needs: cluster::Needs| needs.crd_rule().map(|rule| rule.resource_names.unwrap());
+    assert_eq!(
+        names(aws::needs()).unwrap(),
+        [
+            "awsconfigs.portreeve.dev",
+            "infrastructures.config.openshift.io"
+        ]
+    );
+    assert_eq!(names(cluster::needs()), None);
 }
 
 #[test]

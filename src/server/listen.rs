@@ -1,8 +1,8 @@
 //! The two listeners.
 
 use std::{
-    io,
-    net::{SocketAddr, TcpListener},
+    io::{self, ErrorKind::AddrInUse},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,
 };
@@ -24,6 +24,7 @@ use rustls::{
     ServerConfig,
     server::{NoServerSessionStorage, ResolvesServerCert},
 };
+use socket2::{Domain, Socket, Type};
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
 
@@ -33,12 +34,38 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// The API server closes a connection after 90 idle seconds, and does not retry a request on one
 /// that we close first.
 const IDLE: Duration = Duration::from_secs(120);
+const BACKLOG: i32 = 1024;
 
 pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let socket = TcpListener::bind(address)
-        .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))?;
+    with_ipv4_fallback(address, listen)
+        .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+}
+
+/// `[::]` means every address, also on a node whose kernel has IPv6 turned off.
+fn with_ipv4_fallback<T>(
+    address: SocketAddr,
+    listen: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    match listen(address) {
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != AddrInUse => {
+            tracing::info!(%address, %error, "cannot listen on IPv6; trying IPv4 alone");
+            listen((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        outcome => outcome,
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        // Left alone, this would follow a setting of the node.
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
-    Ok(socket)
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }
 
 pub struct Webhooks {
@@ -108,4 +135,35 @@ fn server(socket: TcpListener) -> io::Result<Server<SocketAddr>> {
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE);
     Ok(server)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+
+    #[test]
+    fn an_ipv6_socket_takes_ipv4_clients_too() {
+        // IPv4's loopback as an IPv6 socket sees it, which only a dual-stack socket can bind.
+        let socket = bind("[::ffff:127.0.0.1]:0".parse().unwrap(), "--flag").unwrap();
+        let address = socket.local_addr().unwrap();
+        assert!(address.is_ipv6());
+        TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).unwrap();
+        let taken = format!("{:#}", bind(address, "--flag").unwrap_err());
+        assert!(taken.contains("choose another with --flag"), "{taken}");
+    }
+
+    #[test]
+    fn without_ipv6_only_every_address_becomes_every_ipv4_address() {
+        let chosen = |address: &str, error: io::ErrorKind| {
+            let ipv4_only = |at: SocketAddr| at.is_ipv4().then_some(at).ok_or(error.into());
+            let chosen = with_ipv4_fallback(address.parse().unwrap(), ipv4_only);
+            chosen.ok().map(|address| address.to_string())
+        };
+        let off = io::ErrorKind::Unsupported;
+        assert_eq!(chosen("[::]:9443", off).unwrap(), "0.0.0.0:9443");
+        assert_eq!(chosen("[::1]:9443", off), None);
+        assert_eq!(chosen("[::]:9443", AddrInUse), None);
+    }
 }

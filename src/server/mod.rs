@@ -33,11 +33,11 @@ pub struct Options {
     /// Portreeve's own namespace [default: $POD_NAMESPACE, or portreeve-system]
     #[arg(long, env = "PORTREEVE_NAMESPACE")]
     namespace: Option<String>,
-    /// Where to serve the webhooks, over TLS
-    #[arg(long, env = "PORTREEVE_WEBHOOK_LISTEN", default_value = "0.0.0.0:9443")]
+    /// Where to serve the webhooks, over TLS; [::] is every address, IPv4 too
+    #[arg(long, env = "PORTREEVE_WEBHOOK_LISTEN", default_value = "[::]:9443")]
     webhook_listen: SocketAddr,
     /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, env = "PORTREEVE_HTTP_LISTEN", default_value = "0.0.0.0:8080")]
+    #[arg(long, env = "PORTREEVE_HTTP_LISTEN", default_value = "[::]:8080")]
     http_listen: SocketAddr,
     /// The features to run
     #[arg(

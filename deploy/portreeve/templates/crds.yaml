@@ -6,9 +6,6 @@
     {{- $crd = $.Files.Get "generated/iamroles-v1beta1.yaml" | fromYaml }}
     {{- include "portreeve.connect" (list $ $crd (list $crd.spec.conversion.webhook.clientConfig)) }}
   {{- end }}
-
-  {{- /* Deleting a CRD deletes every object of its kind, so no tool may prune one. */}}
-  {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
 ---
-{{ merge $crd (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{ toYaml $crd }}
 {{- end }}

@@ -13,7 +13,7 @@
 {{- range $port := $container.ports }}
   {{- $number := get $.Values.ports $port.name | int }}
   {{- if ne $number (int $port.containerPort) }}
-    {{- $args = append $args (printf "--%s-listen=0.0.0.0:%d" $port.name $number) }}
+    {{- $args = append $args (printf "--%s-listen=[::]:%d" $port.name $number) }}
     {{- $_ := set $port "containerPort" $number }}
   {{- end }}
   {{- if $.Values.hostNetwork }}
@@ -29,6 +29,13 @@
 {{- end }}
 {{- if eq .Values.certificate.source "openshift" }}
   {{- $_ := set $objects.service.metadata "annotations" (dict "service.beta.openshift.io/serving-cert-secret-name" .Values.certificate.secretName) }}
+{{- end }}
+
+{{- with .Values.trustedCa }}
+  {{- $ca := $objects.trustedCa }}
+  {{- $_ := set $container "env" (append $container.env $ca.variable) }}
+  {{- $_ := set $container "volumeMounts" (append $container.volumeMounts $ca.mount) }}
+  {{- $_ := set $pod.spec "volumes" (append $pod.spec.volumes (dict "name" $ca.mount.name "configMap" (dict "name" .))) }}
 {{- end }}
 
 {{- if .Values.hostNetwork }}

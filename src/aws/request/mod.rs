@@ -1,19 +1,19 @@
 //! The CredentialsRequest through which OpenShift's Cloud Credential Operator gives access to AWS.
 
+mod stored;
 #[cfg(test)]
 mod tests;
 
 use serde_json::{Value, json};
 
+pub use self::stored::{GRACE, SERVED_SPEC, Step, Stored};
 use super::{
-    arn::{Arn, is_account},
+    arn::Arn,
     config::judge_permissions,
-    openshift::{Mode, text},
+    openshift::Mode,
     permissions::{self, Account, Permission, ROLE_POLICY_ROOM, Scope, USER_POLICY_ROOM},
     secret::SECRET_NAME,
-    session::redact,
 };
-use crate::finding::shortened;
 
 pub const NAMESPACE: &str = "openshift-cloud-credential-operator";
 pub const NAME: &str = "portreeve";
@@ -115,48 +115,3 @@ fn spec(order: &Order, entries: &[Permission]) -> Value {
     }
     spec.into_iter().collect()
 }
-
-/// The request as the cluster holds it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stored {
-    pub spec: Value,
-    /// The operator is still removing its user and Secret.
-    pub deleting: bool,
-    pub failure: Option<String>,
-}
-
-impl Stored {
-    pub fn read(object: &Value) -> Self {
-        let conditions = object
-            .pointer("/status/conditions")
-            .and_then(Value::as_array);
-        let failure = conditions.into_iter().flatten().find_map(|condition| {
-            let kind = text(condition, "/type").filter(|kind| FAILURES.contains(&kind.as_str()))?;
-            let message = redact(&text(condition, "/message").unwrap_or_default());
-            (text(condition, "/status")? == "True")
-                .then(|| format!("{kind}: {}", shortened(&message, 400)))
-        });
-        Self {
-            spec: object.get("spec").cloned().unwrap_or_default(),
-            deleting: text(object, "/metadata/deletionTimestamp").is_some(),
-            failure,
-        }
-    }
-
-    /// The account that it was written for, so that a restart while AWS is down rewrites nothing.
-    pub fn account(&self) -> Option<&str> {
-        let resource = self
-            .spec
-            .pointer("/providerSpec/statementEntries/0/resource")?
-            .as_str()?;
-        Some(Arn::parse(resource)?.account).filter(|account| is_account(account))
-    }
-}
-
-const FAILURES: [&str; 5] = [
-    "InsufficientCloudCreds",
-    "MissingTargetNamespace",
-    "CredentialsProvisionFailure",
-    "CredentialsDeprovisionFailure",
-    "Ignored",
-];

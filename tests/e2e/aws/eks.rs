@@ -128,6 +128,13 @@ async fn pod_identity_works_over_https(stack: &Stack, team: &str) {
     let identity = Identity::generate();
     let https = Proxy::https(&stack.moto().url(), &identity).await;
     let folder = &stack.plane.folder;
+    // As the pod has them: the image's roots, and a ConfigMap's keys as links into a folder.
+    let [roots, mount] = ["roots", "trusted-ca"].map(|name| folder.join(name));
+    std::fs::create_dir(&roots).unwrap();
+    std::fs::create_dir_all(mount.join("..data")).unwrap();
+    folder.write("roots/public.crt", Identity::generate().authority);
+    folder.write("trusted-ca/..data/corp", &identity.authority);
+    std::os::unix::fs::symlink("..data/corp", mount.join("corp")).unwrap();
     (stack
         .server
         .without_env("AWS_ROLE_ARN")
@@ -143,8 +150,8 @@ async fn pod_identity_works_over_https(stack: &Stack, team: &str) {
     .env("AWS_REGION", "eu-west-1")
     .env("AWS_ENDPOINT_URL", https.url())
     .env(
-        "SSL_CERT_FILE",
-        folder.write("aws-ca.pem", &identity.authority).display(),
+        "SSL_CERT_DIR",
+        format!("{}:{}", roots.display(), mount.display()),
     );
     stack.server.restart().await;
     stack.plane.webhooks_in_force().await;

@@ -171,7 +171,10 @@ async fn an_outage_is_logged_once_and_a_restored_etcd_is_listed_again(stack: &St
 
     stack.plane.restore().await;
     let logs = || async { server.logs() };
-    until("the restore to be seen", logs, |log| log.contains("earlier state")).await;
+    until("the restore to be seen", logs, |log| {
+        log.contains("earlier state")
+    })
+    .await;
     admits_readers(true, server, team).await;
     readiness_says(server, "caches: ready").await;
 }

@@ -7,6 +7,7 @@ mod caches;
 mod clients;
 mod iam;
 mod leadership;
+mod platforms;
 mod watches;
 
 use percent_encoding::percent_decode_str;

@@ -35,13 +35,12 @@ fn iamrole_crd(objects: &[Value]) -> &Value {
     objects.iter().find(is_it).unwrap()
 }
 
-/// Helm makes the namespace itself, and marks CRDs so that no tool prunes them.
+/// Helm makes the namespace itself.
 fn comparable(mut objects: Vec<Value>) -> Vec<Value> {
     let whole_numbers = Regex::new(r#"(":-?\d+)\.0([,}])"#).unwrap();
     objects.retain(|object| object["kind"] != "Namespace");
     for object in &mut objects {
         if object["kind"] == "CustomResourceDefinition" {
-            object["metadata"]["annotations"] = Value::Null;
             // Helm writes a schema's bound of 1.0 as 1.
             let text = whole_numbers
                 .replace_all(&object.to_string(), "$1$2")
@@ -66,6 +65,7 @@ async fn the_chart_and_manifests_print_the_same_objects() {
             json!({"clusterName": "prod", "iamManagerConfig": true, "withV1beta1": true}),
             "--cluster-name=prod --iam-manager-config --with-v1beta1",
         ),
+        (json!({"trustedCa": "corp.ca"}), "--trusted-ca=corp.ca"),
     ];
     for (values, flags) in cases {
         let flags: Vec<_> = flags
@@ -150,14 +150,30 @@ async fn the_host_network_and_ports_reach_the_pod_and_its_flags() {
     assert_eq!(pod["dnsPolicy"], "ClusterFirstWithHostNet");
     let container = &pod["containers"][0];
     assert_eq!(container["ports"][0]["containerPort"], 10260);
-    assert_eq!(container["args"][2], "--webhook-listen=0.0.0.0:10260");
-    assert_eq!(container["args"][3], "--http-listen=0.0.0.0:10261");
+    assert_eq!(container["args"][2], "--webhook-listen=[::]:10260");
+    assert_eq!(container["args"][3], "--http-listen=[::]:10261");
+}
+
+#[tokio::test]
+async fn a_private_ca_is_mounted_beside_the_images_own() {
+    let objects = chart(json!({"trustedCa": "corp"})).await;
+    let pod = &the("Deployment", &objects)["spec"]["template"]["spec"];
+    let (container, volume) = (&pod["containers"][0], &pod["volumes"][1]);
+    let mount = &container["volumeMounts"][1];
+    assert_eq!(volume["configMap"]["name"], "corp");
+    assert_eq!(mount["name"], volume["name"]);
+    let folders = format!("/etc/ssl/certs:{}", mount["mountPath"].as_str().unwrap());
+    assert_eq!(
+        container["env"][2],
+        json!({"name": "SSL_CERT_DIR", "value": folders})
+    );
 }
 
 #[tokio::test]
 async fn bad_settings_are_refused_by_name() {
     for (values, cause) in [
         (json!({"replica": 3}), "replica"),
+        (json!({"trustedCa": "-----BEGIN"}), "trustedCa"),
         (json!({"features": ["iams"]}), "/features/0"),
         (json!({"certificate": {"source": "secret"}}), "caBundle"),
         (
@@ -169,6 +185,7 @@ async fn bad_settings_are_refused_by_name() {
         assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{ran:?}");
     }
     for (flags, cause) in [
+        (["--trusted-ca", "./ca.pem"], "not a file"),
         (["--namespace", "a\"b"], "lower-case letters"),
         (["--webhook-url", "http://localhost"], "only https"),
         (["--features=audit", "--with-v1beta1"], "must include iam"),

@@ -214,7 +214,11 @@ impl ControlPlane {
 
     /// Applies `portreeve manifests --webhook-url URL ARGS` with kubectl.
     pub async fn install(&self, args: &[impl AsRef<std::ffi::OsStr>]) {
-        let mut print = portreeve();
+        self.install_with(portreeve(), args).await;
+    }
+
+    /// The same, from another build.
+    pub async fn install_with(&self, mut print: Command, args: &[impl AsRef<std::ffi::OsStr>]) {
         print.args(["manifests", "--webhook-url", &self.webhook_url()]);
         let manifests = run(print.args(args), "").await.success();
         // The API server validates either way; kubectl would first fetch its whole schema.

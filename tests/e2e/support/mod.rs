@@ -63,7 +63,7 @@ pub use self::control_plane::{ApiCall, ControlPlane, PlaneOptions};
 pub use self::http::{Http, Identity, Reply, background, client_tls};
 pub use self::kube::{Kube, Manifest, Refusal, condition, stand_in_crd};
 pub use self::moto::Moto;
-pub use self::process::{Port, Process, Ran, Scratch, portreeve, run, tool};
+pub use self::process::{Port, Process, Ran, Scratch, portreeve, program, run, tool};
 pub use self::proxy::{Call, Fault, Proxy, Rule};
 pub use self::server::Server;
 pub use self::service::Service;

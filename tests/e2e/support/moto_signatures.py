@@ -10,7 +10,7 @@ from moto.core.exceptions import SignatureDoesNotMatchError
 from moto.iam.access_control import IAMRequest, IAMRequestBase
 
 
-def check_either_spelling(self: IAMRequest) -> None:
+def check_either_spelling(self: IAMRequestBase) -> None:
     try:
         IAMRequestBase.check_signature(self)
     except SignatureDoesNotMatchError:

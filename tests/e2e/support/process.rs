@@ -22,17 +22,18 @@ pub fn tool(name: &str) -> Command {
         "{} is missing: run `scripts/tools all`",
         path.display()
     );
-    isolated(path)
+    program(path)
 }
 
 /// The binary under test. It can find no cluster and no AWS until a test names them.
 pub fn portreeve() -> Command {
     // `scripts/install-check` names an installed one.
-    isolated(std::env::var_os("PORTREEVE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_portreeve").into()))
+    program(std::env::var_os("PORTREEVE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_portreeve").into()))
 }
 
-fn isolated(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(program);
+/// Any program, with the same clean environment.
+pub fn program(path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(path);
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap_or_default())

@@ -17,13 +17,14 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use super::process::tail;
 use super::{
     CLUSTER, ControlPlane, Http, Kube, NAMESPACE, Port, Process, Proxy, REGION, Reply, client_tls,
-    eventually, portreeve,
+    eventually, portreeve, program,
 };
 
 pub struct Server {
     /// Its `HOSTNAME`, which starts its name in the Lease.
     pub name: String,
     process: Mutex<Option<Process>>,
+    program: Mutex<PathBuf>,
     args: Mutex<Vec<String>>,
     env: Mutex<BTreeMap<String, String>>,
     webhook: SocketAddr,
@@ -53,6 +54,7 @@ impl Server {
             log: plane.folder.join(&format!("{name}.log")),
             name,
             process: Mutex::default(),
+            program: Mutex::new(portreeve().get_program().into()),
             args: Mutex::default(),
             env: Mutex::default(),
             webhook,
@@ -90,6 +92,12 @@ impl Server {
         self.env("KUBECONFIG", kubeconfig.display());
     }
 
+    /// Runs another build, from the next start.
+    pub fn program(&self, path: impl Into<PathBuf>) -> &Self {
+        *self.program.lock() = path.into();
+        self
+    }
+
     /// Replaces the flags, from the next start.
     pub fn args(&self, args: &[impl ToString]) -> &Self {
         *self.args.lock() = args.iter().map(ToString::to_string).collect();
@@ -109,7 +117,7 @@ impl Server {
 
     /// Another subcommand, with this replica's variables and so its ServiceAccount.
     pub fn command(&self, subcommand: &str) -> std::process::Command {
-        let mut command = portreeve();
+        let mut command = program(&*self.program.lock());
         command.arg(subcommand).envs(self.env.lock().iter());
         command
     }

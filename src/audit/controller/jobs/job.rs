@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     audit::{
-        config::Jobs,
+        config::{DEFAULT_SCAN_USER, Jobs},
         controller::reconcile::Stale,
         names::{MANAGED_BY, Stamp, Target, entry, marked_target, marks},
         plugins::{OBJECT_PATH, Plugin},
@@ -127,7 +127,12 @@ impl<'a> Inputs<'a> {
     }
 
     /// Each try has a name of its own, so that it never meets the last one's Secret.
-    pub fn job(&self, settings: &Jobs) -> serde_json::Result<Job> {
+    pub fn job(&self, settings: &Jobs, has_uid_range: bool) -> serde_json::Result<Job> {
+        // The API server stores the default, so it cannot be told from a choice.
+        let is_left_to_openshift = |user| has_uid_range && user == DEFAULT_SCAN_USER;
+        let user = settings
+            .run_as_user
+            .filter(|user| !is_left_to_openshift(*user));
         let name = format!("scan-configauditreport-{:016x}", rand::random::<u64>());
         let (mut labels, mut annotations) = (settings.labels.clone(), settings.annotations.clone());
         labels.extend(self.marks.labels.clone().unwrap_or_default());
@@ -170,8 +175,8 @@ impl<'a> Inputs<'a> {
                         "imagePullSecrets": pull_secrets.collect::<Value>(),
                         "securityContext": {
                             "runAsNonRoot": true,
-                            "runAsUser": settings.run_as_user,
-                            "runAsGroup": settings.run_as_user,
+                            "runAsUser": user,
+                            "runAsGroup": user,
                             "seccompProfile": {"type": "RuntimeDefault"},
                         },
                         "containers": [container],

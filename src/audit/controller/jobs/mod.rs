@@ -14,7 +14,7 @@ use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     batch::v1::Job,
-    core::v1::{ObjectReference, Pod, Secret},
+    core::v1::{Namespace, ObjectReference, Pod, Secret},
 };
 use kube::{
     Api, Resource, ResourceExt,
@@ -33,10 +33,10 @@ use super::{
 };
 use crate::{
     audit::{
-        names::{Stamp, Target},
+        names::{Stamp, Target, entry},
         plugins::Plugin,
     },
-    cluster::{Cache, EventType, Next},
+    cluster::{Cache, EventType, Next, Source},
     finding::{printable, shortened},
 };
 
@@ -186,7 +186,7 @@ impl Controller {
             return Ok(Next::Retry);
         };
         let inputs = Inputs::new(stale, plugin, &object)?;
-        let job = inputs.job(&stale.rules.settings.spec.jobs)?;
+        let job = inputs.job(&stale.rules.settings.spec.jobs, self.has_uid_range().await?)?;
         stale.rules.pace.until_ready().await;
         let created = self.own::<Job>().create(&PostParams::default(), &job).await;
         let job = created.context("cannot create the Job")?;
@@ -195,6 +195,18 @@ impl Controller {
         let (name, uid) = (job.name_any(), job.uid().unwrap_or_default());
         let supplied = self.supply(stale, &inputs, &name, &uid);
         Ok(supplied.await.map_or(Next::Retry, |()| Next::Done))
+    }
+
+    /// Whether OpenShift has given Portreeve's namespace a range of users. Its `restricted-v2`
+    /// refuses a pod that names any other.
+    async fn has_uid_range(&self) -> anyhow::Result<bool> {
+        let mut has_range = false;
+        let own = Source::of::<Namespace>().named(&self.cluster.namespace);
+        let listed = own.list(&self.cluster.client, |raw| {
+            has_range = entry(&raw.metadata.annotations, "openshift.io/sa.scc.uid-range").is_some();
+        });
+        listed.await.context("cannot read Portreeve's namespace")?;
+        Ok(has_range)
     }
 
     async fn follow_job(
