@@ -2,6 +2,10 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: auditconfigs.portreeve.dev
 spec:
   group: portreeve.dev
@@ -309,9 +313,12 @@ spec:
                     type: string
                   runAsUser:
                     default: 65532
-                    description: On OpenShift, choose one from the range of Portreeve's namespace.
+                    description: |-
+                      The pod's user and group. Null names none; nor does the default on OpenShift, which then
+                      picks a user from the namespace's range.
                     format: uint32
                     minimum: 1.0
+                    nullable: true
                     type: integer
                   timeout:
                     default: 300s

@@ -106,8 +106,13 @@ mod tests {
     async fn iam_is_signed_for_the_region_that_the_sdk_uses_with_no_custom_endpoint() {
         use aws_sdk_iam::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 
-        let regions = PARTITIONS.map(|(prefix, _, _)| format!("{prefix}west-9"));
-        for region in regions.iter().map(String::as_str).chain(["eu-west-1"]) {
+        let others = [
+            "eu-west-1",
+            "cn-northwest-1",
+            "us-gov-east-1",
+            "us-iso-west-1",
+        ];
+        for region in PARTITIONS.map(|(_, _, own)| own).into_iter().chain(others) {
             let params = Params::builder().region(region).build().unwrap();
             let endpoint = DefaultResolver::new().resolve_endpoint(&params).await;
             let endpoint = format!("{:?}", endpoint.unwrap());

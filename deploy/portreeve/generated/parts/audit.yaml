@@ -109,6 +109,17 @@ clusterRules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - auditconfigs.portreeve.dev
+  - clusterconfigauditreports.aquasecurity.github.io
+  - configauditreports.aquasecurity.github.io
+  - deploymentconfigs.apps.openshift.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
 ownRules:
 - apiGroups:
   - portreeve.dev
@@ -152,6 +163,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: auditconfigs.portreeve.dev
   spec:
     group: portreeve.dev
@@ -459,9 +474,12 @@ crds:
                       type: string
                     runAsUser:
                       default: 65532
-                      description: On OpenShift, choose one from the range of Portreeve's namespace.
+                      description: |-
+                        The pod's user and group. Null names none; nor does the default on OpenShift, which then
+                        picks a user from the namespace's range.
                       format: uint32
                       minimum: 1.0
+                      nullable: true
                       type: integer
                     timeout:
                       default: 300s

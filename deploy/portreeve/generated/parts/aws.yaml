@@ -13,6 +13,15 @@ clusterRules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - awsconfigs.portreeve.dev
+  - infrastructures.config.openshift.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
 ownRules:
 - apiGroups:
   - portreeve.dev
@@ -46,6 +55,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: awsconfigs.portreeve.dev
   spec:
     group: portreeve.dev

@@ -22,6 +22,16 @@ clusterRules:
   - list
   - watch
 - apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - authentications.config.openshift.io
+  - cloudcredentials.operator.openshift.io
+  - credentialsrequests.cloudcredential.openshift.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
+- apiGroups:
   - cloudcredential.openshift.io
   resourceNames:
   - portreeve
@@ -29,6 +39,7 @@ clusterRules:
   - credentialsrequests
   verbs:
   - create
+  - delete
   - list
   - patch
   - watch

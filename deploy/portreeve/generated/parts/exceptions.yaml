@@ -58,6 +58,21 @@ clusterRules:
   - update
   - patch
   - delete
+- apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - clusterpolicies.kyverno.io
+  - exceptionguardrails.portreeve.dev
+  - mutatingpolicies.policies.kyverno.io
+  - policies.kyverno.io
+  - policybypasses.portreeve.dev
+  - policyexceptions.kyverno.io
+  - policyexceptions.policies.kyverno.io
+  - validatingpolicies.policies.kyverno.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
 ownRules: []
 mutating: []
 validating:
@@ -73,7 +88,8 @@ validating:
   matchConditions:
   - expression: >-
       request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
-      object.metadata.?annotations != oldObject.metadata.?annotations
+      object.metadata.?annotations != oldObject.metadata.?annotations ||
+      object.metadata.?labels[?'cleanup.kyverno.io/ttl'] != oldObject.metadata.?labels[?'cleanup.kyverno.io/ttl']
     name: changes-spec-or-annotations
   matchPolicy: Equivalent
   name: policyexception.portreeve.dev
@@ -95,6 +111,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: exceptionguardrails.portreeve.dev
   spec:
     group: portreeve.dev
@@ -296,6 +316,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: policybypasses.portreeve.dev
   spec:
     group: portreeve.dev

@@ -54,6 +54,15 @@ clusterRules:
   verbs:
   - get
 - apiGroups:
+  - apiextensions.k8s.io
+  resourceNames:
+  - iamguardrails.portreeve.dev
+  - iamroles.iammanager.keikoproj.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - watch
+- apiGroups:
   - ""
   resourceNames:
   - iam-manager-iamroles-v1alpha1-configmap
@@ -136,6 +145,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: iamroles.iammanager.keikoproj.io
   spec:
     group: iammanager.keikoproj.io
@@ -286,6 +299,10 @@ crds:
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
     name: iamguardrails.portreeve.dev
   spec:
     group: portreeve.dev
