@@ -113,6 +113,11 @@ spec:
                   - type
                   type: object
                 type: array
+              deletedPrincipals:
+                description: The unique IDs of trusted roles and users that have since been deleted.
+                items:
+                  type: string
+                type: array
               errorDescription:
                 description: Why the role is not being kept as declared.
                 nullable: true
@@ -120,6 +125,12 @@ spec:
               lastUpdatedTimestamp:
                 description: When the role was last written to, or a sync last failed.
                 format: date-time
+                nullable: true
+                type: string
+              observedAnnotations:
+                description: >-
+                  A hash of the annotations that shape the role, since editing them changes no
+                  generation.
                 nullable: true
                 type: string
               observedGeneration:
@@ -146,6 +157,15 @@ spec:
                 description: Ready, PolicyNotAllowed, RolesMaxLimitReached, RoleNameNotAvailable or Error.
                 nullable: true
                 type: string
+              syncedHash:
+                description: A hash of the role that IAM was last found or made to hold.
+                nullable: true
+                type: string
+              trustedPrincipals:
+                description: The ARNs of the roles and users that have been written into the trust policy.
+                items:
+                  type: string
+                type: array
             type: object
         title: Iamrole
         type: object

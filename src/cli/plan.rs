@@ -19,7 +19,7 @@ use crate::{
     finding::printable,
     iam::{
         self,
-        preview::{Action, Forecast, Harm, Hazard, Preview, Snapshot, Target},
+        preview::{Action, Forecast, Harm, Hazard, Orphan, Preview, Snapshot, Target},
     },
 };
 
@@ -84,6 +84,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         count(Action::Unknown),
         count(Action::Refuse) + count(Action::Foreign),
     ) {
+        (0, _) if preview.orphans.is_none() => {
+            bail!("the plan is incomplete: the account's roles could not be listed")
+        }
         (0, 0) => Ok(Exit::Clean),
         (0, _) => Ok(Exit::Refused),
         (unread, _) => bail!(
@@ -98,6 +101,16 @@ fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
     for role in &preview.roles {
         *counts.entry(role.action).or_default() += 1;
         write_role(out, role)?;
+    }
+    for Orphan {
+        role_name, reason, ..
+    } in preview.orphans.iter().flatten()
+    {
+        let (name, reason) = (printable(role_name), printable(reason));
+        writeln!(
+            out,
+            "{BOLD}orphan {BOLD:#} {name}\n  {reason}; the role is left as it is"
+        )?;
     }
     if !preview.going_back.is_empty() {
         writeln!(out, "\n{BOLD}If you went back to iam-manager:{BOLD:#}")?;

@@ -40,7 +40,7 @@ pub use health::{Health, Readiness};
 pub use namespaces::NamespaceInfo;
 pub use needs::{Feature, Needs, needs, rule, rule_for};
 pub use object::{Key, Raw, any_object};
-pub use queue::{Next, Work, control};
+pub use queue::{Next, Priority, Work, control, control_by_priority};
 pub use review::Review;
 pub use selector::namespace_selector;
 pub use source::Source;

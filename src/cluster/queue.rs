@@ -4,7 +4,7 @@
 //! in arrival order, which lets one busy namespace starve the rest.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     hash::Hash,
     pin::pin,
     time::Duration,
@@ -12,6 +12,7 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
+use tokio::sync::watch;
 use tokio_util::time::{DelayQueue, delay_queue};
 
 use super::Key;
@@ -40,10 +41,22 @@ impl Work for () {
     }
 }
 
+/// What goes first. Smaller is sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// Someone has made, edited or deleted the object, and waits for the result.
+    Change,
+    /// Something that the object depends on has changed, or its last run left work undone.
+    FollowUp,
+    /// Nothing is known to be wrong.
+    Routine,
+}
+
 /// When to look again, if no trigger comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Done,
+    /// As routine work.
     After(Duration),
     /// After a jittered pause that doubles with each `Retry` in a row, from half a second to five
     /// minutes. The reconciler has reported the error.
@@ -58,6 +71,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// The timer wheel cannot hold far-off times, and looking early does no harm.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
+/// A change that has failed this often in a row no longer holds up other changes.
+const RETRIES_AS_A_CHANGE: usize = 5;
+
 /// Reconciles each trigger, `workers` at a time and never one twice at once. Repeated triggers
 /// are folded. It never returns, and spawns nothing: dropping it stops all work.
 pub async fn control<W: Work, F: Future<Output = Next>>(
@@ -65,42 +81,56 @@ pub async fn control<W: Work, F: Future<Output = Next>>(
     workers: usize,
     mut reconcile: impl FnMut(W) -> F,
 ) {
+    let triggers = triggers.map(|work| (work, Priority::Routine));
+    control_by_priority(triggers, workers, |work, _| reconcile(work)).await;
+}
+
+/// As `control`, but no work waits for work of a later priority, not even for a worker.
+///
+/// A run's priority rises if a more urgent trigger arrives for it, since that trigger has to wait
+/// for the run to end.
+pub async fn control_by_priority<W: Work, F: Future<Output = Next>>(
+    triggers: impl Stream<Item = (W, Priority)>,
+    workers: usize,
+    mut reconcile: impl FnMut(W, watch::Receiver<Priority>) -> F,
+) {
     let mut triggers = pin!(triggers.ready_chunks(1024).fuse());
     let mut turns = Turns::default();
     let mut running = FuturesUnordered::new();
     let mut timers = DelayQueue::new();
     let mut timer_of: HashMap<W, delay_queue::Key> = HashMap::new();
-    let mut backoffs: HashMap<W, ExponentialBackoff> = HashMap::new();
+    let mut backoffs: HashMap<W, (usize, ExponentialBackoff)> = HashMap::new();
     loop {
-        while running.len() < workers
-            && let Some(work) = turns.start()
-        {
+        while let Some((work, priority)) = turns.start(workers) {
             if let Some(timer) = timer_of.remove(&work) {
                 timers.remove(&timer);
             }
-            running.push(reconcile(work.clone()).map(move |next| (work, next)));
+            running.push(reconcile(work.clone(), priority).map(move |next| (work, next)));
         }
         tokio::select! {
-            Some(batch) = triggers.next() => batch.into_iter().for_each(|work| turns.add(work)),
+            Some(batch) = triggers.next() => {
+                batch.into_iter().for_each(|(work, priority)| turns.add(work, priority));
+            }
             Some(due) = timers.next() => {
-                let work: W = due.into_inner();
+                let (work, priority): (W, _) = due.into_inner();
                 timer_of.remove(&work);
-                turns.add(work);
+                turns.add(work, priority);
             }
             Some((work, next)) = running.next() => {
-                let backoff = backoffs.remove(&work);
-                let pause = match next {
+                let (backoff, priority) = (backoffs.remove(&work), turns.finish(&work));
+                let again = match next {
                     Next::Done => None,
-                    Next::After(pause) => Some(pause.min(LONGEST_WAIT)),
+                    Next::After(pause) => Some((pause.min(LONGEST_WAIT), Priority::Routine)),
                     Next::Retry => {
-                        let backoff = backoff.unwrap_or_else(|| BACKOFF.build());
-                        backoffs.entry(work.clone()).or_insert(backoff).next()
+                        let (retries, mut delays) = backoff.unwrap_or_else(|| (0, BACKOFF.build()));
+                        let pause = delays.next();
+                        backoffs.insert(work.clone(), (retries + 1, delays));
+                        pause.map(|pause| (pause, priority_of_retry(priority, retries)))
                     }
                 };
-                if let Some(pause) = pause {
-                    timer_of.insert(work.clone(), timers.insert(work.clone(), pause));
+                if let Some((pause, priority)) = again {
+                    timer_of.insert(work.clone(), timers.insert((work, priority), pause));
                 }
-                turns.finish(work);
                 // Reconciles that never wait must not keep the Lease's deadline from being seen.
                 tokio::task::coop::consume_budget().await;
             }
@@ -109,86 +139,185 @@ pub async fn control<W: Work, F: Future<Output = Next>>(
     }
 }
 
+fn priority_of_retry(failed: Priority, earlier_retries: usize) -> Priority {
+    if earlier_retries < RETRIES_AS_A_CHANGE {
+        failed
+    } else {
+        failed.max(Priority::FollowUp)
+    }
+}
+
 /// Who goes next.
 struct Turns<W> {
-    lanes: HashMap<String, VecDeque<W>>,
-    rota: VecDeque<String>,
-    waiting: HashSet<W>,
-    running: HashSet<W>,
+    /// Work whose priority has risen stays in its old queue too, and is skipped there.
+    queues: BTreeMap<Priority, FairQueue<W>>,
+    waiting: HashMap<W, Priority>,
+    running: HashMap<W, watch::Sender<Priority>>,
 }
 
 impl<W: Work> Turns<W> {
-    fn add(&mut self, work: W) {
-        if self.waiting.insert(work.clone()) && !self.running.contains(&work) {
-            self.line_up(work);
+    fn add(&mut self, work: W, priority: Priority) {
+        if self.waiting.get(&work).is_some_and(|old| *old <= priority) {
+            return;
+        }
+        self.waiting.insert(work.clone(), priority);
+        match self.running.get(&work) {
+            Some(run) => run.send_modify(|old| *old = priority.min(*old)),
+            None => self.queues.entry(priority).or_default().push(work),
         }
     }
 
-    fn start(&mut self) -> Option<W> {
-        let namespace = self.rota.pop_front()?;
-        let lane = self.lanes.get_mut(&namespace)?;
-        let work = lane.pop_front()?;
-        match lane.is_empty() {
-            true => drop(self.lanes.remove(&namespace)),
-            false => self.rota.push_back(namespace),
+    fn start(&mut self, workers: usize) -> Option<(W, watch::Receiver<Priority>)> {
+        for (&priority, queue) in &mut self.queues {
+            let ahead = self
+                .running
+                .values()
+                .filter(|run| *run.borrow() <= priority);
+            if ahead.count() >= workers {
+                return None;
+            }
+            while let Some(work) = queue.pop() {
+                if self.waiting.get(&work) == Some(&priority) && !self.running.contains_key(&work) {
+                    let (run, shown) = watch::channel(priority);
+                    self.waiting.remove(&work);
+                    self.running.insert(work.clone(), run);
+                    return Some((work, shown));
+                }
+            }
         }
-        self.waiting.remove(&work);
-        self.running.insert(work.clone());
-        Some(work)
+        None
     }
 
-    fn finish(&mut self, work: W) {
-        self.running.remove(&work);
-        if self.waiting.contains(&work) {
-            self.line_up(work);
+    /// Returns the priority that the run had at its end.
+    fn finish(&mut self, work: &W) -> Priority {
+        if let Some(&priority) = self.waiting.get(work) {
+            self.queues.entry(priority).or_default().push(work.clone());
         }
-    }
-
-    fn line_up(&mut self, work: W) {
-        let lane = self.lanes.entry(work.namespace().to_owned()).or_default();
-        if lane.is_empty() {
-            self.rota.push_back(work.namespace().to_owned());
-        }
-        lane.push_back(work);
+        let run = self.running.remove(work);
+        run.map_or(Priority::Routine, |run| *run.borrow())
     }
 }
 
 impl<W> Default for Turns<W> {
     fn default() -> Self {
         Self {
-            lanes: HashMap::new(),
-            rota: VecDeque::new(),
-            waiting: HashSet::new(),
-            running: HashSet::new(),
+            queues: BTreeMap::new(),
+            waiting: HashMap::new(),
+            running: HashMap::new(),
+        }
+    }
+}
+
+/// Serves one item from each namespace in turn.
+struct FairQueue<W> {
+    by_namespace: HashMap<String, VecDeque<W>>,
+    order: VecDeque<String>,
+}
+
+impl<W: Work> FairQueue<W> {
+    fn push(&mut self, work: W) {
+        let namespace = work.namespace().to_owned();
+        let queue = self.by_namespace.entry(namespace.clone()).or_default();
+        if queue.is_empty() {
+            self.order.push_back(namespace);
+        }
+        queue.push_back(work);
+    }
+
+    fn pop(&mut self) -> Option<W> {
+        let namespace = self.order.pop_front()?;
+        let queue = self.by_namespace.get_mut(&namespace)?;
+        let work = queue.pop_front();
+        if queue.is_empty() {
+            self.by_namespace.remove(&namespace);
+        } else {
+            self.order.push_back(namespace);
+        }
+        work
+    }
+}
+
+impl<W> Default for FairQueue<W> {
+    fn default() -> Self {
+        Self {
+            by_namespace: HashMap::new(),
+            order: VecDeque::new(),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{
+        Priority::{Change, FollowUp, Routine},
+        *,
+    };
+
+    fn add(turns: &mut Turns<Key>, priority: Priority, names: &[&str]) {
+        for name in names {
+            turns.add(Key::new("shop", *name), priority);
+        }
+    }
+
+    fn started(turns: &mut Turns<Key>, workers: usize) -> Vec<String> {
+        let runs = std::iter::from_fn(|| turns.start(workers));
+        runs.map(|(key, _)| key.name).collect()
+    }
 
     #[test]
     fn a_busy_namespace_waits_its_turn() {
         let mut turns = Turns::default();
         for (namespace, name) in [("busy", "a"), ("busy", "b"), ("busy", "a"), ("quiet", "c")] {
-            turns.add(Key::new(namespace, name));
+            turns.add(Key::new(namespace, name), Routine);
         }
-        let order: Vec<_> = std::iter::from_fn(|| turns.start())
-            .map(|key| key.name)
-            .collect();
-        assert_eq!(order, ["a", "c", "b"]);
+        assert_eq!(started(&mut turns, 9), ["a", "c", "b"]);
     }
 
     #[test]
     fn a_trigger_during_a_run_causes_one_more_run_after_it() {
         let mut turns = Turns::default();
-        turns.add(());
-        assert_eq!(turns.start(), Some(()));
-        turns.add(());
-        turns.add(());
-        assert_eq!(turns.start(), None);
-        turns.finish(());
-        assert_eq!((turns.start(), turns.start()), (Some(()), None));
+        add(&mut turns, Routine, &["a"]);
+        assert_eq!(started(&mut turns, 9), ["a"]);
+        add(&mut turns, Routine, &["a", "a"]);
+        assert_eq!(started(&mut turns, 9), [""; 0]);
+        turns.finish(&Key::new("shop", "a"));
+        assert_eq!(started(&mut turns, 9), ["a"]);
+    }
+
+    #[test]
+    fn work_runs_once_at_the_most_urgent_of_its_triggers() {
+        let mut turns = Turns::default();
+        add(&mut turns, Routine, &["a", "b", "c"]);
+        add(&mut turns, FollowUp, &["b", "c"]);
+        add(&mut turns, Change, &["c"]);
+        add(&mut turns, Routine, &["c"]);
+        assert_eq!(started(&mut turns, 9), ["c", "b", "a"]);
+    }
+
+    #[test]
+    fn a_change_does_not_wait_for_a_worker_that_routine_work_holds() {
+        let mut turns = Turns::default();
+        add(&mut turns, Routine, &["a", "b", "c"]);
+        assert_eq!(started(&mut turns, 2), ["a", "b"]);
+        add(&mut turns, Change, &["x", "y", "z"]);
+        assert_eq!(started(&mut turns, 2), ["x", "y"]);
+        turns.finish(&Key::new("shop", "a"));
+        assert_eq!(started(&mut turns, 2), [""; 0]);
+    }
+
+    #[test]
+    fn a_run_that_a_change_waits_for_becomes_as_urgent() {
+        let mut turns = Turns::default();
+        turns.add((), Routine);
+        let ((), priority) = turns.start(1).unwrap();
+        turns.add((), Change);
+        assert_eq!(*priority.borrow(), Change);
+    }
+
+    #[test]
+    fn a_change_that_keeps_failing_gives_way_to_other_changes_but_not_to_routine_work() {
+        assert_eq!(priority_of_retry(Change, 0), Change);
+        assert_eq!(priority_of_retry(Change, 50), FollowUp);
+        assert_eq!(priority_of_retry(Routine, 0), Routine);
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     document::{self, Document},
     naming, numbers,
-    resource::{FINALIZER, IamroleStatus},
+    resource::{FINALIZER, IamroleStatus, TRUST_AGAIN},
 };
 use crate::{
     cluster::{Key, Raw},
@@ -65,6 +65,12 @@ pub struct Recorded {
     pub name: Option<String>,
     pub id: Option<String>,
     pub arn: Option<String>,
+    pub observed_generation: Option<i64>,
+    pub observed_annotations: Option<String>,
+    pub synced_hash: Option<String>,
+    pub trusted_principals: Vec<String>,
+    pub deleted_principals: Vec<String>,
+    pub has_added_grants: bool,
 }
 
 impl Declared {
@@ -192,6 +198,12 @@ impl Declared {
                 name: given(&status.role_name),
                 id: given(&status.role_id),
                 arn: given(&status.role_arn),
+                observed_generation: status.observed_generation,
+                observed_annotations: status.observed_annotations.clone(),
+                synced_hash: status.synced_hash.clone(),
+                trusted_principals: status.trusted_principals.clone(),
+                deleted_principals: status.deleted_principals.clone(),
+                has_added_grants: status.has_added_grants(),
             },
         }
     }
@@ -290,7 +302,7 @@ fn annotation_limit(name: &str) -> Option<Limit> {
         // IAM's longest tags, in characters of four bytes.
         TAGS => 64 << 10,
         SERVICE_ACCOUNTS => 16 << 10,
-        ADDITIONAL_ROLE | DELETION_POLICY | PAUSED => 1 << 10,
+        ADDITIONAL_ROLE | DELETION_POLICY | PAUSED | TRUST_AGAIN => 1 << 10,
         _ => return None,
     };
     Some(Limit {

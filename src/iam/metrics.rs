@@ -5,11 +5,20 @@ use std::sync::Arc;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::{declared::Declared, resource::State};
-use crate::{aws::iam::CALLS, cluster::Cluster};
+use crate::{
+    aws::{
+        iam::{CALLS, Error},
+        redact,
+    },
+    cluster::Cluster,
+};
 
 pub struct Metrics {
     roles: Family<[(&'static str, &'static str); 1], Gauge>,
     violations: Family<[(&'static str, String); 1], Gauge>,
+    with_added_grants: Gauge,
+    pub orphans: Gauge,
+    missing_permissions: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
 /// Clears the counts when dropped.
@@ -33,6 +42,21 @@ impl Metrics {
                 "Stored Iamroles that break each guardrail",
                 Family::default(),
             ),
+            with_added_grants: cluster.metric(
+                "portreeve_iam_roles_with_added_grants",
+                "Iamroles whose role has granting policies that were added outside Portreeve",
+                Gauge::default(),
+            ),
+            orphans: cluster.metric(
+                "portreeve_iam_orphaned_roles",
+                "IAM roles that are tagged as this cluster's and that no Iamrole keeps",
+                Gauge::default(),
+            ),
+            missing_permissions: cluster.metric(
+                "portreeve_iam_missing_permissions",
+                "Whether IAM denies a call that Portreeve goes on without",
+                Family::default(),
+            ),
         }
     }
 
@@ -50,6 +74,34 @@ impl Metrics {
                 .get_or_create(&[("state", state)])
                 .set(count as i64);
         }
+        let widened = roles.iter().filter(|role| role.recorded.has_added_grants);
+        self.with_added_grants.set(widened.count() as i64);
+    }
+
+    /// The answer to a call that Portreeve can do without, or `None` if it was denied. A denial
+    /// is logged once, with what is `lost` by it.
+    pub fn unless_denied<T>(
+        &self,
+        action: &'static str,
+        lost: &str,
+        answer: Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let missing = self
+            .missing_permissions
+            .get_or_create(&[("action", action)]);
+        match answer {
+            Err(error) if error.is_denied() => {
+                if missing.set(1) == 0 {
+                    tracing::warn!(
+                        error = redact(&error.to_string()),
+                        "Portreeve's IAM policy lacks a call, so {lost}; all else goes on, and \
+                         `portreeve credentials` prints a policy that allows it"
+                    );
+                }
+                Ok(None)
+            }
+            other => other.map(Some).inspect(|_| _ = missing.set(0)),
+        }
     }
 
     /// `None` for a guardrail that has gone.
@@ -66,5 +118,8 @@ impl Drop for Leading<'_> {
     fn drop(&mut self) {
         self.0.roles.clear();
         self.0.violations.clear();
+        self.0.missing_permissions.clear();
+        self.0.with_added_grants.set(0);
+        self.0.orphans.set(0);
     }
 }

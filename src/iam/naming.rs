@@ -6,6 +6,7 @@ use super::{
     declared::{ADDITIONAL_ROLE, Declared},
     template::{render, unknown},
 };
+use crate::finding::quoted;
 
 pub const LONGEST: usize = 64;
 const HASH_DIGITS: usize = 8;
@@ -42,6 +43,11 @@ impl Pattern<'_> {
         {
             return Ok(recorded.clone());
         }
+        self.unrecorded_name(role, privileged)
+    }
+
+    /// The name that the role would get if it were new.
+    pub fn unrecorded_name(self, role: &Declared, privileged: bool) -> Result<String, String> {
         let asked = role
             .spec
             .as_ref()
@@ -142,11 +148,23 @@ pub fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_+=,.@-".contains(c)
 }
 
+/// Whether Kubernetes allows this name for a ServiceAccount.
+pub fn is_object_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |label: &str| {
+        label.starts_with(is_plain)
+            && label.ends_with(is_plain)
+            && label.chars().all(|c| is_plain(c) || c == '-')
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
 pub fn check(name: &str) -> Result<(), String> {
     match (1..=LONGEST).contains(&name.len()) && name.chars().all(is_name_character) {
         true => Ok(()),
         false => Err(format!(
-            "IAM does not allow the role name {name:?}; it takes 1 to 64 letters, digits and _+=,.@-"
+            "IAM does not allow the role name {}; it takes 1 to 64 letters, digits and _+=,.@-",
+            quoted(name)
         )),
     }
 }

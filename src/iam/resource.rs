@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const GROUP: &str = "iammanager.keikoproj.io";
+/// The condition that is true while the role has granting policies that someone else added.
+pub const ADDED_GRANTS: &str = "AddedGrants";
+/// Lists the unique IDs of deleted principals whose namesakes may be trusted in their place.
+pub const TRUST_AGAIN: &str = "portreeve.dev/trust-again";
 pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -89,9 +93,28 @@ pub struct IamroleStatus {
     pub retry_count: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// A hash of the annotations that shape the role, since editing them changes no generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_annotations: Option<String>,
+    /// A hash of the role that IAM was last found or made to hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_hash: Option<String>,
+    /// The ARNs of the roles and users that have been written into the trust policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_principals: Vec<String>,
+    /// The unique IDs of trusted roles and users that have since been deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deleted_principals: Vec<String>,
     /// `Ready`, `Synced` and `AddedGrants`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+impl IamroleStatus {
+    pub fn has_added_grants(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.any(|it| it.type_ == ADDED_GRANTS && it.status == "True")
+    }
 }
 
 /// iam-manager's states. Each is also the reason of an Event.

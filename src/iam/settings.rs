@@ -9,7 +9,7 @@ use super::{
     guardrail::Place,
     legacy,
     naming::{self, Pattern},
-    trust::DefaultTrust,
+    trust::{DefaultTrust, OidcProvider},
 };
 use crate::{
     aws::{self, AwsConfigSpec, DeletionPolicy, Scope},
@@ -73,6 +73,24 @@ impl Settings {
         let configured = self.config.roles.oidc_issuer.as_deref().or_else(legacy);
         let issuer = configured.or(self.site.oidc_issuer.as_deref())?;
         Some(issuer.strip_prefix("https://").unwrap_or(issuer))
+    }
+
+    /// The IAM provider that IRSA roles trust.
+    pub fn oidc_provider(&self) -> Option<OidcProvider> {
+        let host = self.oidc_host()?;
+        Some(OidcProvider {
+            arn: self.arn(&format!("oidc-provider/{host}")),
+            host: host.to_owned(),
+            audience: self.config.roles.oidc_audience.clone(),
+        })
+    }
+
+    /// The ARN of something in the account's IAM. Until the account and the region are known it
+    /// has only the right length, and no role is synced.
+    pub fn arn(&self, resource: &str) -> String {
+        let partition = self.region().map_or("aws", aws::partition_of);
+        let account = self.account().unwrap_or("000000000000");
+        format!("arn:{partition}:iam::{account}:{resource}")
     }
 
     /// The issuer whose IAM provider Portreeve is asked to create.
@@ -241,6 +259,12 @@ pub fn judge(object: &Value) -> Vec<Finding> {
             "write the issuer as https://HOST/PATH".into(),
         );
     }
+    if (roles.oidc_audience.as_deref()).is_some_and(|audience| !is_audience(audience)) {
+        refuse(
+            at("oidcAudience"),
+            "write one of the provider's client IDs, such as sts.amazonaws.com".into(),
+        );
+    }
     if let Some(document) = &roles.default_trust_policy {
         findings.extend(judge_default_trust(document, &at("defaultTrustPolicy")));
     }
@@ -282,6 +306,11 @@ fn is_issuer(text: &str) -> bool {
         .is_some_and(|host| !host.is_empty() && host.chars().all(is_plain))
 }
 
+/// A `$` could start a policy variable.
+fn is_audience(text: &str) -> bool {
+    (1..=255).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic() && c != '$')
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -292,6 +321,7 @@ mod tests {
     fn every_unusable_role_setting_is_named() {
         let config = json!({"spec": {"roles": {
             "namePattern": "k8s-{{team}}", "permissionsBoundary": "a b", "oidcIssuer": "http://x",
+            "oidcAudience": "",
             "managedPolicies": ["path/ok", "arn:aws:iam::aws:policy/Ok", "arn:aws:iam::1:role/no"],
             "defaultTrustPolicy": {"Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole",
                 "Principal": {"AWS": "arn:aws:iam::{{acount}}:root"}}]}}}});
@@ -304,6 +334,7 @@ mod tests {
             "permissionsBoundary",
             "managedPolicies[2]",
             "oidcIssuer",
+            "oidcAudience",
             "defaultTrustPolicy",
         ];
         assert_eq!(paths, roles.map(|field| format!("spec.roles.{field}")));

@@ -1,12 +1,18 @@
 //! A role's trust policy: the platform's default, then IRSA, then the Iamrole's own statements.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Value, json};
 
 use super::{
     document::{self, VERSION, normal_form, statements},
     guardrail::Place,
+    settings::Settings,
     template::{render, unknown},
 };
+use crate::policy::{self, USUAL_TRUST_CHARACTERS};
+
+pub const MOST_SERVICE_ACCOUNTS: usize = 32;
 
 pub const MISSING: &str = "the role has no trust policy, so it cannot be made; add one, or name a \
     ServiceAccount in the annotation iam.amazonaws.com/irsa-service-account";
@@ -69,78 +75,207 @@ fn as_iam_manager_reads_it(statement: &mut Value) {
     }
 }
 
-pub fn irsa_statement(
-    provider_arn: &str,
-    host: &str,
+/// The cluster's issuer, as an identity provider in IAM.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+pub struct OidcProvider {
+    pub arn: String,
+    /// The issuer without `https://`.
+    pub host: String,
+    pub audience: Option<String>,
+}
+
+impl OidcProvider {
+    fn statement(&self, subjects: Value) -> Value {
+        let mut tests = vec![(format!("{}:sub", self.host), subjects)];
+        let audience = self.audience.as_deref();
+        tests.extend(audience.map(|audience| (format!("{}:aud", self.host), audience.into())));
+        json!({
+            "Effect": "Allow",
+            "Action": "sts:AssumeRoleWithWebIdentity",
+            "Principal": {"Federated": self.arn},
+            "Condition": {"StringEquals": Value::from_iter(tests)},
+        })
+    }
+
+    /// Whether the statement admits named ServiceAccounts of this cluster, and nobody else.
+    pub fn is_irsa_statement(&self, statement: &Value) -> bool {
+        let subjects = statement
+            .pointer("/Condition/StringEquals")
+            .and_then(|tests| tests.get(format!("{}:sub", self.host)));
+        let principal = statement.get("Principal").map(normal_form);
+        document::is_grant(statement)
+            && subjects.is_some()
+            && principal == Some(normal_form(&json!({"Federated": self.arn})))
+    }
+}
+
+/// A role's whole trust policy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trust {
+    pub document: Value,
+    /// The same policy with a statement for each ServiceAccount, where that is too long to be
+    /// `document`. An account with a raised quota may hold it already.
+    pub long_form: Option<Value>,
+}
+
+/// The statements that come beside the ServiceAccounts': the Iamrole's own, or else the default.
+pub fn own_or_default(
+    own: Option<Value>,
     namespace: &str,
-    service_account: &str,
-) -> Value {
-    let subject = format!("system:serviceaccount:{namespace}:{service_account}");
-    json!({
-        "Effect": "Allow",
-        "Action": "sts:AssumeRoleWithWebIdentity",
-        "Principal": {"Federated": provider_arn},
-        "Condition": {"StringEquals": {format!("{host}:sub"): subject}},
+    settings: &Settings,
+) -> Result<Option<Value>, String> {
+    match (own, settings.default_trust()) {
+        (None, Some(default)) => default.render(&settings.place(namespace)),
+        (own, _) => Ok(own),
+    }
+}
+
+/// The trust policy of a role with these statements of its own and these ServiceAccounts.
+pub fn assemble(
+    own: Option<Value>,
+    service_accounts: &[&str],
+    namespace: &str,
+    settings: &Settings,
+) -> Result<Trust, String> {
+    let is_own = own.is_some();
+    let written = own_or_default(own, namespace, settings)?.unwrap_or_default();
+    let dropped: HashSet<_> = dropped(&written, settings).into_iter().collect();
+    let kept = statements(&written).iter().enumerate();
+    let kept = kept.filter(|(index, _)| !dropped.contains(index));
+    let kept: Vec<_> = kept.map(|(_, statement)| statement.clone()).collect();
+    let with = |irsa: &[Value]| {
+        if is_own {
+            join(irsa.iter().chain(&kept))
+        } else {
+            join(kept.iter().chain(irsa))
+        }
+    };
+    let plain = |document| Trust {
+        document,
+        long_form: None,
+    };
+    if service_accounts.is_empty() {
+        return Ok(plain((!kept.is_empty()).then(|| with(&[])).ok_or(MISSING)?));
+    }
+
+    let provider = settings.oidc_provider().ok_or(NO_ISSUER)?;
+    let subjects = service_accounts
+        .iter()
+        .map(|name| Value::from(format!("system:serviceaccount:{namespace}:{name}")));
+    let separate = subjects.clone().map(|subject| provider.statement(subject));
+    let separate = with(&separate.collect::<Vec<_>>());
+    if service_accounts.len() == 1 || policy::size(&separate) <= USUAL_TRUST_CHARACTERS {
+        return Ok(plain(separate));
+    }
+    Ok(Trust {
+        document: with(&[provider.statement(subjects.collect())]),
+        long_form: Some(separate),
     })
 }
 
-/// One document, in which a repeated statement replaces the earlier one. `None` if it is empty.
-pub fn join(default: Option<&Value>, irsa: &[Value], own: Option<&Value>) -> Option<Value> {
-    let (default, own) = (
-        default.map_or(&[][..], statements),
-        own.map_or(&[][..], statements),
-    );
-    let mut joined: Vec<(Value, &Value)> = Vec::new();
-    for statement in default.iter().chain(irsa).chain(own) {
-        let identity = identity(statement);
-        match joined.iter_mut().find(|(earlier, _)| *earlier == identity) {
-            Some((_, earlier)) => *earlier = statement,
-            None => joined.push((identity, statement)),
-        }
+/// One document, in which each statement appears once.
+fn join<'a>(statements: impl Iterator<Item = &'a Value>) -> Value {
+    let mut statements: Vec<_> = statements.collect();
+    if statements.len() > 1 {
+        let mut seen = HashSet::new();
+        statements.retain(|statement| seen.insert(normal_form(statement)));
     }
-    let statements: Vec<_> = joined.into_iter().map(|(_, statement)| statement).collect();
-    (!statements.is_empty()).then(|| json!({"Version": VERSION, "Statement": statements}))
+    json!({"Version": VERSION, "Statement": statements})
 }
 
-/// What makes a statement a repeat. iam-manager keeps only the last grant to one principal of a
-/// whole namespace's subjects, so keeping both would widen a live role. A Deny is never dropped.
-fn identity(statement: &Value) -> Value {
+/// The positions of the statements that iam-manager leaves out, where its ConfigMap is obeyed.
+///
+/// It keeps only the last grant to one principal with a `:sub` that ends in `:*`, so keeping the
+/// others would widen a live role. A Deny is never dropped.
+pub fn dropped(document: &Value, settings: &Settings) -> Vec<usize> {
+    if settings.legacy.is_none() {
+        return Vec::new();
+    }
+    let (mut last_of_kind, mut dropped) = (HashMap::new(), Vec::new());
+    for (index, statement) in statements(document).iter().enumerate() {
+        if document::is_grant(statement)
+            && has_open_subject(statement)
+            && let Value::Object(mut fields) = normal_form(statement)
+        {
+            fields.remove("Condition");
+            dropped.extend(last_of_kind.insert(Value::Object(fields), index));
+        }
+    }
+    dropped
+}
+
+fn has_open_subject(statement: &Value) -> bool {
     let patterns = statement
         .pointer("/Condition/StringLike")
         .and_then(Value::as_object);
-    let names_a_namespace = patterns.into_iter().flatten().any(|(key, pattern)| {
-        key.ends_with(":sub")
-            && pattern
-                .as_str()
-                .is_some_and(|pattern| pattern.ends_with(":*"))
-    });
-    let mut identity = normal_form(statement);
-    if names_a_namespace
-        && document::is_grant(statement)
-        && let Value::Object(fields) = &mut identity
-    {
-        fields.insert("Condition".into(), "a whole namespace".into());
-    }
-    identity
+    patterns.into_iter().flatten().any(|(key, pattern)| {
+        key.ends_with(":sub") && pattern.as_str().is_some_and(|text| text.ends_with(":*"))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::sync::Arc;
 
-    fn for_namespace(effect: &str, namespace: &str) -> Value {
+    use super::*;
+    use crate::iam::fixtures;
+
+    const HOST: &str = "oidc.eks.eu-central-1.amazonaws.com/id/0123456789ABCDEF0123456789ABCDEF";
+
+    fn native() -> Settings {
+        let mut settings = Settings::default();
+        settings.site.oidc_issuer = Some(format!("https://{HOST}"));
+        settings
+    }
+
+    fn for_repository(effect: &str, name: &str) -> Value {
         json!({"Effect": effect, "Action": "sts:AssumeRoleWithWebIdentity", "Principal": {"Federated": "p"},
-            "Condition": {"StringLike": {"h:sub": format!("system:serviceaccount:{namespace}:*")}}})
+            "Condition": {"StringLike": {"h:sub": format!("repo:acme/{name}:*")}}})
     }
 
     #[test]
-    fn a_repeated_grant_replaces_the_earlier_one_but_denials_all_stay() {
-        let irsa = irsa_statement("p", "h", "shop", "api");
-        let [a, b, c, d] = [("Allow", "a"), ("Allow", "b"), ("Deny", "c"), ("Deny", "d")]
-            .map(|(effect, namespace)| for_namespace(effect, namespace));
-        let own = json!({"Statement": [a, irsa, b, c, d]});
-        let joined = join(None, std::slice::from_ref(&irsa), Some(&own)).unwrap();
-        assert_eq!(statements(&joined), [irsa, b, c, d]);
+    fn only_under_iam_managers_config_map_does_a_later_grant_replace_an_earlier_one() {
+        let all = [("Allow", "a"), ("Allow", "b"), ("Deny", "c"), ("Deny", "d")]
+            .map(|(effect, name)| for_repository(effect, name));
+        let written = |settings| {
+            let own = json!({"Statement": [all[0], all[1], all[2], all[3], all[3]]});
+            assemble(Some(own), &[], "shop", &settings)
+                .unwrap()
+                .document
+        };
+        assert_eq!(statements(&written(native())), all);
+        assert_eq!(statements(&written(fixtures::settings(&[]))), &all[1..]);
+    }
+
+    #[test]
+    fn service_accounts_share_a_statement_only_where_separate_ones_do_not_fit() {
+        let names = ["a", "b", "c", "d", "e", "f", "g"];
+        let trust = |count| assemble(None, &names[..count], "shop", &native()).unwrap();
+        let (five, seven) = (trust(5), trust(7));
+        assert_eq!(
+            (statements(&five.document).len(), five.long_form),
+            (5, None)
+        );
+        let [shared] = statements(&seven.document) else {
+            panic!("{seven:?}")
+        };
+        assert_eq!(
+            shared["Condition"]["StringEquals"],
+            json!({format!("{HOST}:sub"): names.map(|it| format!("system:serviceaccount:shop:{it}"))})
+        );
+        assert_eq!(statements(&seven.long_form.unwrap()).len(), 7);
+    }
+
+    #[test]
+    fn an_audience_is_demanded_only_where_the_platform_asks_for_it() {
+        let audience = |settings: &Settings| {
+            let trust = assemble(None, &["api"], "shop", settings).unwrap().document;
+            trust["Statement"][0]["Condition"]["StringEquals"][format!("{HOST}:aud")].clone()
+        };
+        let mut settings = native();
+        assert_eq!(audience(&settings), Value::Null);
+        Arc::make_mut(&mut settings.config).roles.oidc_audience = Some("openshift".into());
+        assert_eq!(audience(&settings), "openshift");
     }
 
     #[test]

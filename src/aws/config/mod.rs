@@ -87,6 +87,10 @@ pub struct RoleSettings {
     /// The issuer of service account tokens. By default, the API server's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oidc_issuer: Option<String>,
+    /// The audience that a service account's token must have, such as `sts.amazonaws.com`. Setting
+    /// it adds an `aud` condition to the trust policy of every IRSA role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oidc_audience: Option<String>,
     /// What happens to a role when its Iamrole is deleted. By default, `Delete`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,

@@ -1,42 +1,32 @@
 //! What every IAM call shares: the rate limit, retries, a count and a readable error.
 
-use std::{
-    num::NonZeroU32,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::LazyLock, time::Duration};
 
 use aws_sdk_iam::error::{ProvideErrorMetadata, SdkError};
 use backon::{ExponentialBuilder, Retryable};
 use futures::future::BoxFuture;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use prometheus_client::metrics::{counter::Counter, family::Family};
+
+use super::Client;
 
 type Labels = [(&'static str, &'static str); 2];
 
 /// Calls made, by action and outcome. It outlives the clients, which change with the credentials.
 pub static CALLS: LazyLock<Family<Labels, Counter>> = LazyLock::new(Family::default);
 
+const DENIED: &str = "AccessDenied";
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(200))
     .with_jitter();
 
-/// One allowance for all IAM calls, retries included. Clones share it.
-#[derive(Clone, Debug)]
-pub struct RateLimit(Arc<DefaultDirectRateLimiter>);
-
-impl RateLimit {
-    pub fn per_second(calls: NonZeroU32) -> Self {
-        Self(Arc::new(RateLimiter::direct(Quota::per_second(calls))))
-    }
-
+impl Client {
     pub(super) async fn call<'a, T>(
         &self,
         action: &'static str,
         send: impl Fn() -> BoxFuture<'a, Result<T, Fault>>,
     ) -> Result<T, Error> {
         let attempt = || async {
-            self.0.until_ready().await;
+            self.limit.until_ready(self.priority.clone()).await;
             let result = send().await;
             let outcome = result.as_ref().map_or_else(Fault::outcome, |_| "ok");
             CALLS
@@ -62,6 +52,11 @@ impl Error {
         &self.fault.code
     }
 
+    /// Whether Portreeve's own policy, or one above it, does not allow the call.
+    pub fn is_denied(&self) -> bool {
+        self.code() == DENIED
+    }
+
     pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
         Self {
             action,
@@ -84,7 +79,7 @@ impl Fault {
         match self.code.as_str() {
             "NoSuchEntity" => "not_found",
             "Throttling" | "ThrottlingException" => "throttled",
-            "AccessDenied" => "denied",
+            DENIED => "denied",
             _ => "failed",
         }
     }
@@ -114,8 +109,14 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
             }
             (None, None) => causes(),
         };
+        let status = error.raw_response().map(|answer| answer.status().as_u16());
+        let code = match (error.code(), status) {
+            (Some(code), _) => code,
+            (None, Some(403)) => DENIED,
+            (None, _) => "NoAnswer",
+        };
         Self {
-            code: error.code().unwrap_or("NoAnswer").to_owned(),
+            code: code.to_owned(),
             // Later lines of a signature error repeat the request, session token and all.
             message: message.lines().next().unwrap_or_default().to_owned(),
         }

@@ -1,26 +1,32 @@
 //! The IAM calls that Portreeve makes. Nothing here decides anything.
 
 mod call;
+mod rate;
 mod role;
 
 use std::time::Duration;
 
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
-use aws_sdk_iam::types::Tag;
+use aws_sdk_iam::types::{EntityType, Tag};
 use futures::{FutureExt, TryFutureExt};
 use serde_json::Value;
+use tokio::sync::watch;
 
-pub use call::{CALLS, Error, RateLimit};
+pub use call::{CALLS, Error};
+pub use rate::RateLimit;
 pub use role::{Change, Grants, Role, RoleSettings, Tags, tag};
 
+use crate::cluster::Priority;
+
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
+/// A page holds every policy of its roles, and is in memory whole.
+const ROLES_PER_PAGE: i32 = 200;
 
 /// Sends a request builder under the rate limit. The SDK's builders share no trait.
 macro_rules! send {
     ($client:expr, $action:expr, $request:expr) => {{
         let request = $request;
         $client
-            .limit
             .call($action, move || request.clone().send().err_into().boxed())
             .await
     }};
@@ -45,6 +51,7 @@ macro_rules! list {
 pub struct Client {
     sdk: aws_sdk_iam::Client,
     limit: RateLimit,
+    priority: watch::Receiver<Priority>,
 }
 
 impl Client {
@@ -59,6 +66,38 @@ impl Client {
         Self {
             sdk: aws_sdk_iam::Client::from_conf(config.build()),
             limit,
+            priority: watch::channel(Priority::Change).1,
+        }
+    }
+
+    /// A client whose calls give way to more urgent ones at the rate limit.
+    pub fn with_priority(&self, priority: watch::Receiver<Priority>) -> Self {
+        Self {
+            priority,
+            ..self.clone()
+        }
+    }
+
+    /// Shows the name and tags of every role in the account, keeping only a page at a time.
+    pub async fn each_role(&self, mut visit: impl FnMut(String, &Tags)) -> Result<(), Error> {
+        let mut marker = None;
+        loop {
+            let request = self
+                .sdk
+                .get_account_authorization_details()
+                .filter(EntityType::Role)
+                .max_items(ROLES_PER_PAGE)
+                .set_marker(marker);
+            let page = send!(self, "GetAccountAuthorizationDetails", request)?;
+            for role in page.role_detail_list.into_iter().flatten() {
+                if let Some(name) = role.role_name {
+                    visit(name, &read_tags(role.tags));
+                }
+            }
+            marker = page.marker.filter(|_| page.is_truncated);
+            if marker.is_none() {
+                return Ok(());
+            }
         }
     }
 
@@ -195,25 +234,23 @@ impl Client {
         Ok(None)
     }
 
-    /// Creates the OIDC provider `arn` for the issuer `host` unless it exists. True if it did.
-    pub async fn ensure_oidc_provider(&self, arn: &str, host: &str) -> Result<bool, Error> {
+    /// The audiences that an OIDC provider accepts, or `None` if there is no such provider.
+    pub async fn oidc_audiences(&self, arn: &str) -> Result<Option<Vec<String>>, Error> {
         let get = self
             .sdk
             .get_open_id_connect_provider()
             .open_id_connect_provider_arn(arn);
-        if if_found(send!(self, "GetOpenIDConnectProvider", get))?.is_some() {
-            return Ok(false);
-        }
+        let provider = if_found(send!(self, "GetOpenIDConnectProvider", get))?;
+        Ok(provider.map(|provider| provider.client_id_list.unwrap_or_default()))
+    }
+
+    pub async fn create_oidc_provider(&self, host: &str, audience: &str) -> Result<(), Error> {
         let create = self
             .sdk
             .create_open_id_connect_provider()
-            .url(format!("https://{host}"));
-        send!(
-            self,
-            "CreateOpenIDConnectProvider",
-            create.client_id_list("sts.amazonaws.com")
-        )?;
-        Ok(true)
+            .url(format!("https://{host}"))
+            .client_id_list(audience);
+        send!(self, "CreateOpenIDConnectProvider", create).map(drop)
     }
 }
 
@@ -241,12 +278,7 @@ fn read_role(action: &'static str, role: Option<aws_sdk_iam::types::Role>) -> Re
         boundary: role
             .permissions_boundary
             .and_then(|boundary| boundary.permissions_boundary_arn),
-        tags: role
-            .tags
-            .into_iter()
-            .flatten()
-            .map(|tag| (tag.key, tag.value))
-            .collect(),
+        tags: read_tags(role.tags),
     };
     Ok(Role {
         name: role.role_name,
@@ -254,6 +286,11 @@ fn read_role(action: &'static str, role: Option<aws_sdk_iam::types::Role>) -> Re
         arn: role.arn,
         settings,
     })
+}
+
+fn read_tags(tags: Option<Vec<Tag>>) -> Tags {
+    let tags = tags.into_iter().flatten();
+    tags.map(|tag| (tag.key, tag.value)).collect()
 }
 
 fn read_document(action: &'static str, encoded: &str) -> Result<Value, Error> {

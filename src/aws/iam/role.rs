@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
 use serde_json::Value;
 
 pub type Tags = BTreeMap<String, String>;
@@ -16,7 +17,7 @@ pub struct Role {
 }
 
 /// What `CreateRole` sets.
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize)]
 pub struct RoleSettings {
     pub description: String,
     pub session_seconds: i32,

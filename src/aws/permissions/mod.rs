@@ -130,12 +130,29 @@ pub fn fit(
             compromise: Some(compromise),
         };
     }
-    match size(&fitted.entries) {
-        size if size > room => Err(format!(
+    let size = size(&fitted.entries);
+    if size > room {
+        return Err(format!(
             "the policy takes {size} characters and IAM has room for {room}; shorten \
              spec.additionalPermissions or spec.roles.managedPolicies in AwsConfig"
-        )),
-        _ => Ok(fitted),
+        ));
+    }
+    if !globs.is_empty() {
+        add_optional_reads(&mut fitted, additional.len(), room);
+    }
+    Ok(fitted)
+}
+
+/// Roles are kept without these calls, so nothing else is given up to make room for them.
+fn add_optional_reads(fitted: &mut Fitted, additional: usize, room: usize) {
+    let place = fitted.entries.len() - additional;
+    let reads = Permission::allow(OPTIONAL_READS, "*");
+    fitted.entries.insert(place, reads);
+    if size(&fitted.entries) > room {
+        let left_out = fitted.entries.remove(place).action.join(" and ");
+        let note = format!("there is no room for {left_out}, so Portreeve goes on without them");
+        let notes = fitted.compromise.take().into_iter().chain([note]);
+        fitted.compromise = Some(notes.collect::<Vec<_>>().join("; "));
     }
 }
 
@@ -204,6 +221,8 @@ const READING: &[&str] = &[
     "ListInstanceProfilesForRole",
     "ListRolePolicies",
 ];
+/// The first cannot be limited to a resource, and shows more than the second does.
+const OPTIONAL_READS: &[&str] = &["GetAccountAuthorizationDetails", "GetOpenIDConnectProvider"];
 /// These have no boundary condition: a role whose boundary was changed must still be removable.
 const MAINTAINING: &[&str] = &[
     "DeleteRole",

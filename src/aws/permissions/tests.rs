@@ -29,6 +29,7 @@ fn resources(fitted: &Fitted) -> BTreeSet<&str> {
         .entries
         .iter()
         .map(|entry| entry.resource.as_str())
+        .filter(|resource| *resource != "*")
         .collect()
 }
 
@@ -141,4 +142,19 @@ fn a_policy_that_cannot_fit_is_an_error_that_gives_both_sizes() {
         error.contains("room for 1848; shorten spec.additionalPermissions"),
         "{error}"
     );
+}
+
+#[test]
+fn the_optional_reads_are_asked_for_where_they_fit_and_displace_nothing() {
+    let scope = iam_manager_scope();
+    let mut roomy = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    let mut on_anything = roomy.entries.clone();
+    on_anything.retain(|entry| entry.resource == "*");
+    assert_eq!(on_anything, [Permission::allow(OPTIONAL_READS, "*")]);
+
+    let tight = fit(&scope, &[], KNOWN, size(&roomy.entries) - 1).unwrap();
+    roomy.entries.pop();
+    assert_eq!(tight.entries, roomy.entries);
+    let said = tight.compromise.unwrap();
+    assert!(said.contains("no room for iam:GetAccountAuth"), "{said}");
 }

@@ -2,17 +2,20 @@
 
 use super::{Case, Occasion};
 use crate::{
-    finding::{FieldPath, Finding},
+    finding::{FieldPath, Finding, quoted},
     iam::{
-        declared::{ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, SERVICE_ACCOUNTS},
+        declared::{ADDITIONAL_ROLE, DELETION_POLICY, Declared, PAUSED, SERVICE_ACCOUNTS},
+        document::{Document, statements},
         naming,
         settings::Settings,
+        trust::{self, MOST_SERVICE_ACCOUNTS},
     },
+    policy::{self, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS},
 };
 
 const LONGEST_LEGACY_NAME: usize = 52;
-/// More would not fit in the largest trust policy that AWS grants.
-const MOST_SERVICE_ACCOUNTS: usize = 32;
+const MOST_DROPPED_NAMED: usize = 10;
+const TRUST: &str = "spec.AssumeRolePolicyDocument";
 
 pub fn judge(case: Case, occasion: Occasion, settings: &Settings) -> Vec<Finding> {
     let mut findings = service_accounts(case, occasion);
@@ -21,6 +24,8 @@ pub fn judge(case: Case, occasion: Occasion, settings: &Settings) -> Vec<Finding
         findings.extend(switches(case, occasion));
         findings.extend(names(case, occasion, settings));
         findings.extend(missing_trust(case, settings));
+        findings.extend(long_trust(case.role, occasion, settings));
+        findings.extend(dropped_trust(case.role, settings));
     }
     findings
 }
@@ -45,9 +50,10 @@ fn service_accounts(case: Case, occasion: Occasion) -> Vec<Finding> {
         Occasion::Sync => false,
     };
     let problem = |name| {
-        if !is_object_name(name) {
+        if !naming::is_object_name(name) {
             return Some(format!(
-                "{name:?} is not a ServiceAccount's name; separate names with commas"
+                "{} is not a ServiceAccount's name; separate names with commas",
+                quoted(name)
             ));
         }
         if !is_new(name) {
@@ -63,16 +69,6 @@ fn service_accounts(case: Case, occasion: Occasion) -> Vec<Finding> {
         ))
     };
     names.into_iter().filter_map(problem).map(refusal).collect()
-}
-
-fn is_object_name(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(is_plain)
-            && label.ends_with(is_plain)
-            && label.chars().all(|c| is_plain(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 fn switches(case: Case, occasion: Occasion) -> impl Iterator<Item = Finding> {
@@ -97,7 +93,7 @@ fn switches(case: Case, occasion: Occasion) -> impl Iterator<Item = Finding> {
     rules.into_iter().filter_map(move |(name, is_valid, advice)| {
         let value = case.role.annotation(name).filter(|value| !is_valid(value))?;
         let was_there = matches!(occasion, Occasion::Update { before } if before.annotation(name) == Some(value));
-        let why = format!("{value:?} is not allowed; {advice}");
+        let why = format!("{} is not allowed; {advice}", quoted(value));
         (!was_there).then(|| Finding::refusal("iam-annotation", FieldPath::annotation(name), why))
     })
 }
@@ -158,6 +154,75 @@ fn missing_trust(case: Case, settings: &Settings) -> Option<Finding> {
         .is_ok_and(|spec| spec.trust.is_none())
         && case.role.service_accounts().is_empty()
         && settings.default_trust().is_none();
-    let path = || FieldPath::of("spec.AssumeRolePolicyDocument");
-    trusts_nobody.then(|| Finding::warning("iam-no-trust", path(), crate::iam::trust::MISSING))
+    trusts_nobody.then(|| Finding::warning("iam-no-trust", FieldPath::of(TRUST), trust::MISSING))
+}
+
+fn own_trust(role: &Declared) -> Option<serde_json::Value> {
+    role.spec.as_ref().ok()?.trust.as_ref().map(Document::value)
+}
+
+/// The size of the whole trust policy of a role with ServiceAccounts.
+fn trust_size(role: &Declared, settings: &Settings) -> Option<usize> {
+    let names = role.service_accounts();
+    if !(1..=MOST_SERVICE_ACCOUNTS).contains(&names.len()) {
+        return None;
+    }
+    let trust = trust::assemble(own_trust(role), &names, &role.key.namespace, settings);
+    Some(policy::size(&trust.ok()?.document))
+}
+
+fn long_trust(role: &Declared, occasion: Occasion, settings: &Settings) -> Option<Finding> {
+    let size = trust_size(role, settings).filter(|size| *size > USUAL_TRUST_CHARACTERS)?;
+    let (path, advice) = (
+        FieldPath::annotation(SERVICE_ACCOUNTS),
+        "name fewer, or split the role",
+    );
+    let has = format!("with these ServiceAccounts the trust policy has {size} characters");
+    // Refusing an edit that adds nothing to it would only stop a narrowing.
+    let has_grown = match occasion {
+        Occasion::Update { before } => trust_size(before, settings).is_none_or(|old| size > old),
+        Occasion::Create | Occasion::Sync => true,
+    };
+    Some(if size > MOST_TRUST_CHARACTERS && has_grown {
+        let why = format!("{has}, and IAM allows at most {MOST_TRUST_CHARACTERS}; {advice}");
+        Finding::refusal("iam-size", path, why)
+    } else {
+        let why = format!(
+            "{has}, and IAM allows {USUAL_TRUST_CHARACTERS} unless the account's quota was \
+             raised; {advice}"
+        );
+        Finding::warning("iam-size", path, why)
+    })
+}
+
+fn dropped_trust(role: &Declared, settings: &Settings) -> Vec<Finding> {
+    if settings.legacy.is_none() {
+        return Vec::new();
+    }
+    let own = own_trust(role);
+    let is_own = own.is_some();
+    // A default that cannot be used is the platform's to mend, and shows in the status.
+    let Ok(Some(document)) = trust::own_or_default(own, &role.key.namespace, settings) else {
+        return Vec::new();
+    };
+    let why = "is left out of the role: of grants to one principal whose :sub ends in :*, \
+               iam-manager keeps only the last; list the subjects in one statement";
+    let warning = |index| {
+        let (path, what) = if is_own {
+            (
+                FieldPath::of(TRUST).key("Statement").index(index),
+                String::new(),
+            )
+        } else {
+            let all = statements(&document).len();
+            let what = format!(
+                "statement {} of {all} in the default trust policy ",
+                index + 1
+            );
+            (FieldPath::of(TRUST), what)
+        };
+        Finding::warning("iam-trust-dropped", path, format!("{what}{why}"))
+    };
+    let dropped = trust::dropped(&document, settings).into_iter();
+    dropped.take(MOST_DROPPED_NAMED).map(warning).collect()
 }

@@ -15,12 +15,13 @@ pub use self::{
     going_back::{Harm, Hazard},
     snapshot::{Snapshot, Target},
 };
+pub use super::sync::owned::Orphan;
 use super::{
     declared::{Declared, Recorded},
     judge::{Case, Occasion, judge},
     sync::{
         intent::{Desired, Hold, Intent, intent},
-        observe::{Found, observe},
+        observe::{Found, Tagged, among_tagged, is_settled, observe},
         ownership::may_delete,
         plan,
     },
@@ -39,6 +40,8 @@ pub struct Preview {
     pub region: String,
     pub notes: Vec<String>,
     pub roles: Vec<Forecast>,
+    /// `None` if the account's roles could not be listed. A note says why.
+    pub orphans: Option<Vec<Orphan>>,
     pub going_back: Vec<Hazard>,
 }
 
@@ -105,6 +108,15 @@ impl Forecast {
     }
 }
 
+/// Why IAM could not be read.
+struct Unread(String);
+
+impl From<iam::Error> for Unread {
+    fn from(error: iam::Error) -> Self {
+        Self(redact(&error.to_string()))
+    }
+}
+
 impl Snapshot {
     /// Reads IAM for each Iamrole, calling `progress` as each is done.
     pub async fn preview(&self, progress: impl Fn()) -> Preview {
@@ -119,11 +131,24 @@ impl Snapshot {
         }
         settle_rivals(&mut roles);
         going_back.sort_by(|a, b| (a.effect, &a.object).cmp(&(b.effect, &b.object)));
+        let (mut notes, settings) = (self.notes.clone(), &self.rules.settings);
+        let named = self.cases().map(|case| {
+            let name = settings.name_of(case.role, case.namespace.privileged);
+            (case.role, name.ok())
+        });
+        let orphans = match &self.owned {
+            Ok(owned) => Some(owned.orphans(named)),
+            Err(why) => {
+                notes.push(format!("the account's roles could not be listed: {why}"));
+                None
+            }
+        };
         Preview {
             account: self.session.account.clone(),
             region: self.session.region.clone(),
-            notes: self.notes.clone(),
+            notes,
             roles,
+            orphans,
             going_back,
         }
     }
@@ -164,8 +189,14 @@ impl Snapshot {
             )
         };
         let (role_name, forecast) = match intent {
-            Intent::Keep(desired) => (Some(desired.name.clone()), self.keep(case, &desired).await),
-            Intent::Delete { name } => (Some(name.clone()), self.delete(case, &name).await),
+            Intent::Keep(mut desired) => {
+                let forecast = self.keep(case, &mut desired).await;
+                (Some(desired.name), forecast)
+            }
+            Intent::Delete { mut name } => {
+                let forecast = self.delete(case, &mut name).await;
+                (Some(name), forecast)
+            }
             Intent::Retain => without_iam(
                 Action::Nothing,
                 "the Iamrole is being deleted; its role stays".into(),
@@ -175,16 +206,38 @@ impl Snapshot {
                 without_iam(Action::Refuse, why)
             }
         };
-        let unread =
-            |error: iam::Error| Forecast::because(Action::Unknown, redact(&error.to_string()));
+        let unread = |Unread(why)| Forecast::because(Action::Unknown, why);
         Forecast {
             role_name,
             ..forecast.unwrap_or_else(unread)
         }
     }
 
-    async fn keep(&self, case: Case<'_>, desired: &Desired) -> Result<Forecast, iam::Error> {
-        let found = observe(&self.session.iam, desired, case, &self.rules.settings).await?;
+    /// Looks for the role by its tags if `role`, which has the name `tried`, is not the Iamrole's.
+    async fn by_tags(
+        &self,
+        case: Case<'_>,
+        role: Option<&iam::Role>,
+        tried: &str,
+    ) -> Result<Tagged, Unread> {
+        let settings = &self.rules.settings;
+        if is_settled(role, case, settings) {
+            return Ok(Tagged::None);
+        }
+        let listed = self.owned.as_ref().map_err(|why| Unread(why.clone()))?;
+        let listed = listed.tagged_for(&case.role.key);
+        Ok(among_tagged(&self.session.iam, listed, tried, case, settings).await?)
+    }
+
+    async fn keep(&self, case: Case<'_>, desired: &mut Desired) -> Result<Forecast, Unread> {
+        let iam = &self.session.iam;
+        let mut role = iam.role(&desired.name).await?;
+        match self.by_tags(case, role.as_ref(), &desired.name).await? {
+            Tagged::None => {}
+            Tagged::One(name) => (role, desired.name) = (iam.role(&name).await?, name),
+            Tagged::Several(why) => return Ok(Forecast::because(Action::Refuse, why)),
+        }
+        let found = observe(iam, role, desired, case, &self.rules.settings).await?;
         let (observed, action) = match found {
             Found::Foreign(why) => return Ok(Forecast::because(Action::Foreign, why)),
             Found::Nothing => (None, Action::Create),
@@ -214,7 +267,12 @@ impl Snapshot {
         service_accounts.retain(|name| !is_bound(name));
         let is_idle = changes.is_empty() && service_accounts.is_empty();
         Ok(Forecast {
-            action: if is_idle { Action::Nothing } else { action },
+            action: match &plan.withheld {
+                Some(_) => Action::Refuse,
+                None if is_idle => Action::Nothing,
+                None => action,
+            },
+            reason: plan.withheld.map(|withheld| withheld.why),
             changes,
             service_accounts,
             added_grants: plan.added_grants,
@@ -222,9 +280,14 @@ impl Snapshot {
         })
     }
 
-    async fn delete(&self, case: Case<'_>, name: &str) -> Result<Forecast, iam::Error> {
-        let is_own = |role: &iam::Role| may_delete(role, case, &self.rules.settings);
-        let Some(role) = self.session.iam.role(name).await?.filter(is_own) else {
+    async fn delete(&self, case: Case<'_>, name: &mut String) -> Result<Forecast, Unread> {
+        let mut role = self.session.iam.role(name).await?;
+        if case.role.recorded.name.is_none()
+            && let Tagged::One(tagged) = self.by_tags(case, role.as_ref(), name).await?
+        {
+            (role, *name) = (self.session.iam.role(&tagged).await?, tagged);
+        }
+        let Some(role) = role.filter(|role| may_delete(role, case, &self.rules.settings)) else {
             let why = "the Iamrole is being deleted, and has no role of its own";
             return Ok(Forecast::because(Action::Nothing, why));
         };

@@ -12,7 +12,7 @@ use kube::Client;
 
 use super::going_back::{self, Hazard};
 use crate::{
-    aws::{self, Session},
+    aws::{self, Session, redact},
     cluster::{Key, NamespaceInfo, Raw, Source},
     iam::{
         declared::Declared,
@@ -22,7 +22,10 @@ use crate::{
         legacy,
         resource::Iamrole,
         settings::{Settings, Site},
-        sync::ROLE_ARN,
+        sync::{
+            Binding, oidc,
+            owned::{LISTING, OwnedRoles, WITHOUT_LISTING},
+        },
     },
 };
 
@@ -41,6 +44,8 @@ pub struct Snapshot {
     pub(super) namespaces: Vec<(NamespaceInfo, NamespaceRoles)>,
     /// The role that each ServiceAccount names.
     pub(super) bound_roles: HashMap<Key, String>,
+    /// Or why they could not be listed.
+    pub(super) owned: Result<OwnedRoles, String>,
     pub(super) hazards: Vec<Hazard>,
     pub(super) notes: Vec<String>,
 }
@@ -74,21 +79,22 @@ impl Snapshot {
         let namespaces = list(client, Source::of::<Namespace>(), with_roles).await?;
         let guardrail = |raw: &Raw| Some(Arc::new(StoredGuardrail::from_raw(raw)));
         let guardrails = list(client, Source::of::<IamGuardrail>(), guardrail).await?;
-        let bound = |raw: &Raw| {
-            Some((
-                raw.key(),
-                raw.metadata.annotations.as_ref()?.get(ROLE_ARN)?.clone(),
-            ))
-        };
+        let bound = |raw: &Raw| Some((raw.key(), Binding::from_raw(raw)?.role_arn?));
         let bound_roles = list(client, Source::of::<ServiceAccount>(), bound).await?;
 
         let leases = list(client, legacy::lease::source(), legacy::lease::expiry()).await?;
         if leases.iter().any(|until| *until > Timestamp::now()) {
             notes.push("iam-manager is running, so Portreeve would wait until it stops".into());
         }
-        notes.extend(settings.oidc_host_to_register().map(|host| {
-            format!("the IAM OIDC provider for {host} would be created if it is missing")
-        }));
+        let mut stored = namespaces.iter().flat_map(|(_, roles)| roles.iter());
+        if let Some(host) = settings.oidc_host_to_register() {
+            notes.push(format!(
+                "the IAM OIDC provider for {host} would be created if it is missing"
+            ));
+        } else if stored.any(|role| !role.service_accounts().is_empty()) {
+            notes.extend(about_oidc_provider(&session, &settings).await);
+        }
+        let owned = owned_roles(&session, &settings, &mut notes).await;
         Ok(Self {
             session,
             rules: Rules {
@@ -97,9 +103,46 @@ impl Snapshot {
             },
             namespaces,
             bound_roles: bound_roles.into_iter().collect(),
+            owned,
             hazards,
             notes,
         })
+    }
+}
+
+async fn about_oidc_provider(session: &Session, settings: &Settings) -> Option<String> {
+    let provider = settings.oidc_provider()?;
+    let problem = match oidc::private_issuer(&provider) {
+        Some(why) => why,
+        None => match session.iam.oidc_audiences(&provider.arn).await {
+            Ok(audiences) => oidc::problem(&provider, audiences.as_deref())?,
+            Err(error) => {
+                let error = redact(&error.to_string());
+                return Some(format!("the OIDC provider was not checked: {error}"));
+            }
+        },
+    };
+    Some(format!(
+        "no role with a ServiceAccount would be Ready: {problem}"
+    ))
+}
+
+async fn owned_roles(
+    session: &Session,
+    settings: &Settings,
+    notes: &mut Vec<String>,
+) -> Result<OwnedRoles, String> {
+    let Some(cluster) = settings.cluster() else {
+        notes.push(format!("the cluster has no name, so {WITHOUT_LISTING}"));
+        return Ok(OwnedRoles::default());
+    };
+    match OwnedRoles::read(&session.iam, cluster).await {
+        Ok(owned) => Ok(owned),
+        Err(error) if error.is_denied() => {
+            notes.push(format!("iam:{LISTING} is denied, so {WITHOUT_LISTING}"));
+            Ok(OwnedRoles::default())
+        }
+        Err(error) => Err(redact(&error.to_string())),
     }
 }
 

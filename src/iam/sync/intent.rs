@@ -2,27 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::ownership::Owner;
 use crate::{
-    aws::{
-        iam::{RoleSettings, Tags, tag},
-        partition_of,
-    },
-    finding::Finding,
+    aws::iam::{RoleSettings, Tags, tag},
+    finding::{Finding, shortened},
     iam::{
         declared::{Declared, PAUSED, Spec},
+        document::Document,
         guardrail::UNKNOWN_PLACE,
         judge::{Case, OVER_QUOTA},
-        resource::State,
+        naming::short_hash,
+        resource::{State, TRUST_AGAIN},
         settings::Settings,
-        tags, trust,
+        tags,
+        trust::{self, OidcProvider},
     },
 };
 
 pub const DESCRIPTION: &str = "Managed by Portreeve. Edit its Iamrole, not this role.";
 pub const LEGACY_DESCRIPTION: &str = "#DO NOT DELETE#. Managed by iam-manager";
+pub const LONGEST_REASON: usize = 4096;
 const SESSION_SECONDS: i32 = 43_200;
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -48,12 +50,22 @@ pub enum Hold {
 }
 
 /// A role as it should be.
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize)]
 pub struct Desired {
+    pub account: String,
     pub name: String,
     pub owner: Owner,
     /// Its tags are only the chosen ones: the platform's and the team's.
     pub settings: RoleSettings,
+    /// See `Trust::long_form`.
+    pub trust_long_form: Option<Value>,
+    /// Why there is no trust policy to write. A role that exists can still be narrowed.
+    pub trust_problem: Option<String>,
+    /// The unique IDs of trusted principals that are known to have been deleted.
+    pub deleted_principals: Vec<String>,
+    /// Those whose namesakes the Iamrole asks to trust.
+    pub trust_again: Vec<String>,
+    pub oidc_provider: Option<OidcProvider>,
     pub policy: Value,
     /// ARNs.
     pub managed_policies: BTreeSet<String>,
@@ -62,6 +74,13 @@ pub struct Desired {
     pub prune: bool,
     /// The account whose DynamoDB tables an edit may not newly reach.
     pub guarded_dynamodb: Option<String>,
+}
+
+impl Desired {
+    /// For `status.syncedHash`. Any edit of the spec changes it, even one that is undone.
+    pub fn hash_for(&self, role: &Declared) -> String {
+        short_hash(&json!([role.uid, role.generation, self]).to_string(), 32)
+    }
 }
 
 /// `findings` are the verdict of `judge` for `Occasion::Sync`.
@@ -104,6 +123,7 @@ fn refusal(findings: &[Finding]) -> Option<Hold> {
         .map(Finding::to_string)
         .collect::<Vec<_>>()
         .join("; ");
+    let why = shortened(&why, LONGEST_REASON).into_owned();
     Some(if all(UNKNOWN_PLACE) {
         Hold::Waiting(why)
     } else if all(OVER_QUOTA) {
@@ -120,39 +140,28 @@ fn desired(
     settings: &Settings,
 ) -> Result<Desired, Hold> {
     let error = |why: &str| Hold::Refused(State::Error, why.to_owned());
-    let (Some(account), Some(region)) = (settings.account(), settings.region()) else {
+    let (Some(account), Some(_)) = (settings.account(), settings.region()) else {
         return Err(Hold::Waiting(
             "the AWS account and region are not known yet".into(),
         ));
     };
-    let arn = |resource: String| format!("arn:{}:iam::{account}:{resource}", partition_of(region));
     let policy_arn = |policy: &str| match policy.starts_with("arn:") {
         true => policy.to_owned(),
-        false => arn(format!("policy/{policy}")),
+        false => settings.arn(&format!("policy/{policy}")),
     };
     let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
-
-    let default = settings.default_trust().filter(|_| spec.trust.is_none());
-    let default = default.map(|default| default.render(&settings.place(namespace)));
-    let default = default.transpose().map_err(|why| error(&why))?.flatten();
-    let irsa = service_accounts.iter().map(|service_account| {
-        let host = settings
-            .oidc_host()
-            .ok_or_else(|| error(trust::NO_ISSUER))?;
-        let provider = arn(format!("oidc-provider/{host}"));
-        Ok(trust::irsa_statement(
-            &provider,
-            host,
-            namespace,
-            service_account,
-        ))
-    });
-    let irsa = irsa.collect::<Result<Vec<_>, _>>()?;
-    let own_trust = spec.trust.as_ref().map(|trust| trust.value());
-    let trust = trust::join(default.as_ref(), &irsa, own_trust.as_ref());
+    let own_trust = spec.trust.as_ref().map(Document::value);
+    let (trust, trust_long_form, trust_problem) =
+        match trust::assemble(own_trust, &service_accounts, namespace, settings) {
+            Ok(trust) => (trust.document, trust.long_form, None),
+            Err(why) => (Value::Null, None, Some(why)),
+        };
+    let trust_again = role.annotation(TRUST_AGAIN).into_iter();
+    let trust_again = trust_again.flat_map(|list| list.split(','));
 
     let legacy = settings.legacy.as_deref();
     Ok(Desired {
+        account: account.to_owned(),
         name,
         owner: Owner::of(role, settings),
         settings: RoleSettings {
@@ -160,10 +169,15 @@ fn desired(
                 .map_or(DESCRIPTION, |_| LEGACY_DESCRIPTION)
                 .to_owned(),
             session_seconds: SESSION_SECONDS,
-            trust: trust.ok_or_else(|| error(trust::MISSING))?,
+            trust,
             boundary: settings.boundary().map(policy_arn),
             tags: chosen_tags(role, settings).map_err(error)?,
         },
+        trust_long_form,
+        trust_problem,
+        deleted_principals: role.recorded.deleted_principals.clone(),
+        trust_again: trust_again.map(|id| id.trim().to_owned()).collect(),
+        oidc_provider: settings.oidc_provider(),
         policy: spec.policy.value(),
         managed_policies: settings
             .managed_policies()

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::status::{self, Outcome};
+use super::status::{self, Outcome, Revision};
 use crate::{
     cluster::{Cluster, EventType, Key, Next, Raw},
     iam::{
@@ -29,6 +29,8 @@ pub struct Live<'a> {
     object: Raw,
     /// What has been learnt so far. `report` stores it.
     pub status: IamroleStatus,
+    /// `None` until the role's policies have been read.
+    pub added_grants: Option<Vec<String>>,
 }
 
 impl<'a> Live<'a> {
@@ -50,6 +52,7 @@ impl<'a> Live<'a> {
                 key,
                 object,
                 status,
+                added_grants: None,
             },
             role,
         )))
@@ -70,14 +73,19 @@ impl<'a> Live<'a> {
         self.write_status().await
     }
 
-    pub async fn report(
-        &mut self,
-        outcome: &Outcome,
-        generation: Option<i64>,
-        now: Timestamp,
-    ) -> kube::Result<()> {
-        let old = self.object.status();
-        self.status = status::next(&self.status, outcome, generation, now);
+    /// Before a write erases them from the trust policy. False if the CRD has no such field.
+    pub async fn record_deleted_principals(&mut self, ids: &[String]) -> kube::Result<bool> {
+        if self.status.deleted_principals == ids {
+            return Ok(true);
+        }
+        self.status.deleted_principals = ids.to_vec();
+        self.write_status().await?;
+        Ok(self.object.status::<IamroleStatus>().deleted_principals == ids)
+    }
+
+    pub async fn report(&mut self, outcome: &Outcome, revision: &Revision) -> kube::Result<()> {
+        let (old, added) = (self.object.status(), self.added_grants.as_deref());
+        self.status = status::next(&self.status, outcome, added, revision, Timestamp::now());
         if self.status != old {
             self.write_status().await?;
         }
@@ -128,7 +136,7 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
-    async fn announce(&self, kind: EventType, reason: &str, note: &str) {
+    pub async fn announce(&self, kind: EventType, reason: &str, note: &str) {
         match kind {
             EventType::Normal => tracing::info!(reason, note),
             EventType::Warning => tracing::warn!(reason, note),

@@ -1,17 +1,22 @@
 //! Keeps IAM in step with the Iamroles.
 //!
 //! ```text
-//! caches ──▶ survey ──changed intents──▶ reconcile: intent ▶ observe ▶ plan ▶ apply ▶ status
-//!              └─────breaches──────────▶ compliance
+//! caches ──▶ triggers ──edits────────────▶ reconcile: intent ▶ observe ▶ plan ▶ apply ▶ status
+//!       └──▶ survey ────changed intents──▶     ▲
+//!              └──breaches──▶ compliance       └── account (roles by their tags), oidc
 //! ```
 //!
-//! `intent`, `ownership`, `plan` and `status` are pure.
+//! `intent`, `ownership`, `plan`, `trust_plan` and `status` are pure.
 
+mod account;
 mod compliance;
 pub mod intent;
 mod live;
 pub mod observe;
+pub mod oidc;
+pub mod owned;
 pub mod ownership;
+mod pass;
 pub mod plan;
 mod reconcile;
 mod service_accounts;
@@ -19,25 +24,32 @@ mod status;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod triggers;
+mod trust_plan;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, hash::RandomState, sync::Arc, time::Duration};
 
 use futures::{StreamExt, channel::mpsc, stream};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
 
-pub use self::service_accounts::ROLE_ARN;
+pub use self::service_accounts::Binding;
 use self::{
+    account::Account,
     compliance::Compliance,
     intent::{Hold, Intent},
-    service_accounts::Binding,
+    triggers::Tracked,
 };
 use super::{
     Iam,
     judge::{Case, Judgement, Occasion, Rules, judge},
     legacy,
+    resource::State,
     settings::Settings,
 };
-use crate::cluster::{Cache, Next, control};
+use crate::cluster::{Cache, Key, Priority, control, control_by_priority};
 
+/// For each priority.
 const WORKERS: usize = 8;
 const DEFAULT_RESYNC: Duration = Duration::from_secs(1800);
 /// Without this, every start would briefly tell each role that it waits for credentials.
@@ -46,8 +58,14 @@ const WAIT_FOR_AWS: Duration = Duration::from_secs(3);
 /// The leader's state. None of it outlives the Lease.
 struct Controller<'a> {
     iam: &'a Iam,
+    started: Instant,
     bindings: Cache<Binding>,
     compliance: Compliance,
+    account: watch::Sender<Account>,
+    provider: tokio::sync::Mutex<Option<oidc::Checked>>,
+    tracked: Mutex<HashMap<Key, Tracked>>,
+    hasher: RandomState,
+    to_sync: mpsc::UnboundedSender<(Key, Priority)>,
 }
 
 /// Everything outside a namespace that decides what happens to its roles.
@@ -58,8 +76,6 @@ struct Surroundings {
     halt: Option<Hold>,
     /// Why AWS cannot be asked.
     outage: Option<String>,
-    /// Tells one set of credentials from the next, so that new ones are tried at once.
-    session: usize,
 }
 
 impl Surroundings {
@@ -81,10 +97,17 @@ impl Surroundings {
 /// Runs the controllers until dropped.
 pub async fn run(iam: &Iam) {
     let (compliance, compliance_changes) = Compliance::new();
+    let (to_sync, requests) = mpsc::unbounded();
     let controller = Controller {
         iam,
+        started: Instant::now(),
         bindings: Cache::default(),
         compliance,
+        account: watch::Sender::default(),
+        provider: tokio::sync::Mutex::default(),
+        tracked: Mutex::default(),
+        hasher: RandomState::new(),
+        to_sync,
     };
     let _blank_when_stopped = iam.metrics.while_leading();
     let controllers = async {
@@ -94,22 +117,28 @@ pub async fn run(iam: &Iam) {
             controller.bindings.loaded()
         );
         controller.await_aws().await;
-        let (to_sync, changed) = mpsc::unbounded();
-        let triggers = stream::select(changed, controller.service_account_changes());
+        let edits = stream::select(
+            controller.iamrole_changes(),
+            controller.service_account_changes(),
+        );
+        let triggers = stream::select(edits, requests);
+        let reconcile = |key, priority| controller.reconcile(key, priority);
+        let report_compliance = |key| controller.report_compliance(key);
         let settings_changes = stream::select(iam.inputs.changes(), iam.aws.changes());
         tokio::join!(
-            controller.survey(to_sync),
-            control(triggers, WORKERS, |key| controller.reconcile(key)),
-            control(compliance_changes, 1, |key| controller
-                .report_compliance(key)),
-            control(settings_changes, 1, |()| controller
-                .register_oidc_provider()),
+            control(settings_changes, 1, |()| controller.read_account()),
+            control_by_priority(triggers, WORKERS, reconcile),
+            controller.survey(),
+            control(compliance_changes, 1, report_compliance),
+            controller.retry_with_new_credentials(),
+            controller.watch_oidc_provider(),
+            controller.report_orphans(),
         );
     };
     let bindings = controller.bindings.clone();
     tokio::join!(
         bindings.fill(
-            iam.cluster.client.clone(),
+            iam.cluster.watcher.clone(),
             Binding::source(),
             Binding::from_raw
         ),
@@ -118,8 +147,13 @@ pub async fn run(iam: &Iam) {
 }
 
 impl Controller<'_> {
+    fn sync(&self, key: Key, priority: Priority) {
+        // It fails only while the controllers are being stopped.
+        self.to_sync.unbounded_send((key, priority)).ok();
+    }
+
     fn surroundings(&self) -> Surroundings {
-        let (iam, session) = (self.iam, self.iam.aws.session());
+        let iam = self.iam;
         let halt = match iam.inputs.iam_manager_is_running() {
             Ok(true) => Some(Hold::StandingBy(legacy::lease::WHY_STANDING_BY.into())),
             Ok(false) => iam.aws.config().err().map(Hold::Waiting),
@@ -128,10 +162,7 @@ impl Controller<'_> {
         Surroundings {
             rules: iam.rules(),
             halt,
-            session: session
-                .as_ref()
-                .map_or(0, |session| Arc::as_ptr(session).addr()),
-            outage: session.err(),
+            outage: iam.aws.session().err(),
         }
     }
 
@@ -154,30 +185,26 @@ impl Controller<'_> {
             .mul_f64(rand::random_range(0.8..1.2))
     }
 
-    async fn register_oidc_provider(&self) -> Next {
-        let Surroundings { rules, halt, .. } = self.surroundings();
-        let (Some(host), Ok(aws)) = (
-            rules.settings.oidc_host_to_register(),
-            self.iam.aws.session(),
-        ) else {
-            return Next::Done;
-        };
-        if halt.is_some() || rules.settings.blocker().is_some() {
-            return Next::After(Duration::from_secs(1));
-        }
-        let arn = format!(
-            "arn:{}:iam::{}:oidc-provider/{host}",
-            aws.partition, aws.account
-        );
-        match aws.iam.ensure_oidc_provider(&arn, host).await {
-            Ok(created) => {
-                tracing::info!(arn, created, "the IAM OIDC provider is in place");
-                Next::After(self.resync(&rules.settings))
+    /// New credentials may allow what failed, so that is tried again at once.
+    async fn retry_with_new_credentials(&self) {
+        let (mut changes, mut last) = (self.iam.aws.changes(), self.iam.aws.session().ok());
+        while changes.next().await.is_some() {
+            let Ok(session) = self.iam.aws.session() else {
+                continue;
+            };
+            if last
+                .replace(session.clone())
+                .is_some_and(|old| !Arc::ptr_eq(&old, &session))
+            {
+                self.sync_all_in(State::Error);
             }
-            Err(error) => {
-                let error = crate::aws::redact(&error.to_string());
-                tracing::warn!(arn, error, "could not create the IAM OIDC provider");
-                Next::Retry
+        }
+    }
+
+    fn sync_all_in(&self, state: State) {
+        for role in self.iam.inputs.roles.all() {
+            if role.recorded.state.as_deref() == Some(state.name()) {
+                self.sync(role.key.clone(), Priority::FollowUp);
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// An Iamrole as tags name it. There is no UID, so that a restored object finds its role.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Owner {
     cluster: Option<String>,
     legacy_cluster: Option<String>,

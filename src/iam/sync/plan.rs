@@ -1,16 +1,23 @@
 //! The writes that take a role from what IAM holds to what is desired.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::intent::{DESCRIPTION, Desired, LEGACY_DESCRIPTION};
+use serde_json::{Value, json};
+
+use super::{
+    intent::{DESCRIPTION, Desired, LEGACY_DESCRIPTION},
+    trust_plan::{TrustPlan, Withheld, plan_trust},
+};
 use crate::{
     aws::iam::{Change, Grants, Role, RoleSettings, Tags, tag},
+    finding::FieldPath,
     iam::{
         document,
         legacy::rules::reaches_own_dynamodb,
         naming::short_hash,
         tags::{self, POLICIES_ATTACHED, TAGS_SET},
     },
+    policy::{Answer, Budget, Kind, Policy, Question},
 };
 
 /// The inline policy that holds `spec.PolicyDocument`, named as iam-manager names it.
@@ -23,8 +30,10 @@ const MARK_DIGITS: usize = 6;
 pub struct Observed {
     pub role: Role,
     pub grants: Grants,
-    /// Attached policies that were read and found to grant nothing. Only pruning reads them.
-    pub only_denying: BTreeSet<String>,
+    /// The documents of attached policies that are not wanted. Only pruning reads them.
+    pub unwanted_policies: BTreeMap<String, Value>,
+    /// The roles and users that its trust policy is known to have named.
+    pub trusted_principals: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +44,10 @@ pub struct Plan {
     pub ledger: Option<Change>,
     /// Granting policies that someone else added, and that stay.
     pub added_grants: Vec<String>,
+    /// Why the trust policy cannot be as declared. Then `changes` grant nothing new.
+    pub withheld: Option<Withheld>,
+    /// To be recorded before any write.
+    pub deleted_principals: Vec<String>,
 }
 
 impl Plan {
@@ -45,6 +58,9 @@ impl Plan {
 
 pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, String> {
     let Some(observed) = observed else {
+        if let Some(withheld) = plan_trust(desired, &Value::Null, &[]).withheld {
+            return Err(withheld.why);
+        }
         let tags = all_tags(desired, &Tags::new(), &[], &[]);
         let mut changes = vec![Change::Create(RoleSettings {
             tags,
@@ -70,29 +86,50 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
     let during = all_tags(desired, &held.tags, &stale_tags, &stale_policies);
     let after = all_tags(desired, &during, &[], &[]);
 
-    // Tags go first: they claim an adopted role, and record what is about to be added.
-    let mut changes = Vec::from_iter(retag(&held.tags, &during));
+    let only_denies = |arn: &String| {
+        let read = observed.unwanted_policies.get(arn);
+        read.is_some_and(|policy| !document::grants(policy))
+    };
+    added_attached.retain(|arn| !only_denies(arn));
+    let added_inline = inline_names(grants, true).filter(|name| name != INLINE_POLICY);
+    let (mut policies, mut added_grants) = (missing_grants(desired, grants), Vec::new());
+    policies.extend(stale_policies.into_iter().map(Change::Detach));
+    if desired.prune {
+        policies.extend(added_inline.map(Change::DeletePolicy));
+        policies.extend(added_attached.into_iter().map(Change::Detach));
+    } else {
+        added_grants.extend(added_inline.chain(added_attached));
+    }
+
     let held_boundary = held.boundary.as_deref().unwrap_or_default();
     let boundary = wanted
         .boundary
         .clone()
         .filter(|arn| !arn.eq_ignore_ascii_case(held_boundary));
-    changes.extend(boundary.map(Change::SetBoundary));
-    if !document::same(&held.trust, &wanted.trust) {
-        changes.push(Change::SetTrust(wanted.trust.clone()));
-    }
-    changes.extend(missing_grants(desired, grants));
-    changes.extend(stale_policies.into_iter().map(Change::Detach));
+    let TrustPlan {
+        write: trust,
+        withheld,
+        deleted: deleted_principals,
+    } = plan_trust(desired, &held.trust, &observed.trusted_principals);
 
-    added_attached.retain(|arn| !observed.only_denying.contains(arn));
-    let added_inline = inline_names(grants, true).filter(|name| name != INLINE_POLICY);
-    let mut added_grants = Vec::new();
-    if desired.prune {
-        changes.extend(added_inline.map(Change::DeletePolicy));
-        changes.extend(added_attached.into_iter().map(Change::Detach));
-    } else {
-        added_grants.extend(added_inline.chain(added_attached));
+    // Tags go first: they claim an adopted role, and record what is about to be added.
+    let mut changes = Vec::from_iter(retag(&held.tags, &during));
+    // What only takes away is safe under any boundary and trust, so it does not wait for them.
+    if boundary.is_some() || trust.is_some() || withheld.is_some() {
+        changes.extend(policies.extract_if(.., |change| only_narrows(change, observed)));
     }
+    changes.extend(boundary.map(Change::SetBoundary));
+    changes.extend(trust.map(Change::SetTrust));
+    if withheld.is_some() {
+        return Ok(Plan {
+            changes,
+            ledger: None,
+            added_grants,
+            withheld,
+            deleted_principals,
+        });
+    }
+    changes.extend(policies);
 
     // Either description will do, so that moving from iam-manager rewrites no role.
     let is_described = [DESCRIPTION, LEGACY_DESCRIPTION].contains(&held.description.as_str());
@@ -108,7 +145,45 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
         changes,
         ledger: retag(&during, &after),
         added_grants,
+        withheld,
+        deleted_principals,
     })
+}
+
+/// Whether the change is proved to allow nothing new. Removing a Deny would.
+fn only_narrows(change: &Change, observed: &Observed) -> bool {
+    let inline = &observed.grants.inline;
+    let has_no_deny = |policy: &Value| document::statements(policy).iter().all(document::is_grant);
+    match change {
+        Change::PutPolicy { name, document } => {
+            inline.get(name).is_some_and(|live| narrows(document, live))
+        }
+        Change::DeletePolicy(name) => inline.get(name).is_some_and(has_no_deny),
+        Change::Detach(arn) => observed.unwanted_policies.get(arn).is_some_and(has_no_deny),
+        _ => false,
+    }
+}
+
+/// A Deny also holds back what the role's other policies allow, so none may be loosened.
+fn narrows(new: &Value, live: &Value) -> bool {
+    let denied = |policy: &Value| {
+        let mut denies = document::statements(policy).to_vec();
+        denies.retain(|statement| !document::is_grant(statement));
+        for fields in denies.iter_mut().filter_map(Value::as_object_mut) {
+            fields.insert("Effect".into(), "Allow".into());
+        }
+        json!({"Version": policy.get("Version"), "Statement": denies})
+    };
+    let was_denied = denied(live);
+    is_within(new, live) && (!document::grants(&was_denied) || is_within(&was_denied, &denied(new)))
+}
+
+fn is_within(inner: &Value, outer: &Value) -> bool {
+    let parse = |document| Policy::parse(document, Kind::Identity, &FieldPath::default());
+    let (Ok(inner), Ok(outer)) = (parse(inner), parse(outer)) else {
+        return false;
+    };
+    Question::Within.ask(&inner, &outer, &Budget::default()) == Answer::Holds
 }
 
 /// Grants go before denials, so that the role never gains anything on its way out.

@@ -1,30 +1,47 @@
 //! The annotations by which EKS gives a ServiceAccount's pods their role.
 
+use std::collections::BTreeMap;
+
+use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{
-    Api,
-    api::{Patch, PatchParams, PostParams},
+    Api, Resource,
+    api::{ListParams, Patch, PatchParams, PostParams},
     core::ApiResource,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    cluster::{Cache, Cluster, Raw, Source},
-    iam::judge::Case,
+    cluster::{Cache, Cluster, EventType, Raw, Source},
+    finding::{quoted, shortened},
+    iam::{judge::Case, naming::is_object_name, trust::MOST_SERVICE_ACCOUNTS},
 };
 
-pub const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
+const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
 const REGIONAL_STS: &str = "eks.amazonaws.com/sts-regional-endpoints";
 /// Shows that Portreeve wrote the other two, and so may take them away.
 const BOUND_BY: &str = "portreeve.dev/iamrole";
+// What someone else had written. It is kept on the ServiceAccount, so no restart loses it.
+const PREVIOUS_ROLE_ARN: &str = "portreeve.dev/previous-role-arn";
+const PREVIOUS_REGIONAL_STS: &str = "portreeve.dev/previous-sts-regional-endpoints";
+
+pub const REPLACED: &str = "ReplacedAnnotation";
+/// Longer than any role's ARN or Iamrole's name, so a value that is cut matches none.
+const LONGEST_CACHED: usize = 640;
+const CONFLICTS: ConstantBuilder =
+    ConstantBuilder::new().with_delay(std::time::Duration::from_millis(50));
+
+type Annotations = BTreeMap<String, String>;
+/// A merge patch: `None` removes an annotation.
+type Edits<'a> = BTreeMap<&'static str, Option<&'a str>>;
 
 /// A ServiceAccount that names a role.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
     name: String,
-    role_arn: Option<String>,
-    regional_sts: bool,
-    bound_by: Option<String>,
+    pub role_arn: Option<String>,
+    has_regional_sts: bool,
+    pub bound_by: Option<String>,
 }
 
 impl Binding {
@@ -33,93 +50,232 @@ impl Binding {
     }
 
     pub fn from_raw(raw: &Raw) -> Option<Self> {
-        let get = |key| raw.metadata.annotations.as_ref()?.get(key).cloned();
+        let annotations = raw.metadata.annotations.as_ref()?;
+        let get = |key| Some(shortened(annotations.get(key)?, LONGEST_CACHED).into_owned());
         let (role_arn, bound_by) = (get(ROLE_ARN), get(BOUND_BY));
-        let regional_sts = get(REGIONAL_STS).is_some_and(|value| value == "true");
         (role_arn.is_some() || bound_by.is_some()).then(|| Self {
             name: raw.key().name,
             role_arn,
-            regional_sts,
+            has_regional_sts: annotations.contains_key(REGIONAL_STS),
             bound_by,
         })
+    }
+
+    /// Whether its pods get this role.
+    pub fn works_for(&self, role_arn: &str, regional_sts: bool) -> bool {
+        self.role_arn.as_deref() == Some(role_arn) && (self.has_regional_sts || !regional_sts)
     }
 }
 
 /// The ServiceAccounts that should point at a role.
+#[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub names: &'a [String],
     pub role_arn: &'a str,
     pub regional_sts: bool,
 }
 
-/// Annotates the wanted ServiceAccounts, and clears those that this Iamrole no longer names.
+/// Annotates the wanted ServiceAccounts, and releases those that this Iamrole no longer names.
+/// `replaced` gains a note for each that had pointed at someone else's role.
 pub async fn bind(
     cluster: &Cluster,
     bindings: &Cache<Binding>,
     case: Case<'_>,
     wanted: Wanted<'_>,
+    replaced: &mut Vec<String>,
 ) -> Result<(), String> {
     let (namespace, iamrole) = (&case.role.key.namespace, &case.role.key.name);
-    let api = cluster.api(&ApiResource::erase::<ServiceAccount>(&()), namespace);
-    let failed =
-        |name: &str, error| format!("cannot annotate the ServiceAccount {name:?}: {error}");
+    let accounts = Accounts {
+        cluster,
+        api: cluster.api(&resource(), namespace),
+        claim: Claim {
+            iamrole,
+            recorded_arn: case.role.recorded.arn.as_deref(),
+            wanted,
+        },
+    };
+    let mut outcome = Ok(());
+    let failed = |name: &str, error| {
+        let error = kube::Error::to_string(&error);
+        format!(
+            "cannot annotate the ServiceAccount {name:?}: {}",
+            shortened(&error, 512)
+        )
+    };
+    let is_conflict = |error: &kube::Error| matches!(error, kube::Error::Api(it) if it.code == 409);
 
-    for stale in bindings.in_namespace(namespace) {
-        if stale.bound_by.as_ref() == Some(iamrole) && !wanted.names.contains(&stale.name) {
-            // If it has since been pointed at another role, only the mark is Portreeve's.
-            let cleared = match stale.role_arn.as_deref() == Some(wanted.role_arn) {
-                true => json!({BOUND_BY: null, ROLE_ARN: null, REGIONAL_STS: null}),
-                false => json!({BOUND_BY: null}),
-            };
-            annotate(&api, &stale.name, &cleared)
-                .await
-                .map_err(|error| failed(&stale.name, error))?;
+    let cached = bindings.in_namespace(namespace);
+    let marked = cached
+        .iter()
+        .filter(|it| it.bound_by.as_ref() == Some(iamrole));
+    // The cache may not show yet one that was annotated a moment ago.
+    let mut stale = case.role.service_accounts();
+    stale.truncate(MOST_SERVICE_ACCOUNTS);
+    stale.retain(|name| is_object_name(name));
+    stale.extend(marked.map(|binding| binding.name.as_str()));
+    stale.retain(|name| !wanted.names.iter().any(|wanted| wanted == name));
+    stale.sort_unstable();
+    stale.dedup();
+    for name in stale {
+        let release = || accounts.release(name);
+        if let Err(error) = release.retry(CONFLICTS).when(is_conflict).await {
+            outcome = Err(failed(name, error));
         }
     }
-    let annotations = match wanted.regional_sts {
-        true => json!({BOUND_BY: iamrole, ROLE_ARN: wanted.role_arn, REGIONAL_STS: "true"}),
-        false => json!({BOUND_BY: iamrole, ROLE_ARN: wanted.role_arn}),
-    };
-    let mut contested = Ok(());
     for name in wanted.names {
         let held = bindings.get(namespace, name);
         let held_arn = held.as_ref().and_then(|held| held.role_arn.as_deref());
-        let points_here = held_arn == Some(wanted.role_arn);
-        let is_complete =
-            |held: &Binding| held.bound_by.is_some() && (held.regional_sts || !wanted.regional_sts);
-        if !points_here && let Some(rival) = rival(case, name, held_arn) {
-            contested = Err(format!(
+        let is_complete = |it: &Binding| {
+            it.bound_by.is_some() && it.works_for(wanted.role_arn, wanted.regional_sts)
+        };
+        if held_arn != Some(wanted.role_arn)
+            && let Some(rival) = rival(case, name, held_arn)
+        {
+            outcome = Err(format!(
                 "the ServiceAccount {name:?} belongs to the Iamrole {rival:?}; name it in only one"
             ));
-        } else if !(points_here && held.as_deref().is_some_and(is_complete)) {
-            annotate_or_create(&api, name, &annotations)
-                .await
-                .map_err(|error| failed(name, error))?;
+        } else if !held.as_deref().is_some_and(is_complete) {
+            let annotate = || accounts.annotate(name);
+            match annotate.retry(CONFLICTS).when(is_conflict).await {
+                Ok(note) => replaced.extend(note),
+                Err(error) => outcome = Err(failed(name, error)),
+            }
         }
     }
-    contested
+    outcome
 }
 
-/// False if there is no such ServiceAccount.
-async fn annotate(api: &Api<Raw>, name: &str, annotations: &Value) -> kube::Result<bool> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
-    match api.patch(name, &PatchParams::default(), &patch).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
-        other => other.map(|_| true),
+fn resource() -> ApiResource {
+    ApiResource::erase::<ServiceAccount>(&())
+}
+
+/// One Iamrole's claim on ServiceAccounts.
+struct Claim<'a> {
+    iamrole: &'a str,
+    /// The role that it had before this sync.
+    recorded_arn: Option<&'a str>,
+    wanted: Wanted<'a>,
+}
+
+impl<'a> Claim<'a> {
+    /// The edits that point a ServiceAccount at the role, and the other role that they displace.
+    fn annotate(&self, held: &'a Annotations) -> (Edits<'a>, Option<&'a str>) {
+        let get = |key| held.get(key).map(String::as_str);
+        let role_arn = self.wanted.role_arn;
+        let mut edits = Edits::from([(BOUND_BY, Some(self.iamrole)), (ROLE_ARN, Some(role_arn))]);
+        let is_untouched = get(BOUND_BY).or(get(PREVIOUS_ROLE_ARN)).is_none();
+        // Under another Iamrole's mark, the ARN is the one that Portreeve wrote for that Iamrole.
+        let is_overwritten = |arn: &str| {
+            let is_ours = arn == role_arn || Some(arn) == self.recorded_arn;
+            !is_ours && get(BOUND_BY).is_none_or(|holder| holder == self.iamrole)
+        };
+        let theirs = get(ROLE_ARN).filter(|arn| is_untouched || is_overwritten(arn));
+        edits.extend(theirs.map(|arn| (PREVIOUS_ROLE_ARN, Some(arn))));
+        // Someone else's choice of endpoint works with any role, so it stays.
+        match get(REGIONAL_STS) {
+            None if self.wanted.regional_sts => edits.extend([(REGIONAL_STS, Some("true"))]),
+            Some("true") if is_untouched => edits.extend([(PREVIOUS_REGIONAL_STS, Some("true"))]),
+            _ => {}
+        }
+        edits.retain(|key, value| held.get(*key).map(String::as_str) != *value);
+        let is_news = edits.contains_key(PREVIOUS_ROLE_ARN);
+        (edits, theirs.filter(|arn| is_news && *arn != role_arn))
+    }
+
+    /// The edits that leave a ServiceAccount as others had made it.
+    fn release(&self, held: &'a Annotations) -> Edits<'a> {
+        let get = |key| held.get(key).map(String::as_str);
+        if get(BOUND_BY) != Some(self.iamrole) {
+            return Edits::new();
+        }
+        let marks = [BOUND_BY, PREVIOUS_ROLE_ARN, PREVIOUS_REGIONAL_STS];
+        let mut edits = Edits::from(marks.map(|key| (key, None)));
+        // If it has since been pointed at another role, only the marks are Portreeve's.
+        let arn = get(ROLE_ARN);
+        if arn.is_none() || arn == Some(self.wanted.role_arn) || arn == self.recorded_arn {
+            edits.insert(ROLE_ARN, get(PREVIOUS_ROLE_ARN));
+            if get(REGIONAL_STS) == Some("true") {
+                edits.insert(REGIONAL_STS, get(PREVIOUS_REGIONAL_STS));
+            }
+        }
+        edits
     }
 }
 
-async fn annotate_or_create(api: &Api<Raw>, name: &str, annotations: &Value) -> kube::Result<()> {
-    if !annotate(api, name, annotations).await? {
+/// Each write is made from a fresh read and conflicts with any other, so no value is lost.
+struct Accounts<'a> {
+    cluster: &'a Cluster,
+    api: Api<Raw>,
+    claim: Claim<'a>,
+}
+
+impl Accounts<'_> {
+    /// Returns a note if another role was displaced.
+    async fn annotate(&self, name: &str) -> kube::Result<Option<String>> {
+        let Some((account, held)) = self.read(name).await? else {
+            let none = Annotations::new();
+            return self
+                .create(name, &self.claim.annotate(&none).0)
+                .await
+                .map(|()| None);
+        };
+        let (edits, displaced) = self.claim.annotate(&held);
+        self.patch(&account, &edits).await?;
+        let Some(displaced) = displaced else {
+            return Ok(None);
+        };
+        let note = format!(
+            "the ServiceAccount {name:?} had {ROLE_ARN} {}, which is replaced until the Iamrole \
+             {:?} stops naming it",
+            quoted(displaced),
+            self.claim.iamrole
+        );
+        let about = account.object_ref(&resource());
+        let cluster = self.cluster;
+        cluster
+            .event(about, EventType::Warning, REPLACED, &note)
+            .await;
+        Ok(Some(note))
+    }
+
+    async fn release(&self, name: &str) -> kube::Result<()> {
+        match self.read(name).await? {
+            Some((account, held)) => self.patch(&account, &self.claim.release(&held)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A list of one needs no permission beyond the watch's.
+    async fn read(&self, name: &str) -> kube::Result<Option<(Raw, Annotations)>> {
+        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        let found = self.api.list(&by_name).await?.items.pop();
+        Ok(found.map(|mut account| {
+            let held = account.metadata.annotations.take().unwrap_or_default();
+            (account, held)
+        }))
+    }
+
+    async fn patch(&self, account: &Raw, edits: &Edits<'_>) -> kube::Result<()> {
+        if edits.is_empty() {
+            return Ok(());
+        }
+        let version = &account.metadata.resource_version;
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": edits}});
+        let (name, params) = (account.key().name, PatchParams::default());
+        match self.api.patch(&name, &params, &Patch::Merge(patch)).await {
+            // The watch reports the deletion, and the next sync makes it again.
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    async fn create(&self, name: &str, annotations: &Edits<'_>) -> kube::Result<()> {
         let account = json!({"metadata": {"name": name, "annotations": annotations}});
-        let request = kube::core::Request::new(api.resource_url());
+        let request = kube::core::Request::new(self.api.resource_url());
         let request = request.create(&PostParams::default(), account.to_string().into_bytes());
-        api.clone()
-            .into_client()
-            .request_text(request.map_err(kube::Error::BuildRequest)?)
-            .await?;
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.cluster.client.request_text(request).await.map(drop)
     }
-    Ok(())
 }
 
 /// Of two Iamroles that name one ServiceAccount, it stays with the one it has, else the older.
@@ -132,4 +288,76 @@ fn rival<'a>(case: Case<'a>, name: &str, held_arn: Option<&str>) -> Option<&'a s
         holds_it || other.seniority() < case.role.seniority()
     });
     winner.map(|winner| winner.key.name.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(iamrole: &str) -> Claim<'_> {
+        Claim {
+            iamrole,
+            recorded_arn: None,
+            wanted: Wanted {
+                names: &[],
+                role_arn: iamrole,
+                regional_sts: true,
+            },
+        }
+    }
+
+    fn patched(held: &Annotations, edits: Edits) -> Annotations {
+        let mut held = held.clone();
+        for (key, value) in edits {
+            held.remove(key);
+            held.extend(value.map(|value| (key.into(), value.into())));
+        }
+        held
+    }
+
+    #[test]
+    fn whatever_others_wrote_is_put_back_even_after_a_change_of_iamrole() {
+        for arn in [None, Some("other"), Some("first"), Some("")] {
+            for regional in [None, Some("true"), Some("false")] {
+                let theirs = Edits::from([(ROLE_ARN, arn), (REGIONAL_STS, regional)]);
+                let before = patched(&Annotations::new(), theirs);
+                let (edits, displaced) = claim("first").annotate(&before);
+                assert_eq!(displaced, arn.filter(|arn| *arn != "first"));
+                let bound = patched(&before, edits);
+                assert_eq!(bound[ROLE_ARN], "first");
+                assert_eq!(bound[REGIONAL_STS], regional.unwrap_or("true"));
+                assert_eq!(claim("first").annotate(&bound), (Edits::new(), None));
+
+                let moved = patched(&bound, claim("second").annotate(&bound).0);
+                assert_eq!(claim("first").release(&moved), Edits::new());
+                assert_eq!(patched(&moved, claim("second").release(&moved)), before);
+            }
+        }
+    }
+
+    #[test]
+    fn a_writer_that_keeps_putting_its_value_back_is_news_only_once() {
+        let overwrite = |held: &Annotations| patched(held, [(ROLE_ARN, Some("other"))].into());
+        let none = Annotations::new();
+        let mut held = patched(&none, claim("api").annotate(&none).0);
+        for expected in [Some("other"), None] {
+            let overwritten = overwrite(&held);
+            let (edits, displaced) = claim("api").annotate(&overwritten);
+            assert_eq!(displaced, expected);
+            held = patched(&overwritten, edits);
+        }
+        assert_eq!(
+            patched(&held, claim("api").release(&held)),
+            overwrite(&none)
+        );
+    }
+
+    #[test]
+    fn the_cache_keeps_little_of_huge_annotations() {
+        let huge = "x".repeat(120_000);
+        let account =
+            json!({"metadata": {"name": "a", "annotations": {ROLE_ARN: huge, BOUND_BY: huge}}});
+        let binding = Binding::from_raw(&serde_json::from_str(&account.to_string()).unwrap());
+        assert!(format!("{:?}", binding.unwrap()).len() < 1500);
+    }
 }

@@ -3,27 +3,58 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::intent::Hold;
+use super::{
+    intent::{Hold, LONGEST_REASON},
+    trust_plan::Withheld,
+};
 use crate::{
     aws::iam::Role,
     cluster::{EventType, Verdict, set_condition},
     finding::shortened,
-    iam::resource::{IamroleStatus, State},
+    iam::{
+        declared::{Declared, SERVICE_ACCOUNTS, TAGS},
+        naming::short_hash,
+        resource::{ADDED_GRANTS, IamroleStatus, State},
+    },
 };
 
-const LONGEST_DESCRIPTION: usize = 4096;
 const SYNCED: &str = "Synced";
-const ADDED_GRANTS: &str = "AddedGrants";
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// `summary` says what was written, if anything.
     Synced {
+        /// What was written, if anything.
         summary: Option<String>,
-        added_grants: Vec<String>,
+        /// Why the role is not Ready, though every write that could be made has been.
+        lacking: Option<Withheld>,
     },
     Held(Hold),
     Failed(String),
+}
+
+/// Tells one edit of an Iamrole from the next.
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub generation: Option<i64>,
+    /// A hash of the annotations that shape the role.
+    pub annotations: String,
+}
+
+impl Revision {
+    pub fn of(role: &Declared) -> Self {
+        let annotations = [SERVICE_ACCOUNTS, TAGS].map(|name| role.annotation(name));
+        Self {
+            generation: role.generation,
+            annotations: short_hash(&serde_json::json!(annotations).to_string(), 16),
+        }
+    }
+
+    /// Whether a status that observed these is about this revision. iam-manager records neither,
+    /// so its status is taken at its word.
+    pub fn is(&self, generation: Option<i64>, annotations: Option<&str>) -> bool {
+        generation.is_none_or(|seen| Some(seen) == self.generation)
+            && annotations.is_none_or(|seen| seen == self.annotations)
+    }
 }
 
 /// Remembers the role that was found or made, even if a later step fails.
@@ -33,21 +64,24 @@ pub fn record(status: &mut IamroleStatus, role: &Role) {
     status.role_id = Some(role.id.clone());
 }
 
-/// Equal to `old` when nothing happened, so that a quiet resync writes nothing.
+/// Equal to `old` when nothing happened, so that a quiet resync writes nothing. `added_grants` is
+/// `None` if the role's policies were not read.
 pub fn next(
     old: &IamroleStatus,
     outcome: &Outcome,
-    generation: Option<i64>,
+    added_grants: Option<&[String]>,
+    revision: &Revision,
     now: Timestamp,
 ) -> IamroleStatus {
-    let mut status = old.clone();
-    // iam-manager records no generation, so its Ready is taken at its word.
+    let (mut status, generation) = (old.clone(), revision.generation);
     let was_in_step = old.state.as_deref() == Some(State::Ready.name())
-        && old
-            .observed_generation
-            .is_none_or(|seen| Some(seen) == generation);
+        && revision.is(old.observed_generation, old.observed_annotations.as_deref());
     let (state, reason, why) = match outcome {
-        Outcome::Synced { .. } => (Some(State::Ready), "InStep", ""),
+        Outcome::Synced { lacking: None, .. } => (Some(State::Ready), "InStep", ""),
+        Outcome::Synced {
+            lacking: Some(Withheld { reason, why }),
+            ..
+        } => (Some(State::Error), *reason, &**why),
         Outcome::Failed(why) => (Some(State::Error), State::Error.name(), &**why),
         Outcome::Held(Hold::Refused(state, why)) => (Some(*state), state.name(), &**why),
         // A role goes on working while Portreeve cannot look at it.
@@ -59,9 +93,9 @@ pub fn next(
     if let Some(state) = state {
         status.state = Some(state.name().to_owned());
         status.observed_generation = generation;
+        status.observed_annotations = Some(revision.annotations.clone());
     }
-    status.error_description =
-        (!why.is_empty()).then(|| shortened(why, LONGEST_DESCRIPTION).into());
+    status.error_description = (!why.is_empty()).then(|| shortened(why, LONGEST_REASON).into());
     let mut condition = |kind, holds, reason: &str, message: &str| {
         set_condition(
             &mut status.conditions,
@@ -80,20 +114,23 @@ pub fn next(
         false => condition("Ready", false, reason, why),
     }
     condition(SYNCED, state == Some(State::Ready), reason, why);
-    match outcome {
-        Outcome::Synced { added_grants, .. } => {
-            let kept = format!(
-                "policies added outside Portreeve are kept: {}",
-                added_grants.join(", ")
-            );
-            match added_grants.is_empty() {
-                true => condition(ADDED_GRANTS, false, "None", ""),
-                false => condition(ADDED_GRANTS, true, ADDED_GRANTS, &kept),
-            }
-            status.retry_count = 0;
+    match added_grants {
+        None => {}
+        Some([]) => condition(ADDED_GRANTS, false, "None", ""),
+        Some(names) => {
+            let names = names.join(", ");
+            let kept = format!("policies added outside Portreeve are kept: {names}");
+            condition(ADDED_GRANTS, true, ADDED_GRANTS, &kept);
         }
+    }
+    match outcome {
+        Outcome::Synced { .. } => status.retry_count = 0,
         Outcome::Failed(_) => status.retry_count = old.retry_count.saturating_add(1),
         Outcome::Held(_) => {}
+    }
+    // While Portreeve stands by, someone else is likely to write to the role.
+    if let Outcome::Failed(_) | Outcome::Held(Hold::StandingBy(_)) = outcome {
+        status.synced_hash = None;
     }
     if state == Some(State::RoleNameNotAvailable) {
         (status.role_name, status.role_arn, status.role_id) = (None, None, None);
@@ -132,16 +169,28 @@ pub fn events<'a>(
     let ready = |note| (EventType::Normal, State::Ready.name(), note);
     let warning =
         |condition: &'a Condition| (EventType::Warning, &*condition.reason, &*condition.message);
-    let main = match outcome {
+    let (written, main) = match outcome {
         Outcome::Synced {
             summary: Some(summary),
-            ..
-        } => Some(ready(summary.as_str())),
-        Outcome::Synced { .. } => changed(SYNCED).map(|_| ready("the role is as declared")),
-        Outcome::Held(_) | Outcome::Failed(_) => changed(SYNCED).map(warning),
+            lacking: None,
+        } => (Some(ready(summary.as_str())), None),
+        Outcome::Synced { lacking: None, .. } => (
+            None,
+            changed(SYNCED).map(|_| ready("the role is as declared")),
+        ),
+        Outcome::Synced { summary, .. } => {
+            let written = summary
+                .as_deref()
+                .map(|note| (EventType::Normal, "Written", note));
+            (written, changed(SYNCED).map(warning))
+        }
+        Outcome::Held(_) | Outcome::Failed(_) => (None, changed(SYNCED).map(warning)),
     };
     let added = changed(ADDED_GRANTS).filter(|condition| condition.status == "True");
-    main.into_iter().chain(added.map(warning)).collect()
+    [written, main, added.map(warning)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[cfg(test)]
@@ -150,45 +199,73 @@ mod tests {
 
     const QUIET: Outcome = Outcome::Synced {
         summary: None,
-        added_grants: Vec::new(),
+        lacking: None,
     };
 
+    fn after(
+        old: &IamroleStatus,
+        outcome: &Outcome,
+        generation: i64,
+        annotations: &str,
+    ) -> IamroleStatus {
+        let revision = Revision {
+            generation: Some(generation),
+            annotations: annotations.into(),
+        };
+        next(old, outcome, Some(&[]), &revision, Timestamp::now())
+    }
+
     fn ready() -> IamroleStatus {
-        next(
-            &IamroleStatus::default(),
-            &QUIET,
-            Some(1),
-            Timestamp::UNIX_EPOCH,
-        )
+        after(&IamroleStatus::default(), &QUIET, 1, "a")
     }
 
     #[test]
     fn a_quiet_resync_changes_nothing_and_is_no_news() {
-        let again = next(&ready(), &QUIET, Some(1), Timestamp::now());
-        assert_eq!(again, ready());
-        assert!(events(&ready(), &again, &QUIET).is_empty());
+        let mut ready = ready();
+        ready.last_updated_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        for condition in &mut ready.conditions {
+            condition.last_transition_time = Time(Timestamp::UNIX_EPOCH);
+        }
+        let again = after(&ready, &QUIET, 1, "a");
+        assert_eq!(again, ready);
+        assert!(events(&ready, &again, &QUIET).is_empty());
     }
 
     #[test]
-    fn a_role_stays_ready_through_a_wait_until_its_spec_changes() {
+    fn a_role_stays_ready_through_a_wait_until_it_is_edited() {
         let wait = Outcome::Held(Hold::Waiting("no credentials".into()));
-        let after = |generation| next(&ready(), &wait, Some(generation), Timestamp::now());
-        assert_eq!(after(1).state.as_deref(), Some("Ready"));
+        let state = |generation, annotations| after(&ready(), &wait, generation, annotations).state;
+        assert_eq!(state(1, "a").as_deref(), Some("Ready"));
+        assert_eq!(state(2, "a").as_deref(), Some("Error"));
+        assert_eq!(state(1, "b").as_deref(), Some("Error"));
         assert_eq!(
-            after(1).error_description.as_deref(),
+            after(&ready(), &wait, 1, "a").error_description.as_deref(),
             Some("no credentials")
         );
-        assert_eq!(after(2).state.as_deref(), Some("Error"));
     }
 
     #[test]
     fn an_edit_to_a_paused_role_is_never_reported_as_ready() {
         let paused = Outcome::Held(Hold::StandingBy("paused".into()));
-        let once = next(&ready(), &paused, Some(2), Timestamp::now());
-        let twice = next(&once, &paused, Some(2), Timestamp::now());
+        let twice = after(&after(&ready(), &paused, 2, "a"), &paused, 2, "a");
         assert_eq!(
             (&*twice.conditions[0].type_, &*twice.conditions[0].status),
             ("Ready", "False")
         );
+    }
+
+    #[test]
+    fn a_role_counts_as_in_step_through_a_refusal_but_not_through_a_pause_or_a_failure() {
+        let synced = IamroleStatus {
+            synced_hash: Some("hash".into()),
+            ..ready()
+        };
+        let keeps_hash = |outcome| after(&synced, &outcome, 1, "a").synced_hash.is_some();
+        let refused = Hold::Refused(State::PolicyNotAllowed, "no".into());
+        assert!(keeps_hash(Outcome::Held(refused)));
+        assert!(!keeps_hash(Outcome::Held(Hold::StandingBy(
+            "paused".into()
+        ))));
+        assert!(!keeps_hash(Outcome::Failed("throttled".into())));
     }
 }

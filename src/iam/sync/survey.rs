@@ -3,23 +3,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{BuildHasher, RandomState},
+    hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
 };
 
 use futures::{
     StreamExt,
-    channel::mpsc::UnboundedSender,
     stream::{self, BoxStream},
 };
 
-use super::{Controller, Surroundings};
+use super::{Controller, Surroundings, intent::Intent, triggers::what_its_author_wrote};
 use crate::{
-    cluster::{Key, Violation},
+    cluster::{Key, NamespaceInfo, Priority, Violation},
     iam::{
-        declared::Declared,
-        judge::{Case, NamespaceRoles},
+        declared::{ADDITIONAL_ROLE, Declared},
+        judge::{Case, NamespaceRoles, Rules},
         resource::State,
     },
 };
@@ -27,47 +26,52 @@ use crate::{
 /// Folds a burst of changes into one pass.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// What the last pass concluded about one Iamrole.
-struct Seen {
-    fingerprint: u64,
+/// What the last pass concluded about one namespace.
+struct Judged {
+    /// `None` once the surroundings have changed.
+    inputs: Option<u64>,
+    roles: usize,
     breaches: Vec<(String, Violation)>,
 }
 
+#[derive(Default)]
 struct Survey {
-    namespaces: HashMap<String, HashMap<String, Seen>>,
-    hasher: RandomState,
-    to_sync: UnboundedSender<Key>,
+    namespaces: HashMap<String, Judged>,
+    surroundings: Option<Surroundings>,
 }
 
 impl Controller<'_> {
-    pub(super) async fn survey(&self, to_sync: UnboundedSender<Key>) {
-        let mut survey = Survey {
-            namespaces: HashMap::new(),
-            hasher: RandomState::new(),
-            to_sync,
-        };
-        let (roles, mut changes, mut last) = (&self.iam.inputs.roles, self.changes(), None);
+    pub(super) async fn survey(&self) {
+        let mut survey = Survey::default();
+        let (roles, mut changes) = (&self.iam.inputs.roles, self.changes());
         while let Some(batch) = changes.next().await {
             let surroundings = self.surroundings();
             let mut stale = BTreeSet::from_iter(batch.into_iter().flatten());
-            if last.as_ref() != Some(&surroundings) {
+            if survey.surroundings.as_ref() != Some(&surroundings) {
+                survey
+                    .namespaces
+                    .values_mut()
+                    .for_each(|it| it.inputs = None);
                 stale.extend(roles.keys().into_iter().map(|key| key.namespace));
             } else if stale.is_empty() {
                 continue;
             }
-            let known = survey.roles();
+            let mut has_lost_a_role = false;
             for namespace in stale {
-                self.survey_namespace(&mut survey, namespace, &surroundings)
+                let count = |survey: &Survey| survey.namespaces.get(&namespace).map(|it| it.roles);
+                let before = count(&survey);
+                self.survey_namespace(&mut survey, &namespace, &surroundings)
                     .await;
+                has_lost_a_role |= count(&survey) < before;
             }
-            let all = roles.all();
-            if survey.roles() < known {
-                survey.retry_taken_names(&all);
+            // An Iamrole that has gone may have freed the name that another waits for.
+            if has_lost_a_role {
+                self.sync_all_in(State::RoleNameNotAvailable);
             }
             self.compliance
                 .publish(&surroundings.rules.guardrails, survey.violations());
-            self.iam.metrics.count_roles(&all);
-            last = Some(surroundings);
+            self.iam.metrics.count_roles(&roles.all());
+            survey.surroundings = Some(surroundings);
             tokio::time::sleep(PAUSE).await;
         }
     }
@@ -94,89 +98,102 @@ impl Controller<'_> {
             .boxed()
     }
 
-    async fn survey_namespace(
-        &self,
-        survey: &mut Survey,
-        name: String,
-        surroundings: &Surroundings,
-    ) {
-        let before = survey.namespaces.remove(&name).unwrap_or_default();
-        let stored = NamespaceRoles::new(self.iam.inputs.roles.in_namespace(&name));
-        let namespace = self.iam.cluster.namespaces.get("", &name);
+    async fn survey_namespace(&self, survey: &mut Survey, name: &str, surroundings: &Surroundings) {
+        let mut stored = self.iam.inputs.roles.in_namespace(name);
+        stored.retain(|role| role.may_hold_a_role());
+        let namespace = self.iam.cluster.namespaces.get("", name);
         let Some(namespace) = namespace.filter(|_| !stored.is_empty()) else {
+            survey.namespaces.remove(name);
             return;
         };
-        let mut after = HashMap::new();
-        for role in stored.iter().filter(|role| role.may_hold_a_role()) {
-            let case = Case {
+        let hasher = self.hasher.build_hasher();
+        let inputs = Some(verdict_inputs(
+            &stored,
+            &namespace,
+            &surroundings.rules,
+            hasher,
+        ));
+        if survey
+            .namespaces
+            .get(name)
+            .is_some_and(|it| it.inputs == inputs)
+        {
+            return;
+        }
+        let (stored, mut breaches) = (NamespaceRoles::new(stored), Vec::new());
+        for role in stored.iter() {
+            let (intent, judgement) = surroundings.decide(Case {
                 role,
                 namespace: &namespace,
                 stored: &stored,
-            };
-            let (intent, judgement) = surroundings.decide(case);
-            // Nothing that a sync writes is in here, so a failing role keeps to its backoff.
-            let identity = (
-                &role.uid,
-                role.generation,
-                role.deleting,
-                surroundings.session,
-            );
-            let fingerprint = survey.hasher.hash_one((identity, &intent));
-            if before
-                .get(&role.key.name)
-                .is_none_or(|seen| seen.fingerprint != fingerprint)
-            {
-                survey.sync(role);
+            });
+            // The rules may also have changed while no leader ran.
+            let is_first_pass = survey.surroundings.is_none();
+            let has_changed = self.note_intent(&role.key, &intent);
+            if has_changed.unwrap_or_else(|| is_first_pass && is_out_of_date(role, &intent)) {
+                self.sync(role.key.clone(), Priority::FollowUp);
             }
             let named = |(guardrail, first)| (guardrail, Violation::new(&role.key, &first));
-            let breaches = judgement.breaches.into_iter().map(named).collect();
-            after.insert(
-                role.key.name.clone(),
-                Seen {
-                    fingerprint,
-                    breaches,
-                },
-            );
+            breaches.extend(judgement.breaches.into_iter().map(named));
             tokio::task::yield_now().await;
         }
-        survey.namespaces.insert(name, after);
+        let judged = Judged {
+            inputs,
+            roles: stored.len(),
+            breaches,
+        };
+        survey.namespaces.insert(name.to_owned(), judged);
     }
 
-    /// The Iamroles to look at again because a ServiceAccount has changed.
-    pub(super) fn service_account_changes(&self) -> BoxStream<'static, Key> {
-        let roles = self.iam.inputs.roles.clone();
-        let users = move |account: Key| {
-            let mut users = roles.in_namespace(&account.namespace);
-            users.retain(|role| role.uses_service_account(&account.name));
-            stream::iter(Vec::from_iter(users.iter().map(|role| role.key.clone())))
-        };
-        self.bindings.changed_keys().flat_map(users).boxed()
+    /// Whether the intent differs from the last, or `None` if a sync is on its way in any case.
+    pub(super) fn note_intent(&self, key: &Key, intent: &Intent) -> Option<bool> {
+        let now = self.hasher.hash_one(intent);
+        Some(self.track(key, |tracked| tracked.intent.replace(now))?? != now)
     }
 }
 
+/// Whether the status shows that the last sync had another intent.
+fn is_out_of_date(role: &Declared, intent: &Intent) -> bool {
+    match intent {
+        Intent::Keep(desired) => {
+            let synced = role.recorded.synced_hash.as_ref();
+            synced.is_some_and(|synced| *synced != desired.hash_for(role))
+        }
+        Intent::Delete { .. } | Intent::Retain | Intent::Hold(_) => true,
+    }
+}
+
+/// A hash of all that the verdicts in a namespace depend on, under one set of rules. Most changes
+/// to labels and statuses leave it as it is, and so cost no verdict.
+pub(super) fn verdict_inputs(
+    stored: &[Arc<Declared>],
+    namespace: &NamespaceInfo,
+    rules: &Rules,
+    mut hasher: impl Hasher,
+) -> u64 {
+    for guardrail in &rules.guardrails {
+        guardrail
+            .compiled
+            .selects(&namespace.labels)
+            .hash(&mut hasher);
+    }
+    let mut by_age: Vec<_> = stored.iter().collect();
+    by_age.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
+    for role in by_age {
+        let name = rules.settings.name_of(role, namespace.privileged);
+        let others = (
+            role.annotation(ADDITIONAL_ROLE),
+            &role.recorded.deleted_principals,
+        );
+        (&role.key, what_its_author_wrote(role), name, others).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
 impl Survey {
-    fn sync(&self, role: &Declared) {
-        // It fails only while the controllers are being stopped.
-        self.to_sync.unbounded_send(role.key.clone()).ok();
-    }
-
-    fn roles(&self) -> usize {
-        self.namespaces.values().map(HashMap::len).sum()
-    }
-
-    /// An Iamrole that has gone may have freed the name that another waits for.
-    fn retry_taken_names(&self, roles: &[Arc<Declared>]) {
-        let waiting = Some(State::RoleNameNotAvailable.name());
-        let roles = roles
-            .iter()
-            .filter(|role| role.recorded.state.as_deref() == waiting);
-        roles.for_each(|role| self.sync(role));
-    }
-
     fn violations(&self) -> BTreeMap<&str, Vec<Violation>> {
         let mut by_guardrail = BTreeMap::<_, Vec<_>>::new();
-        let seen = self.namespaces.values().flat_map(HashMap::values);
-        for (guardrail, violation) in seen.flat_map(|seen| &seen.breaches) {
+        for (guardrail, violation) in self.namespaces.values().flat_map(|it| &it.breaches) {
             by_guardrail
                 .entry(guardrail.as_str())
                 .or_default()

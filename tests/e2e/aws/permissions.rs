@@ -63,6 +63,7 @@ async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
         .manifests_args(&["--iam-manager-config"])
         .args(&["--iam-manager-config"]);
     let stack = &builder.install().await;
+    crate::iam::remove_oidc_provider(stack).await;
     act_as_a_user_with_only(stack, &actions(&policy)).await;
     stack.serve().await;
     stack.apply(json!([settings(), guardrail()])).await.unwrap();
@@ -278,6 +279,7 @@ impl Account {
         let own = |resource: String| format!("arn:aws:iam::{ACCOUNT}:{resource}");
         let resource = match call.action.as_str() {
             "GetPolicy" | "GetPolicyVersion" => call.param("PolicyArn").to_owned(),
+            "GetAccountAuthorizationDetails" => "*".to_owned(),
             "GetOpenIDConnectProvider" => call.param("OpenIDConnectProviderArn").to_owned(),
             "CreateOpenIDConnectProvider" => {
                 own(call.param("Url").replace("https:/", "oidc-provider"))

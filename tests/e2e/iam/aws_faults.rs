@@ -157,6 +157,7 @@ async fn aws_is_reached_over_https_under_one_rate_limit_and_irsa_needs_no_resync
         .unwrap();
     assert_eq!(created.parse::<Value>().unwrap()["reason"], "Ready");
 
+    remove_oidc_provider(&stack).await;
     let enable = json!({"data": {"iam.irsa.enabled": "true"}});
     stack
         .patch("ConfigMap", "iam-manager-system", CONFIG_MAP, enable)

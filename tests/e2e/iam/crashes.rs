@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::*;
-use crate::support::{Fault, NAMESPACE};
+use crate::support::Fault;
 
 /// Each held call takes up one of the controller's eight workers.
 const AT_ONCE: usize = 7;

@@ -352,9 +352,8 @@ async fn irsa_annotates_service_accounts_before_ready_and_follows_them() {
         .wait_until("ServiceAccount", team, "web", is_cleared)
         .await;
     subject.delete().await;
-    stack
-        .wait_until("ServiceAccount", team, "worker", |a| {
-            a["metadata"]["annotations"].is_null()
-        })
+    let theirs = json!({ROLE_ARN: "other"});
+    subject
+        .service_account_until("worker", |held| *held == theirs)
         .await;
 }

@@ -114,6 +114,12 @@ async fn iam_managers_examples_reach_their_outcomes() {
         &allowing("s3:GetObject"),
     )
     .await;
+    let provider = stack.iam().create_open_id_connect_provider();
+    provider
+        .url("https://oidc.example.com/id/DEMO")
+        .send()
+        .await
+        .unwrap();
     let configure = async |config_map: Value| {
         stack.apply(config_map).await.unwrap();
         stack.server.restart().await;

@@ -1,4 +1,4 @@
-//! Iamroles under iam-manager's ConfigMap, from `kubectl apply` to moto.
+//! Iamroles, from `kubectl apply` to moto.
 #![cfg(test)]
 
 mod admission;
@@ -7,20 +7,28 @@ mod crashes;
 mod deletion;
 mod drift;
 mod examples;
+mod others;
 mod ownership;
 mod platform;
+mod priority;
+mod restoring;
+mod trust;
 
 use std::collections::BTreeMap;
 
 use aws_sdk_iam::types::Tag;
 use serde_json::{Value, json};
 
-use crate::support::{ACCOUNT, Builder, Call, InUse, Shared, Stack, eventually, until};
+use crate::support::{ACCOUNT, Builder, Call, InUse, NAMESPACE, Shared, Stack, eventually, until};
 
 const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
 const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
 const IRSA: &str = "iam.amazonaws.com/irsa-service-account";
 const TAGS: &str = "iammanager.keikoproj.io/tags";
+const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
+const LISTING: &str = "GetAccountAuthorizationDetails";
+/// Gives the names that the ConfigMap's pattern gives.
+const PATTERN: &str = "k8s-{{namespace}}-{{name}}";
 
 static STACK: Shared = Shared::new();
 
@@ -57,6 +65,69 @@ async fn start(builder: Builder, resync: &str) -> Stack {
     }
     stack.serve().await;
     stack
+}
+
+/// A cluster of its own with a guardrail in place of the ConfigMap, and no resync.
+async fn start_native() -> Stack {
+    let builder = Stack::builder().features("iam").moto();
+    let stack = builder.args(&["--iam-rate=500"]).start().await;
+    stack.apply(guardrail()).await.unwrap();
+    configure(&stack, json!({})).await;
+    stack
+        .wait_for("IamGuardrail", "", "teams", "/status/observedGeneration", 1)
+        .await;
+    stack
+}
+
+fn guardrail() -> Value {
+    json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "IamGuardrail", "metadata": {"name": "teams"},
+        "spec": {"ceiling": allowing("s3:*Object"), "tagKeys": ["team"], "allowRetainAndPause": true,
+            "trust": {"services": ["lambda.amazonaws.com"],
+                "federated": [{"provider": "ci.example.com", "subjects": ["repo:acme/*"]}]}}})
+}
+
+/// Sets `spec.roles` in AwsConfig, and waits until the leader has read it.
+async fn configure(stack: &Stack, mut roles: Value) {
+    if roles["namePattern"].is_null() {
+        roles["namePattern"] = PATTERN.into();
+    }
+    let config = json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "AwsConfig",
+        "metadata": {"name": "default", "namespace": NAMESPACE}, "spec": {"roles": roles}});
+    stack.apply(config).await.unwrap();
+    let is_read = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
+    stack
+        .wait_until("AwsConfig", NAMESPACE, "default", is_read)
+        .await;
+}
+
+async fn metric_until(stack: &Stack, name: &str, value: f64) {
+    until(
+        name,
+        || stack.server.metric(name, &[]),
+        |now| *now == Some(value),
+    )
+    .await;
+}
+
+async fn remove_webhooks(stack: &Stack) {
+    for kind in [
+        "ValidatingWebhookConfiguration",
+        "MutatingWebhookConfiguration",
+    ] {
+        stack.delete(kind, "", "portreeve").await;
+    }
+}
+
+/// Deletes the one that moto starts with.
+pub async fn remove_oidc_provider(stack: &Stack) {
+    let host = crate::support::ISSUER.trim_start_matches("https://");
+    let arn = format!("arn:aws:iam::{ACCOUNT}:oidc-provider/{host}");
+    let delete = stack.iam().delete_open_id_connect_provider();
+    delete
+        .open_id_connect_provider_arn(arn)
+        .send()
+        .await
+        .unwrap();
 }
 
 fn allowing(action: &str) -> Value {
@@ -212,6 +283,20 @@ impl<'a> Subject<'a> {
 
     fn object(&self) -> Value {
         iamrole(&self.name)
+    }
+
+    /// For the ServiceAccount of the same name.
+    fn with_irsa(&self) -> Value {
+        annotated(self.object(), IRSA, &self.name)
+    }
+
+    /// Waits until a ServiceAccount's annotations are `good`, and returns them.
+    async fn service_account_until(&self, name: &str, good: impl Fn(&Value) -> bool) -> Value {
+        let is_good = |account: &Value| good(&account["metadata"]["annotations"]);
+        let account = self
+            .stack
+            .wait_until("ServiceAccount", &self.namespace, name, is_good);
+        account.await["metadata"]["annotations"].take()
     }
 
     async fn apply(&self, object: Value) -> Vec<String> {

@@ -159,12 +159,7 @@ async fn objects_that_do_not_parse_stop_no_other(stack: &Stack) {
             "recursion limit",
         ),
     ];
-    for kind in [
-        "ValidatingWebhookConfiguration",
-        "MutatingWebhookConfiguration",
-    ] {
-        stack.delete(kind, "", "portreeve").await;
-    }
+    remove_webhooks(stack).await;
     for (name, spec, _) in &broken {
         let head = r#""apiVersion":"iammanager.keikoproj.io/v1alpha1","kind":"Iamrole""#;
         let object =

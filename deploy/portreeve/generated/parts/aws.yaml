@@ -156,6 +156,12 @@ crds:
                       description: The name of a new role, from `{{cluster}}`, `{{namespace}}` and `{{name}}`.
                       nullable: true
                       type: string
+                    oidcAudience:
+                      description: |-
+                        The audience that a service account's token must have, such as `sts.amazonaws.com`. Setting
+                        it adds an `aud` condition to the trust policy of every IRSA role.
+                      nullable: true
+                      type: string
                     oidcIssuer:
                       description: The issuer of service account tokens. By default, the API server's own.
                       nullable: true

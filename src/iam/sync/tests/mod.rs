@@ -1,6 +1,8 @@
 //! The pure half of a sync, against a model of one IAM role.
 
-use std::collections::BTreeSet;
+mod trust;
+
+use std::collections::BTreeMap;
 
 use serde_json::json;
 
@@ -54,7 +56,8 @@ fn apply(held: &mut Option<Observed>, change: &Change) {
         *held = Some(Observed {
             role,
             grants: Grants::default(),
-            only_denying: BTreeSet::new(),
+            unwanted_policies: BTreeMap::new(),
+            trusted_principals: Vec::new(),
         });
         return;
     };
@@ -64,6 +67,7 @@ fn apply(held: &mut Option<Observed>, change: &Change) {
         Change::PutPolicy { name, document } => _ = grants.inline.insert(name, document),
         Change::Attach(arn) => _ = grants.attached.insert(arn),
         Change::Detach(arn) => _ = grants.attached.remove(&arn),
+        Change::SetTrust(trust) => role.settings.trust = trust,
         other => panic!("unexpected {other:?}"),
     }
 }
@@ -137,7 +141,9 @@ fn added_grants_are_reported_or_pruned_and_denials_always_stay() {
     held.grants
         .attached
         .extend(["admin".into(), "quarantine".into()]);
-    held.only_denying.insert("quarantine".into());
+    let quarantine = json!({"Statement": {"Effect": "Deny"}});
+    held.unwanted_policies
+        .insert("quarantine".into(), quarantine);
     let kept = plan(&desired, Some(&held)).unwrap();
     assert_eq!(
         (kept.changes, kept.added_grants),
@@ -216,7 +222,7 @@ fn every_arn_is_in_the_regions_partition() {
     let count = |prefix| format!("{desired:?}").matches(prefix).count();
     assert_eq!(
         (count("arn:aws-cn:iam::111122223333:"), count("arn:aws:iam")),
-        (3, 0)
+        (4, 0)
     );
 }
 
@@ -367,4 +373,56 @@ fn of_two_claimants_the_one_with_the_id_adopts_and_otherwise_the_older() {
     assert_eq!(adopts(&both), [true, false]);
     both[1].recorded.id = Some("AROA1".into());
     assert_eq!(adopts(&both), [false, true]);
+}
+
+#[test]
+fn a_label_or_a_status_that_no_verdict_reads_costs_no_verdict() {
+    let inputs = |pattern, edit: fn(&mut Declared, &mut NamespaceInfo)| {
+        let (mut api, mut namespace) = (role("shop", "api"), NamespaceInfo::named("shop"));
+        edit(&mut api, &mut namespace);
+        let rules = Rules {
+            settings: settings(&[("iam.role.pattern", pattern)]),
+            guardrails: Vec::new(),
+        };
+        let stored = [api, role("shop", "web")].map(Arc::new);
+        survey::verdict_inputs(&stored, &namespace, &rules, std::hash::DefaultHasher::new())
+    };
+    let label = |api: &mut Declared, namespace: &mut NamespaceInfo| {
+        api.labels.insert("team".into(), "blue".into());
+        api.recorded.has_added_grants = true;
+        namespace.labels.insert("tier".into(), "1".into());
+    };
+    let (plain, by_label) = ("{{ .Name }}", "{{ .Labels.team }}");
+    assert_eq!(inputs(plain, label), inputs(plain, |_, _| ()));
+    assert_ne!(inputs(by_label, label), inputs(by_label, |_, _| ()));
+    assert_ne!(
+        inputs(plain, |api, _| api.generation = Some(2)),
+        inputs(plain, |_, _| ())
+    );
+}
+
+#[test]
+fn a_role_past_a_limit_is_reported_briefly_and_left_as_it_is() {
+    let huge = Declared::take_from(&mut json!({
+        "metadata": {"namespace": "shop", "name": "api"},
+        "spec": {"PolicyDocument": {"Id": "x".repeat(500_000)}},
+    }));
+    let surroundings = Surroundings {
+        rules: Rules {
+            settings: settings(&[]),
+            guardrails: Vec::new(),
+        },
+        halt: None,
+        outage: None,
+    };
+    let decide = |role| in_case(role, &[], |case| surroundings.decide(case).0);
+    let Intent::Hold(Hold::Refused(State::PolicyNotAllowed, why)) = decide(&huge) else {
+        panic!("it is not held back")
+    };
+    assert!(why.starts_with("spec: ") && why.len() < 500, "{why}");
+    let deleting = Declared {
+        deleting: true,
+        ..huge.clone()
+    };
+    assert!(matches!(decide(&deleting), Intent::Delete { .. }));
 }
