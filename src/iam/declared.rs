@@ -9,6 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     document::{self, Document},
+    judge::SpecActions,
     naming, numbers,
     resource::{FINALIZER, IamroleStatus, TRUST_AGAIN},
 };
@@ -16,6 +17,7 @@ use crate::{
     cluster::{Key, Raw},
     finding::{self, FieldPath, Finding},
     limits::{Limit, Size},
+    policy::EscalationActions,
 };
 
 pub const SERVICE_ACCOUNTS: &str = "iam.amazonaws.com/irsa-service-account";
@@ -45,6 +47,7 @@ pub struct Declared {
     pub annotations: BTreeMap<String, String>,
     pub spec: Result<Spec, Finding>,
     pub recorded: Recorded,
+    pub escalation: SpecActions,
 }
 
 /// Both documents are as they will be sent to IAM, so that what is judged is what is granted.
@@ -71,6 +74,8 @@ pub struct Recorded {
     pub trusted_principals: Vec<String>,
     pub deleted_principals: Vec<String>,
     pub has_added_grants: bool,
+    /// The actions of escalation paths that the IAM role may have.
+    pub escalation: Option<EscalationActions>,
 }
 
 impl Declared {
@@ -204,7 +209,10 @@ impl Declared {
                 trusted_principals: status.trusted_principals.clone(),
                 deleted_principals: status.deleted_principals.clone(),
                 has_added_grants: status.has_added_grants(),
+                escalation: (status.escalation_actions.as_deref())
+                    .map(EscalationActions::from_record),
             },
+            escalation: SpecActions::default(),
         }
     }
 

@@ -120,19 +120,24 @@ pub async fn discover_issuer(client: &kube::Client) -> kube::Result<String> {
 }
 
 async fn keep_issuer(client: kube::Client, found: watch::Sender<Issuer>) {
+    let (mut said_refused, mut said_failed) = (false, false);
     loop {
         match discover_issuer(&client).await {
             Ok(issuer) => break drop(found.send_replace(Issuer::Known(issuer))),
             // An answer, if not a useful one. Silence must not be mistaken for it.
             Err(kube::Error::Api(status)) if (400..500).contains(&status.code) => {
-                tracing::warn!(%status, "the API server does not give its OIDC issuer");
+                if !std::mem::replace(&mut said_refused, true) {
+                    tracing::warn!(%status, "the API server does not give its OIDC issuer");
+                }
                 found.send_if_modified(|issuer| {
                     std::mem::replace(issuer, Issuer::Unknown) != *issuer
                 });
                 tokio::time::sleep(ASK_FOR_ISSUER_EVERY).await;
             }
             Err(error) => {
-                tracing::warn!(%error, "could not ask for the OIDC issuer");
+                if !std::mem::replace(&mut said_failed, true) {
+                    tracing::warn!(%error, "could not ask for the OIDC issuer; will keep trying");
+                }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }

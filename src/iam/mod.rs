@@ -14,6 +14,7 @@ mod metrics;
 mod naming;
 mod numbers;
 mod offline;
+mod overlaps;
 pub mod preview;
 mod resource;
 mod scope;
@@ -39,6 +40,7 @@ use self::{
     settings::Settings,
 };
 pub use self::{
+    legacy::{CONFIG_MAP as IAM_MANAGER_CONFIG_MAP, NAMESPACE as IAM_MANAGER_NAMESPACE},
     offline::{Described, Offline},
     resource::GROUP,
     settings::Site,
@@ -98,7 +100,7 @@ impl Iam {
     }
 
     pub async fn lead(self: Arc<Self>) {
-        sync::run(&self).await;
+        tokio::join!(sync::run(&self), self.report_overlaps());
     }
 
     pub async fn admit(&self, review: &mut Review) -> Vec<Finding> {

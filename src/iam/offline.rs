@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -17,14 +17,14 @@ use crate::{
     aws,
     cluster::{Key, NamespaceInfo},
     finding::{self, FieldPath, Finding},
-    policy::{Kind, Policy},
+    policy::Policy,
 };
 
 pub struct Offline {
     pub(super) rules: Rules,
     pub(super) namespaces: HashMap<String, NamespaceInfo>,
-    /// By namespace, in the order of the input.
-    pub(super) roles: HashMap<String, Vec<Arc<Declared>>>,
+    /// By namespace.
+    pub(super) roles: HashMap<String, NamespaceRoles>,
 }
 
 /// What an Iamrole comes to in AWS.
@@ -53,12 +53,18 @@ impl Offline {
             namespaces: HashMap::new(),
             roles: HashMap::new(),
         };
-        for (position, object) in (0..).zip(objects) {
-            offline.take_in(
-                object,
-                Timestamp::UNIX_EPOCH + SignedDuration::from_secs(position),
-            );
+        let mut roles = HashMap::<_, Vec<_>>::new();
+        for object in objects {
+            match declared(object) {
+                Some(role) => {
+                    let in_namespace = roles.entry(role.key.namespace.clone()).or_default();
+                    in_namespace.push(Arc::new(role));
+                }
+                None => offline.take_in(object),
+            }
         }
+        let in_order = |(namespace, roles)| (namespace, NamespaceRoles::applied_in_order(roles));
+        offline.roles = roles.into_iter().map(in_order).collect();
         offline
             .rules
             .guardrails
@@ -67,7 +73,7 @@ impl Offline {
     }
 
     /// An object that is given twice counts once, as it last stands.
-    fn take_in(&mut self, object: &Value, applied: Timestamp) {
+    fn take_in(&mut self, object: &Value) {
         let text = |pointer| {
             object
                 .pointer(pointer)
@@ -106,45 +112,38 @@ impl Offline {
                     compiled,
                 }));
             }
-            _ => {
-                if let Some(mut role) = declared(object) {
-                    role.created = role.created.or(Some(applied));
-                    let roles = self.roles.entry(role.key.namespace.clone()).or_default();
-                    if !roles.iter().any(|earlier| earlier.key == role.key) {
-                        roles.push(Arc::new(role));
-                    }
-                }
-            }
+            _ => {}
         }
     }
 
+    /// The verdict on an Iamrole, or what the other inputs add to that on a guardrail.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
+        if type_of(object) == ("portreeve.dev", "IamGuardrail") {
+            return Some(self.overlaps(&Guardrail::read(object)));
+        }
         let role = declared(object)?;
         let name = &role.key.namespace;
         let (unlabelled, given) = (NamespaceInfo::named(name), self.namespaces.get(name));
         let namespace = given.unwrap_or(&unlabelled);
-        let all = self.roles.get(name).map_or(&[][..], Vec::as_slice);
-        let stored = all
-            .split(|other| other.key == role.key)
-            .next()
-            .unwrap_or_default();
-        let mut findings = judge(
-            Case {
-                role: &role,
-                namespace,
-                stored: &NamespaceRoles::new(stored.to_vec()),
-            },
-            Occasion::Create,
-            &self.rules,
-        )
-        .findings;
+        let none = NamespaceRoles::default();
+        let case = Case {
+            role: &role,
+            namespace,
+            stored: self.roles.get(name).unwrap_or(&none),
+        };
+        let mut findings = judge(case, Occasion::Create, &self.rules).findings;
         let mut guardrails = self.rules.guardrails.iter().map(|stored| &stored.compiled);
-        if let Some(unsure) =
-            guardrails.find(|guardrail| given.is_none() && !guardrail.selects(&namespace.labels))
+        if given.is_none()
+            && let Some(unsure) =
+                guardrails.find(|it| it.depends_on_other_labels(&namespace.labels))
         {
+            let applied = match unsure.selects(&namespace.labels) {
+                true => "applied",
+                false => "not applied",
+            };
             let why = format!(
                 "the Namespace {name:?} is not among the inputs, so it is taken to have no labels \
-                 and guardrail {:?} is not applied; add the Namespace to be sure",
+                 and guardrail {:?} is {applied}; add the Namespace to be sure",
                 unsure.name()
             );
             findings.push(Finding::warning(
@@ -156,6 +155,17 @@ impl Offline {
         Some(findings)
     }
 
+    /// A namespace exists if it is given, or has an Iamrole.
+    fn overlaps(&self, guardrail: &Guardrail) -> Vec<Finding> {
+        let names = self.namespaces.keys().chain(self.roles.keys());
+        guardrail.overlaps(names.map(String::as_str), |name| {
+            match self.namespaces.get(name) {
+                Some(given) => guardrail.selects(&given.labels),
+                None => guardrail.selects(&NamespaceInfo::named(name).labels),
+            }
+        })
+    }
+
     /// `None` for anything but an Iamrole.
     pub fn describe(&self, object: &Value) -> Option<Described> {
         let role = declared(object)?;
@@ -163,21 +173,9 @@ impl Offline {
             .namespaces
             .get(&role.key.namespace)
             .is_some_and(|n| n.privileged);
-        let parse = |policy: &Value| {
-            Policy::parse(
-                policy,
-                Kind::Identity,
-                &FieldPath::of("spec.PolicyDocument"),
-            )
-            .ok()
-        };
         Some(Described {
             role_name: self.rules.settings.name_of(&role, privileged).ok(),
-            policy: role
-                .spec
-                .as_ref()
-                .ok()
-                .and_then(|spec| parse(&spec.policy.value())),
+            policy: role.policy(),
             service_accounts: role
                 .service_accounts()
                 .into_iter()

@@ -105,6 +105,9 @@ pub struct IamroleStatus {
     /// The unique IDs of trusted roles and users that have since been deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deleted_principals: Vec<String>,
+    /// The role's actions in IAM with which another role could complete an escalation path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalation_actions: Option<Vec<String>>,
     /// `Ready`, `Synced` and `AddedGrants`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -39,7 +39,7 @@ mod walk;
 pub use breach::{Breach, grants};
 pub use budget::Budget;
 pub use compare::{Answer, Question};
-pub use escalation::{Escalation, escalations};
+pub use escalation::{AllowedAction, EscalationActions, EscalationPath, Steps, escalations};
 pub use lint::lint;
 
 pub use pattern::{Dialect, Form, Pattern};

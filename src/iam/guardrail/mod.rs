@@ -1,6 +1,7 @@
 //! `IamGuardrail`: read once, then asked about each role. Pure.
 
 mod escalation;
+mod overlap;
 mod permissions;
 mod read;
 mod resource;
@@ -10,11 +11,14 @@ mod trust;
 
 use std::{collections::BTreeMap, fmt};
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::{Expression, Selector, SelectorExt};
 use serde_json::Value;
 
-pub use self::resource::IamGuardrail;
-use self::{permissions::Forbidden, trust::Trust};
+pub use self::{
+    escalation::{Contribution, ESCALATION, OpenPath},
+    resource::IamGuardrail,
+};
+use self::{overlap::OpenEnded, permissions::Forbidden, trust::Trust};
 use crate::{
     finding::{Enforcement, FieldPath, Finding, quoted},
     policy::{Budget, Filling, Pattern, Policy, Template},
@@ -33,6 +37,10 @@ pub struct Proposal<'a> {
     pub tag_keys: &'a [&'a str],
     pub retains: bool,
     pub pauses: bool,
+    /// The escalation paths that the role opens in its namespace.
+    pub open_paths: &'a [OpenPath],
+    /// The write is an edit that adds nothing to those paths.
+    pub paths_were_open: bool,
 }
 
 /// Where the role would live.
@@ -49,7 +57,7 @@ pub struct Place<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Guardrail {
     name: String,
-    /// What is wrong with the guardrail itself. If any of it refuses, every role is refused.
+    /// What is wrong with the guardrail itself. If any of it refuses, every role breaks the guardrail.
     problems: Vec<Finding>,
     selector: Selector,
     enforcement: Enforcement,
@@ -61,6 +69,7 @@ pub struct Guardrail {
     tag_keys: Vec<Pattern>,
     allow_retain_and_pause: bool,
     max_roles: Option<u32>,
+    open_ended: Vec<OpenEnded>,
 }
 
 /// What the checks of one verdict share.
@@ -83,7 +92,7 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
 /// What any guardrail would find in the role's trust and escalation, as warnings.
 pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
     let hearing = Hearing::new(place, None, &[]);
-    let mut findings = escalation::judge(proposal.policy, &hearing);
+    let mut findings = escalation::judge(proposal, &hearing);
     findings.extend(Trust::default().judge(proposal.trust, &hearing));
     let as_warning = |finding: Finding| Finding {
         id: finding.id,
@@ -105,8 +114,33 @@ impl Guardrail {
         self.selector.matches(labels)
     }
 
+    /// Whether a namespace's other labels could decide if it is selected. `name_label` holds the
+    /// one label that the API server gives every namespace.
+    pub fn depends_on_other_labels(&self, name_label: &BTreeMap<String, String>) -> bool {
+        let reads_name = |expression: &Expression| match expression {
+            Expression::In(key, _)
+            | Expression::NotIn(key, _)
+            | Expression::Equal(key, _)
+            | Expression::NotEqual(key, _)
+            | Expression::Exists(key)
+            | Expression::DoesNotExist(key) => name_label.contains_key(key),
+        };
+        let (by_name, by_others): (Vec<_>, _) =
+            self.selector.clone().into_iter().partition(reads_name);
+        !by_others.is_empty() && by_name.iter().all(|it| it.matches(name_label))
+    }
+
     pub fn opens_namespace(&self) -> bool {
-        self.enforcement == Enforcement::Deny && self.ceiling.is_some()
+        self.enforcement == Enforcement::Deny && self.ceiling.is_some() && self.fault().is_none()
+    }
+
+    pub fn bans_escalation(&self) -> bool {
+        !self.allow_escalation && self.fault().is_none()
+    }
+
+    /// The first thing that makes the guardrail invalid.
+    fn fault(&self) -> Option<&Finding> {
+        self.problems.iter().find(|problem| problem.refuses())
     }
 
     pub fn enforcement(&self) -> Enforcement {
@@ -120,16 +154,17 @@ impl Guardrail {
     /// Everything but the quota, which needs the namespace's other roles.
     pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
         let hearing = Hearing::new(place, Some(&self.name), &self.tag_keys);
-        if let Some(problem) = self.problems.iter().find(|problem| problem.refuses()) {
+        if let Some(problem) = self.fault() {
+            let outcome = match self.enforcement {
+                Enforcement::Deny => "refuses every role",
+                Enforcement::Warn | Enforcement::Audit => "can clear no role",
+            };
             let message = format!(
-                "{} is invalid, and refuses every role until the platform team repairs it: {problem}",
+                "{} is invalid, and {outcome} until the platform team repairs it: {problem}",
                 hearing.judge
             );
-            return vec![Finding::refusal(
-                "invalid-guardrail",
-                FieldPath::of("spec"),
-                message,
-            )];
+            let finding = Finding::refusal("invalid-guardrail", FieldPath::of("spec"), message);
+            return vec![finding.under(self.enforcement)];
         }
         let role = proposal.policy;
         let mut findings = Vec::new();
@@ -144,7 +179,7 @@ impl Guardrail {
                 .flat_map(|c| permissions::ceiling(role, c, &hearing)),
         );
         if !self.allow_escalation {
-            findings.extend(escalation::judge(role, &hearing));
+            findings.extend(escalation::judge(proposal, &hearing));
         }
         findings.extend(self.trust.judge(proposal.trust, &hearing));
         findings.extend(self.tags(proposal.tag_keys, &hearing));

@@ -18,7 +18,8 @@ pub fn doubtful(path: FieldPath, message: impl Into<String>) -> Finding {
 }
 
 impl Guardrail {
-    /// One that cannot be read refuses every role that it may select, whatever its mode.
+    /// One that cannot be read is broken by every role that it may select. It keeps its mode, if
+    /// that can be read.
     pub fn read(object: &Value) -> Self {
         let name = object.pointer("/metadata/name").and_then(Value::as_str);
         let name = name.unwrap_or_default().to_owned();
@@ -36,7 +37,10 @@ impl Guardrail {
             }
         };
         let rules = compiled.filter(|_| !problems.iter().any(Finding::refuses));
+        let enforcement = spec.get("enforcement").cloned().map(serde_json::from_value);
         Self {
+            enforcement: enforcement.and_then(Result::ok).unwrap_or_default(),
+            open_ended: super::overlap::open_ended(&spec),
             name,
             selector,
             problems,

@@ -1,5 +1,8 @@
 //! The verdict on one Iamrole. Admission, the controller, `check` and `plan` all ask here.
 
+mod actions;
+mod escalation;
+mod holders;
 mod metadata;
 mod namespace;
 mod quota;
@@ -10,7 +13,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::{namespace::NamespaceRoles, quota::OVER_QUOTA};
+use self::escalation::Escalations;
+pub use self::{actions::SpecActions, namespace::NamespaceRoles, quota::OVER_QUOTA};
 use super::{
     declared::{Declared, Spec},
     guardrail::{self, Guardrail, Proposal},
@@ -20,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{NamespaceInfo, Raw},
-    finding::{FieldPath, Finding, Severity},
+    finding::{Enforcement, FieldPath, Finding, Severity},
     policy::{self, Kind, Policy},
 };
 
@@ -81,6 +85,22 @@ pub struct Judgement {
 }
 
 pub fn judge(case: Case, occasion: Occasion, rules: &Rules) -> Judgement {
+    judge_with(case, occasion, rules, &|policy, is_enforced| {
+        escalation::find(case, occasion, rules, policy, is_enforced)
+    })
+}
+
+/// The verdict on all but escalation, which depends on the verdicts on other roles.
+fn judge_alone(case: Case, occasion: Occasion, rules: &Rules) -> Judgement {
+    judge_with(case, occasion, rules, &|_, _| Escalations::default())
+}
+
+fn judge_with(
+    case: Case,
+    occasion: Occasion,
+    rules: &Rules,
+    find_escalations: &dyn Fn(&Policy, bool) -> Escalations,
+) -> Judgement {
     let (role, settings) = (case.role, &rules.settings);
     let guardrails = rules.guardrails.iter().map(|stored| &stored.compiled);
     let guardrails: Vec<_> = guardrails
@@ -104,6 +124,15 @@ pub fn judge(case: Case, occasion: Occasion, rules: &Rules) -> Judgement {
             .and_then(|config| quota::legacy(case, occasion, config)),
     );
 
+    let only_advises = guardrails.is_empty() && settings.legacy.is_some();
+    let mut bans = guardrails.iter().filter(|g| g.bans_escalation()).peekable();
+    let escalations = match &documents {
+        Some((policy, _)) if only_advises || bans.peek().is_some() => {
+            find_escalations(policy, bans.any(|g| g.enforcement() == Enforcement::Deny))
+        }
+        _ => Escalations::default(),
+    };
+
     let place = settings.place(&role.key.namespace);
     let tag_keys: Vec<_> = team_tags.keys().map(String::as_str).collect();
     let proposal = documents.as_ref().map(|(policy, trust)| Proposal {
@@ -112,11 +141,10 @@ pub fn judge(case: Case, occasion: Occasion, rules: &Rules) -> Judgement {
         tag_keys: &tag_keys,
         retains: role.retains(),
         pauses: role.is_paused(),
+        open_paths: &escalations.open,
+        paths_were_open: escalations.were_open,
     });
-    if let Some(proposal) = proposal
-        .as_ref()
-        .filter(|_| guardrails.is_empty() && settings.legacy.is_some())
-    {
+    if let Some(proposal) = proposal.as_ref().filter(|_| only_advises) {
         findings.extend(guardrail::advise(proposal, &place));
     }
     let mut breaches = Vec::new();

@@ -12,9 +12,12 @@ use crate::{
 
 pub const OVER_QUOTA: &str = "iam-quota";
 
+pub fn is_additional(role: &Declared) -> bool {
+    role.annotation(ADDITIONAL_ROLE).is_some()
+}
+
 /// iam-manager counts additional roles apart, and allows one.
 pub fn legacy(case: Case, occasion: Occasion, config: &legacy::Config) -> Option<Finding> {
-    let is_additional = |role: &Declared| role.annotation(ADDITIONAL_ROLE).is_some();
     let additional = is_additional(case.role);
     let (limit, what) = match additional {
         true => (1, "additional role"),
@@ -24,9 +27,10 @@ pub fn legacy(case: Case, occasion: Occasion, config: &legacy::Config) -> Option
         Occasion::Update { before } if is_additional(before) != additional => Occasion::Create,
         other => other,
     };
-    let rivals = case
-        .neighbours()
-        .filter(|other| is_additional(other) == additional);
+    let rivals = |(all, additional_ones)| match additional {
+        true => additional_ones,
+        false => all - additional_ones,
+    };
     over(
         case,
         occasion,
@@ -42,25 +46,30 @@ pub fn of_guardrail(case: Case, occasion: Occasion, guardrail: &Guardrail) -> Op
         guardrail.max_roles()? as usize,
         format_args!("guardrail {:?}", guardrail.name()),
     );
-    let finding = over(case, occasion, case.neighbours(), limit, "role", source)?;
+    let finding = over(case, occasion, |(all, _)| all, limit, "role", source)?;
     Some(finding.under(guardrail.enforcement()))
 }
 
-fn over<'a>(
+/// How many roles come before this one, and how many of those are additional roles.
+fn count_ahead(case: Case, occasion: Occasion) -> (usize, usize) {
+    let is_new = matches!(occasion, Occasion::Create) && !case.stored.is_from_files();
+    let older = (!is_new).then(|| case.stored.count_older(case.role));
+    older.flatten().unwrap_or_else(|| {
+        let additional = case.neighbours().filter(|other| is_additional(other));
+        (case.neighbours().count(), additional.count())
+    })
+}
+
+/// `rivals` picks from `count_ahead` the number of roles that share the limit.
+fn over(
     case: Case,
     occasion: Occasion,
-    rivals: impl Iterator<Item = &'a Declared>,
+    rivals: impl Fn((usize, usize)) -> usize,
     limit: usize,
     what: &str,
     source: impl std::fmt::Display,
 ) -> Option<Finding> {
-    if case.stored.len() < limit {
-        return None;
-    }
-    let is_ahead = |other: &&Declared| {
-        matches!(occasion, Occasion::Create) || other.seniority() < case.role.seniority()
-    };
-    if rivals.filter(is_ahead).take(limit).count() < limit {
+    if case.stored.len() < limit || rivals(count_ahead(case, occasion)) < limit {
         return None;
     }
     let verb = if limit == 1 { " is" } else { "s are" };

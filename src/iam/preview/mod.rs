@@ -193,6 +193,10 @@ impl Snapshot {
                 let forecast = self.keep(case, &mut desired).await;
                 (Some(desired.name), forecast)
             }
+            Intent::Narrow { desired, why } => {
+                let forecast = self.narrow(case, &desired, why).await;
+                (Some(desired.name), forecast)
+            }
             Intent::Delete { mut name } => {
                 let forecast = self.delete(case, &mut name).await;
                 (Some(name), forecast)
@@ -278,6 +282,24 @@ impl Snapshot {
             added_grants: plan.added_grants,
             ..Forecast::default()
         })
+    }
+
+    async fn narrow(
+        &self,
+        case: Case<'_>,
+        desired: &Desired,
+        why: String,
+    ) -> Result<Forecast, Unread> {
+        let (iam, mut forecast) = (&self.session.iam, Forecast::because(Action::Refuse, why));
+        let role = iam.role(&desired.name).await?;
+        if let Found::Own { observed, .. } =
+            observe(iam, role, desired, case, &self.rules.settings).await?
+        {
+            let change = plan::narrowing(desired, &observed);
+            forecast.changes =
+                difference::writes(change.iter(), &observed.role.settings, &observed.grants);
+        }
+        Ok(forecast)
     }
 
     async fn delete(&self, case: Case<'_>, name: &mut String) -> Result<Forecast, Unread> {

@@ -12,7 +12,7 @@ use crate::{
     iam::{
         declared::{Declared, PAUSED, Spec},
         document::Document,
-        guardrail::UNKNOWN_PLACE,
+        guardrail::{ESCALATION, UNKNOWN_PLACE},
         judge::{Case, OVER_QUOTA},
         naming::short_hash,
         resource::{State, TRUST_AGAIN},
@@ -31,6 +31,8 @@ const SESSION_SECONDS: i32 = 43_200;
 pub enum Intent {
     /// Make IAM match.
     Keep(Box<Desired>),
+    /// The role is held back for an escalation path. Write its policy only if that narrows it.
+    Narrow { desired: Box<Desired>, why: String },
     /// The object is going: delete the role of this name, if it is the object's own.
     Delete { name: String },
     /// The object is going, and its role stays.
@@ -93,6 +95,15 @@ pub fn intent(case: Case, findings: &[Finding], settings: &Settings) -> Intent {
         return Intent::Hold(Hold::Waiting(why));
     }
     if let Some(refusal) = refusal(findings).filter(|_| !role.deleting) {
+        let mut refusals = findings.iter().filter(|finding| finding.refuses());
+        if role.recorded.id.is_some()
+            && refusals.all(|finding| finding.id == ESCALATION)
+            && let (Intent::Keep(desired), Hold::Refused(_, why)) =
+                (intent(case, &[], settings), &refusal)
+        {
+            let why = why.clone();
+            return Intent::Narrow { desired, why };
+        }
         return Intent::Hold(refusal);
     }
     if role.is_paused() {

@@ -122,7 +122,7 @@ impl<'a> Live<'a> {
     }
 
     /// Fails if the object has been replaced by another of its name.
-    async fn write_status(&mut self) -> kube::Result<()> {
+    pub async fn write_status(&mut self) -> kube::Result<()> {
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": self.object.metadata.uid},
             {"op": "add", "path": "/status", "value": self.status},

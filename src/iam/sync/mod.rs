@@ -10,6 +10,7 @@
 
 mod account;
 mod compliance;
+mod escalation;
 pub mod intent;
 mod live;
 pub mod observe;
@@ -63,6 +64,8 @@ struct Controller<'a> {
     compliance: Compliance,
     account: watch::Sender<Account>,
     provider: tokio::sync::Mutex<Option<oidc::Checked>>,
+    /// Held from the verdict on new escalation actions until the cache shows their record.
+    escalating: tokio::sync::Mutex<()>,
     tracked: Mutex<HashMap<Key, Tracked>>,
     hasher: RandomState,
     to_sync: mpsc::UnboundedSender<(Key, Priority)>,
@@ -86,6 +89,13 @@ impl Surroundings {
             intent,
             Intent::Keep(_) | Intent::Delete { .. } | Intent::Hold(Hold::Waiting(_))
         );
+        // Its intent changes when AWS is back, so a narrowing is not left until the next resync.
+        let intent = match intent {
+            Intent::Narrow { why, .. } if self.outage.is_some() => {
+                Intent::Hold(Hold::Refused(State::PolicyNotAllowed, why))
+            }
+            other => other,
+        };
         let outage = self.outage.clone().filter(|_| needs_aws).map(Hold::Waiting);
         (
             self.halt.clone().or(outage).map_or(intent, Intent::Hold),
@@ -105,6 +115,7 @@ pub async fn run(iam: &Iam) {
         compliance,
         account: watch::Sender::default(),
         provider: tokio::sync::Mutex::default(),
+        escalating: tokio::sync::Mutex::default(),
         tracked: Mutex::default(),
         hasher: RandomState::new(),
         to_sync,

@@ -57,6 +57,19 @@ impl Pass<'_> {
             Err(why) => return refused(State::Error, why),
         };
         self.live.added_grants = Some(plan.added_grants.clone());
+        if plan
+            .writes()
+            .any(|it| matches!(it, Change::PutPolicy { .. }))
+        {
+            if let Some(hold) = self.reserve_escalation_actions().await? {
+                return Ok(Outcome::Held(hold));
+            }
+        } else if observed
+            .as_ref()
+            .is_some_and(|it| plan::put_policy(desired, &it.grants).is_none())
+        {
+            self.note_policy_in_iam();
+        }
         match &observed {
             Some(observed) => self.record(&observed.role),
             None => self.live.record_name(&desired.name).await?,
@@ -168,6 +181,7 @@ impl Pass<'_> {
         for (position, change) in plan.changes.iter().enumerate() {
             match iam.apply(name, change).await {
                 Ok(Some(created)) => self.record(&created),
+                Ok(None) if matches!(change, Change::PutPolicy { .. }) => self.note_policy_in_iam(),
                 Ok(None) => {}
                 Err(error) => {
                     failures.push(error.to_string());

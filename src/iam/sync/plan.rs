@@ -17,7 +17,7 @@ use crate::{
         naming::short_hash,
         tags::{self, POLICIES_ATTACHED, TAGS_SET},
     },
-    policy::{Answer, Budget, Kind, Policy, Question},
+    policy::{Kind, Policy},
 };
 
 /// The inline policy that holds `spec.PolicyDocument`, named as iam-manager names it.
@@ -150,6 +150,21 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
     })
 }
 
+/// The write of the desired policy, if it differs from the role's and only takes permissions away.
+pub fn narrowing(desired: &Desired, observed: &Observed) -> Option<Change> {
+    put_policy(desired, &observed.grants).filter(|change| only_narrows(change, observed))
+}
+
+/// `None` if the role has the desired policy.
+pub fn put_policy(desired: &Desired, held: &Grants) -> Option<Change> {
+    let live = held.inline.get(INLINE_POLICY);
+    let is_same = live.is_some_and(|live| document::same(live, &desired.policy));
+    (!is_same).then(|| Change::PutPolicy {
+        name: INLINE_POLICY.into(),
+        document: desired.policy.clone(),
+    })
+}
+
 /// Whether the change is proved to allow nothing new. Removing a Deny would.
 fn only_narrows(change: &Change, observed: &Observed) -> bool {
     let inline = &observed.grants.inline;
@@ -183,7 +198,7 @@ fn is_within(inner: &Value, outer: &Value) -> bool {
     let (Ok(inner), Ok(outer)) = (parse(inner), parse(outer)) else {
         return false;
     };
-    Question::Within.ask(&inner, &outer, &Budget::default()) == Answer::Holds
+    inner.narrows(&outer)
 }
 
 /// Grants go before denials, so that the role never gains anything on its way out.
@@ -216,18 +231,8 @@ pub fn lacking_from<'a>(
 
 fn missing_grants(desired: &Desired, held: &Grants) -> Vec<Change> {
     let missing = lacking_from(&held.attached, &desired.managed_policies);
-    let mut changes: Vec<_> = missing.cloned().map(Change::Attach).collect();
-    if !held
-        .inline
-        .get(INLINE_POLICY)
-        .is_some_and(|live| document::same(live, &desired.policy))
-    {
-        changes.push(Change::PutPolicy {
-            name: INLINE_POLICY.into(),
-            document: desired.policy.clone(),
-        });
-    }
-    changes
+    let attachments = missing.cloned().map(Change::Attach);
+    attachments.chain(put_policy(desired, held)).collect()
 }
 
 fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), String> {

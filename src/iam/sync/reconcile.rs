@@ -19,7 +19,7 @@ use crate::{
     cluster::{Key, Next, Priority},
     iam::{
         judge::{Case, NamespaceRoles},
-        resource::Iamrole,
+        resource::{Iamrole, State},
     },
 };
 
@@ -83,6 +83,19 @@ impl Controller<'_> {
                 Ok(Outcome::Held(hold))
             }
             (Intent::Hold(hold), _) => Ok(Outcome::Held(hold)),
+            (Intent::Narrow { desired, why }, aws) => {
+                pass.live.set_finalizer(true).await?;
+                let held = Outcome::Held(Hold::Refused(State::PolicyNotAllowed, why));
+                // Unless it has been edited since its last sync, there is nothing to take away.
+                let is_edited = role.recorded.synced_hash != Some(desired.hash_for(&role));
+                match aws.ok().filter(|_| is_edited) {
+                    Some(aws) => pass
+                        .narrow(&aws.iam.with_priority(priority), &desired)
+                        .await
+                        .map(|()| held),
+                    None => Ok(held),
+                }
+            }
             (_, Err(why)) => Ok(Outcome::Held(Hold::Waiting(why))),
             (Intent::Keep(mut desired), Ok(aws)) => {
                 pass.live.set_finalizer(true).await?;

@@ -21,17 +21,21 @@ use crate::{
         judge::{Case, NamespaceRoles, Rules},
         resource::State,
     },
+    policy::EscalationActions,
 };
 
 /// Folds a burst of changes into one pass.
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// What the last pass concluded about one namespace.
+#[derive(Default)]
 struct Judged {
     /// `None` once the surroundings have changed.
     inputs: Option<u64>,
-    roles: usize,
-    breaches: Vec<(String, Violation)>,
+    /// A hash of what the statuses say of the roles' escalation actions.
+    escalation_records: u64,
+    /// For each Iamrole, the guardrails that it breaks.
+    breaches: HashMap<String, Vec<(String, Violation)>>,
 }
 
 #[derive(Default)]
@@ -58,7 +62,12 @@ impl Controller<'_> {
             }
             let mut has_lost_a_role = false;
             for namespace in stale {
-                let count = |survey: &Survey| survey.namespaces.get(&namespace).map(|it| it.roles);
+                let count = |survey: &Survey| {
+                    survey
+                        .namespaces
+                        .get(&namespace)
+                        .map(|it| it.breaches.len())
+                };
                 let before = count(&survey);
                 self.survey_namespace(&mut survey, &namespace, &surroundings)
                     .await;
@@ -113,36 +122,35 @@ impl Controller<'_> {
             &surroundings.rules,
             hasher,
         ));
-        if survey
-            .namespaces
-            .get(name)
-            .is_some_and(|it| it.inputs == inputs)
-        {
-            return;
+        let records = stored.iter().map(|role| escalation_record(role));
+        let records = self.hasher.hash_one(records.collect::<Vec<_>>());
+        let is_first_pass = survey.surroundings.is_none();
+        let judged = survey.namespaces.entry(name.to_owned()).or_default();
+        let has_new_records = std::mem::replace(&mut judged.escalation_records, records) != records;
+        let has_new_inputs = std::mem::replace(&mut judged.inputs, inputs) != inputs;
+        if has_new_inputs {
+            judged.breaches.clear();
         }
-        let (stored, mut breaches) = (NamespaceRoles::new(stored), Vec::new());
-        for role in stored.iter() {
+        let stored = NamespaceRoles::new(stored);
+        let is_stale = |role: &&Arc<Declared>| {
+            has_new_inputs || has_new_records && role.has_escalation_actions()
+        };
+        for role in stored.iter().filter(is_stale) {
             let (intent, judgement) = surroundings.decide(Case {
                 role,
                 namespace: &namespace,
                 stored: &stored,
             });
             // The rules may also have changed while no leader ran.
-            let is_first_pass = survey.surroundings.is_none();
             let has_changed = self.note_intent(&role.key, &intent);
             if has_changed.unwrap_or_else(|| is_first_pass && is_out_of_date(role, &intent)) {
                 self.sync(role.key.clone(), Priority::FollowUp);
             }
             let named = |(guardrail, first)| (guardrail, Violation::new(&role.key, &first));
-            breaches.extend(judgement.breaches.into_iter().map(named));
+            let breaches = judgement.breaches.into_iter().map(named).collect();
+            judged.breaches.insert(role.key.name.clone(), breaches);
             tokio::task::yield_now().await;
         }
-        let judged = Judged {
-            inputs,
-            roles: stored.len(),
-            breaches,
-        };
-        survey.namespaces.insert(name.to_owned(), judged);
     }
 
     /// Whether the intent differs from the last, or `None` if a sync is on its way in any case.
@@ -159,7 +167,7 @@ fn is_out_of_date(role: &Declared, intent: &Intent) -> bool {
             let synced = role.recorded.synced_hash.as_ref();
             synced.is_some_and(|synced| *synced != desired.hash_for(role))
         }
-        Intent::Delete { .. } | Intent::Retain | Intent::Hold(_) => true,
+        Intent::Narrow { .. } | Intent::Delete { .. } | Intent::Retain | Intent::Hold(_) => true,
     }
 }
 
@@ -190,10 +198,26 @@ pub(super) fn verdict_inputs(
     hasher.finish()
 }
 
+/// What another role's verdict reads of this one's status.
+fn escalation_record(role: &Declared) -> impl Hash {
+    let recorded = &role.recorded;
+    let actions = recorded
+        .escalation
+        .as_ref()
+        .map(EscalationActions::to_record);
+    (
+        actions,
+        &recorded.state,
+        recorded.observed_generation,
+        &recorded.id,
+    )
+}
+
 impl Survey {
     fn violations(&self) -> BTreeMap<&str, Vec<Violation>> {
         let mut by_guardrail = BTreeMap::<_, Vec<_>>::new();
-        for (guardrail, violation) in self.namespaces.values().flat_map(|it| &it.breaches) {
+        let by_role = self.namespaces.values().flat_map(|it| it.breaches.values());
+        for (guardrail, violation) in by_role.flatten() {
             by_guardrail
                 .entry(guardrail.as_str())
                 .or_default()

@@ -1,9 +1,9 @@
-//! The cautious reading of a role, its grants and its escalation paths.
+//! The cautious reading of a role, and its grants.
 
 use serde_json::{Value, json};
 
 use super::{allow, deny, document, parsed, when};
-use crate::policy::{Answer, Budget, Policy, Question, catalogue, escalation, escalations, grants};
+use crate::policy::{Answer, Budget, Policy, Question, grants};
 
 fn policy(statements: Value) -> Policy {
     parsed(&document(statements))
@@ -135,67 +135,4 @@ fn a_grant_is_found_through_wildcards_and_after_denies() {
     assert_eq!(found("S3:GetObject", Some("arn:aws:s3:::payroll/*")), both);
     assert_eq!(found("s3:GetObject", Some("arn:aws:s3:::other")), []);
     assert_eq!(found("s3:DeleteObject", None), []);
-}
-
-fn open_paths(statements: Value) -> Vec<(&'static str, bool)> {
-    let paths = escalations(&policy(statements)).into_iter();
-    paths.map(|path| (path.name, path.confined)).collect()
-}
-
-#[test]
-fn a_path_is_open_only_when_every_step_is() {
-    let pass = allow("iam:PassRole", "arn:aws:iam::111122223333:role/app");
-    assert_eq!(
-        open_paths(json!([pass, allow("lambda:CreateFunction", "*")])),
-        []
-    );
-    let lambda = allow(["lambda:Create?unction", "LAMBDA:Invoke*"], "*");
-    assert_eq!(
-        open_paths(json!([pass, lambda])),
-        [("pass a role to Lambda", false)]
-    );
-    assert_eq!(open_paths(json!([pass, lambda, deny("iam:*", "*")])), []);
-    let sometimes = when(
-        deny("iam:*", "*"),
-        json!({"BoolIfExists": {"aws:userid": [true, false]}}),
-    );
-    assert_eq!(open_paths(json!([pass, lambda, sometimes])).len(), 1);
-    assert_eq!(
-        open_paths(json!({"Effect": "Allow", "NotAction": "s3:*", "Resource": "*"})).len(),
-        28
-    );
-}
-
-#[test]
-fn ordinary_work_is_confined_only_when_it_names_its_resource() {
-    let is_confined = |resource: &str| {
-        let resource = resource.replace("IAM", "arn:aws:iam::111122223333");
-        open_paths(allow("sts:AssumeRole", resource)) == [("assume another role", true)]
-    };
-    for named in [
-        "IAM:role/app",
-        "IAM:role/shop-*",
-        "arn:aws:iam::*:role/shop/*",
-    ] {
-        assert!(is_confined(named), "{named}");
-    }
-    for broad in [
-        "*",
-        "arn:aws:iam",
-        "IAM:*",
-        "IAM:role/*",
-        "IAM:role/?*",
-        "IAM:role*",
-        "IAM:*/*",
-        "IAM:role/${k:v}",
-    ] {
-        assert!(!is_confined(broad), "{broad}");
-    }
-}
-
-#[test]
-fn every_action_of_a_path_exists() {
-    for action in escalation::every_action() {
-        assert_eq!(catalogue::spelling(action), Some(action));
-    }
 }

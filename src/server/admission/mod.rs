@@ -206,7 +206,11 @@ impl Admission {
             (Route::ValidateIamrole, None, _) => off("iam"),
             (Route::ValidateException, _, Some(exceptions)) => exceptions.admit(review).await,
             (Route::ValidateException, _, None) => off("exceptions"),
-            (Route::ValidateConfig, ..) => judge_config(&review.object).unwrap_or_else(wrong_kind),
+            (Route::ValidateConfig, iam, _) => {
+                let mut findings = judge_config(&review.object).unwrap_or_else(wrong_kind);
+                findings.extend(iam.iter().flat_map(|it| it.judge_guardrail(&review.object)));
+                findings
+            }
         }
     }
 }

@@ -126,7 +126,8 @@ async fn bad_requests_get_a_clear_answer_and_the_server_goes_on() {
             .contains("limit of 7 MiB")
     );
     assert!(refusal(nested(70)).await.contains("64 levels"));
-    assert!(refusal(nested(100_000)).await.contains("64 levels"));
+    assert!(refusal(nested(5_000)).await.contains("64 levels"));
+    assert!(refusal(nested(100_000)).await.contains("Portreeve's limit"));
     assert!(
         refusal(holding("7"))
             .await

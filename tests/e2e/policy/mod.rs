@@ -3,6 +3,7 @@
 
 mod command;
 mod corpus;
+mod escalation;
 mod guardrails;
 #[path = "../../../src/policy/tests/naive.rs"]
 mod naive;

@@ -265,6 +265,14 @@ crds:
                   description: Why the role is not being kept as declared.
                   nullable: true
                   type: string
+                escalationActions:
+                  description: >-
+                    The role's actions in IAM with which another role could complete an escalation
+                    path.
+                  items:
+                    type: string
+                  nullable: true
+                  type: array
                 lastUpdatedTimestamp:
                   description: When the role was last written to, or a sync last failed.
                   format: date-time

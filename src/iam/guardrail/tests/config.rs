@@ -61,10 +61,7 @@ fn a_bad_guardrail_is_refused_and_refuses() {
             json!({"trust": {"federated": [{"provider": "a.example", "subjects": []}]}}),
             "subjects: is empty",
         ),
-        (
-            json!({"enforcement": "Audit", "tagKeys": [""]}),
-            "spec.tagKeys[0]",
-        ),
+        (json!({"tagKeys": [""]}), "spec.tagKeys[0]"),
     ];
     for (spec, says) in cases {
         let guardrail = guardrail(spec);

@@ -1,6 +1,6 @@
 mod config;
-mod escalation;
 mod permissions;
+mod scope;
 mod trust;
 
 use serde_json::{Value, json};
@@ -51,6 +51,8 @@ fn proposing(policy: &Policy) -> Proposal<'_> {
         tag_keys: &[],
         retains: false,
         pauses: false,
+        open_paths: &[],
+        paths_were_open: false,
     }
 }
 

@@ -1,3 +1,5 @@
+mod escalation;
+
 use super::*;
 use crate::iam::{
     declared::{ADDITIONAL_ROLE, DELETION_POLICY, SERVICE_ACCOUNTS},

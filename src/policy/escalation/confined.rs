@@ -1,0 +1,157 @@
+//! Whether a grant is aimed only at resources that the policy names.
+//!
+//! A grant is not confined if it reaches a resource whose name has, in a place that matters, a
+//! character that no policy can hold. Only a wildcard matches that character, and the wildcard
+//! matches any other there too. So the verdict follows from what is matched, whatever the spelling.
+
+use crate::policy::{
+    Budget,
+    glob::{COLON, Glob, Token},
+    pattern::{Form, Pattern},
+    statement::{Policy, Statement, Subject, Test},
+};
+
+/// IAM stores no character past U+00FF.
+const UNWRITTEN: Token = Token::Char('\u{e000}');
+
+/// How much of a name has to be written out. `role/a*` is everyone's, and `role/ml-*` a team's.
+const FIXED_CHARACTERS: usize = 3;
+
+/// A type of resource that has a role: its service, and what comes before its name in an ARN.
+#[derive(Clone, Copy)]
+enum Target {
+    /// People choose the name, so its beginning can mark a team's.
+    Named(&'static str, &'static str),
+    /// AWS chooses the ID, so no part of it says whose it is.
+    Numbered(&'static str, &'static str),
+}
+
+const INSTANCE: Target = Target::Numbered("ec2", "instance/i-");
+const MANAGED_INSTANCE: Target = Target::Numbered("ssm", "managed-instance/mi-");
+const TASK: Target = Target::Named("ecs", "task/");
+
+fn targets(action: &str) -> Option<&'static [Target]> {
+    use Target::{Named, Numbered};
+    Some(match action.split_once(':')? {
+        // The console puts its roles under `service-role/`, and every team's begin with `k8s-`.
+        ("sts", _) => &[
+            Named("iam", "role/"),
+            Named("iam", "role/service-role/"),
+            Named("iam", "role/k8s-"),
+        ],
+        ("lambda", _) => &[Named("lambda", "function:")],
+        ("glue", _) => &[Named("glue", "devEndpoint/")],
+        ("apprunner", _) => &[Named("apprunner", "service/")],
+        ("cloudformation", _) => &[Named("cloudformation", "stack/")],
+        ("codebuild", _) => &[Named("codebuild", "project/")],
+        ("ecs", _) => &[TASK, Named("ecs", "cluster/")],
+        ("ssm", "StartSession") => &[INSTANCE, MANAGED_INSTANCE, TASK],
+        ("ssm", _) => &[INSTANCE, MANAGED_INSTANCE],
+        ("ec2", "CreateLaunchTemplateVersion" | "ModifyLaunchTemplate") => {
+            &[Numbered("ec2", "launch-template/lt-")]
+        }
+        ("ec2" | "ec2-instance-connect", _) => &[INSTANCE],
+        ("sagemaker", "CreateNotebookInstanceLifecycleConfig") => {
+            &[Named("sagemaker", "notebook-instance-lifecycle-config/")]
+        }
+        ("sagemaker", _) => &[Named("sagemaker", "notebook-instance/")],
+        ("bedrock-agentcore", _) => &[Named("bedrock-agentcore", "code-interpreter-custom/")],
+        _ => return None,
+    })
+}
+
+/// The resources of this action that no confined grant reaches.
+pub fn unnamed_resources(action: &str) -> Test {
+    let Some(targets) = targets(action) else {
+        return Test::resource("*");
+    };
+    let arns = targets.iter().flat_map(|target| target.unnamed_arns());
+    let pattern = |tokens| Pattern {
+        glob: Glob::new(tokens, Vec::new(), None),
+        ..Pattern::plain("*", Form::Resource)
+    };
+    Test::any_of(Subject::Resource, arns.map(pattern).collect())
+}
+
+/// The policy without the entries of its Allows that cannot match what `unnamed` allows. A search
+/// would show the same, but costs too much for a policy that names hundreds of resources.
+pub fn without_named_resources(policy: &Policy, unnamed: &Policy, budget: &Budget) -> Policy {
+    let may_reach = |entry: &&Pattern| {
+        let mut arns = unnamed.allows().flat_map(|allow| allow.resource.patterns());
+        arns.any(|arn| may_overlap(&entry.glob, &arn.glob.tokens, budget))
+    };
+    let cut = |statement: &Statement| {
+        if !statement.allows || statement.resource.negated {
+            return Some(statement.clone());
+        }
+        let entries = statement.resource.patterns().iter();
+        let kept: Vec<_> = entries.filter(may_reach).cloned().collect();
+        (!kept.is_empty()).then(|| Statement {
+            resource: statement.resource.with_patterns(kept).into(),
+            ..statement.clone()
+        })
+    };
+    Policy::of(policy.statements.iter().filter_map(cut).collect())
+}
+
+/// False only if no text matches both. It follows the places in `arn` that `entry` can reach.
+fn may_overlap(entry: &Glob, arn: &[Token], budget: &Budget) -> bool {
+    let agree = |ours: Token, theirs: Token| {
+        ours.char().is_none_or(|c| theirs.accepts(c))
+            && theirs.char().is_none_or(|c| ours.accepts(c))
+    };
+    let mut places = vec![0];
+    let tokens = entry.tokens.iter().map(|token| Some(entry.widened(*token)));
+    for ours in tokens.chain([None]) {
+        let star = ours.filter(|token| token.is_star());
+        // A star of `arn` can match nothing, and one of `entry` can take any number of places.
+        let is_passed = |at: usize| {
+            (arn.get(at)).is_some_and(|it| it.is_star() || star.is_some_and(|s| agree(s, *it)))
+        };
+        let mut reached = Vec::new();
+        for mut at in places {
+            while reached.last().is_none_or(|last| *last < at) {
+                reached.push(at);
+                at += usize::from(is_passed(at));
+            }
+        }
+        if reached.is_empty() || !budget.spend(reached.len()) {
+            return budget.is_spent();
+        }
+        let step = |ours: Token, at: usize| {
+            let theirs = arn.get(at).filter(|theirs| agree(ours, **theirs))?;
+            Some(at + usize::from(!theirs.is_star()))
+        };
+        places = match ours.filter(|token| !token.is_star()) {
+            Some(ours) => reached.iter().filter_map(|at| step(ours, *at)).collect(),
+            None => reached,
+        };
+    }
+    places.contains(&arn.len())
+}
+
+impl Target {
+    fn unnamed_arns(self) -> Vec<Vec<Token>> {
+        use Token::{ManyInField, OneInField};
+        let (Self::Named(service, prefix) | Self::Numbered(service, prefix)) = self;
+        let literal = |c| match c {
+            '*' => ManyInField,
+            c => Token::Char(c),
+        };
+        let start = format!("arn:*:{service}:*:*:{prefix}");
+        let start: Vec<_> = start.chars().map(literal).collect();
+        let leads = match self {
+            Self::Named(..) => (0..FIXED_CHARACTERS)
+                .map(|count| vec![OneInField; count])
+                .collect(),
+            Self::Numbered(..) => vec![vec![ManyInField]],
+        };
+        let arn = |lead: &Vec<Token>| [&start[..], lead, &[UNWRITTEN, ManyInField]].concat();
+        let mut arns: Vec<_> = leads.iter().map(arn).collect();
+        if service == "lambda" {
+            let with_alias = |arn: &Vec<Token>| [arn, &[COLON, ManyInField][..]].concat();
+            arns.extend(Vec::from_iter(arns.iter().map(with_alias)));
+        }
+        arns
+    }
+}

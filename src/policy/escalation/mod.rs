@@ -1,0 +1,260 @@
+//! Known ways for a role to gain more than its policy names.
+//!
+//! A policy is reduced once to the paths' actions that it allows. Whether a path is open, to one
+//! role or to several together, is then a question about small sets.
+
+mod confined;
+mod narrowing;
+mod paths;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::LazyLock};
+
+pub use self::paths::{EscalationPath, Steps};
+use super::{
+    Budget,
+    cautious::cautious,
+    compare::{Comparison, Question},
+    statement::{Policy, Statement, Test},
+};
+use crate::finding::FieldPath;
+
+/// Follows an action's name in a status.
+const CONFINED: &str = " (confined)";
+
+/// The actions of known paths that a policy allows, on some resource and in some context.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EscalationActions {
+    allowed: BTreeMap<&'static str, AllowedAction>,
+    /// For each path in turn. Empty if no action is allowed.
+    steps: Vec<Steps>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AllowedAction {
+    pub name: &'static str,
+    /// It can be ordinary work, and is aimed only at resources that the policy names.
+    pub confined: bool,
+    /// False if it could only not be ruled out.
+    pub proven: bool,
+}
+
+/// A path that one policy leaves open by itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Escalation {
+    /// Completes "the role can ...".
+    pub name: &'static str,
+    pub confined: bool,
+    pub proven: bool,
+}
+
+/// What is asked of a policy about one action.
+struct Action {
+    /// Allows this action alone.
+    anywhere: Policy,
+    /// Allows it where a confined grant does not, if it is in a path that can be confined.
+    unnamed: Option<Policy>,
+    /// It is in a path that can be split between roles.
+    is_partial: bool,
+}
+
+static ACTIONS: LazyLock<BTreeMap<&'static str, Action>> = LazyLock::new(|| {
+    let mut actions = BTreeMap::new();
+    for path in EscalationPath::all() {
+        for name in path.actions() {
+            let on = |resource| Policy::of(vec![Statement::allow(Test::actions([name]), resource)]);
+            let action = actions.entry(name).or_insert_with(|| Action {
+                anywhere: on(Test::resource("*")),
+                unnamed: None,
+                is_partial: false,
+            });
+            action.is_partial |= path.can_be_split();
+            if path.can_be_confined {
+                action.unnamed = Some(on(confined::unnamed_resources(name)));
+            }
+        }
+    }
+    actions
+});
+
+/// The paths whose every step the policy allows.
+pub fn escalations(policy: &Policy) -> Vec<Escalation> {
+    let actions = EscalationActions::of(policy);
+    let open = |path: &EscalationPath| {
+        let steps = actions.steps(path);
+        steps.includes(path.every_step()).then(|| Escalation {
+            name: path.name,
+            confined: !steps.includes(path.escalating_steps()),
+            proven: actions.taking(path, steps).iter().all(|it| it.proven),
+        })
+    };
+    let mut open: Vec<_> = EscalationPath::all().iter().filter_map(open).collect();
+    open.dedup_by_key(|path| path.name);
+    open
+}
+
+impl EscalationActions {
+    pub fn of(policy: &Policy) -> Self {
+        let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
+        let touched = ACTIONS.iter().filter(|(_, action)| {
+            action.anywhere.services() & services != 0
+                && policy.allows().any(|s| action.is_named_by(s, &budget))
+        });
+        let touched: Vec<_> = touched.collect();
+        if touched.is_empty() {
+            return Self::default();
+        }
+        let policy = widest_reading(policy);
+        let allowed = touched.into_iter().filter_map(|(name, action)| {
+            let (allowed, _) = action.find(name, &policy, &budget)?;
+            Some(allowed)
+        });
+        allowed.collect()
+    }
+
+    /// The entry of the policy that allows one of the paths' actions, where it is least confined.
+    pub fn locate(policy: &Policy, name: &'static str) -> Option<FieldPath> {
+        let (policy, budget) = (widest_reading(policy), Budget::of(Budget::STEPS / 8));
+        let (_, entry) = ACTIONS.get(name)?.find(name, &policy, &budget)?;
+        Some(entry)
+    }
+
+    /// Reads what `to_record` wrote. An action that is in no path of this release is left out.
+    pub fn from_record(record: &[String]) -> Self {
+        let read = |text: &String| {
+            let confined = text.strip_suffix(CONFINED);
+            let (name, _) = ACTIONS.get_key_value(confined.unwrap_or(text))?;
+            Some(AllowedAction {
+                name,
+                confined: confined.is_some(),
+                proven: true,
+            })
+        };
+        record.iter().filter_map(read).collect()
+    }
+
+    /// The actions that another role could complete a path with, as a status lists them.
+    pub fn to_record(&self) -> Vec<String> {
+        let write = |action: &AllowedAction| {
+            let mark = if action.confined { CONFINED } else { "" };
+            format!("{}{mark}", action.name)
+        };
+        self.partial().map(write).collect()
+    }
+
+    /// Whether another role could complete a path with these.
+    pub fn has_partial(&self) -> bool {
+        self.partial().next().is_some()
+    }
+
+    fn partial(&self) -> impl Iterator<Item = &AllowedAction> {
+        let is_partial = |name| ACTIONS.get(name).is_some_and(|action| action.is_partial);
+        self.allowed.values().filter(move |it| is_partial(it.name))
+    }
+
+    pub fn with(&self, other: &Self) -> Self {
+        let both = self.allowed.values().chain(other.allowed.values());
+        both.copied().collect()
+    }
+
+    pub fn steps(&self, path: &EscalationPath) -> Steps {
+        self.steps.get(path.index).copied().unwrap_or_default()
+    }
+
+    /// Each path of which it has a step, with the steps that it has.
+    pub fn held_steps(&self) -> impl Iterator<Item = (&'static EscalationPath, Steps)> {
+        let paths = EscalationPath::all().iter().zip(self.steps.iter().copied());
+        paths.filter(|(_, steps)| *steps != Steps::NONE)
+    }
+
+    /// An action for each of these steps of the path, as far as there is one.
+    pub fn taking(&self, path: &EscalationPath, wanted: Steps) -> Vec<AllowedAction> {
+        let best = |(index, step): (usize, &Vec<&str>)| {
+            let allowed = step.iter().filter_map(|name| self.allowed.get(name));
+            let best =
+                allowed.min_by_key(|it| (path.can_be_confined && it.confined, !it.proven))?;
+            let is_wanted = wanted.includes(Steps::only(index))
+                || (wanted.includes(Steps::UNCONFINED) && !best.confined);
+            is_wanted.then_some(*best)
+        };
+        path.steps.iter().enumerate().filter_map(best).collect()
+    }
+}
+
+/// An action that is given twice is confined only if both are.
+impl FromIterator<AllowedAction> for EscalationActions {
+    fn from_iter<I: IntoIterator<Item = AllowedAction>>(actions: I) -> Self {
+        let mut allowed = BTreeMap::new();
+        for action in actions {
+            allowed.entry(action.name).or_insert(action).confined &= action.confined;
+        }
+        let steps_of = |path: &EscalationPath| {
+            let mut steps = Steps::NONE;
+            for (index, step) in path.steps.iter().enumerate() {
+                for action in step.iter().filter_map(|name| allowed.get(name)) {
+                    steps = steps.with(Steps::only(index));
+                    if path.can_be_confined && !action.confined {
+                        steps = steps.with(Steps::UNCONFINED);
+                    }
+                }
+            }
+            steps
+        };
+        let steps = match allowed.is_empty() {
+            true => Vec::new(),
+            false => EscalationPath::all().iter().map(steps_of).collect(),
+        };
+        Self { allowed, steps }
+    }
+}
+
+fn widest_reading(policy: &Policy) -> Policy {
+    let widened = cautious(policy, &Policy::of(Vec::new()));
+    widened.map_or_else(|| policy.clone(), |(widened, _)| widened)
+}
+
+impl Action {
+    /// Whether the statement's actions take it in. Once the budget is spent, they may.
+    fn is_named_by(&self, statement: &Statement, budget: &Budget) -> bool {
+        let ours = self.anywhere.allows().flat_map(|s| s.action.patterns());
+        let is_listed = ours.map(|ours| &ours.glob).any(|ours| {
+            let mut entries = statement.action.patterns().iter();
+            entries.any(|entry| entry.glob.covers(ours, budget))
+        });
+        statement.services & self.anywhere.services() != 0
+            && (is_listed != statement.action.negated || budget.is_spent())
+    }
+
+    /// How the policy allows it, and by which entry.
+    fn find(
+        &self,
+        name: &'static str,
+        policy: &Policy,
+        budget: &Budget,
+    ) -> Option<(AllowedAction, FieldPath)> {
+        let bears = |statement: &&Statement| self.is_named_by(statement, budget);
+        let policy = Policy::of(policy.statements.iter().filter(bears).cloned().collect());
+        let reaches = |policy: &Policy, asked: &Policy, confined| {
+            let mut found = None;
+            let comparison = Comparison::new(Question::Disjoint, policy, asked, budget);
+            comparison.without_examples().each_failure(|failure| {
+                let proven = failure.example.is_ok();
+                let action = AllowedAction {
+                    name,
+                    confined,
+                    proven,
+                };
+                let entry = failure.grant.path_of(&failure.grant.action, failure.entry);
+                found = Some((action, entry));
+                ControlFlow::Break(())
+            });
+            found
+        };
+        let unconfined = self.unnamed.as_ref().and_then(|unnamed| {
+            let rest = confined::without_named_resources(&policy, unnamed, budget);
+            reaches(&rest, unnamed, false)
+        });
+        unconfined.or_else(|| reaches(&policy, &self.anywhere, self.unnamed.is_some()))
+    }
+}
