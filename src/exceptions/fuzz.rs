@@ -36,10 +36,7 @@ pub fn exercise(input: &[u8]) {
         .filter_map(Policy::read)
         .map(Into::into)
         .collect();
-    let rules = Rules {
-        policies,
-        ..Rules::default()
-    };
+    let rules = Rules::new(Vec::new(), Vec::new(), policies);
     for object in &context {
         judge_config(object);
         for group in Group::ALL {
@@ -50,7 +47,8 @@ pub fn exercise(input: &[u8]) {
     for api_version in ["kyverno.io/v2", "policies.kyverno.io/v1"] {
         let exception = object(api_version, "PolicyException", "shop");
         offline.judge(&exception);
-        let reach = Exception::read(&exception).and_then(|exception| rules.reach(&exception));
+        let reach = Exception::read(&exception, Timestamp::UNIX_EPOCH)
+            .and_then(|exception| rules.reach(&exception.summary));
         // A long input could spend the budget of a match, which then answers "it may".
         if reach == Some(Reach::Confined) && input.len() <= 1024 {
             // Held elsewhere, it is matched against each workload instead of being taken on trust.
@@ -67,7 +65,10 @@ fn misses_other_namespaces(exception: &Value) {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shop", "namespace": name}});
         let offline = Offline::new(&[exception, &namespace], Timestamp::UNIX_EPOCH);
         assert!(
-            offline.reaching(&pod).is_empty(),
+            offline
+                .reaching(&[&pod], 0)
+                .iter()
+                .all(|reached| !reached.more),
             "confined, yet it reaches {name}: {exception}"
         );
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
     CustomResource,
@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{kyverno::text, own_spec, quoted, reach::NAME_LABEL};
+use super::{kyverno::text, lifetime::Lifetime, own_spec, quoted, reach::NAME_LABEL};
 use crate::{
     cluster::{GuardrailStatus, namespace_selector},
     finding::{Enforcement, FieldPath, Finding},
@@ -83,26 +83,31 @@ pub struct Guardrail {
     pub own_namespace_only: bool,
     pub max_lifetime: Option<SignedDuration>,
     pub required_annotations: Vec<String>,
-    /// What is wrong with the guardrail itself. With any, it refuses every exception it selects.
+    /// What is wrong with the guardrail itself. With any, every exception it selects breaks it.
     pub problems: Vec<Finding>,
 }
 
 impl Guardrail {
     pub fn read(object: &Value) -> Self {
         let name = text(object, "/metadata/name").to_owned();
+        let selector = namespace_selector(object);
         let spec: ExceptionGuardrailSpec = match own_spec(object) {
             Ok(spec) => spec,
-            // There is no telling what it was meant to protect.
             Err(problem) => {
+                let mode = object
+                    .pointer("/spec/enforcement")
+                    .map(Enforcement::deserialize);
                 return Self {
                     name,
+                    selector: selector.unwrap_or_default(),
+                    enforcement: mode.and_then(Result::ok).unwrap_or_default(),
+                    // There is no telling what it was meant to protect.
                     protected: vec!["*".into()],
                     problems: vec![problem],
                     ..Self::default()
                 };
             }
         };
-        let selector = namespace_selector(object);
         let max_lifetime = spec.max_lifetime.as_deref().map(max_lifetime).transpose();
         let problems = [selector.as_ref().err(), max_lifetime.as_ref().err()];
         Self {
@@ -119,6 +124,12 @@ impl Guardrail {
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         self.selector.matches(labels)
+    }
+
+    /// Whether it admits the exception only because of Kyverno's `ttl` label.
+    pub fn relies_on_ttl(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
+        let relies = |longest| lifetime.relies_on_ttl(longest, now);
+        self.problems.is_empty() && self.max_lifetime.is_some_and(relies)
     }
 
     /// Whether a namespace's name is too little to tell if it is selected.

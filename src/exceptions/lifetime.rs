@@ -1,17 +1,31 @@
 //! When an exception ends.
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use std::{sync::LazyLock, time::Duration};
+
+use jiff::{
+    SignedDuration, Timestamp,
+    civil::{Date, DateTime},
+    tz::TimeZone,
+};
+use regex::Regex;
 use serde_json::Value;
 
-use super::{kyverno::Group, quoted};
+use super::{
+    kyverno::{Group, text},
+    quoted,
+};
 use crate::finding::{FieldPath, Finding};
 
 pub const EXPIRES: &str = "portreeve.dev/expires";
+/// The label by which Kyverno's cleanup controller deletes an object, where it has the right to.
+pub const TTL: &str = "cleanup.kyverno.io/ttl";
 
 #[derive(Debug, Default)]
 pub struct Lifetime {
-    /// The earlier of the annotation and Kyverno's `spec.expiresAt`.
+    /// The earlier of the annotation and Kyverno's `spec.expiresAt`, which Portreeve always enforces.
     pub expiry: Option<Expiry>,
+    /// When the label `TTL` runs out.
+    pub ttl: Option<Expiry>,
     pub unreadable: Vec<Finding>,
 }
 
@@ -22,16 +36,18 @@ pub struct Expiry {
 }
 
 impl Lifetime {
-    pub fn of(group: Group, exception: &Value) -> Self {
-        let annotation = exception
-            .pointer("/metadata/annotations")
-            .and_then(|all| all.get(EXPIRES));
+    /// An exception that is not in a cluster yet is taken to be created `now`.
+    pub fn of(group: Group, exception: &Value, now: Timestamp) -> Self {
+        let entry = |map, key| exception.get("metadata")?.get(map)?.get(key);
         let field = exception
             .pointer("/spec/expiresAt")
             .filter(|_| group == Group::Cel);
         let mut lifetime = Self::default();
         for (written, path) in [
-            (annotation, FieldPath::annotation(EXPIRES)),
+            (
+                entry("annotations", EXPIRES),
+                FieldPath::annotation(EXPIRES),
+            ),
             (field, FieldPath::of("spec.expiresAt")),
         ] {
             let Some(written) = written.filter(|written| !written.is_null()) else {
@@ -40,19 +56,51 @@ impl Lifetime {
             match written.as_str().and_then(parse) {
                 Some(at) if lifetime.end().is_some_and(|earlier| earlier <= at) => {}
                 Some(at) => lifetime.expiry = Some(Expiry { at, path }),
-                None => lifetime.unreadable.push(unreadable(written, path)),
+                None => {
+                    let forms = "a date (2031-05-17) or an RFC 3339 time with its zone \
+                        (2031-05-17T09:00:00Z)";
+                    lifetime.unreadable.push(unreadable(written, path, forms));
+                }
+            }
+        }
+        if let Some(written) = entry("labels", TTL).filter(|written| !written.is_null()) {
+            // The API server's clock may be a little ahead of ours.
+            let start = created(exception).map_or(now, |created| created.min(now));
+            let path = FieldPath::of("metadata.labels").key(TTL);
+            match written.as_str().and_then(|ttl| parse_ttl(ttl, start)) {
+                Some(at) => lifetime.ttl = Some(Expiry { at, path }),
+                None => {
+                    let forms = "a duration (24h, 7d), a date (2031-05-17) or a time in UTC \
+                        (2031-05-17T090000Z)";
+                    lifetime.unreadable.push(unreadable(written, path, forms));
+                }
             }
         }
         lifetime
     }
 
+    pub fn earliest(&self) -> Option<&Expiry> {
+        let both = self.expiry.iter().chain(&self.ttl);
+        both.min_by_key(|expiry| expiry.at)
+    }
+
     pub fn end(&self) -> Option<Timestamp> {
-        self.expiry.as_ref().map(|expiry| expiry.at)
+        self.earliest().map(|expiry| expiry.at)
     }
 
     pub fn ended(&self, now: Timestamp) -> Option<&Expiry> {
-        self.expiry.as_ref().filter(|expiry| expiry.at <= now)
+        self.earliest().filter(|expiry| expiry.at <= now)
     }
+
+    /// Whether it has the label, and nothing else ends it within `longest`.
+    pub fn relies_on_ttl(&self, longest: SignedDuration, now: Timestamp) -> bool {
+        let is_too_late = |expiry: &Expiry| now.duration_until(expiry.at) > longest;
+        self.ttl.is_some() && self.expiry.as_ref().is_none_or(is_too_late)
+    }
+}
+
+pub fn created(exception: &Value) -> Option<Timestamp> {
+    text(exception, "/metadata/creationTimestamp").parse().ok()
 }
 
 /// A date stands for its first instant in UTC.
@@ -65,13 +113,54 @@ fn parse(text: &str) -> Option<Timestamp> {
     Some(start.timestamp())
 }
 
-fn unreadable(written: &Value, path: FieldPath) -> Finding {
+/// Kyverno counts a duration from the object's creation. A label's value cannot hold a colon.
+fn parse_ttl(text: &str, created: Timestamp) -> Option<Timestamp> {
+    if let Some(duration) = go_duration(text).or_else(|| duration_in_words(text)) {
+        return created.checked_add(duration).ok();
+    }
+    let time = DateTime::strptime("%Y-%m-%dT%H%M%SZ", text)
+        .or_else(|_| Date::strptime("%Y-%m-%d", text).map(DateTime::from));
+    TimeZone::UTC.to_timestamp(time.ok()?).ok()
+}
+
+fn go_duration(text: &str) -> Option<Duration> {
+    // This also leaves out the empty text, which kube reads as zero and Go refuses.
+    let unsigned = Some(text).filter(|text| text.starts_with(|c: char| c.is_ascii_digit()))?;
+    let duration: kube::core::Duration = unsigned.parse().ok()?;
+    Some(duration.into())
+}
+
+/// Whole numbers with the units that Kyverno adds to Go's, such as `1w2d` or `90minutes`.
+fn duration_in_words(text: &str) -> Option<Duration> {
+    static TERM: LazyLock<Result<Regex, regex::Error>> =
+        LazyLock::new(|| Regex::new("([0-9]+)([a-z]+)"));
+    let (text, mut total, mut read) = (text.to_ascii_lowercase(), Duration::ZERO, 0);
+    for term in TERM.as_ref().ok()?.captures_iter(&text) {
+        let (whole, [count, unit]) = term.extract();
+        let is = |short: &[&str], word| short.contains(&unit) || unit.starts_with(word);
+        let units = [
+            (is(&["ns"], "nano"), Duration::from_nanos(1)),
+            (is(&["us"], "micro"), Duration::from_micros(1)),
+            (is(&["ms"], "milli"), Duration::from_millis(1)),
+            (is(&["s"], "sec"), Duration::from_secs(1)),
+            (is(&["m"], "min"), Duration::from_mins(1)),
+            (is(&["h", "hr"], "hour"), Duration::from_hours(1)),
+            (is(&["d"], "day"), Duration::from_hours(24)),
+            (is(&["w", "wk"], "week"), Duration::from_hours(7 * 24)),
+        ];
+        let (_, length) = units.into_iter().find(|(matches, _)| *matches)?;
+        total = total.checked_add(length.checked_mul(count.parse().ok()?)?)?;
+        read += whole.len();
+    }
+    (read > 0 && read == text.len()).then_some(total)
+}
+
+fn unreadable(written: &Value, path: FieldPath, forms: &str) -> Finding {
     let written = written
         .as_str()
         .map_or_else(|| written.to_string(), str::to_owned);
     let message = format!(
-        "{} is not a time, so it would never take effect; write a date (2031-05-17) or an RFC 3339 \
-         time with its zone (2031-05-17T09:00:00Z)",
+        "{} is not a time, so it would never take effect; write {forms}",
         quoted(&written)
     );
     Finding::refusal("exception-lifetime", path, message)
@@ -87,7 +176,57 @@ mod tests {
         Lifetime::of(
             Group::Cel,
             &json!({"metadata": {"annotations": {EXPIRES: annotation}}, "spec": spec}),
+            Timestamp::UNIX_EPOCH,
         )
+    }
+
+    fn ttl(label: &str, created: Value) -> Lifetime {
+        let metadata = json!({"creationTimestamp": created, "labels": {TTL: label}});
+        let now = "2030-01-10T00:00:00Z".parse().unwrap();
+        Lifetime::of(Group::Classic, &json!({"metadata": metadata}), now)
+    }
+
+    #[test]
+    fn the_label_is_read_as_kyverno_reads_it() {
+        for (label, expected) in [
+            ("24h", "2030-01-02T00:00:00Z"),
+            ("1.5h", "2030-01-01T01:30:00Z"),
+            ("1w2d3h", "2030-01-10T03:00:00Z"),
+            ("2Days", "2030-01-03T00:00:00Z"),
+            ("90minutes", "2030-01-01T01:30:00Z"),
+            ("1M", "2030-01-01T00:01:00Z"),
+            ("0", "2030-01-01T00:00:00Z"),
+            ("2031-05-17", "2031-05-17T00:00:00Z"),
+            ("2031-05-17T093000Z", "2031-05-17T09:30:00Z"),
+        ] {
+            let end = ttl(label, json!("2030-01-01T00:00:00Z")).end();
+            assert_eq!(end.unwrap().to_string(), expected, "{label}");
+        }
+        for created in [Value::Null, json!("2040-01-01T00:00:00Z")] {
+            let end = ttl("1d", created).end().unwrap();
+            assert_eq!(end.to_string(), "2030-01-11T00:00:00Z");
+        }
+    }
+
+    #[test]
+    fn any_other_label_is_reported() {
+        let huge = format!("{}h", "9".repeat(30));
+        for label in [
+            "",
+            "soon",
+            "30",
+            "1.5d",
+            "1y",
+            "1month",
+            "1d2x",
+            "-1h",
+            &huge,
+            "2031-02-30",
+        ] {
+            let lifetime = ttl(label, Value::Null);
+            let found = (lifetime.end(), lifetime.unreadable.len());
+            assert_eq!(found, (None, 1), "{label}");
+        }
     }
 
     #[test]

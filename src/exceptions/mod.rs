@@ -1,9 +1,9 @@
 //! Kyverno's PolicyExceptions: judged at admission, expired on time, and kept for bypasses.
 //!
 //! ```text
-//! kyverno, cel ──▶ reach ──▶ judge ◀── guardrail      pure
-//!                  bypass ────┘ │
-//!                       live, offline                 the cluster, or files
+//! limits ──▶ kyverno, cel ──▶ summary, reach ──▶ judge ◀── guardrail, bypass, native     pure
+//!                                                  │
+//!                                            live, offline               the cluster, or files
 //! ```
 
 mod bypass;
@@ -13,9 +13,13 @@ mod guardrail;
 mod judge;
 mod kyverno;
 mod lifetime;
+mod limits;
 mod live;
+mod names;
+mod native;
 mod offline;
 mod reach;
+mod summary;
 #[cfg(test)]
 mod testing;
 mod workloads;
@@ -29,7 +33,11 @@ use self::{
     guardrail::{ExceptionGuardrail, Guardrail},
     kyverno::{Group, exception, policy::PolicyKind, text},
 };
-pub use self::{live::Exceptions, offline::Offline, workloads::Reaching};
+pub use self::{
+    live::{Exceptions, reduce_exception, reduce_policy},
+    offline::Offline,
+    workloads::Reaching,
+};
 use crate::{
     cluster::{Needs, rule},
     finding::{self, FieldPath, Finding, quoted},

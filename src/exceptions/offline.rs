@@ -2,75 +2,82 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::Bound,
+    ptr,
     sync::{Arc, OnceLock},
 };
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{
     OwnKind,
     bypass::Bypass,
     guardrail::Guardrail,
-    judge::{Place, Rules},
+    judge::{MOST_NEIGHBOURS, Place, Rules},
     kyverno::{
         Group,
-        exception::{self, Exception},
+        exception::Exception,
+        items,
         policy::{Policy, PolicyKind},
         text,
     },
-    workloads::{Index, Reaching},
+    lifetime,
+    limits::{self, Trimmed},
+    native::MatchConditions,
+    workloads::{self, Reached},
 };
 use crate::{
-    cluster::{NamespaceInfo, Source},
+    cluster::{NamespaceInfo, Raw, Source},
     finding::{FieldPath, Finding},
 };
 
-pub struct Offline {
+pub struct Offline<'a> {
     rules: Rules,
     namespaces: BTreeMap<String, NamespaceInfo>,
-    /// Policies, by their namespace.
+    /// Policies in name order, by their namespace.
     own_policies: HashMap<String, Vec<Arc<Policy>>>,
-    exceptions: Vec<Value>,
-    index: OnceLock<Index>,
+    exceptions: Vec<&'a Value>,
+    /// The verdicts that depend on other exceptions, by the address of the input.
+    in_turn: OnceLock<HashMap<usize, Vec<Finding>>>,
     now: Timestamp,
 }
 
-impl Offline {
-    pub fn new(objects: &[&Value], now: Timestamp) -> Self {
-        let (mut rules, mut namespaces) = (Rules::default(), BTreeMap::new());
-        let (mut own_policies, mut exceptions) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+impl<'a> Offline<'a> {
+    pub fn new(objects: &[&'a Value], now: Timestamp) -> Self {
+        let (mut guardrails, mut bypasses, mut policies) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut namespaces, mut exceptions) = (BTreeMap::new(), Vec::new());
+        let mut own_policies = HashMap::<_, Vec<Arc<Policy>>>::new();
         for &object in objects {
             match (
                 OwnKind::of(object),
                 Policy::read(object),
                 text(object, "/kind"),
             ) {
-                (Some(OwnKind::Guardrail), ..) => {
-                    rules.guardrails.push(Guardrail::read(object).into())
-                }
-                (Some(OwnKind::Bypass), ..) => rules.bypasses.push(Bypass::read(object).into()),
-                (_, Some(policy), _) if policy.namespace.is_empty() => {
-                    rules.policies.push(policy.into())
-                }
+                (Some(OwnKind::Guardrail), ..) => guardrails.push(Guardrail::read(object).into()),
+                (Some(OwnKind::Bypass), ..) => bypasses.push(Bypass::read(object).into()),
+                (_, Some(policy), _) if policy.namespace.is_empty() => policies.push(policy.into()),
                 (_, Some(policy), _) => own_policies
                     .entry(policy.namespace.clone())
                     .or_default()
                     .push(policy.into()),
-                (.., exception::KIND) => exceptions.push(object.clone()),
                 (.., "Namespace") if text(object, "/apiVersion") == "v1" => {
                     namespaces.insert(text(object, "/metadata/name").to_owned(), namespace(object));
                 }
-                _ => {}
+                _ => exceptions.extend(Exception::group_of(object).map(|_| object)),
             }
         }
+        for policies in own_policies.values_mut() {
+            policies.sort_by(|left, right| left.name.cmp(&right.name));
+        }
         Self {
-            rules,
+            rules: Rules::new(guardrails, bypasses, policies),
             namespaces,
             own_policies,
             exceptions,
-            index: OnceLock::new(),
+            in_turn: OnceLock::new(),
             now,
         }
     }
@@ -82,13 +89,65 @@ impl Offline {
         exceptions.into_iter().chain(policies).collect()
     }
 
+    /// What [`Self::reaching`] reads of a stored exception, and why its spec is missing if it is.
+    pub fn trimmed(exception: &Raw) -> (Value, Option<Finding>) {
+        let Trimmed { object, unread } = Trimmed::of(exception, Some(&limits::EXCEPTION));
+        (object, unread)
+    }
+
     /// What admission would say of a PolicyException; `None` for any other kind.
+    ///
+    /// One of the inputs is judged after those before it, and any other object by itself.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
-        let exception = Exception::read(object)?;
+        Exception::group_of(object)?;
+        if !self.names_a_native_policy(object) {
+            return Some(self.verdict(&Exception::read(object, self.now)?, Vec::new()));
+        }
+        let in_turn = self.in_turn.get_or_init(|| self.judge_in_turn());
+        in_turn.get(&address(object)).cloned().or_else(|| {
+            let exception = Exception::read(object, self.now)?;
+            let conflicts = MatchConditions::new(&self.rules).conflicts(&exception.summary);
+            Some(self.verdict(&exception, conflicts))
+        })
+    }
+
+    fn names_a_native_policy(&self, exception: &Value) -> bool {
+        items(exception, "/spec/policyRefs")
+            .iter()
+            .any(|reference| {
+                let mut named = self.rules.policies_named(text(reference, "/name")).iter();
+                named.any(|policy| policy.native)
+            })
+    }
+
+    /// Judges the exceptions of native policies as a cluster would get them: those that are stored
+    /// already, oldest first, and then the rest in the order of the inputs.
+    fn judge_in_turn(&self) -> HashMap<usize, Vec<Finding>> {
+        let mut objects = self.exceptions.clone();
+        objects.retain(|object| self.names_a_native_policy(object));
+        objects.sort_by_cached_key(|object| lifetime::created(object).unwrap_or(Timestamp::MAX));
+        let mut conditions = MatchConditions::new(&self.rules);
+        let mut verdicts = HashMap::new();
+        for object in objects {
+            let Some(exception) = Exception::read(object, self.now) else {
+                continue;
+            };
+            let summary = &exception.summary;
+            let findings = self.verdict(&exception, conditions.conflicts(summary));
+            if summary.created.is_some() || !findings.iter().any(Finding::refuses) {
+                conditions.replace(summary);
+            }
+            verdicts.insert(address(object), findings);
+        }
+        verdicts
+    }
+
+    fn verdict(&self, read: &Exception, conflicts: Vec<Finding>) -> Vec<Finding> {
+        let exception = &read.summary;
         let given = self.namespaces.get(&exception.namespace);
         let assumed = NamespaceInfo::named(&exception.namespace);
         // Inputs without a single policy are not a cluster without one.
-        let policies_given = !(self.rules.policies.is_empty() && self.own_policies.is_empty());
+        let policies_given = !(self.rules.policies().is_empty() && self.own_policies.is_empty());
         let own_policies = self
             .own_policies
             .get(&exception.namespace)
@@ -96,9 +155,14 @@ impl Offline {
         let place = Place {
             labels: &given.unwrap_or(&assumed).labels,
             policies: policies_given.then_some(own_policies),
-            neighbours: &|| self.namespaces.keys().cloned().collect(),
+            neighbours: &|prefix| {
+                let from = (Bound::Included(prefix), Bound::Unbounded);
+                let names = self.namespaces.range::<str, _>(from).map(|(name, _)| name);
+                let near = names.take_while(|name| name.starts_with(prefix));
+                near.take(MOST_NEIGHBOURS).cloned().collect()
+            },
         };
-        let mut findings = self.rules.judge(&exception, &place, self.now);
+        let mut findings = self.rules.judge(read, &place, conflicts, self.now);
         if let (None, Some(guardrail)) = (
             given,
             self.rules.guardrails.iter().find(|g| g.reads_labels()),
@@ -114,21 +178,20 @@ impl Offline {
                 why,
             ));
         }
-        Some(findings)
+        findings
     }
 
-    /// The exceptions that may apply to the workload or its Pods, in the order of the inputs.
-    pub fn reaching(&self, workload: &Value) -> Vec<&Reaching> {
-        let build = || {
-            Index::new(
-                self.exceptions.iter().filter_map(Exception::read),
-                &self.rules,
-            )
-        };
-        self.index
-            .get_or_init(build)
-            .reaching(workload, &self.namespaces)
+    /// For each workload, the exceptions that may apply to it or its Pods, but no more than `most`.
+    pub fn reaching(&self, workloads: &[&Value], most: usize) -> Vec<Reached> {
+        let read = |object: &&Value| Exception::read(object, self.now);
+        let exceptions = self.exceptions.par_iter().filter_map(read).collect();
+        workloads::reached(workloads, &self.namespaces, exceptions, &self.rules, most)
     }
+}
+
+/// Tells inputs apart, even two that are equal or have no name.
+fn address(object: &Value) -> usize {
+    ptr::from_ref(object).addr()
 }
 
 fn namespace(object: &Value) -> NamespaceInfo {

@@ -12,17 +12,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use super::{
     cel,
     kyverno::{
-        exception::{CelSpec, ClassicSpec, Entry},
+        exception::{ClassicSpec, Entry},
         filter::{Filter, Match},
         glob::{Budget, is_glob, overlap},
         kinds::Kinds,
     },
+    summary::CelScope,
 };
-use crate::finding::FieldPath;
+use crate::finding::{FieldPath, shortened};
 
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// It matches nothing at all.
     Nowhere,
@@ -32,7 +33,7 @@ pub enum Reach {
     Escapes(FieldPath, Cause),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     EmptyMatch,
     NoNamespaces,
@@ -48,6 +49,13 @@ pub enum Cause {
     EachConditionCounts(String),
     /// Under this native policy `images` and `allowedValues` hold everywhere.
     AllowanceShared(String),
+}
+
+impl Cause {
+    /// The caches keep the name, and no namespace has one anywhere near this long.
+    fn names(name: &str) -> Self {
+        Self::Names(shortened(name, 256).into_owned())
+    }
 }
 
 /// One list of globs that the namespace must fit, and where it is written.
@@ -203,11 +211,11 @@ fn within(bounds: &[&Bound], own: &str, budget: &Budget) -> Option<Reach> {
             Some(glob) => _ = escape.get_or_insert((&bound.path, *glob)),
         }
     }
-    escape.map(|(path, glob)| Reach::Escapes(path.clone(), Cause::Names(glob.into())))
+    escape.map(|(path, glob)| Reach::Escapes(path.clone(), Cause::names(glob)))
 }
 
 /// `native` is a policy it names that Kyverno turns into a native admission policy.
-pub fn of_cel(spec: &CelSpec, own: &str, native: Option<&str>) -> Reach {
+pub fn of_cel(spec: &CelScope, own: &str, native: Option<&str>) -> Reach {
     let list = FieldPath::of("spec.matchConditions");
     let path = |index| list.index(index).key("expression");
     let bounds: Vec<_> = spec
@@ -226,10 +234,7 @@ pub fn of_cel(spec: &CelSpec, own: &str, native: Option<&str>) -> Reach {
         let index = bounds
             .iter()
             .position(|bound| bound.as_ref() == Some(&narrowest));
-        return Reach::Escapes(
-            path(index.unwrap_or_default()),
-            Cause::Names((*other).into()),
-        );
+        return Reach::Escapes(path(index.unwrap_or_default()), Cause::names(other));
     }
     if let Some(policy) = native {
         let confines = |bound: &Option<Vec<&str>>| {

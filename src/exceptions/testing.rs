@@ -37,7 +37,8 @@ pub fn classic(spec: &str) -> Value {
 pub fn cel(expressions: &[&str]) -> Value {
     let conditions: Vec<_> = expressions
         .iter()
-        .map(|e| json!({"name": "c", "expression": e}))
+        .enumerate()
+        .map(|(index, e)| json!({"name": format!("c{index}"), "expression": e}))
         .collect();
     let policies = json!([{"kind": "ValidatingPolicy", "name": "labels"}]);
     exception(
@@ -48,6 +49,11 @@ pub fn cel(expressions: &[&str]) -> Value {
 
 pub fn annotated(mut object: Value, key: &str, value: &str) -> Value {
     object["metadata"]["annotations"][key] = json!(value);
+    object
+}
+
+pub fn with_ttl(mut object: Value, value: &str) -> Value {
+    object["metadata"]["labels"]["cleanup.kyverno.io/ttl"] = json!(value);
     object
 }
 
@@ -79,7 +85,7 @@ pub fn validating_policy(name: &str, spec: &str) -> Value {
     )
 }
 
-pub fn offline(context: &[Value]) -> Offline {
+pub fn offline(context: &[Value]) -> Offline<'_> {
     Offline::new(&context.iter().collect::<Vec<_>>(), NOW.parse().unwrap())
 }
 

@@ -86,12 +86,16 @@ impl Reader<'_> {
         let listed = source.list(&self.client, |raw| {
             (self.progress)();
             let key = raw.key();
-            match slim(raw, &resource) {
-                Ok(object) => scene.add(object),
-                Err(why) => scene
-                    .gaps
-                    .push(format!("{kind} {key} could not be read: {why}.")),
-            }
+            let unread = if kind == "PolicyException" {
+                // One that cannot be read is taken to apply to every workload.
+                let (exception, unread) = exceptions::Offline::trimmed(&raw);
+                scene.add(exception);
+                unread
+            } else {
+                slim(raw, &resource).map(|object| scene.add(object)).err()
+            };
+            let gap = unread.map(|why| format!("{kind} {key} could not be read: {why}."));
+            scene.gaps.extend(gap);
         });
         match listed.await {
             Ok(_) => Ok(true),

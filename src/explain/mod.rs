@@ -32,6 +32,11 @@ use crate::{
     iam,
 };
 
+/// Exceptions that each reach every workload would make the answer grow as their product. Each
+/// workload gets its share of the first number, and no less than the second.
+const MOST_EXCEPTIONS_IN_ALL: usize = 500_000;
+const MOST_EXCEPTIONS_EACH: usize = 50;
+
 #[derive(Serialize)]
 pub struct Explanation {
     /// The worst first.
@@ -48,19 +53,11 @@ pub struct Workload {
     pub reason: String,
     pub host_access: Vec<HostAccess>,
     pub roles: Vec<Arc<Role>>,
-    pub exceptions: Vec<Exception>,
+    pub exceptions: Vec<Arc<exceptions::Reaching>>,
     /// The worst first, and accepted ones last.
     pub findings: Vec<AuditFinding>,
     #[serde(skip)]
     points: u8,
-}
-
-#[derive(Serialize)]
-pub struct Exception {
-    pub namespace: String,
-    pub name: String,
-    pub policies: Vec<String>,
-    pub expires: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -81,14 +78,25 @@ pub fn explain(scene: &Scene, site: iam::Site, done: impl Fn() + Sync) -> Explan
     let exceptions = exceptions::Offline::new(&context, now);
     let audit = audit::Offline::new(&context, now);
 
-    let workloads = scene.workloads.par_iter().map(|(object, footprint)| {
+    let objects: Vec<_> = scene.workloads.iter().map(|(object, _)| object).collect();
+    let most = MOST_EXCEPTIONS_EACH.max(MOST_EXCEPTIONS_IN_ALL / objects.len().max(1));
+    let reached = exceptions.reaching(&objects, most);
+    let cut_short = match reached.iter().filter(|reached| reached.more).count() {
+        0 => None,
+        count => Some(format!(
+            "More than {most} exceptions may apply to {count} of the workloads. Each of those shows \
+             the {most} that last longest; explain one namespace to see more."
+        )),
+    };
+
+    let workloads = scene.workloads.par_iter().zip(reached);
+    let workloads = workloads.map(|((object, footprint), reached)| {
         let subject = Subject::of(object, footprint);
-        let reaching = exceptions.reaching(object).into_iter();
         let mut workload = Workload {
             roles: roles.held_by(&subject.namespace, footprint),
             subject,
             host_access: footprint.host_access.clone(),
-            exceptions: reaching.map(Exception::from).collect(),
+            exceptions: reached.exceptions,
             findings: findings(&audit, object),
             risk: Severity::Low,
             reason: String::new(),
@@ -110,7 +118,7 @@ pub fn explain(scene: &Scene, site: iam::Site, done: impl Fn() + Sync) -> Explan
     });
 
     let held = workloads.iter().flat_map(|workload| &workload.roles);
-    let unseen = scene.unseen(role::unseen(held));
+    let unseen = scene.unseen(cut_short.into_iter().chain(role::unseen(held)));
     Explanation { workloads, unseen }
 }
 
@@ -129,15 +137,4 @@ fn findings(audit: &audit::Offline, object: &Value) -> Vec<AuditFinding> {
         .collect();
     findings.sort_by_key(|it| (it.accepted.is_some(), Reverse(it.severity)));
     findings
-}
-
-impl From<&exceptions::Reaching> for Exception {
-    fn from(reaching: &exceptions::Reaching) -> Self {
-        Self {
-            namespace: reaching.namespace.clone(),
-            name: reaching.name.clone(),
-            policies: reaching.policies.clone(),
-            expires: reaching.expires,
-        }
-    }
 }

@@ -71,6 +71,7 @@ impl Roles {
         }
         for object in objects {
             if text_at(object, "/kind") == "ServiceAccount"
+                && text_at(object, "/apiVersion") == "v1"
                 && let Some(arn) = annotation(object, ROLE_ARN)
             {
                 let [namespace, name] =

@@ -18,13 +18,18 @@ use super::{
         glob::{Budget, overlaps_any},
         kinds::Kinds,
         policy::PolicyKind,
+        text,
     },
     own_spec,
 };
 use crate::finding::{Enforcement, Finding};
 
+/// A native policy may not repeat a condition's name, so each bypass puts its own before this.
+pub const CONDITION_SUFFIX: &str = "/portreeve-bypass";
+
 #[derive(Debug)]
 pub struct Bypass {
+    name: String,
     /// `None` if any problem refuses it: such a bypass excepts nothing.
     spec: Option<PolicyBypassSpec>,
     pub problems: Vec<Finding>,
@@ -35,14 +40,15 @@ pub struct Bypass {
 pub struct Wanted {
     /// The exception's spec; `None` if there should be no exception.
     pub spec: Option<Value>,
-    pub policy_count: usize,
+    /// The policies that it excepts.
+    pub policies: Vec<String>,
     /// Policies that match but are left out.
     pub protected: Vec<String>,
 }
 
 impl Wanted {
     pub fn fingerprint(&self) -> Option<Fingerprint> {
-        self.spec.as_ref().map(Fingerprint::of)
+        self.spec.clone().map(Fingerprint::of)
     }
 }
 
@@ -51,15 +57,18 @@ type Matching<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 impl Bypass {
     pub fn read(object: &Value) -> Self {
+        let name = text(object, "/metadata/name").to_owned();
         match own_spec::<PolicyBypassSpec>(object) {
             Ok(spec) => {
                 let problems = spec.problems();
                 Self {
+                    name,
                     spec: (!problems.iter().any(Finding::refuses)).then_some(spec),
                     problems,
                 }
             }
             Err(problem) => Self {
+                name,
                 spec: None,
                 problems: vec![problem],
             },
@@ -93,9 +102,9 @@ impl Bypass {
         Wanted {
             spec: (!excepted.is_empty()).then(|| match group {
                 Group::Classic => classic_spec(spec, &excepted),
-                Group::Cel => twin::spec(spec, excepted.keys().copied()),
+                Group::Cel => twin::spec(&self.name, spec, excepted.keys().copied()),
             }),
-            policy_count: excepted.len(),
+            policies: excepted.into_keys().map(str::to_owned).collect(),
             protected: protected.into_keys().map(str::to_owned).collect(),
         }
     }
@@ -105,7 +114,7 @@ fn matching<'a>(spec: &PolicyBypassSpec, group: Group, rules: &'a Rules) -> Matc
     let budget = Budget::unlimited();
     let (kinds, resources) = (Kinds::parse(&spec.kinds), twin::resources(&spec.kinds));
     let mut found = Matching::new();
-    for policy in &rules.policies {
+    for policy in rules.policies() {
         match (group, policy.kind) {
             (Group::Classic, PolicyKind::CLUSTER) => {
                 for rule in policy

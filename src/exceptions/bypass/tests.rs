@@ -26,17 +26,9 @@ fn wanted(bypass: &Value, group: Group, context: &[Value]) -> Wanted {
     let guardrails = context
         .iter()
         .filter(|object| object["kind"] == "ExceptionGuardrail");
-    let rules = Rules {
-        guardrails: guardrails
-            .map(|object| Guardrail::read(object).into())
-            .collect(),
-        policies: context
-            .iter()
-            .filter_map(Policy::read)
-            .map(Into::into)
-            .collect(),
-        bypasses: Vec::new(),
-    };
+    let guardrails = guardrails.map(|object| Guardrail::read(object).into());
+    let policies = context.iter().filter_map(Policy::read).map(Into::into);
+    let rules = Rules::new(guardrails.collect(), Vec::new(), policies.collect());
     Bypass::read(bypass).wanted(group, &rules)
 }
 
@@ -205,6 +197,18 @@ fn a_subjects_name_stays_a_string_in_the_twin() {
     assert!(
         expression.contains(r#"g.matches("^a\\..*$")"#),
         "{expression}"
+    );
+}
+
+#[test]
+fn each_bypass_names_its_condition_after_itself() {
+    let policies = [for_resources("pods", "", "pods")];
+    let spec = wanted(&bypass(&["Pod"]), Group::Cel, &policies)
+        .spec
+        .unwrap();
+    assert_eq!(
+        spec["matchConditions"][0]["name"],
+        "installer/portreeve-bypass"
     );
 }
 

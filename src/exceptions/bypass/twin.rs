@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::resource::{PolicyBypassSpec, Subject, SubjectKind};
+use super::{
+    CONDITION_SUFFIX,
+    resource::{PolicyBypassSpec, Subject, SubjectKind},
+};
 use crate::exceptions::kyverno::{
     glob::is_glob,
     kinds::{Kinds, Spelling},
@@ -11,7 +14,11 @@ use crate::exceptions::kyverno::{
 
 /// One condition, because Kyverno ORs them when it generates a native admission policy. Every
 /// optional field is guarded, because an error here would fail the policy for everyone.
-pub fn spec<'a>(bypass: &PolicyBypassSpec, policies: impl Iterator<Item = &'a str>) -> Value {
+pub fn spec<'a>(
+    name: &str,
+    bypass: &PolicyBypassSpec,
+    policies: impl Iterator<Item = &'a str>,
+) -> Value {
     let subjects: Vec<_> = bypass.subjects.iter().map(requester).collect();
     let kinds: Vec<_> = bypass
         .kinds
@@ -28,7 +35,7 @@ pub fn spec<'a>(bypass: &PolicyBypassSpec, policies: impl Iterator<Item = &'a st
         policies.map(|name| json!({"kind": PolicyKind::VALIDATING.name, "name": name}));
     json!({
         "policyRefs": references.collect::<Vec<_>>(),
-        "matchConditions": [{"name": "bypass", "expression": expression}],
+        "matchConditions": [{"name": format!("{name}{CONDITION_SUFFIX}"), "expression": expression}],
     })
 }
 

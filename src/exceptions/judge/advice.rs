@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::MOST_SHOWN;
+use super::{MOST_SHOWN, Rules, with_name};
 use crate::{
     exceptions::{
         did_you_mean,
@@ -12,30 +12,24 @@ use crate::{
             filter::{Filter, WELL_FORMED, is_well_formed},
             glob::{Budget, is_glob, overlap, overlaps_any},
             kinds::{Kinds, Spelling},
-            policy::{Policy, PolicyKind, Rule},
+            policy::{CelKind, Policy, PolicyKind, Rule},
         },
         quoted,
         reach::Reach,
     },
     finding::{FieldPath, Finding},
+    limits::TOO_LARGE,
 };
 
 const IGNORED: &str = "exception-ignored-field";
 const MATCHES_NOTHING: &str = "exception-matches-nothing";
 const UNKNOWN_POLICY: &str = "exception-unknown-policy";
 
-/// Each may also start with `Namespaced`.
-const CEL_KINDS: [&str; 5] = [
-    "DeletingPolicy",
-    "GeneratingPolicy",
-    "ImageValidatingPolicy",
-    "MutatingPolicy",
-    "ValidatingPolicy",
-];
+const NAMES_COMPARED: usize = 200;
 
 struct Adviser<'a> {
     namespace: &'a str,
-    cluster_policies: &'a [Arc<Policy>],
+    rules: &'a Rules,
     own_policies: Option<&'a [Arc<Policy>]>,
     budget: Budget,
     warnings: Vec<Finding>,
@@ -44,13 +38,13 @@ struct Adviser<'a> {
 pub fn of(
     exception: &Exception,
     reach: Option<&Reach>,
-    cluster_policies: &[Arc<Policy>],
+    rules: &Rules,
     own_policies: Option<&[Arc<Policy>]>,
 ) -> Vec<Finding> {
-    let (namespace, budget) = (&*exception.namespace, Budget::new());
+    let (namespace, budget) = (&*exception.summary.namespace, Budget::new());
     let mut adviser = Adviser {
         namespace,
-        cluster_policies,
+        rules,
         own_policies,
         budget,
         warnings: Vec::new(),
@@ -66,11 +60,11 @@ pub fn of(
         adviser.warn(IGNORED, unknown.path.clone(), why);
     }
     match &exception.spec {
-        Ok(Spec::Classic(spec)) => adviser.classic(spec),
-        Ok(Spec::Cel(spec)) => adviser.cel(spec),
-        Err(_) => return adviser.warnings,
+        Some(Spec::Classic(spec)) => adviser.classic(spec),
+        Some(Spec::Cel(spec)) => adviser.cel(spec),
+        None => return adviser.warnings,
     }
-    if exception.policy_names().is_empty() {
+    if exception.summary.policies.is_empty() {
         adviser.warn(
             MATCHES_NOTHING,
             FieldPath::of("spec"),
@@ -82,6 +76,14 @@ pub fn of(
         adviser.warn(MATCHES_NOTHING, FieldPath::of("spec"), why.into());
     }
     adviser.warnings
+}
+
+/// The policies nearest to the name in byte order, so that a hint costs the same among any number.
+fn around<'a>(sorted: &'a [Arc<Policy>], name: &str) -> impl Iterator<Item = &'a Arc<Policy>> {
+    let middle = sorted.partition_point(|policy| *policy.name < *name);
+    let first = middle.saturating_sub(NAMES_COMPARED / 2);
+    let first = first.min(sorted.len().saturating_sub(NAMES_COMPARED));
+    sorted.iter().skip(first).take(NAMES_COMPARED)
 }
 
 impl<'a> Adviser<'a> {
@@ -143,6 +145,14 @@ impl<'a> Adviser<'a> {
                 // Another team's Policies are not this author's to learn about.
                 Some(_) => None,
             };
+            if let Some(policy) = policy.filter(|policy| policy.unread) {
+                let why = format!(
+                    "{} is past the limits on a Policy, so the names of its rules were not checked; \
+                     split the Policy",
+                    quoted(&policy.name)
+                );
+                self.warn(TOO_LARGE, path.key("ruleNames"), why);
+            }
             if let Some(policy) = policy.filter(|policy| !policy.rules.is_empty()) {
                 self.rule_names(entry, policy, &path.key("ruleNames"));
                 self.coverage(
@@ -199,15 +209,15 @@ impl<'a> Adviser<'a> {
             self.warn(UNKNOWN_POLICY, path, why);
             return None;
         }
-        let known = self.cluster_policies.iter().chain(self.own_policies?);
-        if self.has_said_enough() || !self.budget.take(known.size_hint().0 / 8) {
-            return None;
-        }
-        let of_kind = known.clone().filter(|policy| policy.kind == kind);
-        if let Some(policy) = of_kind.clone().find(|policy| policy.name == name) {
+        let (cluster, own) = (self.rules.policies(), self.own_policies?);
+        let mut namesakes = with_name(cluster, name).iter().chain(with_name(own, name));
+        if let Some(policy) = namesakes.clone().find(|policy| policy.kind == kind) {
             return Some(policy);
         }
-        let hint = match known.clone().find(|policy| policy.name == name) {
+        if self.has_said_enough() {
+            return None;
+        }
+        let hint = match namesakes.next() {
             Some(other) if other.kind == PolicyKind::NAMESPACED && kind.group == Group::Classic => {
                 format!(
                     " (for the Policy of that name, write \"{}/{name}\")",
@@ -215,7 +225,15 @@ impl<'a> Adviser<'a> {
                 )
             }
             Some(other) => format!(" (there is a {} of that name)", other.kind.name),
-            None => self.hint(name, of_kind.map(|policy| &*policy.name)),
+            None => {
+                let known = if kind == PolicyKind::NAMESPACED {
+                    own
+                } else {
+                    cluster
+                };
+                let near = around(known, name).filter(|policy| policy.kind == kind);
+                self.hint(name, near.map(|policy| &*policy.name))
+            }
         };
         let why = format!(
             "there is no {} {}{hint}, so this excepts nothing",
@@ -302,15 +320,20 @@ impl<'a> Adviser<'a> {
     fn cel(&mut self, spec: &CelSpec) {
         for (index, policy) in spec.policy_refs.iter().enumerate() {
             let path = FieldPath::of("spec.policyRefs").index(index);
-            if let Some(kind) = PolicyKind::named(Group::Cel, &policy.kind) {
+            let namesakes = self.rules.policies_named(&policy.name).iter();
+            let mut native = namesakes.filter(|it| it.native && it.kind.group == Group::Cel);
+            if let Some(other) = native.find(|other| other.kind.name != policy.kind) {
+                let why = format!(
+                    "Kyverno goes by the name alone for the native admission policy of the {} {}, so \
+                     this applies there too, and stays there for a time after it is deleted",
+                    other.kind.name,
+                    quoted(&other.name)
+                );
+                self.warn("exception-native", path.key("kind"), why);
+            } else if let Some(kind) = PolicyKind::named(Group::Cel, &policy.kind) {
                 self.policy(kind, &policy.name, path.key("name"));
-            } else if !CEL_KINDS.contains(
-                &policy
-                    .kind
-                    .strip_prefix("Namespaced")
-                    .unwrap_or(&policy.kind),
-            ) {
-                let hint = self.hint(&policy.kind, CEL_KINDS.into_iter());
+            } else if CelKind::named(&policy.kind).is_none() {
+                let hint = self.hint(&policy.kind, CelKind::NAMES.into_iter());
                 let why = format!(
                     "a CEL exception does nothing for the kind {}{hint}",
                     quoted(&policy.kind)

@@ -1,30 +1,28 @@
 //! Puts into words how an exception reaches past its namespace, and how to confine it.
 
+use super::Neighbours;
 use crate::{
     exceptions::{
+        cel,
         kyverno::{
             Group,
-            exception::Exception,
-            glob::{Budget, is_glob, overlap},
+            glob::{Budget, is_glob, literal_prefix, overlap},
         },
         quoted,
         reach::{Cause, Reach},
+        summary::Summary,
     },
     finding::Finding,
 };
 
-pub fn finding(
-    exception: &Exception,
-    reach: &Reach,
-    neighbours: &dyn Fn() -> Vec<String>,
-) -> Option<Finding> {
+pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Option<Finding> {
     let Reach::Escapes(path, cause) = reach else {
         return None;
     };
     let own = &exception.namespace;
     let such_as = |glob: &str| {
         let budget = Budget::new();
-        let other = neighbours()
+        let other = neighbours(literal_prefix(glob))
             .into_iter()
             .find(|name| name != own && overlap(glob, name, &budget));
         other
@@ -33,10 +31,7 @@ pub fn finding(
             .unwrap_or_default()
     };
     let classic = exception.group == Group::Classic;
-    let (list, test) = (
-        format!("namespaces: [{own}]"),
-        format!("object.metadata.namespace == '{own}'"),
-    );
+    let (list, test) = (format!("namespaces: [{own}]"), cel::confining(own));
     let why = match cause {
         Cause::EmptyMatch => format!(
             "is empty, which matches every namespace in Kyverno 1.11 and 1.12 and nothing later; \

@@ -1,93 +1,119 @@
 //! The verdict on one exception, for the webhook, the controller and `check` alike.
 
 mod advice;
+mod breaches;
 mod escape;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
 use super::{
     bypass::Bypass,
-    cel::Fault,
+    cel::{self, Fault},
     guardrail::Guardrail,
     kyverno::{
-        exception::{CelSpec, Exception, Spec},
-        glob::{Budget, overlap},
-        policy::Policy,
+        Group,
+        exception::Exception,
+        policy::{CelKind, Policy},
     },
-    lifetime::EXPIRES,
-    quoted,
+    native,
     reach::{self, Reach},
+    summary::{CelScope, Scope, Summary, condition_path},
 };
-use crate::finding::{Effect, Enforcement, FieldPath, Finding};
+use crate::finding::{Effect, Enforcement, Finding};
 
 /// How many findings of one sort are worth showing for one exception.
-const MOST_SHOWN: usize = 20;
+pub const MOST_SHOWN: usize = 20;
+/// How many namespaces are tried as an example of what a glob reaches.
+pub const MOST_NEIGHBOURS: usize = 50;
 
 /// What the platform team has set up.
 #[derive(Debug, Default)]
 pub struct Rules {
     pub guardrails: Vec<Arc<Guardrail>>,
     pub bypasses: Vec<Arc<Bypass>>,
-    /// The cluster-scoped ones.
-    pub policies: Vec<Arc<Policy>>,
+    /// The cluster-scoped ones, in name order.
+    policies: Vec<Arc<Policy>>,
 }
+
+/// The first `MOST_NEIGHBOURS` of today's namespaces whose names start with a text.
+pub type Neighbours<'a> = &'a dyn Fn(&str) -> Vec<String>;
 
 /// What is known about the namespace that holds an exception.
 pub struct Place<'a> {
     pub labels: &'a BTreeMap<String, String>,
-    /// Its own Policies; `None` when nothing can be said about which policies exist.
+    /// Its own Policies in name order; `None` when nothing can be said about which policies exist.
     pub policies: Option<&'a [Arc<Policy>]>,
-    /// Today's namespaces, which serve only as examples in messages.
-    pub neighbours: &'a dyn Fn() -> Vec<String>,
+    /// They serve only as examples in messages.
+    pub neighbours: Neighbours<'a>,
 }
 
 impl Rules {
-    /// Everything admission has to say.
-    pub fn judge(&self, exception: &Exception, place: &Place, now: Timestamp) -> Vec<Finding> {
-        let mut findings = Vec::from_iter(expired(exception, now));
-        if self.is_bypass(exception) {
+    pub fn new(
+        guardrails: Vec<Arc<Guardrail>>,
+        bypasses: Vec<Arc<Bypass>>,
+        mut policies: Vec<Arc<Policy>>,
+    ) -> Self {
+        policies.sort_by(|left, right| left.name.cmp(&right.name));
+        Self {
+            guardrails,
+            bypasses,
+            policies,
+        }
+    }
+
+    pub fn policies(&self) -> &[Arc<Policy>] {
+        &self.policies
+    }
+
+    pub fn policies_named(&self, name: &str) -> &[Arc<Policy>] {
+        with_name(&self.policies, name)
+    }
+
+    /// Everything admission has to say. `conflicts` are with other exceptions of native policies.
+    pub fn judge(
+        &self,
+        exception: &Exception,
+        place: &Place,
+        conflicts: Vec<Finding>,
+        now: Timestamp,
+    ) -> Vec<Finding> {
+        let summary = &*exception.summary;
+        let mut findings = Vec::from_iter(expired(summary, now));
+        if self.is_bypass(summary) {
             return findings;
         }
-        let applying: Vec<_> = self
-            .guardrails
-            .iter()
-            .filter(|g| g.selects(place.labels))
-            .collect();
-        let strictest = applying
-            .iter()
-            .map(|guardrail| guardrail.enforcement.effect())
-            .min();
-        let faults_refuse = strictest == Some(Effect::Refuse) || exception.spec.is_err();
-        let enforcement = if faults_refuse {
+        let applying = self.selecting(place.labels);
+        let denies = |guardrail: &&Guardrail| guardrail.enforcement == Enforcement::Deny;
+        let enforcement = if applying.iter().any(denies) || summary.scope.is_err() {
             Enforcement::Deny
         } else {
             Enforcement::Warn
         };
-        findings.extend(
-            faults(exception)
-                .into_iter()
-                .map(|fault| fault.under(enforcement)),
-        );
+        let faults = self.faults(summary).into_iter().chain(conflicts);
+        findings.extend(faults.map(|fault| fault.under(enforcement)));
 
-        let reach = self.reach(exception);
+        let reach = self.reach(summary);
+        let escape = reach
+            .as_ref()
+            .and_then(|reach| escape::finding(summary, reach, place.neighbours));
         for guardrail in &applying {
-            let breaches = breaches(exception, guardrail, reach.as_ref(), place.neighbours, now);
+            let breaches = breaches::of(summary, guardrail, escape.as_ref(), now);
             findings.extend(breaches.into_iter().map(|mut breach| {
                 breach.message += &format!(" (guardrail {})", guardrail.name);
                 breach.under(guardrail.enforcement)
             }));
         }
         if applying.is_empty() {
-            let escape = reach
-                .as_ref()
-                .and_then(|reach| escape::finding(exception, reach, place.neighbours));
             findings.extend(escape.map(|escape| escape.under(Enforcement::Warn)));
         }
-        let mut advice = advice::of(exception, reach.as_ref(), &self.policies, place.policies);
+        let mut advice = advice::of(exception, reach.as_ref(), self, place.policies);
         advice.retain(|warning| {
             let covers =
                 |shown: &Finding| shown.path == warning.path && shown.effect != Effect::Report;
@@ -100,79 +126,149 @@ impl Rules {
     /// For a stored exception: each guardrail that it breaks, with its first problem.
     pub fn violations(
         &self,
-        exception: &Exception,
+        exception: &Summary,
         labels: &BTreeMap<String, String>,
+        conflicts: Vec<Finding>,
         now: Timestamp,
     ) -> Vec<(&Guardrail, Finding)> {
-        let applying: Vec<_> = self
-            .guardrails
-            .iter()
-            .filter(|g| g.selects(labels))
-            .collect();
+        let applying = self.selecting(labels);
         if applying.is_empty() || self.is_bypass(exception) {
             return Vec::new();
         }
-        let (fault, reach) = (faults(exception).into_iter().next(), self.reach(exception));
+        let fault = self.faults(exception).into_iter().chain(conflicts).next();
+        let reach = self.reach(exception);
+        let escape = reach.and_then(|reach| escape::finding(exception, &reach, &|_| Vec::new()));
         let first_problem = |guardrail| {
-            let breach = || {
-                breaches(exception, guardrail, reach.as_ref(), &Vec::new, now)
-                    .into_iter()
-                    .next()
-            };
-            fault.clone().or_else(breach)
+            let breaches = || breaches::of(exception, guardrail, escape.as_ref(), now);
+            (fault.clone())
+                .or_else(|| breaches().into_iter().next())
+                .or_else(|| breaches::outlived(exception, guardrail, now))
         };
         applying
             .into_iter()
-            .filter_map(|g| Some((&**g, first_problem(g)?)))
+            .filter_map(|guardrail| Some((guardrail, first_problem(guardrail)?)))
             .collect()
     }
 
+    fn selecting(&self, labels: &BTreeMap<String, String>) -> Vec<&Guardrail> {
+        let guardrails = self.guardrails.iter().map(Arc::as_ref);
+        guardrails.filter(|it| it.selects(labels)).collect()
+    }
+
     /// `None` for an exception whose faults leave nothing to analyse.
-    pub fn reach(&self, exception: &Exception) -> Option<Reach> {
-        let own = &exception.namespace;
-        match exception.spec.as_ref().ok()? {
-            Spec::Classic(spec) => Some(reach::of_classic(spec, own, &Budget::new())),
-            Spec::Cel(spec)
-                if spec
-                    .conditions
-                    .iter()
-                    .any(|c| matches!(c.fault, Some(Fault::Invalid(_)))) =>
-            {
-                None
+    pub fn reach(&self, exception: &Summary) -> Option<Reach> {
+        let is_invalid = |it: &cel::Condition| matches!(it.fault, Some(Fault::Invalid(_)));
+        match exception.scope.as_ref().ok()? {
+            Scope::Classic { reach, .. } => Some(reach.clone()),
+            Scope::Cel(scope) if scope.conditions.iter().any(is_invalid) => None,
+            Scope::Cel(scope) => {
+                let native = self.native_policies(exception);
+                let native = native.first().map(|(_, policy)| &*policy.name);
+                Some(reach::of_cel(scope, &exception.namespace, native))
             }
-            Spec::Cel(spec) => Some(reach::of_cel(spec, own, self.native_policy(spec))),
         }
     }
 
-    /// A policy it names that Kyverno turns into a native admission policy.
-    pub fn native_policy(&self, spec: &CelSpec) -> Option<&str> {
-        let is_named = |policy: &&Arc<Policy>| {
-            spec.policy_refs
-                .iter()
-                .any(|r| r.name == policy.name && r.kind == policy.kind.name)
-        };
-        let native = self
-            .policies
-            .iter()
-            .filter(|policy| policy.native)
-            .find(is_named);
-        native.map(|policy| &*policy.name)
+    /// The policies it names that Kyverno turns into native admission policies, each with its
+    /// place in the list. Kyverno's generator goes by the name alone, whatever kind is written.
+    pub fn native_policies(&self, exception: &Summary) -> Vec<(usize, &Policy)> {
+        let mut found = Vec::new();
+        for (index, name) in exception.policies.iter().enumerate() {
+            let named = self.policies_named(name).iter();
+            let native = named.filter(|it| it.native && it.kind.group == exception.group);
+            found.extend(native.map(|policy| (index, &**policy)));
+        }
+        found
     }
 
     /// Whether it is, in place and content, what a PolicyBypass asks for. Labels play no part.
-    fn is_bypass(&self, exception: &Exception) -> bool {
+    pub fn is_bypass(&self, exception: &Summary) -> bool {
         let mut here = self
             .bypasses
             .iter()
             .filter(|bypass| bypass.writes_at(&exception.namespace, &exception.name));
-        exception.spec.is_ok()
+        exception.fingerprint.is_some()
             && here.any(|bypass| {
-                bypass.wanted(exception.group, self).fingerprint() == Some(exception.fingerprint)
+                bypass.wanted(exception.group, self).fingerprint() == exception.fingerprint
             })
+    }
+
+    /// What is wrong whatever a guardrail says.
+    fn faults(&self, exception: &Summary) -> Vec<Finding> {
+        let mut faults = match &exception.scope {
+            Err(unreadable) => vec![unreadable.clone()],
+            Ok(Scope::Classic { .. }) => Vec::new(),
+            Ok(Scope::Cel(scope)) => self.expression_faults(exception, scope),
+        };
+        faults.extend(native::faults(exception, self));
+        faults.extend(exception.lifetime.unreadable.iter().cloned());
+        faults
+    }
+
+    fn expression_faults(&self, exception: &Summary, scope: &CelScope) -> Vec<Finding> {
+        let conditions = scope.conditions.iter().enumerate();
+        let mut faults: Vec<_> = conditions
+            .filter_map(|(index, it)| Some((index, it.fault.as_ref()?.why().to_owned())))
+            .collect();
+        faults.dedup_by(|(_, next), (_, first)| next == first);
+        if faults.is_empty() {
+            faults.extend(self.harm(exception, scope));
+        }
+        let finding = |(index, why)| {
+            let path = condition_path(index, "expression");
+            Finding::refusal("exception-expression", path, why)
+        };
+        faults.into_iter().take(MOST_SHOWN).map(finding).collect()
+    }
+
+    /// A condition that would make one of the policies fail in other namespaces, and how.
+    fn harm(&self, exception: &Summary, scope: &CelScope) -> Option<(usize, String)> {
+        let mut tried = HashSet::new();
+        let mut harm_to = |policy: cel::Target| {
+            let cel::Requests {
+                deletes,
+                connects,
+                cluster_scoped,
+            } = policy.requests;
+            let sort = (policy.native, deletes, connects, cluster_scoped);
+            let is_new = tried.insert((CelKind::named(policy.kind), sort));
+            is_new.then(|| cel::harm(&scope.conditions, &exception.namespace, &policy))?
+        };
+        let mut references = exception.policies.iter().zip(&scope.kinds);
+        references.find_map(|(name, kind)| {
+            let kind = kind.map_or("", CelKind::name);
+            let mut known = self.policies_named(name).iter().filter(|policy| {
+                policy.kind.group == Group::Cel && (policy.native || policy.kind.name == kind)
+            });
+            let to_known = known.find_map(|policy| {
+                harm_to(cel::Target {
+                    name,
+                    kind: policy.kind.name,
+                    native: policy.native,
+                    requests: policy.requests,
+                })
+            });
+            // A policy that is not watched, or that comes later, is asked about at least as much.
+            to_known.or_else(|| {
+                harm_to(cel::Target {
+                    name,
+                    kind,
+                    native: false,
+                    requests: cel::Requests::default(),
+                })
+            })
+        })
     }
 }
 
-fn expired(exception: &Exception, now: Timestamp) -> Option<Finding> {
+/// Those of that name, from policies in name order.
+fn with_name<'a>(sorted: &'a [Arc<Policy>], name: &str) -> &'a [Arc<Policy>] {
+    let (_, rest) = sorted.split_at(sorted.partition_point(|policy| *policy.name < *name));
+    let (named, _) = rest.split_at(rest.partition_point(|policy| policy.name == name));
+    named
+}
+
+fn expired(exception: &Summary, now: Timestamp) -> Option<Finding> {
     let expiry = exception.lifetime.ended(now)?;
     let why = format!(
         "the exception expired at {}; remove it from its source, or renew it",
@@ -183,116 +279,4 @@ fn expired(exception: &Exception, now: Timestamp) -> Option<Finding> {
         expiry.path.clone(),
         why,
     ))
-}
-
-/// What is wrong whatever a guardrail says.
-fn faults(exception: &Exception) -> Vec<Finding> {
-    let mut faults = Vec::new();
-    match &exception.spec {
-        Err(unreadable) => faults.push(unreadable.clone()),
-        Ok(Spec::Classic(_)) => {}
-        Ok(Spec::Cel(spec)) => {
-            for (index, condition) in spec.conditions.iter().enumerate() {
-                if let Some(Fault::Invalid(why) | Fault::UnknownName(why)) = &condition.fault {
-                    let path = FieldPath::of("spec.matchConditions")
-                        .index(index)
-                        .key("expression");
-                    faults.push(Finding::refusal("exception-expression", path, why));
-                }
-            }
-            faults.dedup_by(|next, first| next.message == first.message);
-        }
-    }
-    faults.extend(exception.lifetime.unreadable.iter().cloned());
-    faults
-}
-
-fn breaches(
-    exception: &Exception,
-    guardrail: &Guardrail,
-    reach: Option<&Reach>,
-    neighbours: &dyn Fn() -> Vec<String>,
-    now: Timestamp,
-) -> Vec<Finding> {
-    if let Some(problem) = guardrail.problems.first() {
-        let why = format!(
-            "no exception is admitted here until the platform team repairs the guardrail's {problem}"
-        );
-        return vec![Finding::refusal(
-            "invalid-guardrail",
-            FieldPath::default(),
-            why,
-        )];
-    }
-    let reach = reach.filter(|_| guardrail.own_namespace_only);
-    let escape = reach.and_then(|reach| escape::finding(exception, reach, neighbours));
-    let missing = guardrail
-        .required_annotations
-        .iter()
-        .filter(|key| !exception.annotated.contains(*key));
-    let missing = missing.map(|key| {
-        let path = FieldPath::annotation(key.clone());
-        Finding::refusal(
-            "exception-annotation",
-            path,
-            "is required; add it, with a value",
-        )
-    });
-    (escape.map(escape::with_central_hint).into_iter())
-        .chain(protected(exception, guardrail))
-        .chain(lifetime(exception, guardrail, now))
-        .chain(missing)
-        .collect()
-}
-
-fn protected(exception: &Exception, guardrail: &Guardrail) -> Vec<Finding> {
-    let (budget, mut findings) = (Budget::new(), Vec::new());
-    for (index, name) in exception.policy_names().into_iter().enumerate() {
-        let Some(pattern) = guardrail
-            .protected
-            .iter()
-            .find(|pattern| overlap(pattern, name, &budget))
-        else {
-            continue;
-        };
-        let path = exception.policy_name_path(index);
-        if budget.spent() {
-            let why = format!(
-                "comparing the policy names took more than the limit of {} steps; split the exception",
-                Budget::STEPS
-            );
-            findings.push(Finding::refusal("exception-limit", path, why));
-            break;
-        }
-        let why = format!(
-            "{} is protected by {} and may never be excepted; remove it",
-            quoted(name),
-            quoted(pattern)
-        );
-        findings.push(Finding::refusal("exception-protected", path, why));
-    }
-    findings.truncate(MOST_SHOWN);
-    findings
-}
-
-fn lifetime(exception: &Exception, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
-    let longest = guardrail.max_lifetime?;
-    let (path, why) = match &exception.lifetime.expiry {
-        Some(expiry) if now.duration_until(expiry.at) <= longest => return None,
-        Some(expiry) => (
-            expiry.path.clone(),
-            format!(
-                "{} is more than {longest:#} away, past maxLifetime; choose an earlier expiry",
-                expiry.at
-            ),
-        ),
-        None if !exception.lifetime.unreadable.is_empty() => return None,
-        None => (
-            FieldPath::annotation(EXPIRES),
-            format!(
-                "is required by maxLifetime; add a date or an RFC 3339 time at most {longest:#} away"
-            ),
-        ),
-    };
-    Some(Finding::refusal("exception-lifetime", path, why))
 }

@@ -1,37 +1,36 @@
 //! A `PolicyException` of either API, reduced to what decisions need.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Group, filter::Match, items, schema, text};
 use crate::{
-    exceptions::{cel, lifetime::Lifetime},
+    exceptions::{
+        cel,
+        lifetime::{self, Lifetime},
+        limits,
+        names::Names,
+        summary::{Scope, Summary},
+    },
     finding::{self, FieldPath, Finding},
 };
 
 pub const KIND: &str = "PolicyException";
 pub const PLURAL: &str = "policyexceptions";
 
-/// The most policies, filters or conditions that one exception may list.
-const MOST_POLICIES: usize = 10_000;
-const MOST_FILTERS: usize = 1_000;
-const MOST_CONDITIONS: usize = 64;
+/// The fields that a CEL policy reads as `exceptions.allowedImages` and `.allowedValues`.
+const ALLOWANCES: [&str; 2] = ["images", "allowedValues"];
 
 #[derive(Debug)]
 pub struct Exception {
-    pub group: Group,
-    pub namespace: String,
-    pub name: String,
-    /// The annotations that have a value.
-    pub annotated: BTreeSet<String>,
-    pub lifetime: Lifetime,
-    pub fingerprint: Fingerprint,
+    pub summary: Arc<Summary>,
     pub unknown_fields: Vec<schema::Unknown>,
-    /// An exception that cannot be read still has a name and an expiry.
-    pub spec: Result<Spec, Finding>,
+    /// `None` if it cannot be read; the summary says why.
+    pub spec: Option<Spec>,
 }
 
 #[derive(Debug)]
@@ -49,6 +48,7 @@ pub struct ClassicSpec {
     pub exceptions: Vec<Entry>,
     pub r#match: Match,
     pub background: Option<bool>,
+    pub conditions: Option<IgnoredAny>,
     #[serde(default)]
     pub pod_security: Vec<IgnoredAny>,
 }
@@ -76,8 +76,11 @@ impl Entry {
 pub struct CelSpec {
     pub policy_refs: Vec<PolicyRef>,
     pub conditions: Vec<cel::Condition>,
+    pub condition_names: Vec<String>,
     /// `images` or `allowedValues`, if one is set.
     pub allowance: Option<&'static str>,
+    /// The first of their values that does not fit between single quotes in CEL.
+    pub unquotable: Option<FieldPath>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -88,63 +91,80 @@ pub struct PolicyRef {
 }
 
 impl Exception {
+    pub fn group_of(object: &Value) -> Option<Group> {
+        Group::of(object).filter(|_| text(object, "/kind") == KIND)
+    }
+
     /// Reads the object if it is an exception.
-    pub fn read(object: &Value) -> Option<Self> {
-        let group = Group::of(object).filter(|_| text(object, "/kind") == KIND)?;
-        Some(Self::of_group(group, object))
+    pub fn read(object: &Value, now: Timestamp) -> Option<Self> {
+        let namespace = match text(object, "/metadata/namespace") {
+            "" => "default",
+            namespace => namespace,
+        };
+        let group = Self::group_of(object)?;
+        Some(Self::new(group, namespace, object, None, now))
     }
 
-    pub fn of_group(group: Group, object: &Value) -> Self {
-        let (spec, unknown_fields) =
-            schema::pruned(group, object.get("spec").unwrap_or(&Value::Null));
-        let annotations = object
-            .pointer("/metadata/annotations")
-            .and_then(Value::as_object);
-        let annotated = annotations.into_iter().flatten();
-        let annotated =
-            annotated.filter(|(_, value)| value.as_str().is_some_and(|v| !v.trim().is_empty()));
-        Self {
+    /// `unread` is why the object lacks its spec, if that was too costly to parse.
+    pub fn new(
+        group: Group,
+        namespace: &str,
+        object: &Value,
+        unread: Option<Finding>,
+        now: Timestamp,
+    ) -> Self {
+        let mut unknown_fields = Vec::new();
+        let within_limits = unread.map_or_else(|| limits::check(object), Err);
+        let read = within_limits.and_then(|()| {
+            let written = object.get("spec").unwrap_or(&Value::Null);
+            let (pruned, unknown) = schema::pruned(group, written);
+            unknown_fields = unknown;
+            Ok((Spec::read(group, &pruned)?, Fingerprint::of(pruned)))
+        });
+        let mut summary = Summary {
             group,
-            namespace: match text(object, "/metadata/namespace") {
-                "" => "default".into(),
-                namespace => namespace.into(),
-            },
+            namespace: namespace.into(),
             name: text(object, "/metadata/name").into(),
-            annotated: annotated.map(|(key, _)| key.clone()).collect(),
-            lifetime: Lifetime::of(group, object),
-            fingerprint: Fingerprint::of(&spec),
+            created: lifetime::created(object),
+            annotated: Names::default(),
+            lifetime: Lifetime::of(group, object, now),
+            fingerprint: None,
+            policies: Names::default(),
+            scope: match &read {
+                Ok((spec, _)) => Ok(Scope::of(spec, namespace)),
+                Err(problem) => Err(problem.clone()),
+            },
+        };
+        if let Ok((spec, fingerprint)) = &read {
+            summary.annotated = annotated(object);
+            summary.fingerprint = Some(*fingerprint);
+            summary.policies = spec.policy_names();
+        }
+        Self {
+            summary: summary.into(),
             unknown_fields,
-            spec: Spec::read(group, &spec),
-        }
-    }
-
-    pub fn policy_names(&self) -> Vec<&str> {
-        match &self.spec {
-            Ok(Spec::Classic(spec)) => spec
-                .exceptions
-                .iter()
-                .map(|entry| &*entry.policy_name)
-                .collect(),
-            Ok(Spec::Cel(spec)) => spec
-                .policy_refs
-                .iter()
-                .map(|policy| &*policy.name)
-                .collect(),
-            Err(_) => Vec::new(),
-        }
-    }
-
-    pub fn policy_name_path(&self, index: usize) -> FieldPath {
-        match self.group {
-            Group::Classic => FieldPath::of("spec.exceptions")
-                .index(index)
-                .key("policyName"),
-            Group::Cel => FieldPath::of("spec.policyRefs").index(index).key("name"),
+            spec: read.ok().map(|(spec, _)| spec),
         }
     }
 }
 
+fn annotated(object: &Value) -> Names {
+    let annotations = object.pointer("/metadata/annotations");
+    let annotations = annotations.and_then(Value::as_object).into_iter().flatten();
+    annotations
+        .filter(|(_, value)| value.as_str().is_some_and(|text| !text.trim().is_empty()))
+        .map(|(key, _)| key)
+        .collect()
+}
+
 impl Spec {
+    fn policy_names(&self) -> Names {
+        match self {
+            Self::Classic(spec) => spec.exceptions.iter().map(|it| &it.policy_name).collect(),
+            Self::Cel(spec) => spec.policy_refs.iter().map(|it| &it.name).collect(),
+        }
+    }
+
     fn read(group: Group, spec: &Value) -> Result<Self, Finding> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase", expecting = "a map with policyRefs")]
@@ -156,10 +176,11 @@ impl Spec {
         #[derive(Deserialize)]
         #[serde(expecting = "a map with name and expression")]
         struct Condition {
+            #[serde(default)]
+            name: String,
             expression: String,
         }
 
-        within_limits(spec)?;
         let at = FieldPath::of("spec");
         if group == Group::Classic {
             return finding::parse(spec, &at).map(Self::Classic);
@@ -174,31 +195,20 @@ impl Spec {
         Ok(Self::Cel(CelSpec {
             policy_refs: written.policy_refs,
             conditions: cel::read(&expressions),
-            allowance: ["images", "allowedValues"].into_iter().find(is_set),
+            condition_names: (written.match_conditions.iter())
+                .map(|condition| condition.name.clone())
+                .collect(),
+            allowance: ALLOWANCES.into_iter().find(is_set),
+            unquotable: ALLOWANCES.into_iter().find_map(|field| {
+                let is_unquotable = |value: &Value| {
+                    let text = value.as_str().unwrap_or_default();
+                    text.contains(['\'', '\\', '\n', '\r'])
+                };
+                let mut values = items(spec, &format!("/{field}")).iter();
+                Some(at.key(field).index(values.position(is_unquotable)?))
+            }),
         }))
     }
-}
-
-fn within_limits(spec: &Value) -> Result<(), Finding> {
-    for (pointer, path, most) in [
-        ("/exceptions", "spec.exceptions", MOST_POLICIES),
-        ("/policyRefs", "spec.policyRefs", MOST_POLICIES),
-        ("/match/any", "spec.match.any", MOST_FILTERS),
-        ("/match/all", "spec.match.all", MOST_FILTERS),
-        ("/matchConditions", "spec.matchConditions", MOST_CONDITIONS),
-    ] {
-        let count = items(spec, pointer).len();
-        if count > most {
-            let message =
-                format!("has {count} items, past the limit of {most}; split the exception");
-            return Err(Finding::refusal(
-                "exception-limit",
-                FieldPath::of(path),
-                message,
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// Equal for two specs that say the same.
@@ -206,8 +216,7 @@ fn within_limits(spec: &Value) -> Result<(), Finding> {
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
-    pub fn of(spec: &Value) -> Self {
-        let mut spec = spec.clone();
+    pub fn of(mut spec: Value) -> Self {
         if let Value::Object(fields) = &mut spec {
             // The schema fills in this default, in the releases that have the field.
             fields.retain(|key, value| key != "reportResult" || value != "skip");

@@ -40,6 +40,11 @@ pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?'])
 }
 
+/// What comes before the first wildcard.
+pub fn literal_prefix(glob: &str) -> &str {
+    glob.split(['*', '?']).next().unwrap_or_default()
+}
+
 /// Whether some text matches both globs. A plain name is the glob that matches only itself.
 pub fn overlap(left: &str, right: &str, budget: &Budget) -> bool {
     // Looking for a star is vectorised, so it costs far less than a step a byte.

@@ -1,6 +1,10 @@
 //! Kyverno's many spellings of a kind: `Pod`, `v1/Pod`, `apps/*/Deployment`, `Pod/exec`, `*`.
 
-use std::{collections::BTreeSet, iter, sync::LazyLock};
+use std::{
+    collections::BTreeSet,
+    iter,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 
@@ -83,6 +87,11 @@ impl Spelling {
     }
 }
 
+/// About how many bytes of memory a `String` takes, with the allocator's share.
+pub fn weight_of(text: &str) -> usize {
+    size_of::<String>() + 24 + text.len()
+}
+
 fn is_version(piece: &str) -> bool {
     static VERSION: LazyLock<Result<Regex, regex::Error>> =
         LazyLock::new(|| Regex::new(r"^(v[0-9]((alpha|beta)[0-9])?|\*)$"));
@@ -92,8 +101,8 @@ fn is_version(piece: &str) -> bool {
 }
 
 /// Whatever fits one of a set of spellings.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Kinds(Box<[Spelling]>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kinds(Arc<[Spelling]>);
 
 impl Kinds {
     /// What a filter's `kinds` match: everything, if there are none.
@@ -120,7 +129,7 @@ impl Kinds {
 
     /// What fits any of the sets.
     pub fn union(sets: impl IntoIterator<Item = Self>) -> Self {
-        sets.into_iter().flat_map(|set| set.0).collect()
+        sets.into_iter().flat_map(|set| set.0.to_vec()).collect()
     }
 
     /// What fits all of the sets, or more once the budget is spent.
@@ -130,7 +139,7 @@ impl Kinds {
             for (mine, theirs) in left
                 .0
                 .iter()
-                .flat_map(|mine| iter::repeat(mine).zip(&right.0))
+                .flat_map(|mine| iter::repeat(mine).zip(right.0.iter()))
             {
                 if mine.overlaps(theirs, budget) {
                     let kept = mine.narrowed(theirs);
@@ -146,8 +155,10 @@ impl Kinds {
         sets.into_iter().reduce(both).unwrap_or_default()
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
+    /// About how many bytes of memory the spellings take.
+    pub fn weight(&self) -> usize {
+        let parts = self.0.iter().flat_map(Spelling::parts);
+        parts.map(weight_of).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -170,7 +181,10 @@ impl Kinds {
 
 impl FromIterator<Spelling> for Kinds {
     fn from_iter<I: IntoIterator<Item = Spelling>>(spellings: I) -> Self {
-        Self(BTreeSet::from_iter(spellings).into_iter().collect())
+        // Collecting would hold every repeat until the end.
+        let mut distinct = BTreeSet::new();
+        distinct.extend(spellings);
+        Self(distinct.into_iter().collect())
     }
 }
 

@@ -1,14 +1,25 @@
 //! Kyverno's policies, reduced to their names and the kinds that their rules match.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{
     Group, autogen,
     glob::Budget,
     items,
-    kinds::{Kinds, Spelling},
+    kinds::{Kinds, Spelling, weight_of},
     text, texts,
 };
+use crate::{
+    exceptions::{cel, limits},
+    finding::FieldPath,
+    limits::Size,
+};
+
+/// The most that is kept of a team's Policy, which only adds warnings.
+const MOST_TEAM_RULES: usize = 200;
+const MOST_TEAM_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PolicyKind {
@@ -53,18 +64,55 @@ impl PolicyKind {
     }
 }
 
+/// A kind of policy that a CEL exception can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CelKind(u8);
+
+impl CelKind {
+    pub const NAMES: [&str; 10] = [
+        "DeletingPolicy",
+        "GeneratingPolicy",
+        "ImageValidatingPolicy",
+        "MutatingPolicy",
+        "ValidatingPolicy",
+        "NamespacedDeletingPolicy",
+        "NamespacedGeneratingPolicy",
+        "NamespacedImageValidatingPolicy",
+        "NamespacedMutatingPolicy",
+        "NamespacedValidatingPolicy",
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        let mut kinds = (0..).zip(Self::NAMES);
+        kinds.find_map(|(index, known)| (known == name).then_some(Self(index)))
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.get(usize::from(self.0)).unwrap_or(&"")
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        self.name().starts_with("Namespaced")
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Policy {
     pub kind: PolicyKind,
     /// Empty for a cluster-scoped kind.
     pub namespace: String,
     pub name: String,
-    /// A `kyverno.io` policy's rules, with their autogen copies; none if they are not known.
+    /// A `kyverno.io` policy's rules, with their autogen copies.
     pub rules: Vec<Rule>,
+    /// Whether it is a team's Policy that is past a limit, so that its rules are not known.
+    pub unread: bool,
     /// What a ValidatingPolicy matches, with plural resource names in place of kinds.
     pub resources: Kinds,
     /// Whether Kyverno turns it into a native admission policy.
     pub native: bool,
+    /// The names of a CEL policy's own match conditions.
+    pub condition_names: Vec<String>,
+    pub requests: cel::Requests,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +137,14 @@ impl Policy {
         let enabled = |native: &str| {
             object.pointer(&format!("/spec/autogen/{native}/enabled")) == Some(&Value::Bool(true))
         };
+        let rules = match kind {
+            PolicyKind::NAMESPACED => rules_of_a_team(object),
+            _ => Some(rules(object)),
+        };
+        let conditions = match kind.group {
+            Group::Classic => &[],
+            Group::Cel => items(object, "/spec/matchConditions"),
+        };
         Self {
             kind,
             namespace: match (
@@ -100,33 +156,52 @@ impl Policy {
                 (true, namespace) => namespace.into(),
             },
             name: text(object, "/metadata/name").into(),
-            rules: match kind {
-                PolicyKind::NAMESPACED => rules_of_a_team(object),
-                _ => rules(object),
-            },
+            unread: rules.is_none(),
+            rules: rules.unwrap_or_default(),
             resources: match kind {
                 PolicyKind::VALIDATING => resources(object),
                 _ => Kinds::default(),
             },
-            native: enabled("validatingAdmissionPolicy") || enabled("mutatingAdmissionPolicy"),
+            native: match (kind, items(object, "/spec/rules")) {
+                (PolicyKind::CLUSTER, [rule]) => {
+                    rule.pointer("/validate/cel/generate") == Some(&Value::Bool(true))
+                }
+                (PolicyKind::CLUSTER | PolicyKind::NAMESPACED, _) => false,
+                _ => enabled("validatingAdmissionPolicy") || enabled("mutatingAdmissionPolicy"),
+            },
+            condition_names: (conditions.iter())
+                .map(|condition| text(condition, "/name").into())
+                .collect(),
+            requests: match kind.group {
+                Group::Classic => cel::Requests::default(),
+                Group::Cel => cel::Requests::of(object),
+            },
         }
     }
 }
 
-/// A team's Policy only adds warnings, so an outsize one is not worth its memory.
-fn rules_of_a_team(policy: &Value) -> Vec<Rule> {
-    const MOST_RULES: usize = 200;
-    const MOST_KINDS: usize = 2_000;
-    if items(policy, "/spec/rules").len() > MOST_RULES {
-        return Vec::new();
+/// `None` if the Policy is past a limit.
+fn rules_of_a_team(policy: &Value) -> Option<Vec<Rule>> {
+    let size = Size::of(policy.get("spec").unwrap_or(&Value::Null));
+    let within = limits::TEAM_POLICY.check(size, &FieldPath::of("spec"));
+    if within.is_err() || items(policy, "/spec/rules").len() > MOST_TEAM_RULES {
+        return None;
     }
-    let rules = rules(policy);
-    let kinds: usize = rules.iter().map(|rule| rule.kinds.len()).sum();
-    if kinds > MOST_KINDS {
-        Vec::new()
-    } else {
-        rules
+    let (mut rules, mut shared, mut bytes) = (rules(policy), HashSet::<Kinds>::new(), 0);
+    // Most rules match the same kinds, so they share one copy.
+    for rule in &mut rules {
+        bytes += size_of::<Rule>() + weight_of(&rule.name);
+        bytes += rule.original.as_ref().map_or(0, String::len);
+        match shared.get(&rule.kinds) {
+            Some(same) => rule.kinds = same.clone(),
+            None => {
+                bytes += rule.kinds.weight();
+                shared.insert(rule.kinds.clone());
+            }
+        }
     }
+    rules.shrink_to_fit();
+    (bytes <= MOST_TEAM_BYTES).then_some(rules)
 }
 
 fn rules(policy: &Value) -> Vec<Rule> {

@@ -17,6 +17,7 @@ use crate::{
     exceptions::{
         bypass::resource::{Kept, PolicyBypass},
         kyverno::Group,
+        native::MatchConditions,
     },
 };
 
@@ -45,10 +46,20 @@ impl Exceptions {
                 }
             }
         }
+        let mut conditions = MatchConditions::new(&snapshot.rules);
+        if !snapshot.bypasses.is_empty() {
+            // What a bypass has written is counted already, even if it is out of date.
+            let is_kept = |it: &StoredException| snapshot.bypasses.iter().any(|by| by.owns(it));
+            let others = snapshot.exceptions.iter().filter(|it| !is_kept(it));
+            others.for_each(|exception| conditions.add(&exception.read));
+        }
         for bypass in &snapshot.bypasses {
             let mut reports = Vec::new();
             for group in Group::ALL {
-                reports.push(self.keep(bypass, group, snapshot, &mut pass).await);
+                reports.push(
+                    self.keep(bypass, group, snapshot, &conditions, &mut pass)
+                        .await,
+                );
             }
             let status = plan::status(bypass, reports, Timestamp::now());
             let ready = status
@@ -82,6 +93,7 @@ impl Exceptions {
         bypass: &StoredBypass,
         group: Group,
         snapshot: &Snapshot,
+        conditions: &MatchConditions<'_>,
         pass: &mut Pass,
     ) -> Report {
         let wanted = bypass.read.wanted(group, &snapshot.rules);
@@ -132,9 +144,11 @@ impl Exceptions {
         match written {
             Ok(writes::Written { uid, warnings }) => {
                 pass.handled.insert(uid.clone());
-                let policy_count = u32::try_from(wanted.policy_count).unwrap_or(u32::MAX);
+                let policy_count = u32::try_from(wanted.policies.len()).unwrap_or(u32::MAX);
+                let is_full = |name: &&String| group == Group::Cel && conditions.is_overfull(name);
+                let full = wanted.policies.iter().find(is_full).cloned();
                 report(
-                    Outcome::Kept,
+                    full.map_or(Outcome::Kept, Outcome::PolicyFull),
                     Some(Kept {
                         api_group: group.name().into(),
                         uid,

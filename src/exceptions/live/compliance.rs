@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cluster::{Cache, EventType, NamespaceInfo, Next, Violation},
-    exceptions::guardrail::ExceptionGuardrail,
+    exceptions::{guardrail::ExceptionGuardrail, native::MatchConditions},
 };
 
 /// A new guardrail over thousands of exceptions must not flood the API server, or hold up bypasses.
@@ -138,11 +138,14 @@ fn offences(
     namespaces: &Cache<NamespaceInfo>,
 ) -> HashMap<String, Vec<Offence>> {
     let (now, mut offences) = (Timestamp::now(), HashMap::<_, Vec<_>>::new());
-    for exception in snapshot
-        .exceptions
-        .iter()
-        .filter(|exception| !exempt.contains(&exception.uid))
-    {
+    let mut conditions = MatchConditions::new(&snapshot.rules);
+    let mut exceptions: Vec<_> = snapshot.exceptions.iter().collect();
+    exceptions.retain(|exception| !exempt.contains(&exception.uid));
+    // Of two that conflict, the newer is at fault.
+    exceptions.sort_by_key(|exception| exception.read.created);
+    for exception in exceptions {
+        let conflicts = conditions.conflicts(&exception.read);
+        conditions.add(&exception.read);
         // The namespace's arrival in the cache starts another pass.
         let Some(namespace) = namespaces.get("", &exception.key.namespace) else {
             continue;
@@ -150,7 +153,7 @@ fn offences(
         for (guardrail, problem) in
             snapshot
                 .rules
-                .violations(&exception.read, &namespace.labels, now)
+                .violations(&exception.read, &namespace.labels, conflicts, now)
         {
             let offence = (exception.clone(), Violation::new(&exception.key, &problem));
             offences

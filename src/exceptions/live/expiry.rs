@@ -6,13 +6,16 @@ use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-use super::{
-    Exceptions,
-    stored::{self, StoredException},
-};
+use super::{Exceptions, stored::StoredException};
 use crate::{
     cluster::{CacheState, EventType, Key, Next, control},
-    exceptions::{kyverno::Group, lifetime::Lifetime},
+    exceptions::{
+        guardrail::Guardrail,
+        kyverno::Group,
+        lifetime::Lifetime,
+        limits::{self, Trimmed},
+    },
+    finding::Enforcement,
 };
 
 /// How long before the end an Event gives notice. Events last an hour, so one would be missed.
@@ -31,10 +34,17 @@ type Given = Mutex<HashMap<(Group, Key), (String, Timestamp, SignedDuration)>>;
 impl Exceptions {
     pub(super) async fn expire(&self) {
         let keys = Group::ALL.map(|group| {
-            self.caches
-                .exceptions_of(group)
-                .changed_keys()
-                .map(move |key| (group, key))
+            let cache = self.caches.exceptions_of(group);
+            // Whether the `ttl` label is enforced depends on the guardrails and on the namespace.
+            let guardrails = self.caches.guardrails.changes().map(|()| cache.all());
+            let namespaces = self.cluster.namespaces.changed_keys();
+            let namespaces = namespaces.map(|namespace| cache.in_namespace(&namespace.name));
+            let labelled = stream::select(guardrails, namespaces).flat_map(|mut exceptions| {
+                exceptions.retain(|stored| stored.read.lifetime.ttl.is_some());
+                stream::iter(exceptions).map(|stored| stored.key.clone())
+            });
+            let keys = stream::select(cache.changed_keys(), labelled);
+            keys.map(move |key| (group, key)).boxed()
         });
         let given = Given::default();
         control(stream::select_all(keys), WORKERS, |work| {
@@ -49,10 +59,11 @@ impl Exceptions {
             .caches
             .exceptions_of(*group)
             .get(&key.namespace, &key.name);
-        let Some((end, stored)) =
-            stored.and_then(|stored| Some((stored.read.lifetime.end()?, stored)))
-        else {
+        let Some(stored) = stored.filter(|stored| stored.read.lifetime.end().is_some()) else {
             given.lock().remove(&work);
+            return Next::Done;
+        };
+        let Some(end) = self.deadline(&stored.read.lifetime, &key.namespace) else {
             return Next::Done;
         };
         let left = Timestamp::now().duration_until(end);
@@ -84,6 +95,22 @@ impl Exceptions {
         Next::After(left.unsigned_abs().min(LONGEST_SLEEP))
     }
 
+    /// When to delete an exception. Kyverno's `ttl` label is left to Kyverno, unless a guardrail
+    /// would refuse the exception without it.
+    fn deadline(&self, lifetime: &Lifetime, namespace: &str) -> Option<Timestamp> {
+        let (now, namespace) = (Timestamp::now(), self.cluster.namespaces.get("", namespace));
+        let relies = |guardrail: &Guardrail| {
+            guardrail.enforcement == Enforcement::Deny
+                && guardrail.relies_on_ttl(lifetime, now)
+                && (namespace.as_ref()).is_some_and(|known| guardrail.selects(&known.labels))
+        };
+        let guardrails = || self.caches.guardrails.all();
+        if lifetime.ttl.is_some() && guardrails().iter().any(|stored| relies(&stored.read)) {
+            return lifetime.end();
+        }
+        lifetime.expiry.as_ref().map(|expiry| expiry.at)
+    }
+
     /// Reads it afresh in case it has just been renewed. A precondition on its version would do
     /// the same, but would let a stream of edits keep it alive.
     async fn delete_expired(&self, stored: &StoredException) -> kube::Result<()> {
@@ -101,16 +128,21 @@ impl Exceptions {
         else {
             return Ok(());
         };
-        let lifetime = Lifetime::of(stored.read.group, &stored::value(&current));
-        let Some(expiry) = lifetime.ended(Timestamp::now()) else {
+        let (now, current) = (
+            Timestamp::now(),
+            Trimmed::of(&current, Some(&limits::EXCEPTION)),
+        );
+        let lifetime = Lifetime::of(stored.read.group, &current.object, now);
+        let deadline = self.deadline(&lifetime, &stored.key.namespace);
+        let Some(end) = deadline.filter(|end| *end <= now) else {
             return Ok(());
         };
         self.remove(stored).await?;
         self.metrics.expired.inc();
-        tracing::info!(exception = %stored.key, expired = %expiry.at, "deleted the expired exception");
+        tracing::info!(exception = %stored.key, expired = %end, "deleted the expired exception");
         let note = format!(
-            "the exception {} expired at {} and has been deleted",
-            stored.key, expiry.at
+            "the exception {} expired at {end} and has been deleted",
+            stored.key
         );
         self.cluster
             .event(stored.reference(), EventType::Warning, "Expired", &note)

@@ -1,33 +1,31 @@
 //! The feature in a running cluster: caches, admission and the leader's controllers.
 
+mod admission;
 mod bypasses;
 mod compliance;
 mod expiry;
 mod plan;
 mod stored;
+mod unread;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use tokio::task::block_in_place;
 
 use self::stored::{Stored, StoredBypass, StoredException, StoredGuardrail};
+pub use self::stored::{reduce_exception, reduce_policy};
 use super::{
     bypass::{Bypass, resource::PolicyBypass},
     guardrail::{ExceptionGuardrail, Guardrail},
-    judge::{Place, Rules},
+    judge::Rules,
     kyverno::{
-        Group,
-        exception::{self, Exception},
+        Group, exception,
         policy::{Policy, PolicyKind},
     },
 };
-use crate::{
-    cluster::{Cache, CacheState, Cluster, NAME, Next, Readiness, Review, Source, control},
-    finding::{FieldPath, Finding},
-};
+use crate::cluster::{Cache, CacheState, Cluster, Next, Readiness, Source, control};
 
 /// A pass waits for the policies to be still this long, so that a burst costs one write.
 const QUIET: Duration = Duration::from_millis(800);
@@ -39,6 +37,7 @@ const RESYNC: Duration = Duration::from_secs(60);
 pub struct Exceptions {
     cluster: Cluster,
     caches: Caches,
+    admitted: admission::Admitted,
     metrics: Metrics,
 }
 
@@ -104,55 +103,9 @@ impl Exceptions {
         Arc::new(Self {
             cluster: cluster.clone(),
             caches,
+            admitted: Default::default(),
             metrics,
         })
-    }
-
-    pub async fn admit(&self, review: &Review) -> Vec<Finding> {
-        // Another replica may lag behind the leader that computed a bypass.
-        let own_account = format!("system:serviceaccount:{}:{NAME}", self.cluster.namespace);
-        if review.user_info.username == own_account {
-            return Vec::new();
-        }
-        let refuse = |id, why: String| vec![Finding::refusal(id, FieldPath::default(), why)];
-        if let Some(why) = self.caches.rules_loading() {
-            return refuse(
-                "unavailable",
-                format!("Portreeve has not loaded its rules yet ({why}); try again"),
-            );
-        }
-        let namespace = match self.cluster.await_namespace(&review.namespace).await {
-            Ok(namespace) => namespace,
-            Err(unknown) => return vec![unknown],
-        };
-        let Some(mut exception) = Exception::read(&review.object) else {
-            return refuse(
-                "malformed",
-                "the object is not one of Kyverno's PolicyExceptions".into(),
-            );
-        };
-        exception.namespace.clone_from(&review.namespace);
-        let rules = self
-            .caches
-            .rules(&self.caches.guardrails.all(), &self.caches.bypasses.all());
-        let place = Place {
-            labels: &namespace.labels,
-            policies: Some(
-                &self
-                    .caches
-                    .namespaced_policies
-                    .in_namespace(&review.namespace),
-            ),
-            neighbours: &|| {
-                self.cluster
-                    .namespaces
-                    .keys()
-                    .into_iter()
-                    .map(|key| key.name)
-                    .collect()
-            },
-        };
-        rules.judge(&exception, &place, Timestamp::now())
     }
 
     pub async fn lead(self: Arc<Self>) {
@@ -173,7 +126,11 @@ impl Exceptions {
                 .collect::<Vec<_>>(),
         );
         let told = compliance::Told::default();
-        tokio::join!(self.expire(), control(triggers, 1, |()| self.pass(&told)));
+        tokio::join!(
+            self.expire(),
+            self.report_unread(),
+            control(triggers, 1, |()| self.pass(&told))
+        );
     }
 
     /// Brings the bypasses up to date, then judges every stored exception.
@@ -204,16 +161,15 @@ impl Drop for Leading<'_> {
 
 impl Caches {
     fn start(cluster: &Cluster) -> Self {
+        // Reading what a team wrote can take long enough to hold up the other watches.
         let policies = |kind: PolicyKind| {
             cluster.cache(kind.source(), move |raw| {
-                Some(Policy::of_kind(kind, &stored::value(raw)))
+                Some(block_in_place(|| stored::policy(kind, raw)))
             })
         };
-        // Parsing a team's CEL can take long enough to hold up the other watches.
         let exceptions = |group: Group| {
-            cluster.cache(group.exception_source(), move |raw| match group {
-                Group::Classic => Some(Stored::exception(group, raw)),
-                Group::Cel => Some(block_in_place(|| Stored::exception(group, raw))),
+            cluster.cache(group.exception_source(), move |raw| {
+                Some(block_in_place(|| Stored::exception(group, raw)))
             })
         };
         Self {
@@ -273,14 +229,11 @@ impl Caches {
     }
 
     fn rules(&self, guardrails: &[Arc<StoredGuardrail>], bypasses: &[Arc<StoredBypass>]) -> Rules {
-        Rules {
-            guardrails: guardrails
-                .iter()
-                .map(|stored| stored.read.clone())
-                .collect(),
-            bypasses: bypasses.iter().map(|stored| stored.read.clone()).collect(),
-            policies: self.cluster_policies.iter().flat_map(Cache::all).collect(),
-        }
+        Rules::new(
+            guardrails.iter().map(|it| it.read.clone()).collect(),
+            bypasses.iter().map(|it| it.read.clone()).collect(),
+            self.cluster_policies.iter().flat_map(Cache::all).collect(),
+        )
     }
 
     fn snapshot(&self) -> Snapshot {

@@ -11,6 +11,7 @@ use crate::{
             resource::{Kept, PolicyBypassStatus},
         },
         kyverno::Group,
+        native::MOST_CONDITIONS,
     },
     finding::Finding,
 };
@@ -30,6 +31,8 @@ pub enum Step<'a> {
 pub enum Outcome {
     WriteFailed(String),
     NameTaken(String),
+    /// The exception is kept, but this policy has too many conditions for Kyverno to apply it.
+    PolicyFull(String),
     /// There are policies to except, but no CRD for the exception.
     Waiting,
     Kept,
@@ -87,7 +90,7 @@ pub fn step<'a>(
         (Some(_), None) => Step::Create,
         (Some(_), Some(present)) if !bypass.owns(present) => Step::Yield,
         (Some(wanted), Some(present))
-            if present.read.fingerprint == wanted && is_marked(present) =>
+            if present.read.fingerprint == Some(wanted) && is_marked(present) =>
         {
             Step::Leave(present)
         }
@@ -107,6 +110,7 @@ pub fn status(bypass: &StoredBypass, reports: Vec<Report>, now: Timestamp) -> Po
         _ if !faults.is_empty() => (false, "Invalid"),
         Some(Outcome::WriteFailed(_)) => (false, "WriteFailed"),
         Some(Outcome::NameTaken(_)) => (false, "NameTaken"),
+        Some(Outcome::PolicyFull(_)) => (false, "NativePolicyFull"),
         Some(Outcome::Waiting | Outcome::NotInstalled) | None => (false, "WaitingForKyverno"),
         Some(Outcome::Kept) => (true, "UpToDate"),
         Some(Outcome::NothingMatches) => (true, "NothingMatches"),
@@ -150,6 +154,10 @@ impl Report {
             (Outcome::NameTaken(key), _) => {
                 format!("{key} is someone else's exception; delete it, or change spec.exception")
             }
+            (Outcome::PolicyFull(policy), _) => format!(
+                "{policy} and its exceptions have more than {MOST_CONDITIONS} conditions, so Kyverno \
+                 cannot update its native admission policy; remove some of its exceptions"
+            ),
             (Outcome::Waiting | Outcome::NotInstalled, _) => {
                 "waiting for its PolicyException CRD, which is not installed".into()
             }

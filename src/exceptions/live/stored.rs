@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::TypeMeta};
 use serde::de::DeserializeOwned;
@@ -18,18 +19,25 @@ use crate::{
         kyverno::{
             Group,
             exception::{self, Exception},
+            policy::{Policy, PolicyKind},
             text,
         },
+        limits::{self, Trimmed},
+        summary::Summary,
     },
+    finding::shortened,
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// Holds the exception's own `NAMESPACE/NAME`, so that a copy of it is not taken for ours.
 pub const KEPT_AT: &str = "portreeve.dev/kept-at";
 
+/// The API server sets no limit on the fields of an owner reference.
+const LONGEST_NAME: usize = 253;
+
 pub type StoredGuardrail = Stored<Guardrail, GuardrailStatus>;
 pub type StoredBypass = Stored<Bypass, PolicyBypassStatus>;
-pub type StoredException = Stored<Exception, Option<Claim>>;
+pub type StoredException = Stored<Summary, Option<Claim>>;
 
 pub struct Stored<T, State> {
     pub key: Key,
@@ -59,7 +67,7 @@ impl<T, State> PartialEq for Stored<T, State> {
 }
 
 impl<T, State> Stored<T, State> {
-    fn new(raw: &Raw, object: &Value, read: T, state: State) -> Self {
+    fn new(raw: &Raw, object: &Value, read: Arc<T>, state: State) -> Self {
         Self {
             key: raw.key(),
             uid: raw.metadata.uid.clone().unwrap_or_default(),
@@ -67,7 +75,7 @@ impl<T, State> Stored<T, State> {
             terminating: raw.metadata.deletion_timestamp.is_some(),
             api_version: text(object, "/apiVersion").into(),
             resource_version: raw.metadata.resource_version.clone().unwrap_or_default(),
-            read: Arc::new(read),
+            read,
             state,
         }
     }
@@ -80,19 +88,21 @@ impl<T, Status: DeserializeOwned + Default> Stored<T, Status> {
         let status = object
             .get("status")
             .and_then(|status| Status::deserialize(status).ok());
-        Self::new(raw, &object, read(&object), status.unwrap_or_default())
+        Self::new(
+            raw,
+            &object,
+            read(&object).into(),
+            status.unwrap_or_default(),
+        )
     }
 }
 
 impl StoredException {
     pub fn exception(group: Group, raw: &Raw) -> Self {
-        let object = value(raw);
-        Self::new(
-            raw,
-            &object,
-            Exception::of_group(group, &object),
-            claim(raw),
-        )
+        let Trimmed { object, unread } = Trimmed::of(raw, Some(&limits::EXCEPTION));
+        let namespace = raw.key().namespace;
+        let exception = Exception::new(group, &namespace, &object, unread, Timestamp::now());
+        Self::new(raw, &object, exception.summary, claim(raw))
     }
 
     pub fn reference(&self) -> ObjectReference {
@@ -105,6 +115,29 @@ impl StoredException {
             ..Default::default()
         }
     }
+}
+
+pub fn policy(kind: PolicyKind, raw: &Raw) -> Policy {
+    let limit = (kind == PolicyKind::NAMESPACED).then_some(&limits::TEAM_POLICY);
+    let Trimmed { object, unread } = Trimmed::of(raw, limit);
+    let mut policy = Policy::of_kind(kind, &object);
+    if let Some(problem) = unread {
+        tracing::warn!(kind = kind.name, policy = %raw.key(), %problem, "cannot read the policy");
+        policy.unread = true;
+    }
+    policy
+}
+
+/// What the caches keep of a PolicyException, for tests and benchmarks of memory.
+pub fn reduce_exception(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
+    let types = raw.parse::<TypeMeta>().ok();
+    let is_cel = types.is_some_and(|types| types.api_version.starts_with(Group::Cel.name()));
+    Stored::exception(if is_cel { Group::Cel } else { Group::Classic }, raw)
+}
+
+/// The same of a team's `kyverno.io` Policy.
+pub fn reduce_policy(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
+    policy(PolicyKind::NAMESPACED, raw)
 }
 
 fn claim(raw: &Raw) -> Option<Claim> {
@@ -122,14 +155,14 @@ fn claim(raw: &Raw) -> Option<Claim> {
         .as_ref()
         .and_then(|labels| labels.get(MANAGED_BY));
     Some(Claim {
-        bypass: owner.name.clone(),
-        bypass_uid: owner.uid.clone(),
+        bypass: shortened(&owner.name, LONGEST_NAME).into_owned(),
+        bypass_uid: shortened(&owner.uid, LONGEST_NAME).into_owned(),
         labelled: manager.is_some_and(|manager| manager == NAME),
     })
 }
 
 /// An object nested too deeply to parse keeps its metadata, and reads as having no spec.
-pub fn value(raw: &Raw) -> Value {
+fn value(raw: &Raw) -> Value {
     raw.parse().unwrap_or_else(|problem| {
         tracing::warn!(object = %raw.key(), %problem, "cannot read the object's spec");
         let api_version = raw.parse::<TypeMeta>().ok().map(|types| types.api_version);

@@ -133,7 +133,7 @@ impl Write<'_> {
             ));
         }
         let stored: DynamicObject = serde_json::from_slice(&body)?;
-        if stored.data.get("spec").map(Fingerprint::of) != self.wanted.fingerprint() {
+        if stored.data.get("spec").cloned().map(Fingerprint::of) != self.wanted.fingerprint() {
             return Err(Error::Altered);
         }
         tracing::info!(bypass = %self.bypass.key, exception = %self.target, group = self.resource.group, "wrote the exception");

@@ -139,7 +139,7 @@ fn a_namespaced_policy_applies_only_in_its_namespace() {
 #[test]
 fn lists_too_costly_to_compare_are_not_confined() {
     let names = |prefix: &str| {
-        (0..5000)
+        (0..4000)
             .map(|n| format!("{prefix}{n}"))
             .collect::<Vec<_>>()
     };
@@ -175,7 +175,7 @@ fn any_other_cel_expression_is_unproved() {
         "request.namespace == 'shop' == false",
         "request.namespace == 'shop' ? true : true",
         "request.namespace == 'shop' + ''",
-        "request.namespace in ['shop', object.metadata.name]",
+        "request.namespace in ['shop', request.name]",
         "request.namespace in {'shop': 1}",
         "'shop' in [request.namespace, 'shop']",
         "request.namespace.startsWith('shop')",

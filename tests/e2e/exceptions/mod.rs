@@ -14,8 +14,10 @@ mod agreement;
 mod bypass;
 mod cases;
 mod cel;
+mod native;
 mod objects;
 mod stored;
+mod verdicts;
 
 use std::{fs::File, io::Read};
 

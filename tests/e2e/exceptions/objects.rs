@@ -41,6 +41,13 @@ pub fn expiring(mut exception: Value, at: impl ToString) -> Value {
     exception
 }
 
+pub const TTL: &str = "cleanup.kyverno.io/ttl";
+
+pub fn with_ttl(mut exception: Value, ttl: &str) -> Value {
+    exception["metadata"]["labels"][TTL] = ttl.into();
+    exception
+}
+
 /// A rule that denies whatever it matches.
 pub fn rule(name: &str, kinds: &[&str]) -> Value {
     json!({

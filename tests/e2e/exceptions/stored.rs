@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{
     Crds,
     objects::{
-        CEL, CLASSIC, cel_exception, exception, expiring, guarded_namespace, guardrail, in_force,
-        validating_policy,
+        CEL, CLASSIC, TTL, cel_exception, exception, expiring, guarded_namespace, guardrail,
+        in_force, validating_policy, with_ttl,
     },
     with_both_crds,
 };
@@ -15,7 +15,8 @@ use crate::support::{Stack, condition, until};
 
 with_both_crds!(
     they_are_judged_again_when_anything_changes,
-    they_are_deleted_when_they_expire
+    they_are_deleted_when_they_expire,
+    the_ttl_label_is_enforced_where_a_guardrail_relies_on_it,
 );
 
 /// Waits until the guardrail's status names exactly these exceptions.
@@ -124,13 +125,68 @@ async fn they_are_deleted_when_they_expire(crds: Crds) {
         .await
         .mentions("spec.expiresAt: the exception expired");
     assert!(stack.get(CLASSIC, &team, "lasting").await.is_some());
-    assert_eq!(
-        stack
-            .server
-            .metric("portreeve_exceptions_expired_total", &[])
-            .await,
-        Some(2.0)
-    );
+    let deleted = stack
+        .server
+        .metric("portreeve_exceptions_expired_total", &[]);
+    assert!(deleted.await >= Some(2.0));
+}
+
+async fn the_ttl_label_is_enforced_where_a_guardrail_relies_on_it(crds: Crds) {
+    let stack = crds.shared().await;
+    let team = guarded_namespace(&stack, json!({"maxLifetime": "48h"})).await;
+    let trial = guarded_namespace(
+        &stack,
+        json!({"maxLifetime": "48h", "enforcement": "Audit"}),
+    )
+    .await;
+    let free = guarded_namespace(&stack, json!({})).await;
+    let labelled =
+        |namespace: &str, name, ttl| with_ttl(exception(namespace, name, namespace), ttl);
+
+    stack.apply(labelled(&team, "daily", "1d")).await.unwrap();
+    for (ttl, expected) in [
+        (json!("3d"), "past maxLifetime"),
+        (Value::Null, "required by maxLifetime"),
+    ] {
+        let edit = json!({"metadata": {"labels": {TTL: ttl}}});
+        let outcome = stack.patch(CLASSIC, &team, "daily", edit).await;
+        outcome.unwrap_err().mentions(expected);
+    }
+
+    let dated = expiring(labelled(&team, "dated", "5s"), Timestamp::now() + 1.hour());
+    let mut held = labelled(&team, "held", "7s");
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    let all = json!([
+        labelled(&free, "left", "5s"),
+        labelled(&trial, "left", "5s"),
+        dated,
+        held
+    ]);
+    stack.apply(all).await.unwrap();
+    stack.gone(CLASSIC, &team, "held").await;
+    stack.event(CLASSIC, &team, "held", "Expired").await;
+    let note = stack
+        .event(CLASSIC, &trial, "left", "GuardrailViolated")
+        .await;
+    assert!(note.contains("Kyverno has not deleted"), "{note}");
+    for (namespace, name) in [
+        (&team, "daily"),
+        (&team, "dated"),
+        (&trial, "left"),
+        (&free, "left"),
+    ] {
+        assert!(
+            stack.get(CLASSIC, namespace, name).await.is_some(),
+            "{name}"
+        );
+    }
+
+    let limit = json!({"spec": {"maxLifetime": "48h"}});
+    stack
+        .patch("ExceptionGuardrail", "", &free, limit)
+        .await
+        .unwrap();
+    stack.gone(CLASSIC, &free, "left").await;
 }
 
 #[tokio::test]
@@ -154,11 +210,21 @@ async fn what_got_in_while_the_webhook_was_off_is_reported_and_stops_nothing() {
     odd["spec"]["match"] = 7.into();
     let mut deep = exception(&team, "deep", &team);
     deep["spec"]["conditions"] = (0..200).fold(json!(1), |inner, _| json!([inner]));
-    let stale = expiring(exception(&team, "stale", &team), "2001-01-01");
+    let mut large = exception(&team, "large", &team);
+    large["spec"]["match"]["any"][0]["resources"]["names"] = json!(vec!["a"; 30_000]);
+    let mut stale = expiring(large.clone(), "2001-01-01");
+    stale["metadata"]["name"] = "stale".into();
     let days = json!({"maxLifetime": "30d", "namespaceSelector": {"matchLabels": {"days": "yes"}}});
     let guardrails = [guardrail("default", json!({})), guardrail("days", days)];
     stack
-        .create(json!([odd, deep, stale, guardrails[0], guardrails[1]]))
+        .create(json!([
+            odd,
+            deep,
+            large,
+            stale,
+            guardrails[0],
+            guardrails[1]
+        ]))
         .await
         .unwrap();
     let restore = json!({"webhooks": webhooks["webhooks"]});
@@ -169,7 +235,9 @@ async fn what_got_in_while_the_webhook_was_off_is_reported_and_stops_nothing() {
     stack.serve().await;
 
     stack.gone(CLASSIC, &team, "stale").await;
-    offenders(&stack, "default", &["deep", "odd"]).await;
+    offenders(&stack, "default", &["deep", "large", "odd"]).await;
+    let note = stack.event(CLASSIC, &team, "large", "NotJudged").await;
+    assert!(note.contains("split the exception"), "{note}");
     stack
         .event(CLASSIC, &team, "deep", "GuardrailViolated")
         .await;

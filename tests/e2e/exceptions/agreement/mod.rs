@@ -73,15 +73,15 @@ fn resources() -> Vec<Value> {
 
 /// What one rule made of one resource.
 #[derive(Debug)]
-struct Outcome {
-    policy: String,
-    kind: String,
+pub struct Outcome {
+    pub policy: String,
+    pub kind: String,
     /// A Namespace counts as being in itself.
-    namespace: String,
-    result: String,
+    pub namespace: String,
+    pub result: String,
 }
 
-async fn kyverno(
+pub async fn kyverno(
     policies: &[Value],
     exceptions: &[Value],
     user: &str,

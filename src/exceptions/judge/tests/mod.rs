@@ -1,11 +1,12 @@
+mod advice;
+
 use serde_json::{Value, json};
 
 use crate::{
     exceptions::{
         judge_config,
         testing::{
-            annotated, assert_lines, cel, classic, cluster_policy, guardrail, judge, matching,
-            object, refusals, validating_policy, yaml,
+            annotated, assert_lines, cel, guardrail, judge, matching, refusals, with_ttl, yaml,
         },
     },
     finding::Effect,
@@ -89,6 +90,60 @@ fn a_name_or_a_glob_that_meets_a_protected_pattern_is_refused() {
         };
         assert_lines(&refusals(&context, &exception), expected);
     }
+}
+
+#[test]
+fn a_policy_is_protected_however_either_side_spells_its_namespace() {
+    for (pattern, kind, name, refused) in [
+        ("no-*", "", "shop/no-root", true),
+        ("no-root", "", "*/no-r??t", true),
+        ("no-*", "", "shop/other", false),
+        ("shop/no-*", "", "shop/no-root", true),
+        ("*/no-*", "", "shop/no-root", true),
+        ("bank/no-*", "", "shop/no-root", false),
+        ("shop/no-*", "", "no-root", false),
+        ("no-*", "NamespacedValidatingPolicy", "no-root", true),
+        ("bank/no-*", "NamespacedValidatingPolicy", "no-root", true),
+        ("shop/no-*", "NamespacedMutatingPolicy", "other", false),
+        ("shop/no-*", "ValidatingPolicy", "no-root", false),
+        ("no-*", "Misspelt", "no-root", true),
+    ] {
+        let mut exception = confined();
+        exception["spec"]["exceptions"][0]["policyName"] = json!(name);
+        if !kind.is_empty() {
+            exception = cel(&["request.?namespace.orValue('') == 'shop'"]);
+            exception["spec"]["policyRefs"] = json!([{"kind": kind, "name": name}]);
+        }
+        let context = [guardrail(&format!("{{protectedPolicies: ['{pattern}']}}"))];
+        let findings = judge(&context, &exception);
+        let found = findings.iter().any(|it| it.id == "exception-protected");
+        assert_eq!(found, refused, "{pattern} {kind} {name}");
+    }
+}
+
+#[test]
+fn kyvernos_ttl_label_counts_as_an_expiry() {
+    let context = [guardrail("{maxLifetime: 48h}")];
+    let label = "metadata.labels[\"cleanup.kyverno.io/ttl\"]: ";
+    for (ttl, expected) in [
+        ("2d", None),
+        ("2030-01-02T120000Z", None),
+        ("49h", Some("2030-01-03T01:00:00Z is more than 48h away")),
+        ("2029-12-31", Some("the exception expired")),
+        ("soon", Some("\"soon\" is not a time")),
+    ] {
+        let expected = expected.map(|text| format!("{label}{text}"));
+        let found = refusals(&context, &with_ttl(confined(), ttl));
+        assert_lines(&found, expected.as_deref().as_slice());
+    }
+    assert_lines(
+        &refusals(&context, &with_ttl(expiring("2999-01-01"), "1h")),
+        &[],
+    );
+    assert_lines(
+        &refusals(&context, &with_ttl(expiring("2030-01-02"), "9w")),
+        &[],
+    );
 }
 
 #[test]
@@ -187,152 +242,25 @@ fn a_broken_guardrail_is_refused_and_refuses() {
     }
 }
 
-fn warnings(entries: &str, resources: &str, rest: &str) -> Vec<String> {
-    let rule = "{name: team, match: {any: [{resources: {kinds: [Pod]}}]}, validate: {deny: {}}}";
-    let own_policy = |namespace: &str, name| {
-        let mut policy = object(
-            "kyverno.io/v1",
-            "Policy",
-            name,
-            json!({"rules": [yaml(rule)]}),
-        );
-        policy["metadata"]["namespace"] = json!(namespace);
-        policy
-    };
-    let context = [
-        cluster_policy("labels", &[rule]),
-        own_policy("shop", "local"),
-        own_policy("bank", "secret"),
-    ];
-    let r#match = format!("{{any: [{{resources: {{namespaces: [shop], {resources}}}}}]}}");
-    let exception = classic(&format!(
-        "{{exceptions: [{entries}], match: {match}, {rest}}}"
-    ));
-    let findings = judge(&context, &exception);
-    assert!(
-        findings
-            .iter()
-            .all(|finding| finding.effect == Effect::Warn)
-    );
-    findings.iter().map(ToString::to_string).collect()
-}
-
 #[test]
-fn an_unknown_policy_or_rule_warns_with_the_nearest_name() {
-    for (entry, expected) in [
-        ("{policyName: labels, ruleNames: ['t*']}", &[][..]),
-        ("{policyName: shop/local, ruleNames: [team]}", &[]),
-        (
-            "{policyName: lables, ruleNames: [team]}",
-            &["no ClusterPolicy \"lables\" (did you mean \"labels\"?)"],
-        ),
-        (
-            "{policyName: local, ruleNames: [team]}",
-            &["write \"shop/local\""],
-        ),
-        (
-            "{policyName: shop/secrets, ruleNames: [team]}",
-            &["no Policy \"secrets\", so"],
-        ),
-        (
-            "{policyName: '*', ruleNames: [team]}",
-            &["as a name, not a glob"],
-        ),
-        (
-            "{policyName: labels, ruleNames: [taem]}",
-            &["ruleNames[0]: labels has no rule \"taem\" (did you mean \"team\"?)"],
-        ),
-        (
-            "{policyName: labels, ruleNames: []}",
-            &["ruleNames: is empty"],
-        ),
+fn a_broken_guardrail_keeps_the_mode_and_the_selector_that_can_be_read() {
+    for fault in [
+        "maxLifetime: soon",
+        "protectedPolicies: 7",
+        "nope: 1",
+        "namespaceSelector: 1",
     ] {
-        assert_lines(&warnings(entry, "kinds: [Pod]", ""), expected);
+        for (mode, effect) in [
+            ("Audit", Effect::Report),
+            ("Warn", Effect::Warn),
+            ("Deny", Effect::Refuse),
+            ("audit", Effect::Refuse),
+        ] {
+            let context = [guardrail(&format!("{{enforcement: {mode}, {fault}}}"))];
+            assert_eq!(effects(&context, &confined()), [effect], "{mode} {fault}");
+        }
     }
-}
-
-#[test]
-fn the_rules_of_an_outsize_team_policy_are_not_kept() {
-    let exception = classic(
-        "{exceptions: [{policyName: shop/big, ruleNames: [unknown]}], match: {any: [{resources: {kinds: [Pod]}}]}}",
-    );
-    let warnings = |count| {
-        let mut policy = object(
-            "kyverno.io/v1",
-            "Policy",
-            "big",
-            json!({"rules": vec![json!({"name": "r"}); count]}),
-        );
-        policy["metadata"]["namespace"] = json!("shop");
-        judge(&[policy], &exception).len()
-    };
-    assert_eq!((warnings(200), warnings(201)), (1, 0));
-}
-
-#[test]
-fn a_forgotten_autogen_rule_warns_for_the_kinds_matched() {
-    let team = "{policyName: labels, ruleNames: [team]}";
-    assert_lines(
-        &warnings(team, "kinds: [Pod, Job]", ""),
-        &["add \"autogen-team\""],
-    );
-    assert_lines(
-        &warnings(team, "kinds: [CronJob]", ""),
-        &["add \"autogen-cronjob-team\""],
-    );
-    let both = format!("{team}, {{policyName: labels, ruleNames: ['autogen-*']}}");
-    assert_lines(&warnings(&both, "kinds: ['*']", ""), &[]);
-}
-
-#[test]
-fn a_field_without_effect_warns() {
-    let team = "{policyName: labels, ruleNames: [team]}";
-    for (resources, rest, expected) in [
-        (
-            "kinds: [Pod], operations: [CREATE]",
-            "",
-            "operations: Kyverno ignores",
-        ),
-        (
-            "kinds: [Pod], nmes: [a]",
-            "",
-            "resources.nmes: is not a field of Kyverno's (did you mean \"names\"?)",
-        ),
-        (
-            "kinds: [Pod]",
-            "podSecurity: [{controlName: Seccomp}]",
-            "skips that rule whole",
-        ),
-        (
-            "kinds: [Pod, apps/Deployment]",
-            "",
-            "kinds[1]: matches nothing",
-        ),
-        (
-            "kinds: [Pod], selector: {matchExpressions: [{key: a, operator: In}]}",
-            "",
-            "selector: is not a valid selector",
-        ),
-        ("kinds: [Service]", "", "none of these rules applies"),
-    ] {
-        assert_lines(&warnings(team, resources, rest), &[expected]);
-    }
-    let lenient = [guardrail("{ownNamespaceOnly: false}")];
-    for context in [&lenient[..], &[]] {
-        assert_lines(&judge(context, &matching("{}")), &["spec.match: is empty"]);
-    }
-    let apart = matching("{all: [{resources: {namespaces: [a]}}, {resources: {namespaces: [b]}}]}");
-    assert_lines(&judge(&[], &apart), &["can match nothing"]);
-}
-
-#[test]
-fn a_cel_reference_to_an_unknown_policy_or_kind_warns() {
-    let mut exception = cel(&["request.namespace == 'shop'"]);
-    assert_lines(&judge(&[], &exception), &[]);
-    assert_lines(
-        &judge(&[validating_policy("label", "{}")], &exception),
-        &["did you mean \"label\""],
-    );
-    exception["spec"]["policyRefs"][0]["kind"] = json!("ClusterPolicy");
-    assert_lines(&judge(&[], &exception), &["policyRefs[0].kind: "]);
+    let elsewhere =
+        "{nope: 1, namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: bank}}}";
+    assert_eq!(effects(&[guardrail(elsewhere)], &confined()), []);
 }

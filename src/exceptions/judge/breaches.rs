@@ -1,0 +1,138 @@
+//! What one guardrail has against one exception.
+
+use jiff::Timestamp;
+
+use super::{MOST_SHOWN, escape};
+use crate::{
+    exceptions::{
+        guardrail::Guardrail,
+        kyverno::{
+            glob::{Budget, overlap},
+            policy::CelKind,
+        },
+        lifetime::EXPIRES,
+        quoted,
+        summary::Summary,
+    },
+    finding::{Enforcement, FieldPath, Finding},
+};
+
+/// `escape` says how the exception reaches past its namespace, if it does.
+pub fn of(
+    exception: &Summary,
+    guardrail: &Guardrail,
+    escape: Option<&Finding>,
+    now: Timestamp,
+) -> Vec<Finding> {
+    if let Some(problem) = guardrail.problems.first() {
+        let outcome = match guardrail.enforcement {
+            Enforcement::Deny => "admitted",
+            Enforcement::Warn | Enforcement::Audit => "found to comply",
+        };
+        let why = format!(
+            "no exception is {outcome} here until the platform team repairs the guardrail's {problem}"
+        );
+        let path = FieldPath::default();
+        return vec![Finding::refusal("invalid-guardrail", path, why)];
+    }
+    // Nothing is kept of the annotations of an exception that cannot be read.
+    let missing = (guardrail.required_annotations.iter())
+        .filter(|key| exception.scope.is_ok() && !exception.annotated.contains(key));
+    let missing = missing.map(|key| {
+        let why = "is required; add it, with a value";
+        Finding::refusal(
+            "exception-annotation",
+            FieldPath::annotation(key.clone()),
+            why,
+        )
+    });
+    let escape = escape.filter(|_| guardrail.own_namespace_only).cloned();
+    (escape.map(escape::with_central_hint).into_iter())
+        .chain(protected(exception, guardrail))
+        .chain(lifetime(exception, guardrail, now))
+        .chain(missing)
+        .collect()
+}
+
+fn protected(exception: &Summary, guardrail: &Guardrail) -> Vec<Finding> {
+    let (budget, mut findings) = (Budget::new(), Vec::new());
+    for (index, name) in exception.policies.iter().enumerate() {
+        let in_any_namespace = exception
+            .policy_kind(index)
+            .is_some_and(CelKind::is_namespaced);
+        let mut patterns = guardrail.protected.iter();
+        let Some(pattern) = patterns.find(|it| protects(it, name, in_any_namespace, &budget))
+        else {
+            continue;
+        };
+        let path = exception.policy_name_path(index);
+        if budget.spent() {
+            let why = format!(
+                "comparing the policy names took more than the limit of {} steps; split the exception",
+                Budget::STEPS
+            );
+            findings.push(Finding::refusal("exception-limit", path, why));
+            break;
+        }
+        let why = format!(
+            "{} is protected by {} and may never be excepted; remove it",
+            quoted(name),
+            quoted(pattern)
+        );
+        findings.push(Finding::refusal("exception-protected", path, why));
+        if findings.len() == MOST_SHOWN {
+            break;
+        }
+    }
+    findings
+}
+
+/// Either side may be `NAMESPACE/NAME`. A CEL exception names a namespaced policy without its
+/// namespace, and so in every one.
+fn protects(pattern: &str, name: &str, in_any_namespace: bool, budget: &Budget) -> bool {
+    let bare_name = name.split_once('/').map(|(_, name)| name);
+    let bare_pattern = pattern.split_once('/').map(|(_, name)| name);
+    overlap(pattern, name, budget)
+        || match (bare_pattern, bare_name) {
+            (None, Some(name)) => overlap(pattern, name, budget),
+            (Some(pattern), None) => in_any_namespace && overlap(pattern, name, budget),
+            _ => false,
+        }
+}
+
+fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
+    let longest = guardrail.max_lifetime?;
+    let (path, why) = match exception.lifetime.earliest() {
+        Some(expiry) if now.duration_until(expiry.at) <= longest => return None,
+        Some(expiry) => (
+            expiry.path.clone(),
+            format!(
+                "{} is more than {longest:#} away, past maxLifetime; choose an earlier expiry",
+                expiry.at
+            ),
+        ),
+        None if !exception.lifetime.unreadable.is_empty() => return None,
+        None => (
+            FieldPath::annotation(EXPIRES),
+            format!(
+                "is required by maxLifetime; add a date or an RFC 3339 time at most {longest:#} away"
+            ),
+        ),
+    };
+    Some(Finding::refusal("exception-lifetime", path, why))
+}
+
+/// Only a `Deny` guardrail has an exception deleted for its `ttl` label, so the others report one
+/// that Kyverno has left.
+pub fn outlived(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
+    let ttl = exception.lifetime.ttl.as_ref().filter(|ttl| {
+        ttl.at <= now
+            && guardrail.enforcement != Enforcement::Deny
+            && guardrail.relies_on_ttl(&exception.lifetime, now)
+    })?;
+    let why = format!(
+        "ran out at {}, and Kyverno has not deleted the exception; delete it, or renew it",
+        ttl.at
+    );
+    Some(Finding::refusal("exception-expired", ttl.path.clone(), why))
+}

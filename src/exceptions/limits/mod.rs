@@ -1,0 +1,167 @@
+//! The limits on what teams write, and reading a stored object within them.
+
+#[cfg(test)]
+mod tests;
+
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+
+use super::{kyverno::items, lifetime::TTL};
+use crate::{
+    cluster::Raw,
+    finding::{FieldPath, Finding},
+    limits::{Limit, Size},
+    unparsed::size_of_parsed,
+};
+
+pub const EXCEPTION: Limit = Limit {
+    what: "an exception's spec",
+    bytes: 256 * 1024,
+    values: 9_000,
+    advice: "split the exception",
+};
+pub const TEAM_POLICY: Limit = Limit {
+    what: "a Policy's spec",
+    advice: "split the Policy",
+    ..EXCEPTION
+};
+
+/// With the spec's, this stays under what admission parses of any object.
+const METADATA: Limit = Limit {
+    what: "an exception's metadata",
+    bytes: 512 * 1024,
+    values: 900,
+    advice: "remove labels, annotations, finalizers or owners",
+};
+
+/// The caches keep these two for each exception.
+const POLICY_NAMES: Limit = Limit {
+    what: "the names of an exception's policies",
+    bytes: 64 * 1024,
+    values: MOST_POLICIES,
+    advice: "split the exception",
+};
+const ANNOTATION_KEYS: Limit = Limit {
+    what: "the keys of an exception's annotations",
+    bytes: 16 * 1024,
+    values: 500,
+    advice: "remove some",
+};
+
+const MOST_POLICIES: usize = 2_000;
+const MOST_FILTERS: usize = 1_000;
+const MOST_CONDITIONS: usize = 64;
+
+/// Longer than any time, however it is written.
+const LONGEST_TIME: usize = 256;
+
+/// Checks an exception's size, before anything else reads it.
+pub fn check(exception: &Value) -> Result<(), Finding> {
+    let spec = exception.get("spec").unwrap_or(&Value::Null);
+    EXCEPTION.check(Size::of(spec), &FieldPath::of("spec"))?;
+    for (pointer, path, most) in [
+        ("/exceptions", "spec.exceptions", MOST_POLICIES),
+        ("/policyRefs", "spec.policyRefs", MOST_POLICIES),
+        ("/match/any", "spec.match.any", MOST_FILTERS),
+        ("/match/all", "spec.match.all", MOST_FILTERS),
+        ("/matchConditions", "spec.matchConditions", MOST_CONDITIONS),
+    ] {
+        let count = items(spec, pointer).len();
+        if count > most {
+            let why = format!("has {count} items, past the limit of {most}; split the exception");
+            let path = FieldPath::of(path);
+            return Err(Finding::refusal("exception-limit", path, why));
+        }
+    }
+    for (pointer, path, field) in [
+        ("/exceptions", "spec.exceptions", "policyName"),
+        ("/policyRefs", "spec.policyRefs", "name"),
+    ] {
+        let entries = items(spec, pointer).iter();
+        let names = entries.filter_map(|entry| entry.get(field)?.as_str());
+        POLICY_NAMES.check(size_of_all(names), &FieldPath::of(path))?;
+    }
+    let annotations = exception.pointer("/metadata/annotations");
+    let annotations = annotations.and_then(Value::as_object).into_iter().flatten();
+    let keys = annotations.map(|(key, _)| key.as_str());
+    ANNOTATION_KEYS.check(size_of_all(keys), &FieldPath::of("metadata.annotations"))?;
+    let metadata = size_of_parsed(exception, &["spec", "status"]);
+    METADATA.check(metadata, &FieldPath::of("metadata"))
+}
+
+fn size_of_all<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Size {
+    Size {
+        bytes: texts.clone().map(str::len).sum(),
+        values: texts.count(),
+    }
+}
+
+/// The parts of a stored exception or policy that decisions read.
+///
+/// Other labels, finalizers and owners are dropped and not counted. They can be edited without a
+/// verdict, so counting them would let a team hide an exception's conditions from the others.
+pub struct Trimmed {
+    pub object: Value,
+    /// Why the spec was not parsed. All that the object then has of it is `expiresAt`.
+    pub unread: Option<Finding>,
+}
+
+impl Trimmed {
+    pub fn of(raw: &Raw, limit: Option<&Limit>) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Parts<'a> {
+            api_version: Option<String>,
+            kind: Option<String>,
+            #[serde(borrow)]
+            spec: Option<&'a RawValue>,
+        }
+        let (parts, spec) = match raw.parse::<Parts>() {
+            Ok(parts) => {
+                let spec = parse_spec(parts.spec.map_or("null", RawValue::get), limit);
+                (parts, spec)
+            }
+            Err(problem) => (Parts::default(), Err(problem)),
+        };
+        let metadata = &raw.metadata;
+        let ttl = metadata.labels.as_ref().and_then(|labels| labels.get(TTL));
+        let unread = spec.as_ref().err().cloned();
+        let spec = spec.unwrap_or_else(|_| json!({"expiresAt": parts.spec.and_then(expires_at)}));
+        let metadata = json!({
+            "namespace": metadata.namespace,
+            "name": metadata.name,
+            "creationTimestamp": metadata.creation_timestamp,
+            "annotations": metadata.annotations,
+            "labels": {TTL: ttl},
+        });
+        let fields = [
+            ("apiVersion", parts.api_version.into()),
+            ("kind", parts.kind.into()),
+            ("metadata", metadata),
+            ("spec", spec),
+        ];
+        Self {
+            object: fields.into_iter().collect(),
+            unread,
+        }
+    }
+}
+
+fn parse_spec(text: &str, limit: Option<&Limit>) -> Result<Value, Finding> {
+    let at = FieldPath::of("spec");
+    if let Some(limit) = limit {
+        limit.check(Size::of_json(text), &at)?;
+    }
+    serde_json::from_str(text).map_err(|error| Finding::refusal("malformed", at, error.to_string()))
+}
+
+fn expires_at(spec: &RawValue) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Expiry<'a> {
+        #[serde(borrow, rename = "expiresAt")]
+        at: &'a RawValue,
+    }
+    let Expiry { at } = serde_json::from_str(spec.get()).ok()?;
+    let text = Some(at.get()).filter(|text| text.len() <= LONGEST_TIME)?;
+    serde_json::from_str(text).ok()
+}

@@ -1,0 +1,47 @@
+//! Names the stored exceptions that cannot be read, whether or not a guardrail selects them.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::Exceptions;
+use crate::{
+    cluster::{EventType, Key, Next, control},
+    exceptions::kyverno::Group,
+};
+
+/// The UID of each exception that has had its Event.
+type Reported = Mutex<HashMap<(Group, Key), String>>;
+
+impl Exceptions {
+    pub(super) async fn report_unread(&self) {
+        let keys = Group::ALL.map(|group| {
+            let keys = self.caches.exceptions_of(group).changed_keys();
+            keys.map(move |key| (group, key))
+        });
+        let reported = Reported::default();
+        let report = |work| self.report_if_unread(work, &reported);
+        control(stream::select_all(keys), 1, report).await;
+    }
+
+    async fn report_if_unread(&self, work: (Group, Key), reported: &Reported) -> Next {
+        let (group, key) = &work;
+        let cache = self.caches.exceptions_of(*group);
+        let stored = cache.get(&key.namespace, &key.name);
+        let problem = stored.as_ref().and_then(|it| it.read.scope.as_ref().err());
+        let (Some(stored), Some(problem)) = (&stored, problem) else {
+            reported.lock().remove(&work);
+            return Next::Done;
+        };
+        let last = reported.lock().insert(work.clone(), stored.uid.clone());
+        if last.as_ref() != Some(&stored.uid) {
+            tracing::warn!(exception = %key, %problem, "cannot judge the stored exception");
+            let note = format!("the exception {key} cannot be judged: {problem}");
+            self.cluster
+                .event(stored.reference(), EventType::Warning, "NotJudged", &note)
+                .await;
+        }
+        Next::Done
+    }
+}

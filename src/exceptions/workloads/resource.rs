@@ -1,0 +1,176 @@
+//! Whether one clause of an exception may match one workload, or its Pods.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde_json::Value;
+
+use crate::{
+    cluster::NamespaceInfo,
+    exceptions::{
+        cel::{Field, Formula},
+        kyverno::{
+            filter::Filter,
+            glob::{Budget, overlap, overlaps_any},
+            text,
+        },
+    },
+};
+
+/// The workload itself, or its Pods.
+pub struct Resource<'a> {
+    /// The workload's position among those asked about.
+    pub workload: usize,
+    /// Group, version and kind.
+    pub kind: [&'a str; 3],
+    pub namespace: &'a str,
+    pub namespace_labels: Option<&'a BTreeMap<String, String>>,
+    /// A glob, since the names of Pods are generated.
+    pub name: String,
+    metadata: &'a Value,
+}
+
+impl<'a> Resource<'a> {
+    /// The workload at that position, and its Pods.
+    pub fn of(
+        position: usize,
+        workload: &'a Value,
+        namespaces: &'a BTreeMap<String, NamespaceInfo>,
+    ) -> Vec<Self> {
+        let namespace = Some(text(workload, "/metadata/namespace")).filter(|name| !name.is_empty());
+        let namespace = namespace.unwrap_or("default");
+        let resource =
+            |[group, version, kind]: [&'a str; 3], name, metadata: Option<&'a Value>| Self {
+                workload: position,
+                kind: [group, version, kind],
+                namespace,
+                namespace_labels: namespaces.get(namespace).map(|known| &known.labels),
+                name,
+                metadata: metadata.unwrap_or(&Value::Null),
+            };
+        let (group, version) = match text(workload, "/apiVersion") {
+            "" => ("*", "*"),
+            written => written.split_once('/').unwrap_or(("", written)),
+        };
+        let (kind, name) = (text(workload, "/kind"), text(workload, "/metadata/name"));
+        let mut resources = vec![resource(
+            [group, version, kind],
+            name.to_owned(),
+            workload.get("metadata"),
+        )];
+        let template = ["/spec/template", "/spec/jobTemplate/spec/template"]
+            .into_iter()
+            .find_map(|at| workload.pointer(at));
+        resources.extend(
+            template
+                .map(|pod| resource(["", "v1", "Pod"], format!("{name}-*"), pod.get("metadata"))),
+        );
+        resources
+    }
+
+    /// What the names of generated Pods start with; `None` for a workload itself.
+    pub fn name_prefix(&self) -> Option<&str> {
+        self.name.strip_suffix('*')
+    }
+
+    /// Its `labels` or its `annotations`.
+    pub fn map(&self, field: &str) -> impl Iterator<Item = (&'a str, &'a str)> + Clone + use<'a> {
+        let entries = self.metadata.get(field).and_then(Value::as_object);
+        let entries = entries.into_iter().flatten();
+        entries.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
+    }
+
+    pub fn may_satisfy(&self, formula: &Formula) -> bool {
+        let [_, _, kind] = self.kind;
+        match (formula, self.name_prefix()) {
+            (Formula::All(parts), _) => parts.iter().all(|part| self.may_satisfy(part)),
+            (Formula::Any(parts), _) => parts.iter().any(|part| self.may_satisfy(part)),
+            (Formula::OneOf(Field::Name, names), Some(prefix)) => {
+                names.iter().any(|name| name.starts_with(prefix))
+            }
+            _ => formula.may_hold(&|field| match field {
+                Field::Namespace => Some(self.namespace),
+                Field::Kind => Some(kind),
+                Field::Name => Some(&self.name),
+            }),
+        }
+    }
+
+    /// All but the kinds. Requesters and conditions are not known ahead of a request, so they are taken to hold.
+    pub fn may_fit(&self, filter: &Filter, budget: &Budget) -> bool {
+        let wanted = &filter.resources;
+        let in_list =
+            |text, globs: &[String]| globs.is_empty() || overlaps_any(text, globs, budget);
+        !filter.is_empty()
+            && in_list(self.namespace, &wanted.namespaces)
+            && in_list(&self.name, &wanted.names)
+            && (wanted.name.is_empty() || overlap(&wanted.name, &self.name, budget))
+            && has_each(&wanted.annotations, self.map("annotations"), budget)
+            && wanted
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selects(selector, self.map("labels"), budget))
+            && wanted
+                .namespace_selector
+                .as_ref()
+                .zip(self.namespace_labels)
+                .is_none_or(|(selector, labels)| {
+                    selects(
+                        selector,
+                        labels.iter().map(|(key, value)| (&**key, &**value)),
+                        budget,
+                    )
+                })
+    }
+}
+
+fn has_each<'a>(
+    globs: &BTreeMap<String, String>,
+    actual: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    budget: &Budget,
+) -> bool {
+    globs
+        .iter()
+        .take_while(|_| budget.take(1))
+        .all(|(key, value)| {
+            actual
+                .clone()
+                .any(|(k, v)| overlap(key, k, budget) && overlap(value, v, budget))
+        })
+}
+
+fn selects<'a>(
+    selector: &LabelSelector,
+    labels: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    budget: &Budget,
+) -> bool {
+    selector
+        .match_labels
+        .as_ref()
+        .is_none_or(|globs| has_each(globs, labels.clone(), budget))
+        && selector
+            .match_expressions
+            .iter()
+            .flatten()
+            .take_while(|requirement| {
+                budget.take(16 + requirement.values.as_ref().map_or(0, Vec::len))
+            })
+            .all(|requirement| {
+                let value = labels
+                    .clone()
+                    .find(|(key, _)| *key == requirement.key)
+                    .map(|(_, value)| value);
+                let listed = requirement
+                    .values
+                    .iter()
+                    .flatten()
+                    .any(|listed| Some(&**listed) == value);
+                match requirement.operator.as_str() {
+                    "In" => listed,
+                    "NotIn" => !listed,
+                    "Exists" => value.is_some(),
+                    "DoesNotExist" => value.is_none(),
+                    _ => false,
+                }
+            })
+}
