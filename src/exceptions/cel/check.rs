@@ -8,7 +8,7 @@ use ::cel::common::ast::{
 
 use super::{
     Feature, does_not_compile, functions, literals,
-    tree::{self, Call, LIBRARIES, RESULT},
+    tree::{self, Call, LIBRARIES, RESULT, TESTS_OF_ENTRIES},
     types::{TYPE_NAMES, Type, VARIABLES},
 };
 use crate::{
@@ -38,8 +38,12 @@ pub struct Problem {
 }
 
 /// The features that the condition uses, if it is safe.
-pub fn condition(tree: &IdedExpr) -> Result<BTreeSet<Feature>, Problem> {
-    let features = Checker::default().condition(tree)?;
+pub fn condition(tree: &IdedExpr, text: &str) -> Result<BTreeSet<Feature>, Problem> {
+    let earlier = Checker {
+        text,
+        ..Checker::default()
+    };
+    let features = earlier.condition(tree)?;
     let later = Checker {
         or_value_is_dyn: true,
         ..Checker::default()
@@ -53,6 +57,7 @@ pub fn condition(tree: &IdedExpr) -> Result<BTreeSet<Feature>, Problem> {
 
 #[derive(Default)]
 struct Checker<'a> {
+    text: &'a str,
     or_value_is_dyn: bool,
     variables: Vec<Variable<'a>>,
     features: BTreeSet<Feature>,
@@ -268,6 +273,10 @@ impl<'a> Checker<'a> {
     fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Typed {
         let (key, value) = self.entries(&each.iter_range)?;
         let start = self.type_of(&each.accu_init)?;
+        // The parser expands `existsOne` just like `exists_one`, and cel-go's does not.
+        if start == Type::Int && self.text.contains("existsOne") {
+            return Err(does_not_compile("write exists_one for existsOne".into()));
+        }
         let item = (each.iter_var.as_str(), key.unwrap_or(value));
         let gathered = self.with([(RESULT, start), item], &each.loop_step)?;
         self.with([(RESULT, gathered)], &each.result)
@@ -283,7 +292,7 @@ impl<'a> Checker<'a> {
                 let value = self.type_of(value)?;
                 self.with([(plain_name(name)?, value)], body)
             }
-            (".all" | ".exists" | ".existsOne", [range, first, second, body]) => {
+            (name, [range, first, second, body]) if TESTS_OF_ENTRIES.contains(&name) => {
                 self.features.insert(Feature::TwoVariables);
                 let (first, second) = (plain_name(first)?, plain_name(second)?);
                 if first == second {
@@ -335,9 +344,7 @@ impl<'a> Checker<'a> {
             let what = "characters in patterns, with their counts written out";
             return Err(past(what, MOST_PATTERN_SIZE));
         }
-        if functions::is_kyvernos_own(name) {
-            self.features.insert(Feature::Images);
-        }
+        self.features.extend(functions::feature(name));
         Ok(match name {
             ".orValue" if self.or_value_is_dyn => Type::Dyn,
             _ => result,

@@ -4,7 +4,7 @@ use ::cel::common::ast::{ComprehensionExpr, EntryExpr, Expr, IdedExpr, operators
 
 use super::{
     pattern,
-    tree::{self, Call, RESULT, Step},
+    tree::{self, Call, RESULT, Step, TESTS_OF_ENTRIES},
 };
 
 /// What is assumed of the request. No estimate holds for every object that can be stored.
@@ -222,9 +222,7 @@ impl<'a> Meter<'a> {
                 let value = self.repeat(2, &[], Size::default(), value);
                 self.repeat(1, &[name(variable)], value, body)
             }
-            [range, key, value, body]
-                if matches!(&*call.name, ".all" | ".exists" | ".existsOne") =>
-            {
+            [range, key, value, body] if TESTS_OF_ENTRIES.contains(&&*call.name) => {
                 let range = self.size(range);
                 self.repeat(range.items, &[name(key), name(value)], range.item(), body);
                 Size::default()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use ::cel::common::ast::operators;
 
-use super::{does_not_compile, types::Type};
+use super::{Feature, does_not_compile, types::Type};
 use crate::{
     exceptions::{did_you_mean, quoted},
     finding::shortened,
@@ -188,11 +188,15 @@ pub fn is_listed(name: &str) -> bool {
     OVERLOADS.contains_key(name)
 }
 
-/// Whether the API server lacks the function.
-pub fn is_kyvernos_own(name: &str) -> bool {
-    let names = "image parseImageReference isImage \
-        .registry .repository .identifier .tag .digest .containsDigest";
-    names.split_whitespace().any(|own| own == name)
+/// The library that a function belongs to, if not every policy has it.
+pub fn feature(name: &str) -> Option<Feature> {
+    match name {
+        "image" | "parseImageReference" | "isImage" | ".containsDigest" => Some(Feature::Images),
+        ".registry" | ".repository" | ".identifier" | ".tag" | ".digest" => Some(Feature::Images),
+        "ip" | "cidr" | "isIP" | "isCIDR" => Some(Feature::Addresses),
+        ".containsIP" | ".containsCIDR" => Some(Feature::Addresses),
+        _ => None,
+    }
 }
 
 pub fn result(name: &str, args: &[Type]) -> Result<Type, String> {

@@ -109,6 +109,14 @@ impl Target<'_> {
                 "{name} is a MutatingPolicy, which lacks cel.bind in some releases of Kyverno; \
                  write the value out"
             ),
+            Feature::Addresses if self.native => format!(
+                "{native}, and Kubernetes before 1.31 has no ip() or cidr(); test the address as \
+                 a string"
+            ),
+            Feature::TwoVariables if self.native => format!(
+                "{native}, and Kubernetes before 1.33 has no macros with two variables; write \
+                 map.exists(key, map[key] == value)"
+            ),
             Feature::TwoVariables if self.is_scheduled() => format!(
                 "{name} is a DeletingPolicy, which lacks macros with two variables in Kyverno \
                  1.19; write map.exists(key, map[key] == value)"

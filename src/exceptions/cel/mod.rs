@@ -73,6 +73,7 @@ enum Feature {
     NamespaceObject,
     Bind,
     Images,
+    Addresses,
     TwoVariables,
     EndsInComment,
 }
@@ -212,7 +213,7 @@ fn unparsed(failure: &ParseErrors) -> String {
 /// The features that a safe expression uses, or why it is not known to be safe.
 fn features(tree: &IdedExpr, source: &SourceInfo) -> Result<Vec<Feature>, String> {
     let text = &source.source;
-    let mut features = check::condition(tree).map_err(|problem| {
+    let mut features = check::condition(tree, text).map_err(|problem| {
         let (offset, _) = source.offset_for(problem.id).unwrap_or_default();
         let before = text.get(..offset as usize).unwrap_or_default();
         let line = before.split('\n').count();

@@ -8,6 +8,9 @@ pub const RESULT: &str = "@result";
 /// The objects that stand before the name of a function, as in `optional.of(x)`.
 pub const LIBRARIES: [&str; 3] = ["cel", "optional", "sets"];
 
+/// The macros that may bind a key and its value. The parser leaves that form as a call.
+pub const TESTS_OF_ENTRIES: [&str; 4] = [".all", ".exists", ".exists_one", ".existsOne"];
+
 /// A call, with a method's receiver as its first argument.
 pub struct Call<'a> {
     /// A method's name starts with a dot, and a library's function with the library.

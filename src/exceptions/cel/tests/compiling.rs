@@ -1,21 +1,9 @@
 use super::{Fault, assert_refused, fault, rows};
 
-/// The end-to-end tests give the same file to Kyverno and to the API server.
+/// The end-to-end tests give both files to Kyverno, and the first to the API server.
 #[test]
 fn what_people_write_is_accepted() {
-    for expression in rows(include_str!("safe.cel")) {
-        assert_eq!(fault(expression), None, "{expression}");
-    }
-}
-
-#[test]
-fn what_only_kyverno_has_is_no_fault_by_itself() {
-    for expression in [
-        "object.spec.containers.all(c, image(c.image).registry() == 'example.com')",
-        "cel.bind(n, object.metadata.name, n.size() > 3 && sets.contains([n], ['a']))",
-        "namespaceObject != null && namespaceObject.metadata.labels['env'] == 'dev'",
-        "true // a comment",
-    ] {
+    for expression in rows(include_str!("safe.cel")).chain(rows(include_str!("not-native.cel"))) {
         assert_eq!(fault(expression), None, "{expression}");
     }
 }
@@ -65,6 +53,7 @@ fn a_wrong_name_is_found_wherever_it_hides() {
         startsWith(object.kind, 'P') => it is a method
         .size('a') == 1 => not a function known to be safe
         object.spec.containers.any(c, c.name == 'a') => list.exists(item, test)
+        [1].existsOne(x, true) => write exists_one
         [1].all(x, nope(x)) => "nope" is not a function
         [1].all(x, true) && x == 1 => "x" is not a variable
         [x].all(x, true) => "x" is not a variable

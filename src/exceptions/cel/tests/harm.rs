@@ -125,6 +125,8 @@ fn a_native_policy_takes_only_what_the_api_server_has() {
         ),
         ("cel.bind(a, 1, a == 1)", "no cel.bind"),
         ("isImage('web')", "no image functions"),
+        ("isIP('web')", "before 1.31"),
+        ("object.a.all(k, v, k == v)", "before 1.33"),
         ("true // why", "inside the last comment"),
         ("true // why\r", "inside the last comment"),
         ("true // why\n", ""),
