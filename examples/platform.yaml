@@ -17,6 +17,7 @@ spec:
         Resource: ["arn:aws:s3:::acme-{{namespace}}", "arn:aws:s3:::acme-{{namespace}}/*"]
       - Effect: Allow
         Action: ["sqs:SendMessage", "sqs:ReceiveMessage", "sqs:DeleteMessage"]
+        # In any region and account. {{account}} in place of the second * keeps teams to your own.
         Resource: "arn:aws:sqs:*:*:{{namespace}}_*"
   maxRoles: 20
 ---

@@ -35,8 +35,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     if let (Some(ceiling), _) = Template::parse(&second, &FieldPath::default()) {
-        let ceiling = ceiling.fill(&Filling::new("shop", None, None, None), &candidate);
-        Question::Within.breaches(&candidate, &ceiling, 2, &budget());
+        let filling = Filling::new("shop", None, None, None);
+        let rules = ceiling.fill_forbidden(&filling, &candidate);
+        Question::Disjoint.breaches(&candidate, &rules, 2, &budget());
+        let ceiling = ceiling.fill_ceiling(&filling, &candidate);
+        Question::Within.breaches(&candidate.on_real_resources(), &ceiling, 2, &budget());
     }
 });
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::{
     Budget,
-    cautious::{Doubt, cautious},
+    cautious::{Doubt, cautious, cautious_but_for_colons},
     compare::{Comparison, Failure, Question},
     request::Request,
     statement::{Policy, Statement, Test},
@@ -35,7 +35,26 @@ impl Question {
         most: usize,
         budget: &Budget,
     ) -> Vec<Breach> {
-        let Some((widened, doubts)) = cautious(role, reference) else {
+        let widened = cautious_but_for_colons(role, reference);
+        let breaches = self.widened_breaches(role, widened, reference, most, budget);
+        if breaches.is_empty()
+            && let Some(reference) = self.reference_as_documented(role, reference)
+        {
+            let widened = cautious(role, &reference);
+            return self.widened_breaches(role, widened, &reference, most, budget);
+        }
+        breaches
+    }
+
+    fn widened_breaches(
+        self,
+        role: &Policy,
+        widened: Option<(Policy, Vec<Doubt>)>,
+        reference: &Policy,
+        most: usize,
+        budget: &Budget,
+    ) -> Vec<Breach> {
+        let Some((widened, doubts)) = widened else {
             return self.plain_breaches(role, reference, most, budget);
         };
         let mut breaches = self.plain_breaches(&widened, reference, most, budget);
@@ -97,7 +116,7 @@ fn blame(breach: &Breach, doubts: &[Doubt]) -> Option<(FieldPath, &'static str)>
         .iter()
         .filter(is_relevant)
         .min_by_key(|doubt| doubt.is_routine())?;
-    Some((doubt.statement.path_of(doubt.test, None), doubt.why))
+    Some((doubt.path(), doubt.why))
 }
 
 /// An Allow through which a role may do something.

@@ -1,6 +1,7 @@
 //! Reads a role's policy as widely as AWS might, where AWS does not document what it does.
 //!
-//! A Deny with a doubtful test is left out, and an Allow's doubtful test is taken to hold.
+//! A Deny with a doubtful test is left out, and an Allow's doubtful test is taken to hold. A
+//! denied resource is only narrowed, as `segments` describes.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::{
     pattern::{Form, Pattern},
     statement::{Policy, SetOperator, Statement, Test},
 };
+use crate::finding::FieldPath;
 
 /// Keys that AWS documents as holding several values.
 const SET_KEYS: [&str; 7] = [
@@ -36,7 +38,8 @@ const UNKNOWN_KEY: &str = "the guardrail does not compare this key, so its type 
 
 pub struct Doubt<'a> {
     pub statement: &'a Statement,
-    pub test: &'a Test,
+    /// `None` for an operator with no keys.
+    test: Option<&'a Test>,
     /// Completes "because ...".
     pub why: &'static str,
 }
@@ -45,20 +48,52 @@ impl Doubt<'_> {
     pub fn is_routine(&self) -> bool {
         self.why == UNKNOWN_KEY
     }
+
+    pub fn path(&self) -> FieldPath {
+        match self.test {
+            Some(test) => self.statement.path_of(test, None),
+            None => self.statement.path_of_empty_operator().unwrap_or_default(),
+        }
+    }
 }
 
 /// The widened policy and what was doubted, or `None` if there is nothing to doubt.
 pub fn cautious<'a>(role: &'a Policy, reference: &Policy) -> Option<(Policy, Vec<Doubt<'a>>)> {
+    widen(role, reference, Statement::doubt_about_colons)
+}
+
+/// The same, but with every wildcard in a resource taken to match colons.
+pub fn cautious_but_for_colons<'a>(
+    role: &'a Policy,
+    reference: &Policy,
+) -> Option<(Policy, Vec<Doubt<'a>>)> {
+    widen(role, reference, |_| None)
+}
+
+fn widen<'a>(
+    role: &'a Policy,
+    reference: &Policy,
+    about_colons: fn(&Statement) -> Option<&'static str>,
+) -> Option<(Policy, Vec<Doubt<'a>>)> {
     let keys = Keys::new(role, reference);
-    let doubts_of = |statement: &'a Statement| {
+    let about_tests = |statement: &'a Statement| {
         let keys = &keys;
-        statement.tests().skip(1).filter_map(move |test| {
-            let why = doubt(test, statement.allows, keys)?;
-            Some(Doubt {
-                statement,
-                test,
-                why,
-            })
+        let tests = statement.tests().skip(1);
+        let empty = statement
+            .empty_operator
+            .iter()
+            .filter(|_| !statement.allows);
+        tests
+            .filter_map(move |test| Some((Some(test), doubt(test, statement.allows, keys)?)))
+            .chain(empty.map(|_| (None, "AWS does not define an operator with no keys")))
+    };
+    let doubts_of = |statement: &'a Statement| {
+        let colons = about_colons(statement).map(|why| (Some(&*statement.resource), why));
+        let doubts = colons.into_iter().chain(about_tests(statement));
+        doubts.map(move |(test, why)| Doubt {
+            statement,
+            test,
+            why,
         })
     };
     let doubts: Vec<_> = role.statements.iter().flat_map(doubts_of).collect();
@@ -66,7 +101,7 @@ pub fn cautious<'a>(role: &'a Policy, reference: &Policy) -> Option<(Policy, Vec
         return None;
     }
     let widened = role.statements.iter().filter_map(|statement| {
-        if !statement.allows && doubts_of(statement).next().is_some() {
+        if !statement.allows && about_tests(statement).next().is_some() {
             return None;
         }
         let mut widened = statement.clone();
@@ -75,6 +110,8 @@ pub fn cautious<'a>(role: &'a Policy, reference: &Policy) -> Option<(Policy, Vec
             .retain(|test| doubt(test, statement.allows, &keys).is_none());
         if doubt(&widened.resource, statement.allows, &keys).is_some() {
             widened.resource = Arc::new(Test::resource("*"));
+        } else if about_colons(statement).is_some() {
+            widened.resource = Arc::new(statement.resources_as_documented());
         }
         Some(widened)
     });

@@ -9,7 +9,7 @@ pub enum Token {
     AnyCase(char),
     One,
     Many,
-    /// In the first five fields of an ARN, wildcards do not match a colon.
+    /// Wildcards that do not match a colon, as in the first five fields of an ARN.
     OneInField,
     ManyInField,
     /// A value that is not known: an index into the glob's variables.
@@ -28,6 +28,8 @@ pub struct Variable {
     pub default: Option<String>,
     pub any_case: bool,
     pub is_template: bool,
+    /// Its value is known to hold no colon.
+    pub in_field: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl Glob {
     /// The token, with a hole read as the wildcard that matches whatever it may hold.
     pub fn widened(&self, token: Token) -> Token {
         match token {
-            Token::Hole(index) if self.variable(index).is_some_and(|v| v.is_template) => {
+            Token::Hole(index) if self.variable(index).is_some_and(|v| v.in_field) => {
                 Token::ManyInField
             }
             Token::Hole(_) => Token::Many,
@@ -154,7 +156,7 @@ impl Glob {
             .count();
         budget.spend(shared / 4);
         let (mut at, mut other_at) = (shared, shared);
-        let mut last_star = None;
+        let (mut last_star, mut last_free_star) = (None, None);
         while budget.spend(1) {
             match (self.tokens.get(at), other.tokens.get(other_at)) {
                 (None, None) => return true,
@@ -162,21 +164,29 @@ impl Glob {
                 (Some(&star @ (Token::Many | Token::ManyInField)), _) => {
                     at += 1;
                     last_star = Some((star, at, other_at));
+                    if star == Token::Many {
+                        last_free_star = last_star;
+                    }
                 }
                 (Some(&ours), Some(&theirs)) if self.takes(ours, other, theirs) => {
                     at += 1;
                     other_at += 1;
                 }
                 _ => {
-                    let Some((star, after, taken)) = last_star else {
+                    // A star that stops at a colon leaves it to the last one that does not.
+                    let can_grow = |&(star, _, taken): &(Token, usize, usize)| {
+                        let next = other.tokens.get(taken);
+                        next.is_some_and(|next| self.takes(star, other, *next))
+                    };
+                    let grown = last_star.filter(can_grow);
+                    let Some((star, after, taken)) = grown.or(last_free_star.filter(can_grow))
+                    else {
                         return false;
                     };
-                    match other.tokens.get(taken) {
-                        Some(&next) if self.takes(star, other, next) => {
-                            (at, other_at) = (after, taken + 1);
-                            last_star = Some((star, at, other_at));
-                        }
-                        _ => return false,
+                    (at, other_at) = (after, taken + 1);
+                    last_star = Some((star, at, other_at));
+                    if star == Token::Many {
+                        last_free_star = last_star;
                     }
                 }
             }
@@ -228,6 +238,15 @@ impl Token {
         match self {
             Self::Char(c) => Some(c),
             _ => None,
+        }
+    }
+
+    /// The same wildcard, but matching no colon.
+    pub fn in_field(self) -> Self {
+        match self {
+            Self::One => Self::OneInField,
+            Self::Many => Self::ManyInField,
+            other => other,
         }
     }
 

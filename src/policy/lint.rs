@@ -1,17 +1,18 @@
 //! What IAM itself would refuse to store, and actions that look misspelt.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Display};
 
 use serde_json::Value;
 
 use super::{
     Budget, catalogue,
     glob::{COLON, Token, lowered},
+    no_effect,
     parse::MOST_PROBLEMS,
     pattern::{ARN_COLONS, Pattern},
     principal::{Principal, PrincipalKind, arn_fields, is_account_id},
     size,
-    statement::{Kind, Policy, Statement, Subject},
+    statement::{Kind, Policy, Statement, Subject, Test},
 };
 use crate::finding::{FieldPath, Finding, nearest, quoted};
 
@@ -20,82 +21,109 @@ const MOST_MISSPELLINGS: usize = 5;
 
 const NOT_AN_ARN: &str = "is not an ARN; write \"*\" or arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME";
 
-/// Checks the `document` that `policy` was parsed from.
+/// Checks the `document` that `policy` was parsed from. Refusals come first, and no more findings
+/// are made than are shown.
 pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(size::check(document, policy.kind, at));
-    if findings.iter().any(Finding::refuses) {
-        return findings;
+    let size = size::check(document, policy.kind, at);
+    if size.as_ref().is_some_and(Finding::refuses) {
+        return Vec::from_iter(size);
     }
+    let mut findings = Vec::new();
     characters(document, &|| at.clone(), &mut findings);
-    if policy.kind == Kind::Identity && document.get("Id").is_some_and(|id| !id.is_null()) {
-        findings.push(invalid(
+    let is_identity = policy.kind == Kind::Identity;
+    let id = (is_identity && document.get("Id").is_some_and(|id| !id.is_null())).then(|| {
+        invalid(
             at.key("Id"),
             "IAM allows no Id in a role's policy; remove it",
-        ));
-    }
-    if policy.kind == Kind::Identity && policy.statements.is_empty() {
-        findings.push(invalid(
-            at.key("Statement"),
-            "IAM needs at least one statement",
-        ));
-    }
-    findings.extend(sids(document, policy));
-    findings.extend(entries(policy));
-    findings.truncate(MOST_PROBLEMS);
+        )
+    });
+    let empty = (is_identity && policy.statements.is_empty())
+        .then(|| invalid(at.key("Statement"), "IAM needs at least one statement"));
+    let statements = policy.statements.iter();
+    let refusals = (id.into_iter().chain(empty))
+        .chain(sids(document, policy))
+        .chain(statements.clone().flat_map(malformed_entries));
+    let warnings = (size.into_iter().chain(misspellings(policy)))
+        .chain(statements.flat_map(early_variables))
+        .chain(no_effect::in_role(policy));
+    let room = MOST_PROBLEMS.saturating_sub(findings.len());
+    findings.extend(refusals.chain(warnings).take(room));
     findings
 }
 
 /// The checks that suit a guardrail's policies. IAM never sees those, so they may have wildcards
-/// anywhere, and only an entry that can match no request is refused.
+/// anywhere, and only an entry that is no action or ARN at all is refused.
 pub fn lint_guardrail(policy: &Policy) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for statement in &policy.statements {
-        for test in [&statement.action, &statement.resource] {
-            for (index, Pattern { text, glob, .. }) in test.patterns().iter().enumerate() {
-                let head = glob.head();
-                let problem = match test.subject {
-                    Subject::Action
-                        if text != "*" && !is_action(&text.replace(['*', '?'], "x")) =>
-                    {
-                        "is not an action; write \"*\" or SERVICE:NAME"
-                    }
-                    Subject::Resource if !head.starts_with("arn:") && !text.starts_with('*') => {
-                        NOT_AN_ARN
-                    }
-                    _ => continue,
-                };
-                let path = statement.path_of(test, Some(index));
-                findings.push(invalid(path, format!("{} {problem}", quoted(text))));
-            }
+    let problem = |test: &Test, Pattern { text, glob, .. }: &Pattern| match test.subject {
+        Subject::Action if text != "*" && !is_action(&text.replace(['*', '?'], "x")) => {
+            Some("is not an action; write \"*\" or SERVICE:NAME")
         }
-    }
-    findings.truncate(MOST_PROBLEMS);
-    findings.extend(misspellings(policy));
-    findings
+        Subject::Resource if !glob.head().starts_with("arn:") && !text.starts_with('*') => {
+            Some(NOT_AN_ARN)
+        }
+        _ => None,
+    };
+    let refusals = policy.statements.iter().flat_map(|statement| {
+        [&statement.action, &statement.resource]
+            .into_iter()
+            .flat_map(move |test| statement.problems_in(test, move |entry| problem(test, entry)))
+    });
+    refusals
+        .map(|(path, message)| invalid(path, message))
+        .chain(misspellings(policy))
+        .chain(no_effect::in_guardrail(policy))
+        .take(MOST_PROBLEMS)
+        .collect()
 }
 
-/// Refusals come first.
-fn entries(policy: &Policy) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for statement in &policy.statements {
-        for (index, action) in statement.action.patterns().iter().enumerate() {
-            if !is_action(&action.text) {
-                let path = statement.path_of(&statement.action, Some(index));
-                let advice = "write \"*\" or SERVICE:NAME, with wildcards only in the name";
-                let message = format!("{} is not an action; {advice}", quoted(&action.text));
-                findings.push(invalid(path, message));
-            }
-        }
-        for (index, resource) in statement.resource.patterns().iter().enumerate() {
-            let path = || statement.path_of(&statement.resource, Some(index));
-            findings.extend(resource_form(resource, path));
-        }
-        findings.extend(statement.principals.iter().filter_map(principal_form));
-        findings.extend(repeated_keys(statement));
+impl Statement {
+    /// The path of each entry that has a problem, and a message that quotes the entry before it.
+    pub(super) fn problems_in<'a, P: Display>(
+        &'a self,
+        test: &'a Test,
+        problem: impl Fn(&Pattern) -> Option<P> + 'a,
+    ) -> impl Iterator<Item = (FieldPath, String)> + 'a {
+        let entries = test.patterns().iter().enumerate();
+        entries.filter_map(move |(index, entry)| {
+            let problem = problem(entry)?;
+            let message = format!("{} {problem}", quoted(&entry.text));
+            Some((self.path_of(test, Some(index)), message))
+        })
     }
-    findings.extend(misspellings(policy));
-    findings.sort_by_key(|finding| finding.effect);
-    findings
+}
+
+fn malformed_entries(statement: &Statement) -> impl Iterator<Item = Finding> {
+    let actions = statement.problems_in(&statement.action, |action| {
+        (!is_action(&action.text)).then_some(
+            "is not an action; write \"*\" or SERVICE:NAME, with wildcards only in the name",
+        )
+    });
+    // An Allow is judged as if the operator held, so only a Deny depends on what AWS makes of it.
+    let empty = statement
+        .path_of_empty_operator()
+        .filter(|_| !statement.allows);
+    let undefined = "lists no keys, and AWS does not say whether such a Deny applies; add a key, \
+        or remove the operator";
+    actions
+        .chain(statement.problems_in(&statement.resource, resource_problem))
+        .map(|(path, message)| invalid(path, message))
+        .chain(statement.principals.iter().filter_map(principal_form))
+        .chain(repeated_keys(statement))
+        .chain(empty.map(|path| invalid(path, undefined)))
+}
+
+fn early_variables(statement: &Statement) -> impl Iterator<Item = Finding> {
+    let problems = statement.problems_in(&statement.resource, |resource| {
+        let is_variable = |token: &Token| matches!(token, Token::Hole(_));
+        let is_early = resource.glob.has_holes()
+            && early_fields(resource)
+                .into_iter()
+                .flatten()
+                .any(is_variable);
+        (is_early && resource_problem(resource).is_none())
+            .then_some("has a variable before its fifth colon, where IAM may not accept one")
+    });
+    problems.map(|(path, message)| Finding::warning("iam-invalid", path, message))
 }
 
 fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
@@ -103,7 +131,8 @@ fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
 }
 
 fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Finding>) {
-    let check = |text: &str, at: &dyn Fn() -> FieldPath| {
+    let check = |text: &str, at: &dyn Fn() -> FieldPath, made: usize| {
+        (made < MOST_PROBLEMS).then_some(())?;
         let odd = (text.chars()).find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{ff}'))?;
         let (code, allowed) = (u32::from(odd), "IAM allows only U+0020 to U+00FF");
         Some(invalid(
@@ -112,7 +141,7 @@ fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Find
         ))
     };
     match value {
-        Value::String(text) => findings.extend(check(text, at)),
+        Value::String(text) => findings.extend(check(text, at, findings.len())),
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
                 characters(item, &|| at().index(index), findings);
@@ -121,7 +150,7 @@ fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Find
         Value::Object(members) => {
             for (name, member) in members {
                 let at = || at().key(name.clone());
-                findings.extend(check(name, &at));
+                findings.extend(check(name, &at, findings.len()));
                 characters(member, &at, findings);
             }
         }
@@ -152,7 +181,7 @@ fn sids<'a>(document: &'a Value, policy: &'a Policy) -> impl Iterator<Item = Fin
     })
 }
 
-fn is_action(text: &str) -> bool {
+pub(super) fn is_action(text: &str) -> bool {
     let made_of = |part: &str, marks: &[u8]| {
         !part.is_empty()
             && part
@@ -163,27 +192,19 @@ fn is_action(text: &str) -> bool {
     text == "*" || text.split_once(':').is_some_and(named)
 }
 
-fn resource_form(resource: &Pattern, path: impl Fn() -> FieldPath) -> Option<Finding> {
-    if resource.text == "*" {
-        return None;
-    }
-    let mut fields = resource
-        .glob
-        .tokens
-        .splitn(ARN_COLONS + 1, |token| *token == COLON);
-    let [_, partition, service, region, account] =
-        std::array::from_fn(|_| fields.next().unwrap_or_default());
+fn early_fields(resource: &Pattern) -> [&[Token]; ARN_COLONS] {
+    let mut fields = resource.glob.tokens.split(|token| *token == COLON);
+    std::array::from_fn(|_| fields.next().unwrap_or_default())
+}
+
+/// Why IAM would refuse this resource in a role's policy.
+pub(super) fn resource_problem(resource: &Pattern) -> Option<&'static str> {
+    let [_, partition, service, region, _] = early_fields(resource);
     let is_fixed = |field: &[Token]| field.iter().all(|token| token.char().is_some());
     let is = |field: &[Token], text: &str| field.iter().copied().eq(text.chars().map(Token::Char));
-    let is_variable = |token: &Token| match token {
-        Token::Hole(index) => resource
-            .glob
-            .variable(*index)
-            .is_some_and(|v| !v.is_template),
-        _ => false,
-    };
-    let about = |problem| format!("{} {problem}", quoted(&resource.text));
-    let problem = if !resource.text.starts_with("arn:") {
+    Some(if resource.text == "*" {
+        return None;
+    } else if !resource.text.starts_with("arn:") {
         NOT_AN_ARN
     } else if is_fixed(partition) && !resource.text.starts_with("arn:aws") {
         "has an unknown partition; most accounts are in \"aws\""
@@ -191,17 +212,9 @@ fn resource_form(resource: &Pattern, path: impl Fn() -> FieldPath) -> Option<Fin
         "must name its service, without wildcards or variables"
     } else if is(service, "iam") && !region.is_empty() && is_fixed(region) {
         "has a region, which IAM's own ARNs leave empty"
-    } else if [partition, region, account]
-        .into_iter()
-        .flatten()
-        .any(is_variable)
-    {
-        let problem = "has a variable before its fifth colon, where IAM may not accept one";
-        return Some(Finding::warning("iam-invalid", path(), about(problem)));
     } else {
         return None;
-    };
-    Some(invalid(path(), about(problem)))
+    })
 }
 
 fn principal_form(principal: &Principal) -> Option<Finding> {
@@ -284,7 +297,7 @@ fn misspellings(policy: &Policy) -> impl Iterator<Item = Finding> {
         })
 }
 
-fn may_exist(action: &Pattern, budget: &Budget) -> bool {
+pub(super) fn may_exist(action: &Pattern, budget: &Budget) -> bool {
     if action.glob.is_literal() {
         return catalogue::spelling(&action.text).is_some();
     }

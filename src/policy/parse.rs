@@ -128,8 +128,15 @@ impl Reader {
             Some(block) => self.conditions(block, &|| at().key("Condition")),
             None => Some(Vec::new()),
         };
+        let operators = element(statement, "Condition").and_then(Value::as_object);
+        let is_empty = |keys: &Value| keys.as_object().is_some_and(Map::is_empty);
+        let empty_operator = operators
+            .into_iter()
+            .flatten()
+            .find(|(_, keys)| is_empty(keys));
         Some(Statement {
             origin,
+            empty_operator: empty_operator.map(|(name, _)| name.clone()),
             allows: allows?,
             principals: principals?,
             ..Statement::allow(action?, resource?).when(conditions?)
@@ -301,7 +308,7 @@ impl Reader {
 
     fn only(&mut self, object: &Object, known: &[&str], at: At) {
         let unknown = object.keys().filter(|name| !known.contains(&name.as_str()));
-        for name in unknown.take(MOST_PROBLEMS) {
+        for name in unknown.take(MOST_PROBLEMS.saturating_sub(self.problems.len())) {
             let message = match (name.as_str(), nearest(name, known.iter().copied())) {
                 ("NotPrincipal", _) => "a role's policies cannot have NotPrincipal".into(),
                 ("Principal", _) => "only a trust policy's statements have a Principal".into(),
@@ -322,8 +329,10 @@ impl Reader {
     }
 
     fn note(&mut self, path: FieldPath, message: impl Into<String>) {
-        self.problems
-            .push(Finding::refusal("iam-grammar", path, message));
+        if self.problems.len() < MOST_PROBLEMS {
+            self.problems
+                .push(Finding::refusal("iam-grammar", path, message));
+        }
     }
 }
 

@@ -13,9 +13,15 @@ pub enum Form {
     Action,
     /// One glob over the whole string.
     Resource,
-    /// Six globs, one for each field.
+    /// The same, but a wildcard before the fifth colon matches no colon, unless it ends the text.
+    Fields,
+    /// The same as `Resource`, but only a `*` that ends a segment matches a colon.
+    Segments,
+    FieldsAndSegments,
+    /// Six globs, one for each field, once variables are replaced.
     Arn,
     Like,
+    LikeAnyCase,
     Exact,
     AnyCase,
     Bool,
@@ -58,6 +64,13 @@ pub struct Pattern {
 
 pub const TEMPLATES: [&str; 4] = ["{{namespace}}", "{{cluster}}", "{{account}}", "{{region}}"];
 
+/// Keys that AWS itself sets to an account's ID or a region.
+pub const PLACE_KEYS: [&str; 3] = [
+    "aws:principalaccount",
+    "aws:resourceaccount",
+    "aws:requestedregion",
+];
+
 /// The colons between an ARN's six fields.
 pub const ARN_COLONS: usize = 5;
 
@@ -74,7 +87,8 @@ impl Pattern {
 
     /// A pattern without substitutions, which any text is.
     pub fn plain(text: &str, form: Form) -> Self {
-        let tokens = text.chars().map(|c| form.token(c)).collect();
+        let mut tokens: Vec<_> = text.chars().map(|c| form.token(c)).collect();
+        form.keep_from_colons(&mut tokens);
         Self {
             text: text.to_owned(),
             form,
@@ -122,7 +136,8 @@ impl Pattern {
                     continue;
                 }
             };
-            budget.spend(4 * value.len()).then_some(())?;
+            // A long value may be put in many times, and each copy is kept while it is matched.
+            budget.spend(64 * value.len()).then_some(())?;
             tokens.extend(value.chars().map(|c| self.form.literal(c)));
         }
         Some(shaped(tokens, open, self.form))
@@ -137,11 +152,14 @@ impl Pattern {
         self.glob.covers(&text, budget)
     }
 
-    /// The same resource, with no wildcard running on from one field of its ARN into the next.
-    pub fn field_by_field(&self) -> Self {
-        let is_whole_arn = self.text.starts_with("arn:") && !self.is_short();
-        let reread = is_whole_arn.then(|| Self::parse(&self.text, Form::Arn, self.dialect).ok());
-        reread.flatten().unwrap_or_else(|| self.clone())
+    /// Whether it matches the text only because a wildcard runs on from one field of its ARN into
+    /// the next.
+    pub fn runs_on_to(&self, text: &str, budget: &Budget) -> bool {
+        let in_fields = || Self::parse(&self.text, Form::Fields, self.dialect);
+        self.can_run_on()
+            && !self.glob.has_holes()
+            && self.matches(text, budget)
+            && in_fields().is_ok_and(|pattern| !pattern.matches(text, budget))
     }
 
     /// Whether it was written with fewer than an ARN's six fields.
@@ -161,11 +179,36 @@ impl Form {
         }
     }
 
+    fn ignores_case(self) -> bool {
+        matches!(self, Self::AnyCase | Self::LikeAnyCase)
+    }
+
     fn literal(self, c: char) -> Token {
         match self {
             Self::Action => Token::Char(lower(c)),
-            Self::AnyCase => Token::any_case(c),
+            Self::AnyCase | Self::LikeAnyCase => Token::any_case(c),
             _ => Token::Char(c),
+        }
+    }
+
+    /// Marks the wildcards that match no colon in this form. It goes by the colons that are
+    /// written, so a variable's value moves no wildcard into another field.
+    fn keep_from_colons(self, tokens: &mut [Token]) {
+        let by_field = matches!(self, Self::Fields | Self::FieldsAndSegments);
+        let by_segment = matches!(self, Self::Segments | Self::FieldsAndSegments);
+        if !by_field && !by_segment {
+            return;
+        }
+        let last = colons(tokens);
+        for (index, segment) in tokens.split_mut(|token| *token == COLON).enumerate() {
+            let is_early = by_field && index < ARN_COLONS;
+            let last_runs_on = segment.last() == Some(&Token::Many) && (!is_early || index == last);
+            if is_early || by_segment {
+                let count = segment.len() - usize::from(last_runs_on);
+                for token in segment.iter_mut().take(count) {
+                    *token = token.in_field();
+                }
+            }
         }
     }
 }
@@ -177,19 +220,22 @@ fn tokenize(
 ) -> Result<(Vec<Token>, Vec<Variable>), String> {
     let (mut tokens, mut variables) = (Vec::with_capacity(text.len()), Vec::new());
     let substitutes = form != Form::Action;
-    let any_case = form == Form::AnyCase;
+    let any_case = form.ignores_case();
     let mut chars = text.chars();
     loop {
         let rest = chars.as_str();
         match chars.next() {
-            None => return Ok((tokens, variables)),
+            None => {
+                form.keep_from_colons(&mut tokens);
+                return Ok((tokens, variables));
+            }
             Some('$') if substitutes && dialect.variables && rest.starts_with("${") => {
                 let (inside, after) = (rest.get(2..).and_then(|rest| rest.split_once('}'))).ok_or(
                     "has a \"${\" that is never closed; a plain \"$\" is written \"${$}\"",
                 )?;
                 match inside {
                     "*" | "?" | "$" => tokens.extend(inside.chars().map(Token::Char)),
-                    _ => tokens.push(hole(&mut variables, variable(inside, any_case)?)),
+                    _ => tokens.push(hole(&mut variables, variable(inside, form)?)),
                 }
                 chars = after.chars();
             }
@@ -201,6 +247,7 @@ fn tokenize(
                     default: None,
                     any_case,
                     is_template: true,
+                    in_field: true,
                 };
                 tokens.push(hole(&mut variables, variable));
                 chars = after.chars();
@@ -220,7 +267,7 @@ pub fn template(text: &str) -> Result<(&'static str, &str), String> {
 }
 
 /// Reads `KEY` or `KEY, 'default'`.
-fn variable(inside: &str, any_case: bool) -> Result<Variable, String> {
+fn variable(inside: &str, form: Form) -> Result<Variable, String> {
     let malformed = || "has a malformed variable; write ${KEY} or ${KEY, 'default'}".to_owned();
     let (name, default) = match inside.split_once(',') {
         None => (inside.trim(), None),
@@ -233,12 +280,14 @@ fn variable(inside: &str, any_case: bool) -> Result<Variable, String> {
     if name.is_empty() || name.contains(['$', '\'', '*', '?']) || inside.contains('{') {
         return Err(malformed());
     }
+    let key = lowered(name);
     Ok(Variable {
-        key: lowered(name),
         name: name.to_owned(),
         default: default.map(str::to_owned),
-        any_case,
+        any_case: form.ignores_case(),
         is_template: false,
+        in_field: form == Form::Fields && default.is_none() && PLACE_KEYS.contains(&key.as_str()),
+        key,
     })
 }
 
@@ -277,11 +326,7 @@ fn shaped(mut tokens: Vec<Token>, variables: Vec<Variable>, form: Form) -> Glob 
     if form == Form::Arn {
         let early_fields = tokens.split_mut(|token| *token == COLON).take(ARN_COLONS);
         for token in early_fields.flatten() {
-            *token = match *token {
-                Token::One => Token::OneInField,
-                Token::Many => Token::ManyInField,
-                other => other,
-            };
+            *token = token.in_field();
         }
     }
     Glob::new(tokens, variables, None)

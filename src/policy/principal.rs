@@ -2,6 +2,15 @@
 
 use crate::finding::FieldPath;
 
+/// The actions that let a principal in: an identity or service, an OIDC provider, a SAML provider.
+pub const ASSUME: [&str; 3] = [
+    "sts:AssumeRole",
+    "sts:AssumeRoleWithWebIdentity",
+    "sts:AssumeRoleWithSAML",
+];
+pub const TAG_SESSION: &str = "sts:TagSession";
+const POD_IDENTITY: &str = "pods.eks.amazonaws.com";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrincipalKind {
     /// `Principal: "*"`.
@@ -18,9 +27,34 @@ pub struct Principal {
     pub path: FieldPath,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider<'a> {
+    /// Its host and path.
+    Oidc(&'a str),
+    Saml(&'a str),
+}
+
 impl Principal {
     pub fn is_anyone(&self) -> bool {
         self.name == "*" && matches!(self.kind, PrincipalKind::Bare | PrincipalKind::Aws)
+    }
+
+    pub fn is_pod_identity(&self) -> bool {
+        let start = self.name.get(..POD_IDENTITY.len());
+        self.kind == PrincipalKind::Service
+            && start.is_some_and(|start| start.eq_ignore_ascii_case(POD_IDENTITY))
+    }
+
+    /// The provider that a `Federated` principal names. One that is no ARN is a host of AWS's own
+    /// choosing, such as `accounts.google.com`.
+    pub fn provider(&self) -> Option<Provider<'_>> {
+        let resource = arn_fields(&self.name).map_or(self.name.as_str(), |[.., resource]| resource);
+        (self.kind == PrincipalKind::Federated).then(|| {
+            match resource.strip_prefix("saml-provider/") {
+                Some(name) => Provider::Saml(name),
+                None => Provider::Oidc(resource.strip_prefix("oidc-provider/").unwrap_or(resource)),
+            }
+        })
     }
 }
 

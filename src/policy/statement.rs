@@ -37,6 +37,8 @@ pub struct Statement {
     pub resource: Arc<Test>,
     /// In the order of their keys.
     pub conditions: Vec<Arc<Test>>,
+    /// The first condition operator that lists no keys. It is taken to hold.
+    pub empty_operator: Option<String>,
     pub principals: Vec<Principal>,
 }
 
@@ -145,6 +147,7 @@ impl Statement {
             action: action.into(),
             resource: resource.into(),
             conditions: Vec::new(),
+            empty_operator: None,
             principals: Vec::new(),
         }
     }
@@ -153,6 +156,19 @@ impl Statement {
         self.conditions.extend(conditions.into_iter().map(Arc::new));
         self.conditions.sort_by(|a, b| a.subject.cmp(&b.subject));
         self
+    }
+
+    /// A copy that is cheap however many principals it names.
+    pub fn without_principals(&self) -> Self {
+        Self {
+            origin: self.origin.clone(),
+            action: self.action.clone(),
+            resource: self.resource.clone(),
+            conditions: self.conditions.clone(),
+            empty_operator: self.empty_operator.clone(),
+            principals: Vec::new(),
+            ..*self
+        }
     }
 
     pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
@@ -180,6 +196,11 @@ impl Statement {
             Some(index) => self.origin.list.index(index),
             None => FieldPath::clone(&self.origin.list),
         }
+    }
+
+    pub fn path_of_empty_operator(&self) -> Option<FieldPath> {
+        let operator = self.empty_operator.clone()?;
+        Some(self.path().key("Condition").key(operator))
     }
 
     /// The path of one of its tests, or of one entry in it.
@@ -228,6 +249,15 @@ impl Test {
         let mut test = Self::any_of(Subject::Key(lowered(key)), patterns);
         test.spelling.key = key.to_owned();
         test
+    }
+
+    /// Holds if the key has no value, or each of its values matches one of the patterns.
+    pub fn for_all_values(key: &str, patterns: Vec<Pattern>) -> Self {
+        Self {
+            set_operator: Some(SetOperator::ForAllValues),
+            if_absent: true,
+            ..Self::condition(key, patterns)
+        }
     }
 
     pub fn with_patterns(&self, patterns: Vec<Pattern>) -> Self {

@@ -88,50 +88,41 @@ impl Template {
         }
     }
 
-    pub fn field_by_field(&self) -> Self {
-        Self(self.0.field_by_field())
-    }
-
-    /// The policy as far as it bears on this role.
+    /// The policy as it is written, as far as it bears on this role.
     pub fn fill(&self, filling: &Filling, role: &Policy) -> Policy {
-        let services = role.services();
-        let relevant = self
-            .0
-            .statements
-            .iter()
-            .filter(|s| s.services & services != 0);
-        let fill = |statement: &Statement| {
-            let conditions = statement.conditions.iter().map(|test| filling.test(test));
-            let mut conditions: Vec<_> = conditions.collect();
-            conditions.sort_by(|a, b| a.subject.cmp(&b.subject));
-            Statement {
-                origin: statement.origin.clone(),
-                action: statement.action.clone(),
-                resource: filling.test(&statement.resource),
-                conditions,
-                principals: Vec::new(),
-                ..*statement
-            }
-        };
-        Policy::of(relevant.map(fill).collect())
+        self.filled(filling, role, Statement::clone)
     }
-}
 
-impl Policy {
-    /// The policy with its resources read as `Pattern::field_by_field` does.
-    pub fn field_by_field(&self) -> Self {
-        let reread = |statement: &Statement| {
-            let resources = statement
-                .resource
-                .patterns()
-                .iter()
-                .map(Pattern::field_by_field);
-            Statement {
-                resource: statement.resource.with_patterns(resources.collect()).into(),
-                ..statement.clone()
+    /// The same as a ceiling, in which no wildcard grants more by running on into an ARN's name.
+    pub fn fill_ceiling(&self, filling: &Filling, role: &Policy) -> Policy {
+        self.filled(filling, role, |statement| statement.in_ceiling(role))
+    }
+
+    /// The same as forbidden rules, whose ARNs are matched field by field.
+    pub fn fill_forbidden(&self, filling: &Filling, role: &Policy) -> Policy {
+        self.filled(filling, role, |statement| statement.in_forbidden_rule(role))
+    }
+
+    fn filled(
+        &self,
+        filling: &Filling,
+        role: &Policy,
+        read: impl Fn(&Statement) -> Statement,
+    ) -> Policy {
+        let services = role.services();
+        let statements = self.0.statements.iter();
+        let relevant = statements.filter(|s| s.services & services != 0);
+        let fill = |mut statement: Statement| {
+            statement.resource = filling.test(&statement.resource);
+            for test in &mut statement.conditions {
+                *test = filling.test(test);
             }
+            statement
+                .conditions
+                .sort_by(|a, b| a.subject.cmp(&b.subject));
+            statement
         };
-        Self::of(self.statements.iter().map(reread).collect())
+        Policy::of(relevant.map(read).map(fill).collect())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{HashSet, VecDeque},
-    ops::ControlFlow,
+    ops::{ControlFlow, Range},
     rc::Rc,
 };
 
@@ -32,8 +32,16 @@ struct Place {
 /// The places that the text so far can have reached, in order.
 type Reached = Vec<u32>;
 
-/// A text, as an index into `Walk::trail`.
+/// A text, as an index into `Walk::trail`. `None` is the empty one.
 type Text = Option<u32>;
+
+/// An earlier text, a character that a wildcard took, and then a run of the guide's plain ones.
+/// The run is not copied, as a long one may follow every state.
+struct Extension {
+    earlier: Text,
+    taken: Option<char>,
+    run: Range<usize>,
+}
 
 /// What storing a state costs beyond its size, which keeps memory within the budget's reach.
 const STATE_STEPS: usize = 128;
@@ -43,8 +51,7 @@ pub struct Walk<'a> {
     tracked: &'a [Tracked<'a>],
     budget: &'a Budget,
     places: Vec<Place>,
-    /// Each text is an earlier one and one more character.
-    trail: Vec<(Text, char)>,
+    trail: Vec<Extension>,
     seen: HashSet<(usize, Rc<[u32]>)>,
     queue: VecDeque<(usize, Rc<[u32]>, Text)>,
 }
@@ -85,7 +92,7 @@ impl<'a> Walk<'a> {
             }
             is_first = place.token.is_none();
         }
-        self.follow(0, start, None);
+        self.follow(0, start, None, None);
         let mut empty = None;
         while let Some((at, reached, text)) = self.queue.pop_front() {
             if !self.budget.spend(1 + reached.len()) {
@@ -111,32 +118,39 @@ impl<'a> Walk<'a> {
     /// Takes each way past a guide token that is not a plain character.
     fn branch(&mut self, token: Token, at: usize, reached: &[u32], text: Text) {
         if token.is_star() {
-            self.follow(at + 1, reached.to_vec(), text);
+            self.follow(at + 1, reached.to_vec(), text, None);
         }
         for c in self.edges(token, reached) {
             let mut next = Reached::with_capacity(reached.len() + 2);
             if !self.step(reached, c, &mut next) {
                 return;
             }
-            let text = self.append(text, c);
-            self.follow(at + usize::from(!token.is_star()), next, text);
+            self.follow(at + usize::from(!token.is_star()), next, text, Some(c));
         }
     }
 
     /// Runs through the guide's plain characters, and queues the state after them if it is new.
-    fn follow(&mut self, mut at: usize, mut reached: Reached, mut text: Text) {
-        let mut next = Reached::new();
+    fn follow(&mut self, start: usize, mut reached: Reached, earlier: Text, taken: Option<char>) {
+        let (mut at, mut next) = (start, Reached::new());
         while let Some(&Token::Char(c)) = self.guide.tokens.get(at) {
             if !self.step(&reached, c, &mut next) {
                 return;
             }
             std::mem::swap(&mut reached, &mut next);
-            (at, text) = (at + 1, self.append(text, c));
+            at += 1;
         }
         let reached = Rc::<[u32]>::from(reached);
         let affordable = self.budget.spend(STATE_STEPS + reached.len());
         // The empty text must not hide a longer one that reaches the same state.
-        if affordable && (text.is_none() || self.seen.insert((at, reached.clone()))) {
+        let is_empty = earlier.is_none() && taken.is_none() && at == start;
+        if affordable && (is_empty || self.seen.insert((at, reached.clone()))) {
+            let run = start..at;
+            let text = u32::try_from(self.trail.len()).ok().filter(|_| !is_empty);
+            self.trail.push(Extension {
+                earlier,
+                taken,
+                run,
+            });
             self.queue.push_back((at, reached, text));
         }
     }
@@ -250,17 +264,13 @@ impl<'a> Walk<'a> {
         self.place(index).map(|place| place.owner)
     }
 
-    fn append(&mut self, text: Text, c: char) -> Text {
-        let index = u32::try_from(self.trail.len()).ok();
-        self.trail.push((text, c));
-        index
-    }
-
     fn spell(&self, mut text: Text) -> String {
         let mut backwards = Vec::new();
-        while let Some(&(earlier, c)) = text.and_then(|index| self.trail.get(index as usize)) {
-            backwards.push(c);
-            text = earlier;
+        while let Some(extension) = text.and_then(|index| self.trail.get(index as usize)) {
+            let run = self.guide.tokens.get(extension.run.clone());
+            backwards.extend(run.into_iter().flatten().rev().filter_map(|t| t.char()));
+            backwards.extend(extension.taken);
+            text = extension.earlier;
         }
         self.budget.spend(backwards.len());
         backwards.into_iter().rev().collect()

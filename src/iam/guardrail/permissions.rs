@@ -1,11 +1,13 @@
 //! What a role may do: the ceiling and the forbidden rules, and how each is worded.
 
+use std::cell::LazyCell;
+
 use serde_json::json;
 
-use super::{Hearing, resource::ForbiddenRule, some_of};
+use super::{Hearing, read::note, resource::ForbiddenRule, some_of};
 use crate::{
     finding::{FieldPath, Finding, Step, quoted, shortened},
-    policy::{Breach, Budget, Policy, Question, Request, Statement, Template},
+    policy::{Breach, Budget, Pattern, Policy, Question, Request, Statement, Template},
 };
 
 /// Enough to repair a role in one go, and few enough to read.
@@ -31,18 +33,18 @@ impl Forbidden {
             .collect();
         let document = json!({"Version": "2012-10-17", "Statement": statements});
         let (template, findings) = Template::parse(&document, &FieldPath::default());
-        problems.extend(findings.into_iter().map(|finding| Finding {
-            path: as_written(&finding.path),
-            ..finding
-        }));
+        for finding in findings {
+            let path = as_written(&finding.path);
+            note(problems, Finding { path, ..finding });
+        }
         Some(Self {
-            template: template?.field_by_field(),
+            template: template?,
             reasons: rules.into_iter().map(|rule| rule.reason).collect(),
         })
     }
 
     pub fn judge(&self, role: &Policy, hearing: &Hearing) -> Vec<Finding> {
-        let rules = self.template.fill(&hearing.filling, role);
+        let rules = self.template.fill_forbidden(&hearing.filling, role);
         let breaches = Question::Disjoint.breaches(role, &rules, MOST_BREACHES, &hearing.budget);
         let finding = |breach: &Breach| {
             let rule = breach.against.as_ref().and_then(|rule| rule.origin.index);
@@ -65,16 +67,18 @@ fn as_written(path: &FieldPath) -> FieldPath {
     })
 }
 
-pub fn ceiling(role: &Policy, ceiling: &Template, hearing: &Hearing) -> Vec<Finding> {
-    let ceiling = ceiling.fill(&hearing.filling, role);
-    let breaches = Question::Within.breaches(role, &ceiling, MOST_BREACHES, &hearing.budget);
+pub fn ceiling(role: &Policy, template: &Template, hearing: &Hearing) -> Vec<Finding> {
+    let ceiling = template.fill_ceiling(&hearing.filling, role);
+    let real = role.on_real_resources();
+    let breaches = Question::Within.breaches(&real, &ceiling, MOST_BREACHES, &hearing.budget);
+    let written = LazyCell::new(|| template.fill(&hearing.filling, role));
     let finding = |breach: &Breach| {
         let verdict = |example: &Request| match &breach.against {
             Some(deny) => format!(
                 "does not; its {} denies that, so narrow the grant or repeat the Deny",
                 deny.path()
             ),
-            None => format!("does not{}", what_is_allowed(&example.action, &ceiling)),
+            None => format!("does not{}", what_is_allowed(example, &written)),
         };
         describe("iam-ceiling", breach, &ceiling, hearing, &verdict)
     };
@@ -82,11 +86,17 @@ pub fn ceiling(role: &Policy, ceiling: &Template, hearing: &Hearing) -> Vec<Find
 }
 
 /// Where the ceiling does allow the action, if anywhere.
-fn what_is_allowed(action: &str, ceiling: &Policy) -> String {
-    let budget = Budget::default();
+fn what_is_allowed(example: &Request, ceiling: &Policy) -> String {
+    let (action, budget) = (&example.action, Budget::default());
     let mut allows = ceiling
         .allows()
         .filter(|allow| allow.action.passes(action, &budget));
+    let runs_on = |pattern: &Pattern| pattern.runs_on_to(&example.resource, &budget);
+    let mut granted = allows.clone().filter(|allow| !allow.resource.negated);
+    let in_fields = match granted.any(|allow| allow.resource.patterns().iter().any(runs_on)) {
+        true => ", where each wildcard keeps to its field of the ARN",
+        false => "",
+    };
     let Some(allow) = allows.next() else {
         return String::new();
     };
@@ -107,7 +117,8 @@ fn what_is_allowed(action: &str, ceiling: &Policy) -> String {
         0 => String::new(),
         more => format!(", and in {more} more of its statements"),
     };
-    format!("; it allows {action} on {except}{resources}{conditions}{more}")
+    let action = shortened(action, 160);
+    format!("; it allows {action} on {except}{resources}{conditions}{more}{in_fields}")
 }
 
 /// `verdict` completes "which guardrail NAME ...".
@@ -162,11 +173,17 @@ fn unfilled<'a>(breach: &'a Breach, reference: &'a Policy) -> Option<&'a str> {
 /// The example may be an ARN that cannot exist, reached by a wildcard that ran past its field.
 fn run_on_advice(breach: &Breach, example: &Request) -> &'static str {
     let (resource, budget) = (&breach.grant.resource, Budget::default());
-    let stays_in_fields = resource.patterns().iter().any(|pattern| {
-        pattern.glob.has_holes() || pattern.field_by_field().matches(&example.resource, &budget)
-    });
-    match breach.against.is_none() || resource.negated || stays_in_fields {
-        true => "",
-        false => " (a wildcard can match colons: write out the ARN's region and account)",
+    let patterns = resource.patterns().iter();
+    let mut matching = patterns
+        .filter(|pattern| pattern.matches(&example.resource, &budget))
+        .peekable();
+    let runs_on = matching.peek().is_some()
+        && matching.all(|pattern| pattern.runs_on_to(&example.resource, &budget));
+    match runs_on && !resource.negated {
+        true => {
+            " (in a role, a wildcard can match colons: write out the ARN's partition, region and \
+             account)"
+        }
+        false => "",
     }
 }

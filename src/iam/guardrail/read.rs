@@ -6,7 +6,8 @@ use super::{Guardrail, permissions::Forbidden, resource::IamGuardrailSpec, trust
 use crate::{
     cluster::namespace_selector,
     finding::{self, FieldPath, Finding, quoted},
-    policy::{Form, Pattern, Template},
+    iam::numbers,
+    policy::{Form, MOST_PROBLEMS, Pattern, Template},
 };
 
 pub fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
@@ -15,6 +16,14 @@ pub fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
 
 pub fn doubtful(path: FieldPath, message: impl Into<String>) -> Finding {
     Finding::warning("doubtful-guardrail", path, message)
+}
+
+/// Keeps a problem while there is room to show it. A refusal is never lost to warnings.
+pub fn note(problems: &mut Vec<Finding>, problem: Finding) {
+    let is_first_refusal = || problem.refuses() && !problems.iter().any(Finding::refuses);
+    if problems.len() < MOST_PROBLEMS || is_first_refusal() {
+        problems.push(problem);
+    }
 }
 
 impl Guardrail {
@@ -83,12 +92,15 @@ fn ceiling(document: &Value, problems: &mut Vec<Finding>) -> Option<Template> {
     let at = FieldPath::of("spec.ceiling");
     let (template, findings) = Template::parse(document, &at);
     problems.extend(findings);
+    for number in numbers::unquoted(document, &at) {
+        note(problems, doubtful(number.path, number.message));
+    }
     let has_variables = document
         .get("Version")
         .is_some_and(|version| version == "2012-10-17");
     if !has_variables && document.to_string().contains("${") {
         let message = "reads ${...} as plain text; set Version to \"2012-10-17\" for variables";
-        problems.push(doubtful(at, message));
+        note(problems, doubtful(at, message));
     }
     template
 }
@@ -98,13 +110,16 @@ fn tag_keys(keys: &[String], problems: &mut Vec<Finding>) -> Vec<Pattern> {
         .iter()
         .enumerate()
         .filter(|(_, key)| key.is_empty() || key.contains('{'));
-    problems.extend(malformed.map(|(index, key)| {
+    for (index, key) in malformed {
         let message = format!(
             "{} is not a tag's key; wildcards work here, templates do not",
             quoted(key)
         );
-        invalid(FieldPath::of("spec.tagKeys").index(index), message)
-    }));
+        note(
+            problems,
+            invalid(FieldPath::of("spec.tagKeys").index(index), message),
+        );
+    }
     keys.iter()
         .map(|key| Pattern::plain(&key.to_lowercase(), Form::Like))
         .collect()

@@ -100,7 +100,7 @@ pub struct TrustSpec {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FederatedSpec {
-    /// An OIDC provider's host and path, a SAML provider's name, or the ARN of either.
+    /// An OIDC provider's host and path, a SAML provider as saml-provider/NAME, or the ARN of either.
     pub provider: String,
     /// The subjects that a role may trust, with wildcards.
     pub subjects: Vec<String>,

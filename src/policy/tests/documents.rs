@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{allow, document, when};
+use super::{allow, deny, document, when};
 use crate::{
     finding::{FieldPath, Finding},
     policy::{Kind, Policy, catalogue, lint},
 };
 
-fn findings(document: &Value, kind: Kind) -> Vec<Finding> {
+pub fn findings(document: &Value, kind: Kind) -> Vec<Finding> {
     let at = FieldPath::default();
     Policy::parse(document, kind, &at).map_or_else(|all| all, |policy| lint(document, &policy, &at))
 }
@@ -30,7 +30,7 @@ fn finds(statement: Value, kind: Kind, expected: &str) -> bool {
 }
 
 fn trusting(principal: Value) -> Value {
-    json!({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": principal})
+    json!({"Effect": "Allow", "Action": "sts:AssumeRole*", "Principal": principal})
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn what_iam_would_not_store_is_refused() {
             ".Resource: \"arn:amazon:s3:::a\" has an unknown partition",
         ),
         (
-            allow("s3:*", "arn:aws:s3:::a\u{2013}b"),
+            allow("s3:*", "arn:aws:s3:::a/\u{2013}b"),
             ".Resource: has the character U+2013",
         ),
         (
@@ -160,6 +160,12 @@ fn what_iam_would_not_store_is_refused() {
     for (statement, expected) in cases {
         assert!(finds(statement, Kind::Identity, expected));
     }
+    let undefined = when(deny("*", "*"), json!({"Bool": {}}));
+    assert!(finds(
+        undefined,
+        Kind::Identity,
+        ".Condition.Bool: lists no keys"
+    ));
     let repeated = findings(&document(json!([named("A"), named("A")])), Kind::Identity);
     assert_eq!(repeated[0].path.to_string(), "Statement[1].Sid");
     assert!(
@@ -172,10 +178,10 @@ fn what_iam_would_not_store_is_refused() {
 #[test]
 fn size_counts_spaces_inside_strings_and_only_a_fixed_limit_refuses() {
     let of_size = |size: usize| {
-        let around = document(allow("s3:*", "arn:aws:s3:::")).to_string().len();
+        let around = document(allow("s3:*", "arn:aws:s3:::a/")).to_string().len();
         document(allow(
             "s3:*",
-            format!("arn:aws:s3::: {}", "é".repeat(size - around - 1)),
+            format!("arn:aws:s3:::a/ {}", "é".repeat(size - around - 1)),
         ))
     };
     assert_eq!(findings(&of_size(10_240), Kind::Identity), []);
@@ -201,6 +207,37 @@ fn size_counts_spaces_inside_strings_and_only_a_fixed_limit_refuses() {
     assert_eq!(trust_of_size(2_049), [false]);
     assert_eq!(trust_of_size(8_192), [false]);
     assert_eq!(trust_of_size(8_193), [true]);
+}
+
+#[test]
+fn findings_are_few_and_short_however_many_values_are_wrong() {
+    let long = "k".repeat(3_000);
+    let keyed = |operator: &str, value: Value| {
+        when(
+            allow("s3:*", "*"),
+            json!({operator: {&long: vec![value; 1_000]}}),
+        )
+    };
+    let unknown = (0..1_000).map(|n| (format!("x{n}"), json!(0)));
+    for statement in [
+        keyed("StringEquals", json!("\u{100}")),
+        keyed("StringEquals", json!("*")),
+        keyed("Bool", json!(7)),
+        allow(vec!["a"; 1_000], vec!["a"; 1_000]),
+        json!(vec![unknown.collect::<Value>(); 3]),
+    ] {
+        let findings = findings(&document(statement), Kind::Identity);
+        assert_eq!(findings.len(), 50);
+        assert!(findings.iter().all(|found| found.to_string().len() < 600));
+    }
+}
+
+#[test]
+fn a_refusal_is_never_crowded_out_by_warnings() {
+    let mut resources = vec!["arn:aws:s3::a"; 100];
+    resources.push("bucket");
+    let findings = findings(&document(allow("s3:*", resources)), Kind::Identity);
+    assert!(findings.len() == 50 && findings[0].refuses());
 }
 
 #[test]

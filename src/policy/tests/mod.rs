@@ -1,6 +1,8 @@
 mod answers;
+mod ceilings;
 mod documents;
 mod naive;
+mod no_effect;
 mod properties;
 mod roles;
 

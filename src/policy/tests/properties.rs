@@ -265,9 +265,11 @@ fn is_possible(request: &Value, policies: [&Value; 2]) -> bool {
     })
 }
 
-fn runner() -> TestRunner {
+/// It runs this many times the usual number of cases.
+pub fn runner(times: u32) -> TestRunner {
+    let cases = std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap());
     TestRunner::new(Config {
-        cases: std::env::var("PROPTEST_CASES").map_or(150, |cases| cases.parse().unwrap()),
+        cases: cases * times,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -276,7 +278,7 @@ fn runner() -> TestRunner {
 
 /// `most_undecided` is a share of the questions.
 fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
-    let mut runner = runner();
+    let mut runner = runner(1);
     let cases = runner.config().cases;
     let requests = request(world);
     let requests =
@@ -454,7 +456,7 @@ fn the_index_of_a_long_policy_misses_no_statement() {
         json!({"Effect": "Allow", "Resource": "*", (if negated { "NotAction" } else { "Action" }): [a, b]})
     });
     let (names, budget) = (strings("ab:", 4), Budget::of(usize::MAX));
-    let outcome = runner().run(&(vec(statement, 30), action()), |(statements, asked)| {
+    let outcome = runner(1).run(&(vec(statement, 30), action()), |(statements, asked)| {
         let (policy, asked) = (
             parsed(&json!({"Statement": statements})),
             Pattern::plain(&asked, Form::Action),

@@ -477,7 +477,9 @@ crds:
                       items:
                         properties:
                           provider:
-                            description: An OIDC provider's host and path, a SAML provider's name, or the ARN of either.
+                            description: >-
+                              An OIDC provider's host and path, a SAML provider as saml-provider/NAME, or the
+                              ARN of either.
                             type: string
                           subjects:
                             description: The subjects that a role may trust, with wildcards.

@@ -81,7 +81,7 @@ fn a_bad_guardrail_with_a_good_selector_refuses_only_where_it_selects() {
 
 #[test]
 fn a_doubtful_guardrail_is_in_force_with_a_warning() {
-    let unversioned = json!({"Statement": allow("s3:*", "arn:aws:s3:::${aws:username}")});
+    let unversioned = json!({"Statement": allow("s3:*", "arn:aws:s3:::home/${aws:username}")});
     let cases = [
         (
             json!({"forbidden": [{"actions": ["kms:ScheduleKeyDeleton"]}]}),
@@ -94,6 +94,23 @@ fn a_doubtful_guardrail_is_in_force_with_a_warning() {
         (
             json!({"trust": {"principals": ["*"]}}),
             "lets a team trust anyone",
+        ),
+        (
+            json!({"trust": {"principals": ["arn:aws:iam::{{account}}:ci-*"]}}),
+            "spec.trust.principals[0]: \"arn:aws:iam::{{account}}:ci-*\" matches no principal",
+        ),
+        (
+            json!({"trust": {"federated": [{"provider": "arn:aws:iam::1:role/a", "subjects": ["a"]}]}}),
+            "matches no provider",
+        ),
+        (
+            json!({"ceiling": document(allow("s3:*", "arn:aws:s3::{{namespace}}/*"))}),
+            "where the account belongs",
+        ),
+        (
+            json!({"ceiling": document(json!({"Effect": "Deny", "Action": "*", "Resource": "*",
+                "Condition": {"StringEquals": {"aws:ResourceAccount": 12345678901_u64}}}))}),
+            "put the ID in quotes",
         ),
     ];
     for (spec, says) in cases {
@@ -117,4 +134,11 @@ fn a_guardrail_may_use_wildcards_that_iam_would_not_store_and_leave_fields_empty
         ),
         []
     );
+}
+
+#[test]
+fn a_guardrails_problems_are_capped_and_a_refusal_is_never_lost() {
+    let spec = json!({"trust": {"principals": vec!["*"; 1_000]}, "tagKeys": vec![""; 1_000]});
+    let problems = guardrail(spec).problems().to_vec();
+    assert!(problems.len() == 51 && problems[50].refuses());
 }

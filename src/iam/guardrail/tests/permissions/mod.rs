@@ -1,3 +1,5 @@
+mod fields;
+
 use serde_json::{Value, json};
 
 use super::{SHOP, UNKNOWN, allow, document, guardrail, judge, only, policy, proposing};
@@ -79,7 +81,7 @@ fn a_ceilings_deny_is_met_by_narrowing_or_by_repeating_it() {
         judge(&teams(), put.clone(), &SHOP),
         "spec.ceiling.Statement[2] denies that",
     );
-    let deny = json!({"Effect": "Deny", "Action": "s3:*", "Resource": "*/audit/*"});
+    let deny = json!({"Effect": "Deny", "Action": "s3:*", "Resource": "arn:aws:s3:::*/audit/*"});
     assert_eq!(judge(&teams(), json!([put, deny]), &SHOP), []);
 }
 
@@ -172,7 +174,7 @@ fn forbidden_resources_are_matched_field_by_field() {
     assert_eq!(read(secret("eu-west-1:111122223333", "dev")), []);
     only(
         read(secret("*:*", "dev")),
-        "write out the ARN's region and account",
+        "write out the ARN's partition, region and account",
     );
     only(read("arn:aws:secretsmanager:*:*:prod/*".into()), "forbids");
 }

@@ -1,3 +1,5 @@
+mod session_tags;
+
 use serde_json::{Value, json};
 
 use super::{SHOP, UNKNOWN, guardrail, only, policy, proposing};
@@ -17,6 +19,7 @@ fn judge_in(place: &Place, statements: Value) -> Vec<Finding> {
         "federated": [
             {"provider": GITHUB, "subjects": ["repo:acme/{{namespace}}:*"]},
             {"provider": "Okta", "subjects": ["*@acme.example"]},
+            {"provider": "saml-provider/sso.acme.example", "subjects": ["a"]},
         ],
     }}));
     let (role, trust) = (
@@ -37,7 +40,7 @@ fn judge(principal: Value, condition: Value) -> Vec<Finding> {
 }
 
 fn trusting(principal: Value, condition: Value) -> Value {
-    json!({"Effect": "Allow", "Action": "sts:*", "Principal": principal, "Condition": condition})
+    json!({"Effect": "Allow", "Action": "sts:AssumeRole*", "Principal": principal, "Condition": condition})
 }
 
 fn provider(host: &str) -> Value {
@@ -191,6 +194,40 @@ fn another_provider_must_be_listed_and_its_subject_limited() {
 }
 
 #[test]
+fn a_saml_provider_is_not_the_oidc_provider_of_that_name() {
+    let saml = |name, subject| {
+        let arn = format!("arn:aws:iam::111122223333:saml-provider/{name}");
+        judge(
+            json!({"Federated": arn}),
+            json!({"StringEquals": {"SAML:sub": subject}}),
+        )
+    };
+    only(
+        saml(GITHUB, "repo:acme/shop:a"),
+        "where it would be \"saml-provider/token.actions.githubusercontent.com\"",
+    );
+    assert_eq!(saml("sso.acme.example", "a"), []);
+    for (host, subject) in [
+        ("Okta", "a@acme.example"),
+        ("saml-provider/sso.acme.example", "a"),
+    ] {
+        let condition = json!({"StringEquals": {format!("{host}:sub"): subject}});
+        only(judge(provider(host), condition), "does not list");
+    }
+}
+
+#[test]
+fn a_principal_cannot_hide_a_listed_arn_in_its_path() {
+    let hidden = "arn:aws:iam::999999999999:role/:iam::111122223333:role/ci-/a";
+    only(
+        judge(json!({"AWS": hidden}), json!({})),
+        "may assume the role",
+    );
+    let like = json!({"StringLike": {"aws:PrincipalArn": "arn:aws:iam:*:111122223333:role/ci-*"}});
+    only(judge(json!({"AWS": "*"}), like), "lets in anyone");
+}
+
+#[test]
 fn pod_identity_must_be_confined_even_if_its_service_is_listed() {
     let pods = json!({"Service": "pods.eks.amazonaws.com"});
     let of =
@@ -216,13 +253,15 @@ fn only_statements_that_let_someone_in_are_judged() {
             json!({"Effect": "Allow", element: action, "Principal": {"AWS": "*"}}),
         )
     };
-    assert_eq!(with("Action", "sts:TagSession"), []);
+    assert_eq!(with("Action", "sts:SetSourceIdentity"), []);
     for (element, action) in [
         ("Action", "*"),
         ("Action", "STS:assumerolewith*"),
         ("NotAction", "sts:AssumeRole"),
     ] {
-        only(with(element, action), "anyone");
+        let mut findings = with(element, action);
+        findings.retain(|finding| finding.id == "iam-trust");
+        only(findings, "anyone");
     }
 }
 

@@ -1,27 +1,20 @@
 //! Who may assume a role. Each principal is either listed by the guardrail, or must be confined
 //! by the statement's conditions, which is a `within` question like any other.
 
-use super::{
-    Hearing, UNKNOWN_PLACE,
-    read::{doubtful, invalid},
-    resource::TrustSpec,
-    some_of,
-};
+mod read;
+mod session_tags;
+
+use self::read::ListedProvider;
+use super::{Hearing, UNKNOWN_PLACE, some_of};
 use crate::{
-    finding::{FieldPath, Finding, quoted},
+    finding::{Finding, quoted},
     policy::{
-        Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Question, Statement, Test,
-        arn_fields, whole_account,
+        ASSUME, Breach, Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Provider,
+        Question, Statement, Test, arn_fields, whole_account,
     },
 };
 
-const ASSUME: [&str; 3] = [
-    "sts:AssumeRole",
-    "sts:AssumeRoleWithWebIdentity",
-    "sts:AssumeRoleWithSAML",
-];
 const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
-const POD_IDENTITY: &str = "pods.eks.amazonaws.com";
 const POD_NAMESPACE: &str = "aws:RequestTag/kubernetes-namespace";
 const PARTITIONS: [&str; 3] = ["aws", "aws-cn", "aws-us-gov"];
 const MOST_FINDINGS: usize = 10;
@@ -30,8 +23,8 @@ const MOST_FINDINGS: usize = 10;
 pub struct Trust {
     principals: Vec<Pattern>,
     services: Vec<Pattern>,
-    /// Each provider as it was written, without `https://`, and its subjects.
-    federated: Vec<(String, Vec<Pattern>)>,
+    /// Each provider and its subjects.
+    federated: Vec<(ListedProvider, Vec<Pattern>)>,
 }
 
 /// What a guardrail asks of a statement that names some principal.
@@ -51,42 +44,6 @@ enum Demand {
 }
 
 impl Trust {
-    pub fn read(spec: TrustSpec, problems: &mut Vec<Finding>) -> Self {
-        let at = FieldPath::of("spec.trust");
-        let principals = spec.principals.iter().map(|entry| principal_pattern(entry));
-        let services = spec
-            .services
-            .iter()
-            .map(|entry| match entry.contains(['.', '*']) {
-                true => Ok(entry.to_lowercase()),
-                false => Err("is not a service; write one like lambda.amazonaws.com"),
-            });
-        let mut trust = Self {
-            principals: patterns(principals, Form::Arn, &at.key("principals"), problems),
-            services: patterns(services, Form::Like, &at.key("services"), problems),
-            federated: Vec::new(),
-        };
-        for (index, entry) in spec.federated.into_iter().enumerate() {
-            let at = at.key("federated").index(index);
-            let provider = entry
-                .provider
-                .trim_start_matches("https://")
-                .trim_end_matches('/');
-            if provider.is_empty() || provider.contains(['*', '?', '{']) {
-                let message = "must name one provider, without wildcards or templates";
-                problems.push(invalid(at.key("provider"), message));
-            }
-            if entry.subjects.is_empty() {
-                let message = "is empty; list the subjects that a role may trust";
-                problems.push(invalid(at.key("subjects"), message));
-            }
-            let subjects = entry.subjects.into_iter().map(Ok);
-            let subjects = patterns(subjects, Form::Like, &at.key("subjects"), problems);
-            trust.federated.push((provider.to_owned(), subjects));
-        }
-        trust
-    }
-
     pub fn judge(&self, policy: Option<&Policy>, hearing: &Hearing) -> Vec<Finding> {
         let Some(policy) = policy else {
             return Vec::new();
@@ -101,6 +58,7 @@ impl Trust {
         let allows = policy.allows().filter(lets_in);
         let named = allows.flat_map(|allow| allow.principals.iter().map(move |who| (allow, who)));
         let findings = named.filter_map(|(allow, who)| self.entry(who, allow, policy, hearing));
+        let findings = findings.chain(session_tags::judge(policy, hearing));
         findings.take(MOST_FINDINGS).collect()
     }
 
@@ -111,10 +69,10 @@ impl Trust {
         policy: &Policy,
         hearing: &Hearing,
     ) -> Option<Finding> {
-        let demand = match who.kind {
-            PrincipalKind::Bare | PrincipalKind::Aws => self.of_identity(who, hearing),
-            PrincipalKind::Service => self.of_service(who, hearing),
-            PrincipalKind::Federated => self.of_provider(who, hearing),
+        let demand = match (who.provider(), who.kind) {
+            (Some(provider), _) => self.of_provider(who, provider, hearing),
+            (None, PrincipalKind::Service) => self.of_service(who, hearing),
+            (None, _) => self.of_identity(who, hearing),
         };
         let (key, values, given, exposes) = match demand {
             Demand::Nothing => return None,
@@ -127,17 +85,8 @@ impl Trust {
             } => (key, values, given, exposes),
         };
         let given = given.map(|given| Test::condition(&key, vec![given]));
-        let denies = policy
-            .denies()
-            .filter(|deny| deny.principals.iter().any(|d| includes(d, who)));
-        hearing.budget.spend(8 * policy.statements.len());
-        let asked = [allow.clone().when(given)]
-            .into_iter()
-            .chain(denies.cloned());
         let confined = confined_to(Test::condition(&key, values.clone()));
-        let breaches =
-            Question::Within.breaches(&Policy::of(asked.collect()), &confined, 1, &hearing.budget);
-        let breach = breaches.first()?;
+        let breach = first_breach(who, allow, given, policy, &confined, hearing)?;
 
         let (name, judge) = (quoted(&who.name), &hearing.judge);
         if let Some(template) = confined.allows().find_map(Statement::unfilled) {
@@ -171,11 +120,7 @@ impl Trust {
     }
 
     fn of_identity(&self, who: &Principal, hearing: &Hearing) -> Demand {
-        let listed: Vec<_> = self
-            .principals
-            .iter()
-            .map(|p| hearing.filling.pattern(p))
-            .collect();
+        let listed = filled(&self.principals, hearing);
         let confine = |values, given, exposes| Demand::Confine {
             key: PRINCIPAL_ARN.into(),
             values,
@@ -206,8 +151,7 @@ impl Trust {
     }
 
     fn of_service(&self, who: &Principal, hearing: &Hearing) -> Demand {
-        let name = who.name.to_lowercase();
-        if name.starts_with(POD_IDENTITY) {
+        if who.is_pod_identity() {
             return Demand::Confine {
                 key: POD_NAMESPACE.into(),
                 values: vec![own_pattern("{{namespace}}", Form::Exact, hearing)],
@@ -215,45 +159,30 @@ impl Trust {
                 exposes: "pods of other namespaces",
             };
         }
-        let listed: Vec<_> = self
-            .services
-            .iter()
-            .map(|p| hearing.filling.pattern(p))
-            .collect();
+        let (name, listed) = (who.name.to_lowercase(), filled(&self.services, hearing));
         require_listed(who, &name, &listed, "trust.services", hearing)
     }
 
-    fn of_provider(&self, who: &Principal, hearing: &Hearing) -> Demand {
-        let resource = arn_fields(&who.name).map_or(who.name.as_str(), |[.., resource]| resource);
-        let (provider, key) = match resource.strip_prefix("saml-provider/") {
-            Some(name) => (name, "SAML:sub".to_owned()),
-            None => match resource.strip_prefix("oidc-provider/").unwrap_or(resource) {
-                host @ "graph.facebook.com" => (host, format!("{host}:id")),
-                host @ "www.amazon.com" => (host, format!("{host}:user_id")),
-                host => (host, format!("{host}:sub")),
-            },
+    fn of_provider(&self, who: &Principal, provider: Provider, hearing: &Hearing) -> Demand {
+        let key = match provider {
+            Provider::Saml(_) => "SAML:sub".to_owned(),
+            Provider::Oidc(host @ "graph.facebook.com") => format!("{host}:id"),
+            Provider::Oidc(host @ "www.amazon.com") => format!("{host}:user_id"),
+            Provider::Oidc(host) => format!("{host}:sub"),
         };
-        let names = [provider, resource, &who.name];
         let entries = self
             .federated
             .iter()
-            .filter(|(listed, _)| names.contains(&listed.as_str()));
-        let subjects = entries.flat_map(|(_, subjects)| subjects);
-        let mut values: Vec<_> = subjects
-            .map(|subject| hearing.filling.pattern(subject))
+            .filter(|(listed, _)| listed.names(who));
+        let mut values: Vec<_> = entries
+            .flat_map(|(_, subjects)| filled(subjects, hearing))
             .collect();
-
-        let issuer = hearing
-            .place
-            .oidc_issuer
-            .map(|issuer| issuer.trim_end_matches('/'));
-        let oidc_host = resource.strip_prefix("oidc-provider/");
-        let exposes = if oidc_host.is_some() && oidc_host == issuer {
+        let exposes = if is_clusters_issuer(who, hearing) {
             let own = own_pattern("system:serviceaccount:{{namespace}}:*", Form::Like, hearing);
             values.insert(0, own);
             "service accounts of other namespaces"
         } else if values.is_empty() {
-            return Demand::Refuse(unlisted_provider(who, oidc_host.is_some(), hearing));
+            return Demand::Refuse(unlisted_provider(who, provider, hearing));
         } else {
             "other subjects of that provider"
         };
@@ -264,6 +193,49 @@ impl Trust {
             exposes,
         }
     }
+}
+
+/// A request by which `who` gets past the reference, through this Allow and the Denies that name
+/// it. `given` is what the principal itself says about the request.
+fn first_breach(
+    who: &Principal,
+    allow: &Statement,
+    given: Option<Test>,
+    policy: &Policy,
+    reference: &Policy,
+    hearing: &Hearing,
+) -> Option<Breach> {
+    let denies = policy.denies().filter(|deny| {
+        hearing.budget.spend(8 + deny.principals.len());
+        deny.principals.iter().any(|denied| includes(denied, who))
+    });
+    let asked = [allow.without_principals().when(given)]
+        .into_iter()
+        .chain(denies.map(Statement::without_principals));
+    let asked = Policy::of(asked.collect());
+    let steps = |statement: &Statement| 40 * statement.tests().count();
+    hearing
+        .budget
+        .spend(asked.statements.iter().map(steps).sum());
+    Question::Within
+        .breaches(&asked, reference, 1, &hearing.budget)
+        .pop()
+}
+
+fn filled(listed: &[Pattern], hearing: &Hearing) -> Vec<Pattern> {
+    hearing
+        .budget
+        .spend(listed.iter().map(|entry| entry.text.len()).sum());
+    listed
+        .iter()
+        .map(|entry| hearing.filling.pattern(entry))
+        .collect()
+}
+
+fn is_clusters_issuer(who: &Principal, hearing: &Hearing) -> bool {
+    let issuer = hearing.place.oidc_issuer;
+    let issuer = issuer.map(|issuer| Provider::Oidc(issuer.trim_end_matches('/')));
+    issuer.is_some() && who.provider() == issuer && who.name.starts_with("arn:")
 }
 
 /// Allows every action that lets nobody in, and the rest only under the condition.
@@ -329,12 +301,16 @@ fn require_listed(
     ))
 }
 
-fn unlisted_provider(who: &Principal, is_oidc: bool, hearing: &Hearing) -> Finding {
+fn unlisted_provider(who: &Principal, provider: Provider, hearing: &Hearing) -> Finding {
     let problem = format!(
         "is a provider that {} does not list in trust.federated",
         hearing.judge
     );
-    if !is_oidc || hearing.place.oidc_issuer.is_some() {
+    if let Provider::Saml(name) = provider {
+        let entry = quoted(&format!("saml-provider/{name}"));
+        return refusal(who, format!("{problem}, where it would be {entry}"));
+    }
+    if !who.name.starts_with("arn:") || hearing.place.oidc_issuer.is_some() {
         return refusal(who, problem);
     }
     let unknown =
@@ -351,41 +327,4 @@ fn own_pattern(text: &str, form: Form, hearing: &Hearing) -> Pattern {
     hearing
         .filling
         .pattern(&pattern.unwrap_or_else(|_| Pattern::plain(text, Form::Exact)))
-}
-
-/// An account's ID and its `:root` ARN both stand for every identity in it.
-fn principal_pattern(entry: &str) -> Result<String, &'static str> {
-    match arn_fields(entry) {
-        Some([partition, "iam", "", account, "root"]) => {
-            Ok(format!("arn:{partition}:*::{account}:*"))
-        }
-        Some(_) => Ok(entry.to_owned()),
-        None if entry == "*" => Ok(entry.to_owned()),
-        None if entry == "{{account}}" || whole_account(entry).is_some() => {
-            Ok(format!("arn:*:*::{entry}:*"))
-        }
-        None => Err("is neither a 12-digit account nor an ARN like arn:aws:iam::ACCOUNT:role/NAME"),
-    }
-}
-
-fn patterns(
-    entries: impl Iterator<Item = Result<String, &'static str>>,
-    form: Form,
-    at: &FieldPath,
-    problems: &mut Vec<Finding>,
-) -> Vec<Pattern> {
-    let mut patterns = Vec::new();
-    for (index, entry) in entries.enumerate() {
-        let entry = entry.map_err(String::from);
-        match entry.and_then(|text| Pattern::parse(&text, form, Dialect::TEMPLATES)) {
-            Ok(pattern) => {
-                let is_open = pattern.text == "*";
-                problems
-                    .extend(is_open.then(|| doubtful(at.index(index), "lets a team trust anyone")));
-                patterns.push(pattern);
-            }
-            Err(problem) => problems.push(invalid(at.index(index), problem)),
-        }
-    }
-    patterns
 }

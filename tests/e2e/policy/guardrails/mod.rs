@@ -1,5 +1,7 @@
 //! Each test has its own guardrail, which selects only its own namespace.
 
+mod wildcards;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};

@@ -1,0 +1,224 @@
+//! Keeps the wildcards of an ARN's partition, service, region and account out of its name.
+//!
+//! To IAM, `arn:aws:*:*:*:shop/*` also matches `arn:aws:s3:::payroll/x:shop/y`. Nobody who writes
+//! it in a guardrail means that, so what a guardrail grants is read field by field. A role's
+//! pattern does reach IAM, so it is read that way only where no resource that can exist would
+//! tell the two readings apart.
+
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
+
+use super::{
+    Budget,
+    arn::Arn,
+    formats::{self, Format},
+    pattern::{Form, PLACE_KEYS, Pattern},
+    principal::is_account_id,
+    statement::{Policy, Statement, Subject, Test},
+};
+
+/// The actions for which a caller may put any text, colons included, after the name of someone
+/// else's resource: an object's key, a URL's path, a topic. Each has the service of its ARNs.
+#[rustfmt::skip]
+const FREE_TEXT: [(&str, &str); 9] = [
+    ("s3", "s3:*Object* s3:*Multipart* s3:Replicate* s3:InitiateReplication s3:BypassGovernanceRetention"),
+    ("s3-object-lambda", "s3-object-lambda:*"),
+    ("s3-outposts", "s3-outposts:*"),
+    ("s3express", "s3express:*"),
+    ("execute-api", "execute-api:*"),
+    ("es", "es:ESHttp* es:ESCrossCluster*"),
+    ("iot", "iot:*Publish iot:Receive iot:Subscribe iot:*RetainedMessage"),
+    ("mediastore", "mediastore:*Object mediastore:ListItems"),
+    ("vpc-lattice", "vpc-lattice-svcs:*"),
+];
+
+static FREE_TEXT_ACTIONS: LazyLock<Vec<(&str, Test)>> = LazyLock::new(|| {
+    let read = |(service, actions): (_, &str)| (service, Test::actions(actions.split(' ')));
+    FREE_TEXT.map(read).into()
+});
+
+impl Policy {
+    /// A role that allows the same requests on resources that can exist, and fewer on others.
+    pub fn on_real_resources(&self) -> Cow<'_, Self> {
+        let depends = |test: &Test| test.patterns().iter().any(depends_on_fields);
+        if !self.statements.iter().flat_map(|s| s.tests()).any(depends) {
+            return Cow::Borrowed(self);
+        }
+        let reread = |statement: &Statement| {
+            statement.reread(|test, pattern| match statement.grants_by(test) {
+                true => as_in_iam(statement, test, pattern),
+                false => None,
+            })
+        };
+        Cow::Owned(Self::of(self.statements.iter().map(reread).collect()))
+    }
+
+    /// The services that its resources name.
+    fn resource_services(&self) -> BTreeSet<&'static str> {
+        let resources = self.statements.iter().flat_map(|s| s.resource.patterns());
+        let known = |resource| formats::of(Arn::of(resource).service()).first();
+        resources.filter_map(known).map(|f| f.service).collect()
+    }
+}
+
+impl Statement {
+    /// Whether a wider entry in this test makes the policy allow more, and not less.
+    pub(super) fn grants_by(&self, test: &Test) -> bool {
+        self.allows != test.negated
+    }
+
+    /// As a statement of a ceiling. What it grants is read narrowly, and what it denies as IAM
+    /// would read it.
+    pub(super) fn in_ceiling(&self, role: &Policy) -> Self {
+        self.reread(|test, pattern| match self.grants_by(test) {
+            true => as_meant(pattern, role),
+            false => as_in_iam(self, test, pattern),
+        })
+    }
+
+    /// As a forbidden rule. A short ARN has no fields to go by, so it keeps IAM's wider reading.
+    pub(super) fn in_forbidden_rule(&self, role: &Policy) -> Self {
+        self.reread(|_, pattern| {
+            let mut readings = as_meant(pattern, role)?;
+            readings.extend(pattern.is_short().then(|| pattern.clone()));
+            Some(readings)
+        })
+    }
+
+    /// Replaces each entry that depends on its fields by its readings, if it is given any.
+    fn reread(&self, readings: impl Fn(&Test, &Pattern) -> Option<Vec<Pattern>>) -> Self {
+        let reread = |test: &Arc<Test>| {
+            if !test.patterns().iter().any(depends_on_fields) {
+                return test.clone();
+            }
+            let patterns = test.patterns().iter().flat_map(|pattern| {
+                let readings = depends_on_fields(pattern).then(|| readings(test, pattern));
+                readings.flatten().unwrap_or_else(|| vec![pattern.clone()])
+            });
+            test.with_patterns(patterns.collect()).into()
+        };
+        Self {
+            resource: reread(&self.resource),
+            conditions: self.conditions.iter().map(reread).collect(),
+            ..self.clone()
+        }
+    }
+}
+
+/// Whether a wildcard can run on, or a variable that holds no colon stands in an early field.
+fn depends_on_fields(pattern: &Pattern) -> bool {
+    let mut keys = pattern.glob.variables.iter().map(|v| v.key.as_str());
+    let has_early_variable = || {
+        let arn = Arn::of(pattern);
+        arn.region().contains("${") || arn.account().contains("${")
+    };
+    pattern.can_run_on()
+        || (pattern.form == Form::Resource
+            && keys.any(|key| PLACE_KEYS.contains(&key))
+            && has_early_variable())
+}
+
+/// The pattern field by field. A `*` may still stand for fields that were left out, and the
+/// account's for a resource type such as `secret:`, but never for part of another name.
+fn as_meant(pattern: &Pattern, role: &Policy) -> Option<Vec<Pattern>> {
+    let written = Arn::of(pattern);
+    let realigned = written.realigned();
+    let typed = with_types(realigned.as_ref().unwrap_or(&written), role);
+    let readings = realigned.iter().chain([&written]).chain(&typed);
+    readings.map(|arn| arn.read_as(Form::Fields)).collect()
+}
+
+/// For a name that lacks its resource type, the pattern with each type that ends in a colon. A
+/// wildcard for the service would give hundreds, so only the role's services are tried for it.
+fn with_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
+    let known = match formats::of(arn.service()) {
+        [] => formats::all(),
+        own => own,
+    };
+    if arn.is_short()
+        || !arn.account().ends_with('*')
+        || arn.name().starts_with('*')
+        || known.iter().any(|format| format.is_type_of(arn.name()))
+    {
+        return Vec::new();
+    }
+    let mut services = BTreeSet::from([arn.service()]);
+    if arn.service().contains(['*', '?']) {
+        let (service, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
+        services = role.resource_services();
+        services.retain(|name| service.matches(name, &budget));
+    }
+    let types: BTreeSet<_> = (services.into_iter())
+        .flat_map(formats::of)
+        .map(|format| (format.service, format.head()))
+        .filter(|(_, head)| head.ends_with(':'))
+        .collect();
+    let typed = |(service, head)| arn.with_type(service, head);
+    types.into_iter().map(typed).collect()
+}
+
+/// The pattern field by field, if IAM's reading of it matches no other resource that can exist.
+fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Vec<Pattern>> {
+    let written = Arn::of(pattern);
+    let realigned = written.realigned();
+    let arn = realigned.as_ref().unwrap_or(&written);
+    let actions = (test.subject == Subject::Resource).then_some(&*statement.action);
+    let runs_on = pattern.can_run_on() && (reaches_free_text(arn, actions) || !is_anchored(arn));
+    if runs_on || !pattern.text.starts_with("arn:") {
+        return None;
+    }
+    // A short pattern that had to be realigned has text where no ARN does.
+    let as_written = (realigned.is_none() || !written.is_short()).then_some(&written);
+    let readings = realigned.iter().chain(as_written);
+    readings.map(|arn| arn.read_as(Form::Fields)).collect()
+}
+
+/// Whether the rest of the pattern could turn up in text that a caller chooses. A wildcard in the
+/// partition can run past the service, so then any of the actions may be the one that takes it.
+fn reaches_free_text(arn: &Arn, actions: Option<&Test>) -> bool {
+    let any_service = arn.partition().contains(['*', '?']);
+    FREE_TEXT_ACTIONS
+        .iter()
+        .any(|(service, free)| match actions {
+            Some(actions) => (any_service || *service == arn.service()) && may_share(actions, free),
+            None => *service == arn.service(),
+        })
+}
+
+fn may_share(actions: &Test, listed: &Test) -> bool {
+    let budget = Budget::of(usize::MAX);
+    let meets = |ours: &Pattern, theirs: &Pattern| match ours.glob.is_literal() {
+        true => theirs.glob.covers(&ours.glob, &budget),
+        false => theirs.glob.may_overlap(&ours.glob, &budget),
+    };
+    let is_listed = |ours| listed.patterns().iter().any(|theirs| meets(ours, theirs));
+    actions.negated || actions.patterns().iter().any(is_listed)
+}
+
+/// Whether the pattern's name can only be matched from the start of a resource's name. It relies
+/// on AWS's formats, and on nobody naming a resource after an account's ID or a resource type.
+fn is_anchored(arn: &Arn) -> bool {
+    let formats = formats::of(arn.service());
+    if formats.is_empty() || arn.misplaced().is_some() || !arn.is_whole_or_open() {
+        return false;
+    }
+    let (account, name) = (arn.account(), arn.name());
+    let names_account = is_account_id(account) || matches!(account, "" | "aws" | "{{account}}");
+    let ends_open = !arn.region().trim_end_matches('*').contains(['*', '?']);
+    let takes_any_name = ends_open && account == "*" && name.starts_with('*');
+    // A name may end in a version or a time that its format does not show.
+    let is_no_version = name.starts_with(char::is_alphabetic)
+        || formats.iter().any(|format| format.head().is_empty());
+    names_account
+        || takes_any_name
+        || formats.iter().any(|format| format.is_type_of(name))
+        || (!has_colons(formats) && is_no_version)
+}
+
+/// Whether some of a service's names have parts with colons between.
+pub(super) fn has_colons(formats: &[Format]) -> bool {
+    formats.iter().any(|format| format.name.contains(':'))
+}

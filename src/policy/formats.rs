@@ -1,0 +1,74 @@
+//! The forms that AWS's ARNs take, with `*` for each part that varies.
+
+use std::sync::LazyLock;
+
+/// `scripts/update-arn-formats` writes it.
+const LINES: &str = include_str!("formats.txt");
+
+/// In the order of their services.
+static FORMATS: LazyLock<Vec<Format>> = LazyLock::new(|| {
+    let lines = LINES.lines().filter(|line| !line.starts_with('#'));
+    let mut formats: Vec<_> = lines.filter_map(Format::read).collect();
+    formats.sort_by_key(|format| format.service);
+    formats
+});
+
+pub struct Format {
+    pub service: &'static str,
+    pub region: &'static str,
+    pub account: &'static str,
+    pub name: &'static str,
+    /// The services whose actions take such a resource, with commas between.
+    users: &'static str,
+}
+
+pub fn all() -> &'static [Format] {
+    &FORMATS
+}
+
+/// There are none for a service that is unknown, or written with a wildcard.
+pub fn of(service: &str) -> &'static [Format] {
+    if service == "*" {
+        return &[];
+    }
+    let start = FORMATS.partition_point(|format| format.service < service);
+    let end = FORMATS.partition_point(|format| format.service <= service);
+    FORMATS.get(start..end).unwrap_or_default()
+}
+
+impl Format {
+    fn read(line: &'static str) -> Option<Self> {
+        let (arn, users) = line.split_once(' ')?;
+        let mut fields = arn.splitn(4, ':');
+        Some(Self {
+            service: fields.next()?,
+            region: fields.next()?,
+            account: fields.next()?,
+            name: fields.next()?,
+            users,
+        })
+    }
+
+    /// The resource type that starts the name, such as `table/`. A bucket or a queue has none.
+    pub fn head(&self) -> &'static str {
+        self.name.split('*').next().unwrap_or_default()
+    }
+
+    /// Whether the name starts with this format's resource type.
+    pub fn is_type_of(&self, name: &str) -> bool {
+        !self.head().is_empty() && name.starts_with(self.head())
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &'static str> {
+        self.users.split(',')
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn every_line_is_read() {
+    let lines = LINES.lines().filter(|line| !line.starts_with('#'));
+    assert_eq!(lines.count(), all().len());
+    let names: Vec<_> = of("secretsmanager").iter().map(|f| f.name).collect();
+    assert_eq!(names, ["secret:*"]);
+}

@@ -1,0 +1,252 @@
+//! ARNs that no resource has, or none that their statement's actions take.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    finding::{nearest, quoted},
+    policy::{
+        arn::Arn,
+        catalogue,
+        formats::{self, Format},
+        pattern::Pattern,
+        statement::Statement,
+    },
+};
+
+/// The length of what Secrets Manager adds to a secret's name, after a hyphen.
+const SECRET_SUFFIX: usize = 6;
+
+/// What a statement's actions can be used on.
+pub struct Actions<'a> {
+    /// `None` if they may be of any service.
+    services: Option<BTreeSet<&'a str>>,
+    only_on_objects: bool,
+    only_on_buckets: bool,
+}
+
+impl<'a> Actions<'a> {
+    pub fn of(statement: &'a Statement) -> Self {
+        let entries = statement.action.patterns().iter();
+        let named = entries.map(|action| {
+            let (service, name) = action.text.split_once(':')?;
+            let is_plain = service
+                .bytes()
+                .all(|b| !b.is_ascii_uppercase() && !b"*?".contains(&b));
+            is_plain.then_some((service, name))
+        });
+        let named: Option<Vec<_>> = named.collect();
+        let named = named.filter(|_| !statement.action.negated && !statement.resource.negated);
+        let all_in_s3 = |is: fn(&str) -> bool| {
+            let mut actions = named
+                .iter()
+                .flatten()
+                .filter(|(service, _)| *service == "s3");
+            actions.clone().next().is_some() && actions.all(|(_, name)| is(name))
+        };
+        Self {
+            only_on_objects: all_in_s3(is_on_objects),
+            only_on_buckets: all_in_s3(is_on_buckets),
+            services: named.map(|named| named.into_iter().map(|(service, _)| service).collect()),
+        }
+    }
+}
+
+fn is_on_objects(action: &str) -> bool {
+    let verbs = ["GetObject", "PutObject", "DeleteObject", "RestoreObject"];
+    verbs.iter().any(|start| action.starts_with(start))
+        || [
+            "*Object",
+            "AbortMultipartUpload",
+            "ListMultipartUploadParts",
+        ]
+        .contains(&action)
+}
+
+fn is_on_buckets(action: &str) -> bool {
+    let verbs = ["List", "Get", "Put", "Create", "Delete"];
+    let rest = verbs.iter().find_map(|verb| action.strip_prefix(verb));
+    rest.is_some_and(|rest| rest.starts_with("Bucket"))
+}
+
+/// Why the pattern matches no resource, or matches only by a wildcard that leaves its field.
+pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<String> {
+    if !pattern.text.starts_with("arn:") {
+        return None;
+    }
+    let arn = Arn::of(pattern);
+    if let Some((field, text)) = arn.misplaced() {
+        return Some(format!(
+            "has {} where the {field} belongs; write each field of \
+             arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME",
+            quoted(text)
+        ));
+    }
+    let account = arn.account();
+    if !account.is_empty() && account.len() != 12 && account.bytes().all(|b| b.is_ascii_digit()) {
+        return Some(format!(
+            "matches nothing, as an account has 12 digits and this has {}",
+            account.len()
+        ));
+    }
+    let (service, name) = (arn.outline(arn.service()), arn.outline(arn.name()));
+    let formats = formats::of(&service);
+    if formats.is_empty() {
+        return unknown_service(&service);
+    }
+    // Conditions also compare ARNs that are no action's resource, so no format is listed for them.
+    let actions = actions?;
+    format_problem(&arn, &name, formats)
+        .or_else(|| name_problem(&arn, &name))
+        .or_else(|| action_problem(&arn, &name, actions))
+}
+
+/// The same for an entry of a guardrail's `trust.principals`.
+pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
+    let arn = Arn::of(pattern);
+    let (service, name) = (arn.outline(arn.service()), arn.outline(arn.name()));
+    let kinds = [
+        ("iam", "role/"),
+        ("iam", "user/"),
+        ("iam", "root"),
+        ("sts", "assumed-role/"),
+        ("sts", "federated-user/"),
+    ];
+    let may_be = |(owner, kind)| may_start_with(&service, owner) && may_start_with(&name, kind);
+    arn_problem(pattern, None).or_else(|| {
+        (has_text(&arn, arn.region()) || !kinds.into_iter().any(may_be)).then(|| {
+            "matches no principal; write one like arn:aws:iam::ACCOUNT:role/NAME".to_owned()
+        })
+    })
+}
+
+/// IAM refuses a policy with one of its own ARNs whose resource type is not written out.
+pub fn iam_path_problem(pattern: &Pattern) -> Option<String> {
+    let arn = Arn::of(pattern);
+    let is_typed = |format: &Format| format.is_type_of(arn.name());
+    let is_odd =
+        arn.service() == "iam" && arn.name() != "*" && !formats::of("iam").iter().any(is_typed);
+    is_odd.then(|| {
+        "starts its name with no resource type, which IAM may refuse; write \"*\", or start with \
+         one such as \"role/\""
+            .into()
+    })
+}
+
+fn unknown_service(service: &str) -> Option<String> {
+    if service.contains('*') || !catalogue::starting_with(&format!("{service}:")).is_empty() {
+        return None;
+    }
+    let groups = formats::all().chunk_by(|a, b| a.service == b.service);
+    let known = groups.filter_map(|group| Some(group.first()?.service));
+    let advice = match nearest(service, known) {
+        Some(known) => format!("did you mean {known:?}?"),
+        None => "check its spelling, unless it is new".into(),
+    };
+    Some(format!("names no known service; {advice}"))
+}
+
+fn format_problem(arn: &Arn, name: &str, formats: &[Format]) -> Option<String> {
+    let service = arn.service();
+    let mut fitting = formats.iter().filter(|f| may_start_with(name, f.head()));
+    let Some(first) = fitting.clone().next() else {
+        let shared = |format: &&Format| {
+            let pairs = format.name.bytes().zip(name.bytes());
+            let count = pairs.take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
+            (count, std::cmp::Reverse(format.name.len()))
+        };
+        let nearest = formats.iter().max_by_key(shared)?.name;
+        return Some(format!(
+            "starts its name with no known resource type of {service}, whose names are like \
+             {nearest:?}"
+        ));
+    };
+    let (has_region, has_account) = (has_text(arn, arn.region()), has_text(arn, arn.account()));
+    let is_bare = arn.region().is_empty() && arn.account().is_empty();
+    // Resources that AWS owns may lack a region or an account that their format has, but not both.
+    let agrees = |format: &Format| {
+        let (no_region, no_account) = (format.region.is_empty(), format.account.is_empty());
+        let has_too_much = (has_region && no_region) || (has_account && no_account);
+        !has_too_much && (!is_bare || no_region || no_account)
+    };
+    if fitting.any(agrees) {
+        return None;
+    }
+    let or_empty = |field: &str, word| if field.is_empty() { "" } else { word };
+    Some(format!(
+        "matches nothing, as such an ARN is written arn:PARTITION:{service}:{}:{}:{}",
+        or_empty(first.region, "REGION"),
+        or_empty(first.account, "ACCOUNT"),
+        first.name
+    ))
+}
+
+fn name_problem(arn: &Arn, name: &str) -> Option<String> {
+    let odd = |name: &str, what: &str| {
+        let is_usual = |c: &char| c.is_ascii_alphanumeric() || "-_.*".contains(*c);
+        let odd = name.chars().find(|c| !is_usual(c))?;
+        Some(format!("matches nothing, as no {what}'s name has {odd:?}"))
+    };
+    match arn.service() {
+        _ if name.is_empty() => Some("matches nothing, as its name is empty".into()),
+        "s3" if arn.region().is_empty() && arn.account().is_empty() => {
+            // A wildcard may have taken the slash, and all that follows is then an object's key.
+            let bucket = name.split(['/', '*']).next().unwrap_or_default();
+            match name.starts_with('/') {
+                true => Some("matches nothing, as it names no bucket".into()),
+                false => odd(bucket, "bucket"),
+            }
+        }
+        "sqs" => odd(name, "queue"),
+        "sns" => odd(name.split(':').next().unwrap_or_default(), "topic")
+            .filter(|_| !name.starts_with("app/") && !name.starts_with("endpoint/")),
+        "secretsmanager" if !name.contains('*') => {
+            let suffix = name.rsplit_once('-').map_or("", |(_, suffix)| suffix);
+            (suffix.len() != SECRET_SUFFIX).then(|| {
+                "matches nothing, as AWS adds six characters to a secret's name; end it with -??????"
+                    .into()
+            })
+        }
+        _ => None,
+    }
+}
+
+fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
+    let services = actions.services.as_ref()?;
+    let service = arn.service();
+    let of_any_service = formats::all().iter().take_while(|f| f.service == "*");
+    let mut users = formats::of(service)
+        .iter()
+        .chain(of_any_service)
+        .flat_map(Format::users);
+    // Some services have actions and no formats, so what those take is not known.
+    let is_listed = |service: &&str| !formats::of(service).is_empty();
+    if !services.contains(service)
+        && !users.any(|user| services.contains(user))
+        && services.iter().all(is_listed)
+    {
+        return Some(format!(
+            "is a resource of {service}, which none of the statement's actions takes"
+        ));
+    }
+    let is_bucket_or_object = service == "s3" && arn.account().is_empty();
+    if is_bucket_or_object && actions.only_on_objects && !name.contains(['/', '*']) {
+        Some("is a bucket, and the statement's actions take objects; add /* for those".into())
+    } else if is_bucket_or_object && actions.only_on_buckets && name.contains('/') {
+        Some("names objects, and the statement's actions take a bucket; end it before the /".into())
+    } else {
+        None
+    }
+}
+
+/// Whether a field is neither empty nor all wildcard.
+fn has_text(arn: &Arn, field: &str) -> bool {
+    arn.outline(field).contains(|c| c != '*')
+}
+
+/// Whether some text that the outline matches starts with `start`.
+fn may_start_with(outline: &str, start: &str) -> bool {
+    match outline.split_once('*') {
+        Some((fixed, _)) => fixed.starts_with(start) || start.starts_with(fixed),
+        None => outline.starts_with(start),
+    }
+}

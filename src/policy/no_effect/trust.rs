@@ -1,0 +1,122 @@
+//! Trust statements through which nobody can assume the role.
+
+use crate::{
+    finding::{FieldPath, quoted},
+    policy::{
+        Budget,
+        lint::{is_action, may_exist},
+        pattern::Pattern,
+        principal::{ASSUME, Principal, Provider, TAG_SESSION},
+        statement::{Policy, Statement, Test},
+    },
+};
+
+/// What a trust policy governs, beside the actions that let someone in.
+const WITH_ASSUME: [&str; 3] = [TAG_SESSION, "sts:SetSourceIdentity", "sts:SetContext"];
+
+const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
+
+pub fn problems<'a>(
+    statement: &'a Statement,
+    policy: &'a Policy,
+) -> impl Iterator<Item = (FieldPath, String)> {
+    let budget = Budget::of(Budget::STEPS / 100);
+    let actions = statement.problems_in(&statement.action, move |action| {
+        let mut governed = ASSUME.iter().chain(&WITH_ASSUME);
+        // A malformed or misspelt action has a finding of its own.
+        let is_idle = is_action(&action.text)
+            && !governed.any(|name| action.matches(name, &budget))
+            && may_exist(action, &budget)
+            && !budget.is_spent();
+        is_idle.then_some(
+            "is not an action that a trust policy governs, and IAM may refuse it; what the role \
+             may do belongs in its policy",
+        )
+    });
+    let allowed = allowed_actions(statement, policy);
+    let principals = statement.principals.iter().filter_map(move |who| {
+        let problem = principal_problem(who, allowed?)?;
+        Some((who.path.clone(), format!("{} {problem}", quoted(&who.name))))
+    });
+    let keys = statement.conditions.iter().filter_map(move |test| {
+        let problem = key_problem(test, statement)?;
+        Some((statement.path_of(test, None), problem))
+    });
+    let subjects = (statement.conditions.iter())
+        .filter(|test| test.key().is_some_and(|key| key.ends_with(":sub")))
+        .flat_map(|test| statement.problems_in(test, subject_problem));
+    actions.chain(principals).chain(keys).chain(subjects)
+}
+
+#[derive(Clone, Copy)]
+struct Allowed {
+    /// Whether the statement allows each of `ASSUME`.
+    assume: [bool; 3],
+    /// Whether any statement lets Pod Identity tag a session.
+    pod_tags: bool,
+}
+
+/// `None` for a Deny, or a statement that only adds to another, such as one for session tags.
+fn allowed_actions(statement: &Statement, policy: &Policy) -> Option<Allowed> {
+    let budget = Budget::of(Budget::STEPS / 100);
+    let assume = ASSUME.map(|action| statement.action.passes(action, &budget));
+    let names_pods = |allow: &Statement| allow.principals.iter().any(Principal::is_pod_identity);
+    let lets_pods_tag = |allow: &Statement| {
+        (names_pods(allow) || allow.principals.iter().any(Principal::is_anyone))
+            && allow.action.passes(TAG_SESSION, &budget)
+    };
+    let pod_tags = names_pods(statement) && policy.allows().any(lets_pods_tag);
+    (statement.allows && assume.contains(&true) && !budget.is_spent())
+        .then_some(Allowed { assume, pod_tags })
+}
+
+fn principal_problem(who: &Principal, allowed: Allowed) -> Option<String> {
+    let index = match who.provider() {
+        _ if who.is_anyone() => return None,
+        None => 0,
+        Some(Provider::Oidc(_)) => 1,
+        Some(Provider::Saml(_)) => 2,
+    };
+    let (action, is_allowed) = ASSUME.into_iter().zip(allowed.assume).nth(index)?;
+    if !is_allowed {
+        Some(format!(
+            "assumes a role with {action}, which this statement does not allow; add it"
+        ))
+    } else if who.is_pod_identity() && !allowed.pod_tags {
+        Some(format!(
+            "also needs {TAG_SESSION}, as Pod Identity tags each session; add it"
+        ))
+    } else {
+        None
+    }
+}
+
+/// A token's claims are keys only under the host of the provider that issued it.
+fn key_problem(test: &Test, statement: &Statement) -> Option<String> {
+    let (host, claim) = test.spelling.key.rsplit_once(':')?;
+    let providers = statement.principals.iter().map(Principal::provider);
+    let mut hosts = providers.map(|provider| match provider {
+        Some(Provider::Oidc(host)) => Some(host),
+        _ => None,
+    });
+    let own = hosts.clone().next()??;
+    let is_foreign = matches!(claim, "sub" | "aud")
+        && hosts.all(|named| named.is_some_and(|named| !named.eq_ignore_ascii_case(host)));
+    is_foreign.then(|| {
+        let key = quoted(&format!("{own}:{claim}"));
+        format!("is in no request from the statement's provider; did you mean {key}?")
+    })
+}
+
+fn subject_problem(subject: &Pattern) -> Option<&'static str> {
+    let head = subject.glob.head();
+    let is_whole = |rest: &str| {
+        let parts = rest.split_once(':');
+        parts.is_some_and(|(namespace, name)| !namespace.is_empty() && !name.is_empty())
+    };
+    let is_fine = match head.strip_prefix(SERVICE_ACCOUNT) {
+        Some(rest) => !subject.glob.is_literal() || is_whole(rest) || rest.contains('*'),
+        None => !head.starts_with("system:serviceaccounts:"),
+    };
+    (!is_fine).then_some("is no service account; write system:serviceaccount:NAMESPACE:NAME")
+}
