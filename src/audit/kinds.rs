@@ -2,6 +2,9 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::core::{ApiResource, GroupVersionKind};
+use serde_json::Value;
+
+use crate::input::group_and_kind;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -82,6 +85,22 @@ impl Kind {
     }
 }
 
+/// The object's kind as the checks know it. It is empty for a custom resource, which may borrow
+/// any name: ACK and Crossplane each have a `Role`.
+pub fn built_in_kind(object: &Value) -> &str {
+    let (group, kind) = group_and_kind(object);
+    let is_built_in = match (group, kind) {
+        ("apps.openshift.io", "DeploymentConfig")
+        | ("constraints.gatekeeper.sh", "K8sAllowedRepos") => true,
+        (_, "DeploymentConfig" | "K8sAllowedRepos") => false,
+        // OpenShift stores these as Kubernetes' own.
+        ("authorization.openshift.io", _) => Kind::named(kind).is_some_and(|it| it.group == RBAC),
+        // A custom resource's group always has a dot. Older manifests use `extensions`.
+        _ => !group.contains('.') || Kind::named(kind).is_some_and(|it| it.group == group),
+    };
+    if is_built_in { kind } else { "" }
+}
+
 pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
     let mut owners = metadata.owner_references.iter().flatten();
     owners.find(|owner| owner.controller == Some(true))
@@ -124,12 +143,30 @@ pub fn is_skipped(kind: &str, metadata: &ObjectMeta) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
     fn skipped(kind: &str, metadata: Value) -> bool {
         is_skipped(kind, &serde_json::from_value(metadata).unwrap())
+    }
+
+    #[test]
+    fn a_kind_is_matched_with_its_group() {
+        for (api_version, kind, expected) in [
+            ("rbac.authorization.k8s.io/v1", "Role", true),
+            ("authorization.openshift.io/v1", "Role", true),
+            ("extensions/v1beta1", "Ingress", true),
+            ("apps.openshift.io/v1", "DeploymentConfig", true),
+            ("iam.services.k8s.aws/v1alpha1", "Role", false),
+            ("serving.knative.dev/v1", "Service", false),
+            ("crd.projectcalico.org/v1", "NetworkPolicy", false),
+            ("batch.volcano.sh/v1alpha1", "Job", false),
+            ("example.com/v1", "DeploymentConfig", false),
+        ] {
+            let object = json!({"apiVersion": api_version, "kind": kind});
+            assert_eq!(built_in_kind(&object) == kind, expected, "{object}");
+        }
     }
 
     #[test]

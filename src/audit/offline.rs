@@ -8,7 +8,7 @@ use super::{
     checks::{self, Object, at, text},
     config::CONFIG_NAME,
     failure::Failure,
-    kinds::Kind,
+    kinds::{Kind, built_in_kind},
     settings::Settings,
 };
 use crate::finding::{FieldPath, Finding};
@@ -72,7 +72,7 @@ impl Offline {
         {
             return None;
         }
-        let (kind, failures) = (text(object, "kind"), self.settings.scan(object));
+        let (kind, failures) = (built_in_kind(object), self.settings.scan(object));
         let judged = !failures.is_empty()
             || Kind::named(kind).is_some()
             || Object::pod_spec_field(object).is_some()

@@ -11,14 +11,17 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
     Exit,
-    check::{SiteArgs, all_were_read},
+    check::{
+        MemoryArgs, SiteArgs, all_were_read,
+        context::{self, Purpose},
+        refused_context, warn_of,
+    },
     output::{self, BOLD, DIM, colour, counted},
 };
 use crate::{
     cluster::{self, DEFAULT_NAMESPACE},
     explain::{self, AuditFinding, Explanation, Role, Scene, Workload, live::Reader},
     finding::{Severity, printable},
-    input,
 };
 
 #[derive(clap::Args)]
@@ -49,6 +52,8 @@ pub(super) struct Origin {
     /// Read this file or folder, or - for standard input, and no cluster; may be repeated
     #[arg(long = "file", short, value_name = "PATH")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    memory: MemoryArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
@@ -101,11 +106,15 @@ impl Origin {
                 reading.await.map_err(|error| anyhow!("{advice}: {error}"))
             });
         }
-        let mut inputs = input::gather(&self.files);
-        all_were_read(&inputs.errors)?;
-        inputs.default_to(namespace.as_deref().unwrap_or("default"));
-        let objects = inputs.objects.into_iter().map(|document| document.value);
-        Ok(Scene::of_files(objects.collect(), namespace))
+        let default = Some(namespace.as_deref().unwrap_or("default"));
+        let mut loaded = context::load(&self.files, default, Purpose::Access, &self.memory.limit());
+        all_were_read(&loaded.inputs.errors)?;
+        let inputs = &mut loaded.inputs;
+        inputs
+            .warnings
+            .splice(..0, inputs.objects.iter().filter_map(refused_context));
+        progress.suspend(|| warn_of(&inputs.warnings));
+        Ok(Scene::of_files(loaded.into_values(), namespace))
     }
 }
 

@@ -1,17 +1,15 @@
 //! Gathers the Kubernetes objects from files and folders.
 
 use std::{
-    collections::HashSet,
-    ffi::OsStr,
-    io::ErrorKind,
-    path::{Path, PathBuf},
+    collections::{HashMap, HashSet},
+    path::PathBuf,
 };
 
 use rayon::prelude::*;
 use serde_json::Value;
-use walkdir::{DirEntry, WalkDir};
 
-use super::{Document, Error, read};
+use super::{BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit, files};
+use crate::finding::{FieldPath, Step};
 
 /// Kinds that Portreeve reads and that have no namespace, beside those that begin with `Cluster`.
 const CLUSTER_SCOPED: &[&str] = &[
@@ -36,6 +34,8 @@ pub struct Inputs {
     /// Each has an `apiVersion` and a `kind`.
     pub objects: Vec<Document>,
     pub errors: Vec<Error>,
+    /// Flaws that change nothing in what was read.
+    pub warnings: Vec<Error>,
     /// Documents that are something else, such as a chart's values.
     pub other_documents: usize,
 }
@@ -47,68 +47,86 @@ pub fn text_at<'a>(value: &'a Value, path: &str) -> &'a str {
     found.and_then(Value::as_str).unwrap_or_default()
 }
 
-/// Reads every path on all cores. A file that cannot be read is noted, and stops no other.
-pub fn gather(paths: &[PathBuf]) -> Inputs {
-    let mut seen = HashSet::new();
-    let files = paths.iter().flat_map(|path| files_in(path));
-    let files: Vec<_> = files
-        .filter(|file| match file {
-            Ok(file) if paths.len() > 1 => {
-                seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone()))
-            }
-            _ => true,
-        })
-        .collect();
-    let files: Vec<_> = files.into_par_iter().map(|file| read(&file?)).collect();
+/// The core group is empty.
+pub fn group_and_kind(object: &Value) -> (&str, &str) {
+    let api_version = text_at(object, "/apiVersion").split_once('/');
+    let group = api_version.map_or("", |(group, _)| group);
+    (group, text_at(object, "/kind"))
+}
 
+/// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
+pub fn gather(paths: &[PathBuf], limit: &MemoryLimit) -> Inputs {
     let mut inputs = Inputs::default();
-    for file in files {
-        match file {
-            Ok(documents) => documents.into_iter().for_each(|one| inputs.add(one)),
+    // A file is read once, however many paths and links lead to it, but counts for each path.
+    let (mut files, mut known, mut files_of_paths) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut given = HashSet::new();
+    for path in paths.iter().filter(|path| given.insert(*path)) {
+        let indexes = files::find(path, limit).into_iter().map(|file| {
+            let index = match file.as_ref().ok().and_then(|file| file.identity) {
+                Some(identity) => *known.entry(identity).or_insert(files.len()),
+                None => files.len(),
+            };
+            if index == files.len() {
+                files.push(file);
+            }
+            index
+        });
+        files_of_paths.push((path, indexes.collect::<Vec<_>>()));
+    }
+    let files = files.into_par_iter();
+    let files: Vec<_> = files
+        .map(|file| Ok(Contents::read(&file?, limit)))
+        .collect();
+
+    let mut yielded = Vec::new();
+    for contents in files {
+        let before = inputs.objects.len() + inputs.errors.len();
+        match contents {
+            Ok(contents) => inputs.add_file(contents, limit),
             Err(error) => inputs.errors.push(error),
         }
+        yielded.push(inputs.objects.len() + inputs.errors.len() > before);
     }
-    if inputs.objects.is_empty() && inputs.errors.is_empty() {
-        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        let cause = "found no Kubernetes object (a document with apiVersion and kind)";
-        inputs.errors.push(Error::new(paths.join(", "), cause));
+    // A command that failed before a pipe, or a folder that was never filled, must not pass.
+    for (path, indexes) in files_of_paths {
+        if !indexes
+            .iter()
+            .any(|index| yielded.get(*index) == Some(&true))
+        {
+            let cause = "found no Kubernetes object (a document with apiVersion and kind)";
+            inputs.errors.push(Error::new(path.display(), cause));
+        }
     }
     inputs
 }
 
-/// A path that is not a folder is read whatever it is called.
-fn files_in(path: &Path) -> Vec<Result<PathBuf, Error>> {
-    if path == Path::new("-") || !path.is_dir() {
-        return vec![Ok(path.to_owned())];
-    }
-    let hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-    let manifest = |path: &Path| {
-        let extension = path.extension().map(OsStr::to_ascii_lowercase);
-        extension.is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-    };
-    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
-    walk.into_iter()
-        .filter_entry(|entry| entry.depth() == 0 || !hidden(entry))
-        .filter_map(|entry| match entry {
-            Ok(entry) => (entry.file_type().is_file() && manifest(entry.path()))
-                .then(|| Ok(entry.into_path())),
-            Err(error) => {
-                let place = error.path().unwrap_or(path).to_owned();
-                // Only a link back up the tree has none, and what it leads to is read anyway.
-                let cause = error.into_io_error()?;
-                let leads_nowhere = cause.kind() == ErrorKind::NotFound && !manifest(&place);
-                (!leads_nowhere).then(|| Err(Error::new(place.display(), cause)))
-            }
-        })
-        .collect()
-}
-
 impl Inputs {
-    fn add(&mut self, mut document: Document) {
+    fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
+        limit.give_back(contents.text_bytes);
+        self.errors.extend(contents.errors);
+        self.warnings.extend(contents.warnings);
+        for document in contents.documents {
+            self.add(document, limit);
+        }
+    }
+
+    fn add(&mut self, mut document: Document, limit: &MemoryLimit) {
+        let root = FieldPath::default();
         if let Value::Array(items) = &mut document.value {
-            for (index, value) in items.drain(..).enumerate() {
-                let (source, at) = (document.source.clone(), document.at.index(index));
-                self.add(Document { value, source, at });
+            let items = std::mem::take(items);
+            let objects = items.iter().filter(|item| resembles_an_object(item));
+            if let Err(cause) = limit.take(objects.count() * BYTES_PER_DOCUMENT) {
+                return self.errors.push(document.error(&root, cause));
+            }
+            for (index, value) in items.into_iter().enumerate() {
+                let (item, mut opened) = (
+                    document.part(&Step::Index(index), value),
+                    Contents::default(),
+                );
+                if let Err(problem) = opened.open_lists(item, limit) {
+                    opened.fail(&document.file, problem);
+                }
+                self.add_file(opened, limit);
             }
             return;
         }
@@ -119,11 +137,19 @@ impl Inputs {
         match missing {
             None => self.objects.push(document),
             Some(field) if resembles_an_object(&document.value) => {
-                self.errors.push(document.error(format!(
-                    "this object needs a field {field:?} that holds text"
-                )))
+                self.errors.push(document.error(
+                    &root,
+                    format!("this object needs a field {field:?} that holds text"),
+                ))
             }
             Some(_) => self.other_documents += 1,
+        }
+    }
+
+    /// The API server stores a blank label, annotation or ConfigMap value as empty text.
+    pub fn fill_blanks(&mut self) {
+        for document in &mut self.objects {
+            fill_blanks(&mut document.value);
         }
     }
 
@@ -139,6 +165,29 @@ impl Inputs {
                 metadata.insert("namespace".into(), namespace.into());
             }
         }
+    }
+}
+
+fn fill_blanks(object: &mut Value) {
+    fn fill(object: &mut Value, path: &str, field: &str) {
+        let mut keys = path.split('/').skip(1).chain([field]);
+        if let Some(Value::Object(map)) = keys.try_fold(object, Value::get_mut) {
+            let blanks = map.values_mut().filter(|value| value.is_null());
+            blanks.for_each(|value| *value = "".into());
+        }
+    }
+    let templates: &[&str] = match group_and_kind(object) {
+        ("", "ConfigMap") => {
+            fill(object, "", "data");
+            &[]
+        }
+        ("batch", "CronJob") => &["/spec/jobTemplate/spec/template/metadata"],
+        ("" | "apps" | "batch" | "apps.openshift.io", _) => &["/spec/template/metadata"],
+        _ => &[],
+    };
+    for metadata in ["/metadata"].iter().chain(templates) {
+        fill(object, metadata, "labels");
+        fill(object, metadata, "annotations");
     }
 }
 

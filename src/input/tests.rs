@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::*;
+use super::{files::MAX_FILE_BYTES, values::MAX_DEPTH, *};
 
 const POD: &str = "\
 apiVersion: v1
@@ -17,9 +17,23 @@ spec:
         - two
 ";
 
+fn roomy() -> MemoryLimit {
+    MemoryLimit::new(DEFAULT_MEMORY_MIB)
+}
+
 fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>, Error> {
-    let text = decode(bytes.as_ref()).map_err(|cause| Error::new("a.yaml", cause))?;
-    parse("a.yaml".into(), text)
+    let text = files::decode(bytes.as_ref(), 0, &roomy());
+    let text = text.map_err(|cause| Error::new("a.yaml", cause))?;
+    let contents = Contents::parse("a.yaml", &text, &roomy());
+    contents
+        .errors
+        .into_iter()
+        .next()
+        .map_or(Ok(contents.documents), Err)
+}
+
+fn messages(errors: &[Error]) -> Vec<String> {
+    errors.iter().map(Error::to_string).collect()
 }
 
 fn values(bytes: impl AsRef<[u8]>) -> Vec<Value> {
@@ -43,6 +57,8 @@ fn every_way_of_saving_a_file_gives_the_same_value() {
         format!("---\n# nothing\n---\n{POD}---\n\n---\nnull\n").into_bytes(),
         utf16,
         pretty.replace("  ", "\t").into_bytes(),
+        POD.replace('\n', "\r\r\n").into_bytes(),
+        format!("# a\n---\n\u{feff}{POD}...\n--- # b\n").into_bytes(),
         json!({"kind": "List", "items": clean}).to_string().into(),
     ];
     for bytes in saved {
@@ -58,8 +74,185 @@ fn scalars_are_read_as_kubectl_reads_them() {
     );
     assert_eq!(
         values(r#"{"a":"\ud83d\ude00\/","b":1e3,"<<":{}}"#),
-        [json!({"a": "😀/", "b": 1000.0, "<<": {}})]
+        [json!({"a": "😀/", "b": 1000, "<<": {}})]
     );
+}
+
+#[test]
+fn what_only_looks_like_a_number_or_a_keyword_stays_text() {
+    for text in [
+        "5e73012",
+        "-1e999",
+        "yEs",
+        "nULL",
+        "0x1FFFFFFFFFFFFFFFFF",
+        "1.2.3",
+        "100m",
+        "1:30",
+        "inf",
+        "NaN",
+    ] {
+        assert_eq!(
+            values(format!("kind: A\né: [&a {text}, *a]"))[0]["é"],
+            json!([text, text])
+        );
+    }
+}
+
+#[test]
+fn keys_are_spelt_as_kubectl_sends_them() {
+    assert_eq!(
+        values("{kind: A, on: a, 0x10: b, 010: c, 'no': d, 1e999: e}"),
+        [json!({"kind": "A", "true": "a", "16": "b", "8": "c", "no": "d", "1e999": "e"})]
+    );
+}
+
+#[test]
+fn what_kubectl_would_read_otherwise_is_refused_in_an_object_and_harmless_elsewhere() {
+    for (field, cause) in [
+        ("account: 012345678901", "reads 012345678901 as a number"),
+        ("account: 012345670123", "reads 012345670123 as a number"),
+        ("1.10: a", "reads 1.10 as a number"),
+        ("a: 1_000.5", "as a number"),
+        ("a: [b:]", "quote the value"),
+        ("a: [b?c]", "quote the value"),
+        ("a: &b:c d", "anchor's name"),
+        ("a: !Ref 12", "the tag !Ref"),
+    ] {
+        let message = refusal(format!("kind: A\n{field}"));
+        assert!(
+            message.starts_with("a.yaml:2: ") && message.contains(cause),
+            "{message}"
+        );
+        assert_eq!(values(field).len(), 1);
+    }
+    assert_eq!(
+        values("account: 012345670123"),
+        [json!({"account": "012345670123"})]
+    );
+}
+
+#[test]
+fn an_object_that_only_kubectl_would_see_is_refused() {
+    for (text, cause) in [
+        ("# note\u{2028}kind: Pod", "U+2028"),
+        ("# note\u{85}kind: Pod", "U+0085"),
+        ("{?kind: Pod}", "quote the value"),
+        (
+            "{a: !b[ c, kind: Pod, d: !e] f}",
+            "put a space after the tag",
+        ),
+        (
+            "{apiVersion: v1, kind: Secret, items: [{kind: Pod}]}",
+            "in place of the object",
+        ),
+    ] {
+        assert!(refusal(text).contains(cause), "{}", refusal(text));
+    }
+    assert_eq!(
+        values("{kind: A, items: [{kind: Pod}]}"),
+        [json!({"kind": "Pod"})]
+    );
+    assert_eq!(values("{\"a\": \"\u{2028}\"}"), [json!({"a": "\u{2028}"})]);
+}
+
+#[test]
+fn a_document_that_kubectl_would_not_see_is_refused() {
+    for text in ["kind: A\n...\nkind: B\n", "kind: A\r---\rkind: B\r"] {
+        assert!(
+            refusal(text).contains("would not read"),
+            "{}",
+            refusal(text)
+        );
+    }
+    assert!(refusal("kind: A\n--- {kind: B}\n").starts_with("a.yaml:2: kubectl takes only"));
+}
+
+#[test]
+fn a_merge_is_read_unless_it_would_overwrite_an_earlier_key() {
+    let merged =
+        |mapping: &str| format!("a: &a {{p: 1, q: 1}}\nb: &b {{q: 2, r: 2}}\nc: {mapping}");
+    for (mapping, expected) in [
+        (
+            "{<<: *a, on: 0x10, 0x10: on}",
+            json!({"p": 1, "q": 1, "true": 16, "16": true}),
+        ),
+        ("{<<: *a, p: 3}", json!({"p": 3, "q": 1})),
+        ("{z: 3, p: 1, <<: *a}", json!({"p": 1, "q": 1, "z": 3})),
+        ("{<<: [*a, *b]}", json!({"p": 1, "q": 1, "r": 2})),
+        ("{!!merge <<: *a}", json!({"p": 1, "q": 1})),
+        ("{'<<': *b}", json!({"<<": {"q": 2, "r": 2}})),
+    ] {
+        assert_eq!(values(merged(mapping))[0]["c"], expected, "{mapping}");
+    }
+    for (mapping, cause) in [
+        ("{p: 3, <<: *a}", "overwrite the earlier key \"p\""),
+        ("{<<: *a, <<: *b}", "overwrite the earlier key \"q\""),
+        ("{<<: *a, p: 3, p: 4}", "duplicate key \"p\""),
+        ("{<<: *a, '<<': *b}", "both a merge key"),
+        ("{<<: [{1: a}, {'1': b}]}", "duplicate key \"1\""),
+        ("{<<: text}", "takes a mapping"),
+    ] {
+        let message = refusal(merged(mapping));
+        assert!(
+            message.starts_with("a.yaml:3: ") && message.contains(cause),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_key_repeated_with_its_value_is_only_warned_of() {
+    let contents = Contents::parse("a.yaml", "kind: A\nb: [1]\nb: [1.0]\n", &roomy());
+    assert_eq!(contents.documents[0].value, json!({"kind": "A", "b": [1]}));
+    assert_eq!(
+        messages(&contents.warnings),
+        ["a.yaml:3: a key is repeated with the same value; remove one"]
+    );
+}
+
+#[test]
+fn a_bad_document_costs_only_itself() {
+    let text = format!("a: [\n---\n{POD}---\na: 1\na: 2\n---\na: \"b\n---\n{POD}");
+    let contents = Contents::parse("a.yaml", &text, &roomy());
+    let root = FieldPath::default();
+    let lines: Vec<_> = contents.documents.iter().map(|it| it.line(&root)).collect();
+    assert_eq!((lines, contents.errors.len()), (vec![3, 19], 3));
+    assert!(messages(&contents.errors)[1].starts_with("a.yaml:15: duplicate"));
+
+    let contents = Contents::parse("a.yaml", &"[\n---\n".repeat(1000), &roomy());
+    assert_eq!(contents.errors.len(), MAX_ERRORS_IN_A_FILE + 1);
+}
+
+#[test]
+fn json_objects_may_follow_one_another() {
+    let documents = from_bytes("{\"a\": 1}\n\n{\"b\":\n2}{\"c\": 3}\n").unwrap();
+    let root = FieldPath::default();
+    let read: Vec<_> = documents
+        .iter()
+        .map(|it| (it.line(&root), it.value.clone()))
+        .collect();
+    assert_eq!(
+        read,
+        [
+            (1, json!({"a": 1})),
+            (3, json!({"b": 2})),
+            (4, json!({"c": 3}))
+        ]
+    );
+}
+
+#[test]
+fn memory_is_counted_across_documents_with_aliases_expanded() {
+    let aliases = vec!["*a"; 100].join(", ");
+    let document = format!("a: &a [{{b: 1}}, {{b: 2}}]\nc: [{aliases}]\n---\n");
+    let contents = Contents::parse("a.yaml", &document.repeat(100), &MemoryLimit::new(1));
+    assert!((3..8).contains(&contents.documents.len()));
+    let [message] = messages(&contents.errors).try_into().unwrap();
+    assert!(message.contains("limit of 1 MiB"), "{message}");
+
+    let endless = files::decode(std::io::repeat(b'#'), 0, &MemoryLimit::new(1));
+    assert!(endless.unwrap_err().to_string().contains("limit of 1 MiB"));
 }
 
 #[test]
@@ -71,7 +264,7 @@ fn a_typed_list_gives_its_kind_to_its_items() {
 }
 
 #[test]
-fn a_repeated_key_is_an_error_in_yaml_and_in_json() {
+fn a_key_repeated_with_another_value_is_an_error_in_yaml_and_in_json() {
     for text in [
         "Effect: Deny\nEffect: Allow\n",
         "{\"Effect\": \"Deny\",\n\"Effect\": \"Allow\"}",
@@ -91,8 +284,11 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
     assert!(refusal(b"a: 1\nb: caf\xe9\n").contains("line 2 is not UTF-8"));
     assert!(refusal("a: 1\n{{- if .Values.b }}\nb: 2\n").contains("render it first"));
     assert!(refusal("a:\u{a0}1\nb: 2\n").contains("non-breaking space"));
-    assert!(refusal("{}\n{}\n").contains("in one array"));
-    assert!(refusal("commit: 1234e567").contains("quote it"));
+    assert!(refusal("{a: 1}\n{b: 2}\n").contains("---"));
+    assert!(refusal("ratio: .inf").contains("quote it"));
+    assert!(refusal("%YAML 1.1\n---\na: 1\n").contains("no directives"));
+    let long = format!("a: {}", "x".repeat(scan::MAX_SCALAR_BYTES + 1));
+    assert!(refusal(long).contains("longer than the limit"));
 
     let mut bomb = String::from("a0: &a0 [x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {
@@ -106,7 +302,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
 #[test]
 fn an_oversized_file_is_refused_unread() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(MAX_BYTES as u64 + 1).unwrap();
+    file.as_file().set_len(MAX_FILE_BYTES as u64 + 1).unwrap();
     let message = read(file.path()).unwrap_err().to_string();
     assert!(message.contains("limit of 256 MiB"), "{message}");
 }
@@ -146,13 +342,61 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
     std::os::unix::fs::symlink("gone", folder.path().join("build")).unwrap();
     write("typo.yaml", &POD.replace("kind", "Kind"));
 
-    let inputs = gather(&[folder.path().to_owned(), pod]);
+    let inputs = gather(&[folder.path().to_owned(), pod], &roomy());
     assert_eq!((inputs.objects.len(), inputs.other_documents), (2, 1));
     let [error] = inputs.errors.as_slice() else {
         panic!("{:?}", inputs.errors);
     };
     let message = error.to_string();
     assert!(message.contains("typo.yaml:1: this object needs a field \"kind\""));
+}
+
+#[test]
+fn each_path_must_yield_an_object() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("unfilled")).unwrap();
+    let mut paths = vec![folder.path().to_owned(), folder.path().join("unfilled")];
+    for (name, text) in [
+        ("pod.yaml", POD),
+        ("blank.yaml", "# nothing\n"),
+        ("failed.yaml", "Error: no such chart"),
+        ("list.yaml", "{apiVersion: v1, kind: List, items: []}"),
+    ] {
+        paths.push(folder.path().join(name));
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let inputs = gather(&paths, &roomy());
+    let named = inputs
+        .errors
+        .iter()
+        .map(|it| it.place.rsplit('/').next().unwrap());
+    assert_eq!(
+        Vec::from_iter(named),
+        ["unfilled", "blank.yaml", "failed.yaml", "list.yaml"]
+    );
+    assert_eq!(inputs.objects.len(), 1);
+}
+
+#[test]
+fn blank_labels_annotations_and_settings_are_empty_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "\
+{apiVersion: v1, kind: ConfigMap, metadata: {labels: {a: }, annotations: {b: ~}}, data: {c: }}
+---
+{apiVersion: apps/v1, kind: Deployment, spec: {template: {metadata: {labels: {a: }}}}}";
+    fs::write(folder.path().join("a.yaml"), text).unwrap();
+    let mut inputs = gather(&[folder.path().to_owned()], &roomy());
+    inputs.fill_blanks();
+    let objects = inputs.objects;
+    assert_eq!(
+        objects[0].value["metadata"],
+        json!({"labels": {"a": ""}, "annotations": {"b": ""}})
+    );
+    assert_eq!(objects[0].value["data"]["c"], "");
+    assert_eq!(
+        objects[1].value["spec"]["template"]["metadata"]["labels"]["a"],
+        ""
+    );
 }
 
 #[test]

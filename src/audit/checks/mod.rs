@@ -2,6 +2,7 @@
 //!
 //! `KSV-` and `KCV-` checks fail on exactly the objects that Trivy's do, oddities included, so
 //! that results can be compared. What those oddities let through is caught by `PRV-` checks.
+//! Two of its false alarms are left out: on custom resources, and on ECR in newer regions.
 
 mod config_maps;
 mod containers;
@@ -29,7 +30,7 @@ use crate::finding::{FieldPath, Severity};
 
 /// Part of every report's configuration hash. Raise it when a check's logic changes; changes to
 /// the tables' text are noticed without it.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 pub struct Check {
     pub id: &'static str,
@@ -65,7 +66,7 @@ enum Test {
     Rule(Kinds, fn(rbac::Rule) -> bool),
     /// A field of an object.
     Field(Kinds, Field, Fails),
-    /// Anything else about an object. No kinds means every kind.
+    /// Anything else about an object. No kinds means every built-in kind.
     Object(Kinds, for<'a> fn(&Object<'a>, &mut Hits<'a>)),
 }
 

@@ -64,6 +64,10 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn among_system_components<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
+    // The audit reads no custom resource, and an Iamrole must be beside the pods that use it.
+    if object.kind.is_empty() {
+        return;
+    }
     let object = object.value;
     if text(object, "metadata.namespace") != "kube-system" || at(object, "spec").is_null() {
         return;

@@ -1,9 +1,9 @@
 //! Checks on where images come from.
 
 use super::{
-    Check, Hits, Object, Pod, Subject,
+    Check, Hits, Object, Pattern, Pod, Subject,
     Test::{self, Workload},
-    select, text,
+    ascii_pattern, select, text,
 };
 use crate::finding::{
     FieldPath,
@@ -44,11 +44,7 @@ pub(super) mod hosts {
         "ecr.cn-northwest-1.amazonaws.com.cn",
     ];
     /// What stands before and after a region.
-    pub const REGIONAL: (&str, &str) = ("ecr.", ".amazonaws.com");
-    pub const REGIONS: &str = "af-south-1 ap-east-1 ap-northeast-1 ap-northeast-2 ap-south-1 \
-        ap-southeast-1 ap-southeast-2 ca-central-1 eu-central-1 eu-north-1 eu-south-1 eu-west-1 \
-        eu-west-2 eu-west-3 me-south-1 sa-east-1 us-east-1 us-east-2 us-gov-east-1 us-gov-west-1 \
-        us-west-1 us-west-2";
+    pub const REGIONAL: (&str, &str) = ("ecr", ".amazonaws.com");
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,14 +90,19 @@ fn trust(image: &str, configured: &[String]) -> Trust {
 fn before_default_host(host: &str) -> Option<&str> {
     let regional = || {
         let (service, domain) = hosts::REGIONAL;
-        let host = host.strip_suffix(domain)?;
-        let mut regions = hosts::REGIONS.split(' ');
-        regions.find_map(|region| host.strip_suffix(region)?.strip_suffix(service))
+        let (rest, region) = host.strip_suffix(domain)?.rsplit_once('.')?;
+        rest.strip_suffix(service).filter(|_| is_region(region))
     };
     let fixed = hosts::TRUSTED
         .iter()
         .find_map(|name| host.strip_suffix(name));
     fixed.or_else(regional)
+}
+
+/// By its shape, so that new regions count. `s3-us-west-2`, where anyone can name a bucket, does not.
+fn is_region(label: &str) -> bool {
+    static REGION: Pattern = Pattern::new(|| ascii_pattern("^[a-z]{2}(-gov)?-[a-z]+-[0-9]+$"));
+    REGION.is_match(label.as_bytes())
 }
 
 fn open_prefix<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {

@@ -5,10 +5,14 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Fails, Field, control_plane::CommandLine};
-use crate::finding::{FieldPath, shortened};
+use crate::{
+    audit::kinds::built_in_kind,
+    finding::{FieldPath, shortened},
+};
 
 pub struct Object<'a> {
     pub value: &'a Value,
+    /// Empty for a custom resource.
     pub kind: &'a str,
     pub(super) pod: Option<Pod<'a>>,
     pub(super) trusted_registries: &'a [String],
@@ -51,7 +55,7 @@ impl<'a> Object<'a> {
     pub fn new(value: &'a Value, trusted_registries: &'a [String]) -> Self {
         Self {
             value,
-            kind: text(value, "kind"),
+            kind: built_in_kind(value),
             pod: Self::pod_spec_field(value).map(|field| Pod::new(value, field)),
             trusted_registries,
         }
@@ -59,10 +63,9 @@ impl<'a> Object<'a> {
 
     /// Where a workload keeps its pod's spec; `None` for other objects.
     pub fn pod_spec_field(value: &Value) -> Option<Field> {
-        match text(value, "kind") {
+        match built_in_kind(value) {
             "Pod" => Some("spec"),
             "CronJob" => Some("spec.jobTemplate.spec.template.spec"),
-            "DeploymentConfig" if text(value, "apiVersion") != "apps.openshift.io/v1" => None,
             "Deployment"
             | "DeploymentConfig"
             | "ReplicaSet"

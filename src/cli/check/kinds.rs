@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
+use super::schema;
 use crate::{
     audit,
-    finding::{FieldPath, Finding, nearest},
+    finding::{FieldPath, Finding, nearest, quoted},
     iam,
-    input::text_at,
+    input::{group_and_kind, text_at},
 };
 
-const OWN_GROUP: &str = "portreeve.dev";
+pub const OWN_GROUP: &str = "portreeve.dev";
 const OWN_KINDS: [(&str, &str); 6] = [
     (iam::GROUP, "Iamrole"),
     (OWN_GROUP, "AuditConfig"),
@@ -18,33 +19,70 @@ const OWN_KINDS: [(&str, &str); 6] = [
     (OWN_GROUP, "IamGuardrail"),
     (OWN_GROUP, "PolicyBypass"),
 ];
-const OTHER_KINDS: [(&str, &str); 3] = [
+const OTHER_KINDS: [(&str, &str); 7] = [
     ("", "Namespace"),
+    ("kyverno.io", "ClusterPolicy"),
+    ("kyverno.io", "Policy"),
+    ("policies.kyverno.io", "MutatingPolicy"),
+    ("policies.kyverno.io", "ValidatingPolicy"),
     ("kyverno.io", "PolicyException"),
     ("policies.kyverno.io", "PolicyException"),
 ];
 
 /// The API server would refuse such an object. Other products' kinds are left alone.
 pub fn misspelt(object: &Value) -> Option<Finding> {
-    let kind = text_at(object, "/kind");
-    let api_version = text_at(object, "/apiVersion").rsplit_once('/');
-    let group = api_version.map_or("", |(group, _)| group);
-    let audited = audit::KINDS.iter().map(|kind| (kind.group, kind.name));
-    let known = audited.chain(OWN_KINDS).chain(OTHER_KINDS);
-    let mut in_group = known.filter(|known| known.0 == group).map(|known| known.1);
+    let (group, kind) = group_and_kind(object);
+    let refuse = |field, why| Some(Finding::refusal("unknown-kind", FieldPath::of(field), why));
+    if let Some(home) = proper_api_version(object) {
+        return refuse("apiVersion", format!("{kind} is in {home}"));
+    }
+    let mut in_group = known()
+        .filter(|known| known.0 == group)
+        .map(|known| known.1);
     if in_group.clone().any(|known| known == kind) {
         return None;
     }
-    let refuse = |field, why| Some(Finding::refusal("unknown-kind", FieldPath::of(field), why));
-    if let Some((home, _)) = OWN_KINDS.iter().find(|own| own.1 == kind) {
-        return refuse("apiVersion", format!("{kind} is in {home}/v1alpha1"));
-    }
-    let advice = nearest(kind, in_group.clone()).map(|near| format!("; did you mean {near}?"));
+    let near = nearest(kind, in_group.clone());
+    // Kyverno's kinds are not all listed here, and some differ by only a few letters.
+    let one_slip =
+        |near: &str| group.ends_with("kyverno.io") && strsim::osa_distance(kind, near) == 1;
     let impossible = OWN_KINDS.iter().any(|own| own.0 == group)
         || kind.contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        || near.is_some_and(|near| one_slip(near) || near == "Namespace")
         || in_group.any(|known| known.eq_ignore_ascii_case(kind));
-    let why = format!("there is no kind {kind:?}{}", advice.unwrap_or_default());
+    let advice = near.map(|near| format!("; did you mean {near}?"));
+    let why = format!(
+        "there is no kind {}{}",
+        quoted(kind),
+        advice.unwrap_or_default()
+    );
     refuse("kind", why).filter(|_| impossible)
+}
+
+fn known() -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
+    let audited = audit::KINDS.iter().map(|kind| (kind.group, kind.name));
+    audited.chain(OWN_KINDS).chain(OTHER_KINDS)
+}
+
+/// Where the kind belongs, if its `apiVersion` is a slip and not another product's.
+fn proper_api_version(object: &Value) -> Option<String> {
+    let (group, kind) = group_and_kind(object);
+    // A custom resource's group always has a dot.
+    let is_built_in = !group.contains('.');
+    if kind == "Namespace" {
+        return (is_built_in && text_at(object, "/apiVersion") != "v1").then(|| "v1".into());
+    }
+    let resembles = |home: &'static str| {
+        let mut words = home.split('.').filter(|word| word.len() > 3);
+        nearest(group, [home]).is_some() || words.any(|word| group.contains(word))
+    };
+    if let Some((home, _)) = OWN_KINDS.iter().find(|own| own.1 == kind) {
+        let is_slip = is_built_in || resembles(home) || known().any(|known| known.0 == group);
+        return (is_slip && schema::of(object).is_none()).then(|| format!("{home}/v1alpha1"));
+    }
+    let (home, _) = OTHER_KINDS.iter().find(|other| other.1 == kind)?;
+    let is_slip = nearest(group, ["kyverno.io", "policies.kyverno.io"]).is_some();
+    (is_slip && !OTHER_KINDS.contains(&(group, kind))).then(|| format!("the group {home}"))
 }
 
 #[cfg(test)]
@@ -77,6 +115,29 @@ mod tests {
             ),
             ("apps/v1", "deployment", "did you mean Deployment?"),
             ("v1", "Pod ", "did you mean Pod?"),
+            (
+                "portreeve.dev/v1",
+                "IamGuardrail",
+                "is in portreeve.dev/v1alpha1",
+            ),
+            ("portreeve.dev", "AwsConfig", "is in portreeve.dev/v1alpha1"),
+            (
+                "portreeve.dev/v1alpha1",
+                "Iamrole",
+                "is in iammanager.keikoproj.io/v1alpha1",
+            ),
+            ("core/v1", "Namespace", "is in v1"),
+            ("v1beta1", "Namespace", "is in v1"),
+            (
+                "kyverno.io/v1",
+                "ValidatingPolicy",
+                "is in the group policies.kyverno.io",
+            ),
+            (
+                "kyverno.io/v1",
+                "ClusterPolcy",
+                "did you mean ClusterPolicy?",
+            ),
         ] {
             assert!(
                 message(api_version, kind).unwrap().ends_with(advice),
@@ -87,7 +148,17 @@ mod tests {
 
     #[test]
     fn other_kinds_are_not_slips() {
-        for (api_version, kind) in [("v1", "Node"), ("example.com/v1", "IAMRole"), ("v1", "Pod")] {
+        for (api_version, kind) in [
+            ("v1", "Node"),
+            ("example.com/v1", "IAMRole"),
+            ("v1", "Pod"),
+            ("example.com/v1", "AuditConfig"),
+            ("servicebus.azure.com/v1", "Namespace"),
+            ("iam.aws.upbound.io/v1beta1", "Policy"),
+            ("kyverno.io/v2", "CleanupPolicy"),
+            ("policies.kyverno.io/v1", "GeneratingPolicy"),
+            ("iammanager.keikoproj.io/v1beta1", "Iamrole"),
+        ] {
             assert_eq!(message(api_version, kind), None);
         }
     }

@@ -1,10 +1,12 @@
 //! `portreeve check`: the server's verdicts, on files.
 
+pub(super) mod context;
 mod kinds;
 mod sarif;
+mod schema;
 mod text;
 
-use std::{cmp::Reverse, path::PathBuf};
+use std::{cmp::Reverse, path::PathBuf, sync::OnceLock};
 
 use anyhow::bail;
 use clap::ValueEnum;
@@ -13,16 +15,20 @@ use rayon::prelude::*;
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use serde_json::Value;
 
+use self::context::{Loaded, Purpose};
 use super::{Exit, output};
 use crate::{
     audit, exceptions,
-    finding::{Finding, Severity},
+    finding::{FieldPath, Finding, Severity, Step},
     iam,
-    input::{self, Document, text_at},
+    input::{self, Document, MemoryLimit, text_at},
+    limits::TOO_LARGE,
     server,
 };
 
 const MOST_ERRORS_SHOWN: usize = 20;
+/// A finding's share of its list, and the allocator's headers.
+const BYTES_PER_FINDING: usize = 2 * size_of::<Located>() + 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +45,22 @@ pub struct Args {
     #[arg(long, short, value_parser = super::manifests::namespace)]
     namespace: Option<String>,
     #[command(flatten)]
+    memory: MemoryArgs,
+    #[command(flatten)]
     site: SiteArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct MemoryArgs {
+    /// The most memory that the files' objects may take, in MiB
+    #[arg(long, value_name = "MIB", default_value_t = input::DEFAULT_MEMORY_MIB)]
+    input_memory: u32,
+}
+
+impl MemoryArgs {
+    pub(super) fn limit(&self) -> MemoryLimit {
+        MemoryLimit::new(self.input_memory)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,22 +124,28 @@ struct Located {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let mut inputs = input::gather(&args.paths);
-    if let Some(namespace) = &args.namespace {
-        inputs.default_to(namespace);
-    }
-    let verdicts = judge(&inputs.objects, args.site.into(), Timestamp::now());
+    let limit = args.memory.limit();
+    let mut loaded = context::load(
+        &args.paths,
+        args.namespace.as_deref(),
+        Purpose::Verdicts,
+        &limit,
+    );
+    let mut errors = std::mem::take(&mut loaded.inputs.errors);
+    let (verdicts, unjudged) = judge(&loaded, args.site.into(), Timestamp::now(), &limit);
+    errors.extend(unjudged);
 
     match args.format {
-        Format::Text => output::print_text(|out| text::write(out, &verdicts, &inputs))?,
+        Format::Text => output::print_text(|out| text::write(out, &verdicts, &loaded.inputs))?,
         Format::Json => {
-            let errors = inputs.errors.iter().map(ToString::to_string).collect();
+            let errors = errors.iter().map(ToString::to_string).collect();
             let objects = &verdicts;
             output::print_json(&Report { objects, errors })?;
         }
-        Format::Sarif => output::print_json(&sarif::log(&verdicts, &inputs.errors))?,
+        Format::Sarif => output::print_json(&sarif::log(&verdicts, &errors))?,
     }
-    all_were_read(&inputs.errors)?;
+    warn_of(&loaded.inputs.warnings);
+    all_were_read(&errors)?;
 
     let fails =
         |Located { finding, .. }: &Located| finding.refuses() || finding.severity >= args.fail_on;
@@ -147,16 +174,60 @@ pub(super) fn all_were_read(errors: &[input::Error]) -> anyhow::Result<()> {
     }
 }
 
-fn judge(documents: &[Document], site: iam::Site, now: Timestamp) -> Vec<Verdict<'_>> {
-    let objects: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
+pub(super) fn warn_of(warnings: &[input::Error]) {
+    for warning in warnings.iter().take(MOST_ERRORS_SHOWN) {
+        anstream::eprintln!("portreeve: warning: {warning}");
+    }
+    if warnings.len() > MOST_ERRORS_SHOWN {
+        let more = warnings.len() - MOST_ERRORS_SHOWN;
+        anstream::eprintln!("portreeve: warning: {more} more are not shown");
+    }
+}
+
+/// For the commands that give no verdicts: why the cluster would never hold this object, if it
+/// is context or only a slip in its type keeps it from being read.
+pub(super) fn refused_context(document: &Document) -> Option<input::Error> {
+    let object = &document.value;
+    let refusal = kinds::misspelt(object).or_else(|| {
+        let findings = context::is_context(object).then(|| server::judge_config(object))?;
+        with_unknown_fields(object, findings)?
+            .into_iter()
+            .find(Finding::refuses)
+    })?;
+    let why = format!("the cluster would refuse this object: {refusal}");
+    Some(document.error(&refusal.path, why))
+}
+
+/// The error says where judging stopped, if the findings outgrew the limit.
+fn judge<'a>(
+    loaded: &'a Loaded,
+    site: iam::Site,
+    now: Timestamp,
+    limit: &MemoryLimit,
+) -> (Vec<Verdict<'a>>, Option<input::Error>) {
+    let documents = &loaded.inputs.objects;
+    let own_verdicts: Vec<_> = documents
+        .par_iter()
+        .map(|it| server::judge_config(&it.value))
+        .collect();
+    // As at admission, nothing more is done with an object that is past the limit.
+    let is_too_large =
+        |own: &Option<Vec<Finding>>| own.iter().flatten().any(|it| it.id == TOO_LARGE);
+    let counted = documents.iter().zip(&own_verdicts).zip(&loaded.left_out);
+    let objects: Vec<&Value> = counted
+        .filter(|((_, own), left_out)| !**left_out && !is_too_large(own))
+        .map(|((document, _), _)| &document.value)
+        .collect();
     let iam = iam::Offline::new(&objects, now, site);
     let exceptions = exceptions::Offline::new(&objects, now);
     let audit = audit::Offline::new(&objects, now);
-    let verdicts = documents.par_iter().filter_map(|document| {
-        let object = &document.value;
+    let findings_of = |object, own| {
+        if is_too_large(&own) {
+            return own;
+        }
         let opinions = [
             kinds::misspelt(object).map(|finding| vec![finding]),
-            server::judge_config(object),
+            own,
             iam.judge(object),
             exceptions.judge(object),
             audit.judge(object),
@@ -164,14 +235,51 @@ fn judge(documents: &[Document], site: iam::Site, now: Timestamp) -> Vec<Verdict
         let findings = opinions.into_iter().flatten().reduce(|mut all, more| {
             all.extend(more);
             all
-        })?;
-        Some(Verdict::new(
-            document,
-            findings,
-            audit.accepted(object).len(),
-        ))
+        });
+        with_unknown_fields(object, findings)
+    };
+
+    let stopped = OnceLock::new();
+    let waiting = documents
+        .par_iter()
+        .zip(own_verdicts)
+        .filter(|_| stopped.get().is_none());
+    let verdicts = waiting.filter_map(|(document, own)| {
+        let findings = findings_of(&document.value, own)?;
+        if let Err(cause) = limit.take(findings.iter().map(memory_of).sum()) {
+            let why = format!("judging stopped at this object's findings: {cause}");
+            stopped.get_or_init(|| document.error(&FieldPath::default(), why));
+            return None;
+        }
+        let accepted = audit.accepted(&document.value).len();
+        Some(Verdict::new(document, findings, accepted))
     });
-    verdicts.collect()
+    (verdicts.collect(), stopped.into_inner())
+}
+
+/// A kind's own judge may have refused the same field already.
+fn with_unknown_fields(object: &Value, findings: Option<Vec<Finding>>) -> Option<Vec<Finding>> {
+    let mut unknown = schema::unknown_fields(object);
+    if unknown.is_empty() {
+        return findings;
+    }
+    let findings = findings.unwrap_or_default();
+    unknown.retain(|field| {
+        !findings
+            .iter()
+            .any(|it| it.refuses() && it.path == field.path)
+    });
+    Some([findings, unknown].concat())
+}
+
+fn memory_of(finding: &Finding) -> usize {
+    let step = |step: &Step| match step {
+        Step::Key(key) => size_of::<Step>() + key.len(),
+        Step::Index(_) => size_of::<Step>(),
+    };
+    BYTES_PER_FINDING
+        + finding.message.capacity()
+        + finding.path.steps().iter().map(step).sum::<usize>()
 }
 
 impl<'a> Verdict<'a> {

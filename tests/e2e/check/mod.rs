@@ -3,6 +3,10 @@
 #![cfg(test)]
 
 mod agreement;
+mod context;
+mod faults;
+mod kubectl;
+mod limits;
 
 use serde_json::{Value, json};
 

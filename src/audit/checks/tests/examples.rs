@@ -13,6 +13,7 @@ use super::{failed, hardened, patched};
 use crate::audit::{
     checks::{self, registries::hosts},
     fuzz::exercise,
+    kinds::Kind,
 };
 
 /// A line holds the checks that fail (`-` for none), how the object is built, and a piece of YAML.
@@ -94,7 +95,11 @@ fn a_template_is_judged_alike_in_every_kind_of_workload() {
     let kinds = "DaemonSet DeploymentConfig Job ReplicaSet ReplicationController StatefulSet";
     specs.extend(kinds.split(' ').map(|kind| (kind, controller.clone())));
     for (kind, spec) in specs {
-        let object = json!({"apiVersion": "apps.openshift.io/v1", "kind": kind, "metadata": {"namespace": "a"}, "spec": spec});
+        let api_version = match Kind::named(kind) {
+            Some(kind) => kind.resource().api_version,
+            None => "apps.openshift.io/v1".into(),
+        };
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "a"}, "spec": spec});
         assert_eq!(Vec::from_iter(failed(&object)), ["KSV-0010"], "{kind}");
     }
 }

@@ -18,6 +18,8 @@ fn page() -> String {
          the IDs, severities\nand behaviour of Trivy 0.70's; `PRV-` checks are Portreeve's own. A \
          workload is a Pod, Deployment, ReplicaSet,\nReplicationController, StatefulSet, DaemonSet, \
          Job, CronJob or DeploymentConfig.\n\n\
+         Unlike Trivy's, a check never takes a custom resource for the built-in kind of the same \
+         name, KSV-0037\nleaves custom resources alone, and KSV-0125 trusts ECR in regions of any age.\n\n\
          This page is generated: `{REGENERATE}`.\n"
     );
     for (family, heading) in FAMILIES {
@@ -31,7 +33,7 @@ fn page() -> String {
         for check in rows {
             let kinds = match check.kinds() {
                 None => "workloads".to_owned(),
-                Some([]) => "any".to_owned(),
+                Some([]) => "built-in kinds".to_owned(),
                 Some(kinds) => kinds.join(", "),
             };
             let (problem, fix) = (capitalized(check.problem), capitalized(check.fix));

@@ -99,6 +99,52 @@ fn a_null_security_context_hides_nothing() {
 }
 
 #[test]
+fn a_custom_resource_fails_no_check_of_a_built_in_kind() {
+    let foreign = |api_version: &str, kind: &str| {
+        let spec = json!({"externalName": "a", "template": {"spec": {"hostPID": true}}});
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "kube-system"}, "spec": spec})
+    };
+    assert_eq!(
+        Vec::from_iter(failed(&foreign("v1", "Service"))),
+        ["KSV-0037", "KSV-0108"]
+    );
+    for (api_version, kind) in [
+        ("serving.knative.dev/v1", "Service"),
+        ("batch.volcano.sh/v1alpha1", "Job"),
+        ("iammanager.keikoproj.io/v1alpha1", "Iamrole"),
+    ] {
+        assert_eq!(
+            failed(&foreign(api_version, kind)),
+            BTreeSet::new(),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn ecr_is_trusted_in_every_region_and_nothing_else_in_its_domain_is() {
+    let (service, domain) = checks::registries::hosts::REGIONAL;
+    for (region, expected) in [
+        ("eu-west-1", None),
+        ("us-gov-west-1", None),
+        ("il-central-1", None),
+        ("ap-southeast-7", None),
+        ("s3", Some("KSV-0125")),
+        ("s3-us-west-2", Some("KSV-0125")),
+        ("s3-external-1", Some("KSV-0125")),
+    ] {
+        let mut object = hardened();
+        object["spec"]["template"]["spec"]["containers"][0]["image"] =
+            json!(format!("111122223333.dkr.{service}.{region}{domain}/web:1"));
+        assert_eq!(
+            failed(&object).first().map(String::as_str),
+            expected,
+            "{region}"
+        );
+    }
+}
+
+#[test]
 fn a_secret_is_located_but_never_quoted() {
     let map = json!({"kind": "ConfigMap", "data": {"app": "# settings\npassword=hunter2:more"}});
     let [failure] = Settings::default().scan(&map).try_into().unwrap();
@@ -130,7 +176,11 @@ fn findings_equal_trivy_s_on_the_whole_corpus() {
     let (corpus, mut differences) = (test_data("corpus.jsonl"), Vec::new());
     for (line, number) in corpus.lines().zip(1..) {
         let case: Value = serde_json::from_str(line).unwrap();
-        let theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
+        let mut theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
+        // Trivy's list of regions lacks this one.
+        if line.contains(".ecr.eu-central-2.") {
+            assert!(theirs.remove("KSV-0125"));
+        }
         let mut ours = failed(&case["object"]);
         ours.retain(|id| !id.starts_with("PRV-"));
         differences.extend(

@@ -1,0 +1,256 @@
+//! The objects that the rest are judged under. Each must be readable, and there is one of each
+//! name, so that no file can replace or hide another's.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use super::{kinds::OWN_GROUP, schema};
+use crate::{
+    finding::{self, FieldPath, Finding},
+    input::{self, Document, Inputs, MemoryLimit, group_and_kind, text_at},
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
+const NAMESPACE: &str = "iam-manager-system";
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// What the inputs are read for, which decides what is context.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Verdicts,
+    /// ServiceAccounts are context too.
+    Access,
+}
+
+pub struct Loaded {
+    pub inputs: Inputs,
+    /// For each object, whether other objects' verdicts must not see it: it repeats an earlier
+    /// one, or is among the errors.
+    pub left_out: Vec<bool>,
+}
+
+/// Reads the objects as the cluster would store them.
+pub fn load(
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+    purpose: Purpose,
+    limit: &MemoryLimit,
+) -> Loaded {
+    let mut inputs = input::gather(paths, limit);
+    if let Some(namespace) = namespace {
+        inputs.default_to(namespace);
+    }
+    for document in &mut inputs.objects {
+        schema::apply_defaults(&mut document.value);
+    }
+    let mut errors = blank_labels_that_matter(&inputs.objects);
+    let (mut first_of_name, mut left_out) = (HashMap::new(), Vec::new());
+    for document in &inputs.objects {
+        let first =
+            key(&document.value, purpose).map(|key| *first_of_name.entry(key).or_insert(document));
+        let earlier = first.filter(|first| !std::ptr::eq(*first, document));
+        errors.extend(earlier.and_then(|earlier| agree(earlier, document).err()));
+        left_out.push(earlier.is_some());
+    }
+    inputs.fill_blanks();
+    for (document, left_out) in inputs.objects.iter().zip(&mut left_out) {
+        if key(&document.value, purpose).is_some()
+            && let Err(error) = readable(document)
+        {
+            errors.push(error);
+            *left_out = true;
+        }
+    }
+    inputs.errors.extend(errors);
+    Loaded { inputs, left_out }
+}
+
+impl Loaded {
+    /// The objects, each context object once.
+    pub fn into_values(self) -> Vec<Value> {
+        let objects = self.inputs.objects.into_iter().zip(self.left_out);
+        let counted = objects.filter(|(_, left_out)| !left_out);
+        counted.map(|(document, _)| document.value).collect()
+    }
+}
+
+/// `kubectl apply` drops a blank label, and `kubectl create` stores it as empty text. That is
+/// ambiguous where a guardrail's selector can tell the two apart.
+fn blank_labels_that_matter(documents: &[Document]) -> Vec<input::Error> {
+    let mut selected_by = HashMap::new();
+    for Document { value, .. } in documents
+        .iter()
+        .filter(|it| group_and_kind(&it.value).0 == OWN_GROUP)
+    {
+        let part = |name| value.get("spec")?.get("namespaceSelector")?.get(name);
+        let labels = part("matchLabels")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        selected_by.extend(
+            labels
+                .filter(|(_, wanted)| *wanted == "")
+                .map(|(key, _)| (key.as_str(), value)),
+        );
+        for expression in part("matchExpressions")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+        {
+            let mut values = expression
+                .get("values")
+                .and_then(Value::as_array)
+                .into_iter()
+                .flatten();
+            if matches!(text_at(expression, "/operator"), "Exists" | "DoesNotExist")
+                || values.any(|it| it == "")
+            {
+                selected_by.insert(text_at(expression, "/key"), value);
+            }
+        }
+    }
+    let namespaces = documents
+        .iter()
+        .filter(|it| group_and_kind(&it.value) == ("", "Namespace"));
+    let first_that_matters = |namespace: &Document| {
+        let labels = namespace.value.pointer("/metadata/labels")?.as_object()?;
+        let mut blanks = labels.iter().filter(|(_, value)| value.is_null());
+        let (key, guardrail) =
+            blanks.find_map(|(key, _)| Some((key, selected_by.get(key.as_str())?)))?;
+        let why = format!(
+            "the blank label {} is ambiguous: `kubectl apply` drops it and `kubectl create` keeps it, \
+             and {} selects by it; write \"\" or remove it",
+            finding::quoted(key),
+            subject(guardrail),
+        );
+        Some(namespace.error(&FieldPath::of("metadata.labels").key(key.clone()), why))
+    };
+    namespaces.filter_map(first_that_matters).collect()
+}
+
+pub fn is_context(object: &Value) -> bool {
+    key(object, Purpose::Verdicts).is_some()
+}
+
+/// The group, kind, namespace and name of a context object; `None` for any other.
+fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
+    let (group, kind) = group_and_kind(object);
+    let name = text_at(object, "/metadata/name");
+    let given = text_at(object, "/metadata/namespace");
+    let own_namespace = if given.is_empty() { "default" } else { given };
+    let namespace = match (group, kind) {
+        // Files do not say where Portreeve is installed, so its settings count from any namespace.
+        (OWN_GROUP, _) | ("", "Namespace") | ("kyverno.io", "ClusterPolicy") => "",
+        ("", "ConfigMap") if name == CONFIG_MAP && ["", NAMESPACE].contains(&given) => "",
+        ("", "ServiceAccount") if purpose == Purpose::Access => own_namespace,
+        ("kyverno.io", "Policy") => own_namespace,
+        ("policies.kyverno.io", _) if kind.starts_with("Namespaced") => own_namespace,
+        ("policies.kyverno.io", _) if kind.ends_with("Policy") => "",
+        _ => return None,
+    };
+    Some([group, kind, namespace, name])
+}
+
+fn subject(object: &Value) -> String {
+    let name = finding::quoted(text_at(object, "/metadata/name"));
+    format!("{} {name}", text_at(object, "/kind"))
+}
+
+/// A Namespace that was passed over would lose its labels, and with them its guardrails.
+fn readable(document: &Document) -> Result<(), input::Error> {
+    let object = &document.value;
+    let unreadable = |problem: Finding| {
+        let why = format!("{} cannot be read: {problem}", subject(object));
+        document.error(&problem.path, why)
+    };
+    let missing = |field| {
+        unreadable(Finding::refusal(
+            "malformed",
+            FieldPath::of(field),
+            "is missing or of the wrong type",
+        ))
+    };
+    if let Some(metadata) = object.get("metadata") {
+        finding::parse::<ObjectMeta>(metadata, &FieldPath::of("metadata")).map_err(unreadable)?;
+    }
+    let names = ["/metadata/name", "/metadata/generateName"];
+    if names.iter().all(|name| text_at(object, name).is_empty()) {
+        return Err(missing("metadata.name"));
+    }
+    let is_kyverno_policy = group_and_kind(object).0.ends_with("kyverno.io");
+    if is_kyverno_policy && !object.get("spec").is_some_and(Value::is_object) {
+        return Err(missing("spec"));
+    }
+    Ok(())
+}
+
+fn agree(first: &Document, second: &Document) -> Result<(), input::Error> {
+    let Some(path) = difference(&first.value, &second.value) else {
+        return Ok(());
+    };
+    let why = format!(
+        "{} is also at {}, and the two differ at {path}; give only the one that the cluster will have",
+        subject(&second.value),
+        first.place(&FieldPath::default()),
+    );
+    Err(second.error(&FieldPath::default(), why))
+}
+
+/// Leaves out what the API server and kubectl add, so that a file agrees with its own dump.
+fn difference(a: &Value, b: &Value) -> Option<FieldPath> {
+    let texts = |path: &'static str, ignored: &str| {
+        let [a, b] = [a, b].map(|object| path.split('.').try_fold(object, Value::get));
+        // A blank may have been dropped, or stored as empty text.
+        let is_blank = |a: Option<&Value>, b: Option<&Value>| {
+            a == Some(&Value::Null) && b.is_none_or(|b| b == "")
+        };
+        let mut differing = differing_fields(a, b);
+        let (key, ..) =
+            differing.find(|&(key, a, b)| key != ignored && !is_blank(a, b) && !is_blank(b, a))?;
+        Some(FieldPath::of(path).key(key.to_owned()))
+    };
+    let annotations = || texts("metadata.annotations", LAST_APPLIED);
+    let labels = || texts("metadata.labels", NAME_LABEL);
+    let body = || {
+        let mut differing = differing_fields(Some(a), Some(b));
+        let first =
+            differing.find(|(key, ..)| !["apiVersion", "metadata", "status"].contains(key))?;
+        Some(innermost(&FieldPath::default(), first))
+    };
+    match group_and_kind(a) {
+        ("", "ServiceAccount") => annotations(),
+        ("", "Namespace") => labels().or_else(annotations),
+        ("", "ConfigMap") => texts("data", ""),
+        _ => body().or_else(labels).or_else(annotations),
+    }
+}
+
+/// A key, and what each of two mappings holds under it.
+type FieldPair<'a> = (&'a str, Option<&'a Value>, Option<&'a Value>);
+
+/// An absent mapping is empty.
+fn differing_fields<'a>(
+    a: Option<&'a Value>,
+    b: Option<&'a Value>,
+) -> impl Iterator<Item = FieldPair<'a>> {
+    let mappings = a.into_iter().chain(b).filter_map(Value::as_object);
+    let field = |mapping: Option<&'a Value>, key: &str| mapping?.get(key);
+    let pairs = mappings
+        .flat_map(|fields| fields.keys())
+        .map(move |key| (key.as_str(), field(a, key), field(b, key)));
+    pairs.filter(|(_, a, b)| a != b)
+}
+
+fn innermost(parent: &FieldPath, (key, a, b): FieldPair) -> FieldPath {
+    let path = parent.key(key.to_owned());
+    match differing_fields(a, b)
+        .next()
+        .filter(|_| a.is_some() && b.is_some())
+    {
+        Some(inner) => innermost(&path, inner),
+        None => path,
+    }
+}

@@ -1,0 +1,62 @@
+//! Cuts a file into documents where kubectl does, which is before any YAML is parsed. Each is
+//! then read alone, so a bad one costs only itself.
+
+use serde::de::IgnoredAny;
+
+const SEPARATOR: &str = "---";
+
+#[derive(Clone, Copy)]
+pub struct DocumentText<'a> {
+    pub text: &'a str,
+    /// Counted from 1.
+    pub first_line: usize,
+    pub is_json: bool,
+}
+
+/// JSON values that follow one another, as `jq` prints them, or else YAML documents.
+pub fn documents(file: &str) -> impl Iterator<Item = DocumentText<'_>> {
+    let json = |text| serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let is_json = file.trim_start().starts_with('{') && json(file).all(|value| value.is_ok());
+    let (mut rest, mut first_line) = (file, 1);
+    std::iter::from_fn(move || {
+        let (length, next) = if is_json {
+            let mut values = json(rest);
+            values.next()?.ok()?;
+            (values.byte_offset(), values.byte_offset())
+        } else {
+            first_yaml_document(rest)?
+        };
+        let document = DocumentText {
+            text: rest.get(..length)?,
+            first_line,
+            is_json,
+        };
+        let (passed, after) = rest.split_at_checked(next)?;
+        first_line += passed.bytes().filter(|byte| *byte == b'\n').count();
+        rest = after;
+        Some(document)
+    })
+}
+
+/// Where the first document ends and where the next starts.
+fn first_yaml_document(text: &str) -> Option<(usize, usize)> {
+    let mut lines = text.split_inclusive('\n');
+    let mut length = lines.next()?.len();
+    for line in lines {
+        if starts_with_bad_separator(line) {
+            return Some((length, length));
+        }
+        if line.starts_with(SEPARATOR) {
+            return Some((length, length + line.len()));
+        }
+        length += line.len();
+    }
+    Some((length, length))
+}
+
+/// kubectl takes nothing but a comment after `---`.
+pub fn starts_with_bad_separator(text: &str) -> bool {
+    let line = text.lines().next().unwrap_or_default();
+    let after = line.strip_prefix(SEPARATOR).unwrap_or_default().trim();
+    !after.is_empty() && !after.starts_with('#')
+}

@@ -1,0 +1,97 @@
+//! Files that `check` once read otherwise than the cluster.
+
+use serde_json::json;
+
+use super::parsed;
+use crate::support::{Ran, portreeve, run, test_data};
+
+async fn check(args: &str) -> Ran {
+    let site = "--cluster-name lab --account 111122223333 --region eu-west-1 --oidc-issuer https://oidc.example.com/id/1";
+    let mut command = portreeve();
+    command.current_dir(test_data("faults")).arg("check");
+    run(command.args(args.split(' ')).args(site.split(' ')), "").await
+}
+
+#[tokio::test]
+#[ignore = "needs PORTREEVE_TEST_DATA"]
+async fn each_file_gets_its_verdict() {
+    for (args, code, expected) in [
+        (
+            "sources/guardrail.yaml -",
+            2,
+            &["-: found no Kubernetes object"][..],
+        ),
+        (
+            "check/same-name-iam.yaml",
+            2,
+            &[
+                "same-name-iam.yaml:11: ",
+                "same-name-iam.yaml:2,",
+                "spec.forbidden",
+            ],
+        ),
+        (
+            "check/check-merge-key-differs-from-kubectl.yaml",
+            2,
+            &[".yaml:16: this << is ambiguous"],
+        ),
+        (
+            "check/merge-key-order.yaml",
+            2,
+            &[".yaml:17: this << is ambiguous"],
+        ),
+        (
+            "check/empty-namespace-label.yaml",
+            1,
+            &["till/api is refused", "Not in production"],
+        ),
+        (
+            "check/role-unknown-fields.yaml",
+            1,
+            &["unknown-field: spec.AttachPolicyArns"],
+        ),
+        (
+            "check/repeated-label.yaml",
+            1,
+            &[
+                "warning: check/repeated-label.yaml:10: ",
+                "KSV-0017",
+                "Judged 2",
+            ],
+        ),
+        ("check/commit-like-tag.yaml", 0, &["Judged 1 object"]),
+        ("check/name-selector-iam.yaml", 0, &["Judged 3 objects"]),
+        (
+            "load/aliases-one-document.yaml",
+            2,
+            &[
+                "aliases-one-document.yaml:",
+                "aliases expand past the limit",
+            ],
+        ),
+    ] {
+        let ran = check(args).await;
+        let said = |text: &&str| ran.stdout.contains(text) || ran.stderr.contains(text);
+        assert!(
+            ran.code == Some(code) && expected.iter().all(said),
+            "{args}: {ran:?}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PORTREEVE_TEST_DATA"]
+async fn roles_of_ack_and_crossplane_are_not_taken_for_rbac() {
+    let report = parsed(&check("sources --format json").await);
+    let judged = report["objects"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(judged.map(|it| &it["kind"])),
+        [&json!("IamGuardrail")]
+    );
+    assert!(
+        check("sources")
+            .await
+            .stdout
+            .contains("Not judged: 3 documents")
+    );
+}
