@@ -7,7 +7,7 @@ use super::{
     checks::{self, at, text},
     config::AuditConfigSpec,
     failure::Failure,
-    kinds::Kind,
+    kinds::{Kind, built_in_kind},
 };
 use crate::finding::shortened;
 
@@ -28,7 +28,7 @@ enum Outcome<'a> {
 
 impl<'a> Acceptances<'a> {
     pub fn of(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
-        let is_namespaced = Kind::named(text(object, "kind")).is_none_or(|kind| kind.namespaced);
+        let is_namespaced = Kind::named(built_in_kind(object)).is_none_or(|kind| kind.namespaced);
         let namespace = at(object, "metadata.namespace")
             .as_str()
             .unwrap_or("default");

@@ -1,15 +1,19 @@
 //! What must hold for anything that a team or a scanner can hand to the audit.
 
+use std::any::Any;
+
 use serde_json::{Value, json};
 
 use super::{
     config::{Conftest, Polaris},
+    controller::summary::{self, StoredReport},
     digest::read_by_built_in_checks,
+    kinds::Kind,
     plugins::Plugin,
     report::{LARGEST, Report, Scanner},
     settings::Settings,
 };
-use crate::limits::TOO_LARGE;
+use crate::{cluster::Raw, limits::TOO_LARGE};
 
 /// Takes the text both as an object and as a scanner's log. Panics if a promise is broken.
 pub fn exercise(text: &str) {
@@ -41,4 +45,25 @@ pub fn exercise(text: &str) {
             "the report is too large"
         );
     }
+}
+
+/// Makes an object's report as the controller does, and gives what its cache keeps. `None` for a
+/// kind that the audit does not watch.
+pub fn reduce_and_scan(kind: &str, raw: &Raw) -> Option<Box<dyn Any>> {
+    match kind {
+        "ConfigAuditReport" => return Some(Box::new(StoredReport::of(raw))),
+        "DeploymentConfig" => return Some(Box::new(summary::latest_rollout(raw))),
+        _ => {}
+    }
+    let read = summary::read(Kind::named(kind)?, raw, "");
+    Some(Box::new(read.map(|(summary, object)| {
+        let failures = Settings::default().scan(&object);
+        Report::new(
+            Scanner::of(None),
+            failures,
+            false,
+            jiff::Timestamp::UNIX_EPOCH,
+        );
+        summary
+    })))
 }

@@ -9,7 +9,7 @@ use super::{
     custom::Custom,
     digest::Digest,
     failure::Failure,
-    kinds::Kind,
+    kinds::{Kind, built_in_kind},
     limits::too_large,
     plugins::Plugin,
     validate,
@@ -126,7 +126,7 @@ impl Settings {
     /// Runs the built-in and the custom checks.
     pub fn scan(&self, value: &Value) -> Vec<Failure> {
         let size = size_of_parsed(value, &["apiVersion", "kind", "status"]);
-        let kind = checks::text(value, "kind");
+        let kind = built_in_kind(value);
         let is_audited = Kind::named(kind).is_some() || Object::pod_spec_field(value).is_some();
         if let Some(failure) = too_large(kind, size).filter(|_| is_audited) {
             return vec![failure];

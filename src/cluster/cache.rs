@@ -58,12 +58,12 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     /// the leader needs.
     pub async fn fill(
         self,
-        watcher: impl Into<Watcher>,
+        watcher: Watcher,
         source: Source,
         mut reduce: impl FnMut(&Raw) -> Option<T> + Send,
     ) {
         let mut listing = None;
-        follow(watcher.into(), source, &mut |update| {
+        follow(watcher, source, &mut |update| {
             self.update(update, &mut listing, &mut reduce)
         })
         .await;

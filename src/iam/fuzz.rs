@@ -11,12 +11,13 @@ use super::{
     legacy, naming,
     settings::{Settings, Site},
     sync::{
+        Binding,
         intent::{Intent, intent},
         plan::plan,
     },
     tags,
 };
-use crate::cluster::NamespaceInfo;
+use crate::cluster::{NamespaceInfo, Raw};
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| {
     let config_map = json!({"data": {
@@ -48,6 +49,16 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
         })],
     }
 });
+
+/// What the cache keeps of an Iamrole.
+pub fn reduce_role(raw: &Raw) -> impl Sized + use<> {
+    Declared::from_raw(raw)
+}
+
+/// What the cache keeps of a ServiceAccount.
+pub fn reduce_service_account(raw: &Raw) -> impl Sized + use<> {
+    Binding::from_raw(raw)
+}
 
 /// Panics if a promise is broken.
 pub fn exercise(input: &[u8]) {

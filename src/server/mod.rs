@@ -1,8 +1,8 @@
 //! `portreeve serve`: wires the features to the two listeners and to the Lease.
 
-mod admission;
+pub mod admission;
 mod body;
-mod conversion;
+pub mod conversion;
 mod features;
 pub mod limit;
 mod listen;

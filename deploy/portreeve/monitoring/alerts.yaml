@@ -27,6 +27,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No replica holds the Lease, so roles are not synced and exceptions do not expire.
+      - alert: PortreeveCacheStale
+        expr: max by (resource) (portreeve_cache_age_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot watch {{ $labels.resource }}, and judges by what it last saw.
       - alert: PortreeveCertificateExpiring
         expr: min by (certificate) (portreeve_certificate_expiry_timestamp_seconds) - time() < 24 * 3600
         for: 10m
@@ -57,6 +63,24 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} stored Iamroles break the guardrail {{ $labels.guardrail }}."
+      - alert: PortreeveRolesHaveAddedGrants
+        expr: max(portreeve_iam_roles_with_added_grants) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} roles have policies that were added in AWS, which no guardrail has judged."
+      - alert: PortreeveOrphanedRoles
+        expr: max(portreeve_iam_orphaned_roles) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} IAM roles have this cluster's tags, and no Iamrole keeps them."
+      - alert: PortreeveLacksAwsPermission
+        expr: max by (action) (portreeve_iam_missing_permissions) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Portreeve is denied {{ $labels.action }}, and goes on without it.
       - alert: PortreeveExceptionsBreakGuardrail
         expr: sum by (guardrail) (portreeve_exception_violations) > 0
         for: 1h

@@ -7,7 +7,7 @@ mod jobs;
 mod metrics;
 mod plan;
 mod reconcile;
-mod summary;
+pub(super) mod summary;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -129,7 +129,7 @@ impl Controller {
     }
 
     async fn fill_caches(&self) {
-        let (client, own) = (|| self.cluster.client.clone(), &*self.cluster.namespace);
+        let (watcher, own) = (|| self.cluster.watcher.clone(), &*self.cluster.namespace);
         let config = Source::of::<AuditConfig>()
             .in_namespace(own)
             .named(CONFIG_NAME);
@@ -138,16 +138,16 @@ impl Controller {
         let mut watches = vec![
             self.config
                 .clone()
-                .fill(client(), config, |raw| Some(StoredConfig::of(raw)))
+                .fill(watcher(), config, |raw| Some(StoredConfig::of(raw)))
                 .boxed(),
             self.latest_rollouts
                 .clone()
-                .fill(client(), rollouts, summary::latest_rollout)
+                .fill(watcher(), rollouts, summary::latest_rollout)
                 .boxed(),
             self.scans
                 .jobs
                 .clone()
-                .fill(client(), jobs::source(own), jobs::ScanJob::of)
+                .fill(watcher(), jobs::source(own), jobs::ScanJob::of)
                 .boxed(),
         ];
         for namespaced in [true, false] {
@@ -155,13 +155,13 @@ impl Controller {
             let cache = self.reports(namespaced).clone();
             watches.push(
                 cache
-                    .fill(client(), source, |raw| Some(StoredReport::of(raw)))
+                    .fill(watcher(), source, |raw| Some(StoredReport::of(raw)))
                     .boxed(),
             );
         }
         for (&kind, cache) in &self.objects {
             let source = Source::new(kind.resource());
-            let watch = cache.clone().fill(client(), source, move |raw| {
+            let watch = cache.clone().fill(watcher(), source, move |raw| {
                 summary::read(kind, raw, own).map(|(summary, _)| summary)
             });
             watches.push(watch.boxed());

@@ -1,0 +1,73 @@
+//! What a replica does with one object, without a cluster, so that its memory can be measured.
+
+use std::any::Any;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    audit,
+    cluster::Raw,
+    exceptions, iam,
+    input::text_at,
+    server::{
+        self,
+        admission::{Answer, request},
+    },
+};
+
+/// Answers an AdmissionReview under the guardrails and policies in `context`. True if admitted.
+pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
+    let request = request::read(review).map_err(|error| error.to_string())?;
+    let (object, now) = (&request.review.object, Timestamp::now());
+    let site = iam::Site {
+        cluster: Some("test".into()),
+        account: Some("123456789012".into()),
+        region: Some("us-west-2".into()),
+        oidc_issuer: Some("https://oidc.example.com/id/TEST".into()),
+    };
+    let findings = (request.problem.map(|problem| vec![problem]))
+        .or_else(|| server::judge_config(object))
+        .or_else(|| iam::Offline::new(context, now, site).judge(object))
+        .or_else(|| exceptions::Offline::new(context, now).judge(object))
+        .ok_or("no webhook judges this kind")?;
+    Ok(Answer::new(request.review.uid, &findings).allows())
+}
+
+/// Answers a ConversionReview.
+pub fn convert(review: &[u8]) -> Result<Vec<u8>, String> {
+    let answer = server::conversion::answer(review).map_err(|(_, why)| why)?;
+    serde_json::to_vec(&answer).map_err(|error| error.to_string())
+}
+
+/// Takes an object as its watch does, audits it if its kind is audited, and gives what the cache
+/// keeps of it.
+pub fn watch(kind: &str, json: &str) -> Result<Box<dyn Any>, String> {
+    let raw: Raw = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    Ok(match kind {
+        "Iamrole" => Box::new(iam::fuzz::reduce_role(&raw)),
+        "ServiceAccount" => Box::new(iam::fuzz::reduce_service_account(&raw)),
+        "PolicyException" => Box::new(exceptions::reduce_exception(&raw)),
+        "Policy" => Box::new(exceptions::reduce_policy(&raw)),
+        _ => audit::fuzz::reduce_and_scan(kind, &raw).ok_or("no cache holds this kind")?,
+    })
+}
+
+/// Reads one of the platform's objects into the rules that verdicts use.
+pub fn read_rules(json: &str) -> Result<(), String> {
+    let object: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let (objects, now) = ([&object], Timestamp::now());
+    match text_at(&object, "/kind") {
+        "IamGuardrail" | "AwsConfig" | "Namespace" => {
+            drop(iam::Offline::new(&objects, now, iam::Site::default()));
+        }
+        "AuditConfig" => drop(audit::Offline::new(&objects, now)),
+        _ => drop(exceptions::Offline::new(&objects, now)),
+    }
+    Ok(())
+}
+
+/// The names of the audited kinds.
+pub fn audited_kinds() -> impl Iterator<Item = &'static str> {
+    audit::KINDS.iter().map(|kind| kind.name)
+}
