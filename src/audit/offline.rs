@@ -94,9 +94,8 @@ fn is_default_config(object: &Value) -> bool {
 pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     let (_, mut findings) = is_config(object).then(|| Settings::read(at(object, "spec")))?;
     if !is_default_config(object) {
-        let message =
-            format!("this has no effect: only the AuditConfig named {CONFIG_NAME} is read");
-        findings.push(Finding::warning(
+        let message = format!("only the AuditConfig named {CONFIG_NAME:?} is read; use that name");
+        findings.push(Finding::refusal(
             "audit-config",
             FieldPath::of("metadata.name"),
             message,

@@ -140,8 +140,9 @@ fn an_object_that_only_kubectl_would_see_is_refused() {
         ("{?kind: Pod}", "quote the value"),
         (
             "{a: !b[ c, kind: Pod, d: !e] f}",
-            "put a space after the tag",
+            "while scanning a tag",
         ),
+        ("{a: !!str, kind: Pod}", "put a space after the tag"),
         (
             "{apiVersion: v1, kind: Secret, items: [{kind: Pod}]}",
             "in place of the object",

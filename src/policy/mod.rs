@@ -55,6 +55,6 @@ pub use principal::{
     ASSUME, Principal, PrincipalKind, Provider, TAG_SESSION, arn_fields, whole_account,
 };
 pub use request::Request;
-pub use size::{MOST_INLINE_CHARACTERS, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
+pub use size::{MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
 pub use statement::{Kind, Policy, Statement, Test};
 pub use template::{Filling, Template};

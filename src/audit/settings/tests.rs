@@ -196,7 +196,7 @@ fn a_faulty_config_is_refused_at_the_field() {
 }
 
 #[test]
-fn settings_without_effect_draw_a_warning() {
+fn an_unknown_check_draws_a_warning_and_another_name_is_refused() {
     let misnamed = patched(
         config(json!({"disabledChecks": ["KSV-9999"]})),
         &json!({"metadata": {"name": "mine"}}),
@@ -210,7 +210,7 @@ fn settings_without_effect_draw_a_warning() {
         paths,
         [
             ("spec.disabledChecks[0]".to_owned(), false),
-            ("metadata.name".to_owned(), false)
+            ("metadata.name".to_owned(), true)
         ]
     );
 }

@@ -9,12 +9,11 @@ use serde_json::Value;
 use super::{kinds::OWN_GROUP, schema};
 use crate::{
     finding::{self, FieldPath, Finding},
+    iam::{IAM_MANAGER_CONFIG_MAP, IAM_MANAGER_NAMESPACE},
     input::{self, Document, Inputs, MemoryLimit, group_and_kind, text_at},
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
-const NAMESPACE: &str = "iam-manager-system";
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// What the inputs are read for, which decides what is context.
@@ -144,7 +143,7 @@ fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
     let namespace = match (group, kind) {
         // Files do not say where Portreeve is installed, so its settings count from any namespace.
         (OWN_GROUP, _) | ("", "Namespace") | ("kyverno.io", "ClusterPolicy") => "",
-        ("", "ConfigMap") if name == CONFIG_MAP && ["", NAMESPACE].contains(&given) => "",
+        ("", "ConfigMap") if name == IAM_MANAGER_CONFIG_MAP && ["", IAM_MANAGER_NAMESPACE].contains(&given) => "",
         ("", "ServiceAccount") if purpose == Purpose::Access => own_namespace,
         ("kyverno.io", "Policy") => own_namespace,
         ("policies.kyverno.io", _) if kind.starts_with("Namespaced") => own_namespace,
