@@ -1,6 +1,10 @@
 //! Judges Iamroles in files, as if they were applied in order to a cluster that holds the rest.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -220,6 +224,14 @@ fn declared(object: &Value) -> Option<Declared> {
     }
     if role.key.namespace.is_empty() {
         role.key.namespace = "default".into();
+    }
+    let prefix = object.pointer("/metadata/generateName");
+    if let Some(prefix) = prefix.and_then(Value::as_str)
+        && role.key.name.is_empty()
+    {
+        // The API server adds five characters, so two such objects are two roles.
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(object);
+        role.key.name = format!("{prefix}{:05x}", hash & 0xfffff);
     }
     Some(role)
 }

@@ -23,11 +23,10 @@ use super::{
 /// The actions for which a caller may put any text, colons included, after the name of someone
 /// else's resource: an object's key, a URL's path, a topic. Each has the service of its ARNs.
 #[rustfmt::skip]
-const FREE_TEXT: [(&str, &str); 9] = [
+const FREE_TEXT: [(&str, &str); 8] = [
     ("s3", "s3:*Object* s3:*Multipart* s3:Replicate* s3:InitiateReplication s3:BypassGovernanceRetention"),
     ("s3-object-lambda", "s3-object-lambda:*"),
     ("s3-outposts", "s3-outposts:*"),
-    ("s3express", "s3express:*"),
     ("execute-api", "execute-api:*"),
     ("es", "es:ESHttp* es:ESCrossCluster*"),
     ("iot", "iot:*Publish iot:Receive iot:Subscribe iot:*RetainedMessage"),
@@ -74,7 +73,7 @@ impl Statement {
     /// would read it.
     pub(super) fn in_ceiling(&self, role: &Policy) -> Self {
         self.reread(|test, pattern| match self.grants_by(test) {
-            true => as_meant(pattern, role),
+            true => as_meant(pattern, |arn| granted_types(arn, role)),
             false => as_in_iam(self, test, pattern),
         })
     }
@@ -82,7 +81,7 @@ impl Statement {
     /// As a forbidden rule. A short ARN has no fields to go by, so it keeps IAM's wider reading.
     pub(super) fn in_forbidden_rule(&self, role: &Policy) -> Self {
         self.reread(|_, pattern| {
-            let mut readings = as_meant(pattern, role)?;
+            let mut readings = as_meant(pattern, |arn| with_types(arn, role))?;
             readings.extend(pattern.is_short().then(|| pattern.clone()));
             Some(readings)
         })
@@ -123,36 +122,49 @@ fn depends_on_fields(pattern: &Pattern) -> bool {
 
 /// The pattern field by field. A `*` may still stand for fields that were left out, and the
 /// account's for a resource type such as `secret:`, but never for part of another name.
-fn as_meant(pattern: &Pattern, role: &Policy) -> Option<Vec<Pattern>> {
+fn as_meant<'a>(
+    pattern: &'a Pattern,
+    typed: impl Fn(&Arn<'a>) -> Vec<Arn<'a>>,
+) -> Option<Vec<Pattern>> {
     let written = Arn::of(pattern);
     let realigned = written.realigned();
-    let typed = with_types(realigned.as_ref().unwrap_or(&written), role);
+    let typed = typed(realigned.as_ref().unwrap_or(&written));
     let readings = realigned.iter().chain([&written]).chain(&typed);
     readings.map(|arn| arn.read_as(Form::Fields)).collect()
+}
+
+/// The typed readings of a grant. There are none unless IAM would match them too, or where the
+/// name starts with another service's type: `arn:aws:*:*:*:key/*` grants no secret named `key/a`.
+fn granted_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
+    let is_typed = |format: &Format| format.is_type_of(arn.name());
+    let names_other_type =
+        formats::of(arn.service()).is_empty() && formats::all().iter().any(is_typed);
+    if names_other_type || !arn.account().ends_with('*') {
+        return Vec::new();
+    }
+    with_types(arn, role)
 }
 
 /// For a name that lacks its resource type, the pattern with each type that ends in a colon. A
 /// wildcard for the service would give hundreds, so only the role's services are tried for it.
 fn with_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
-    let known = match formats::of(arn.service()) {
-        [] => formats::all(),
-        own => own,
-    };
-    if arn.is_short()
-        || !arn.account().ends_with('*')
-        || arn.name().starts_with('*')
-        || known.iter().any(|format| format.is_type_of(arn.name()))
-    {
+    if !arn.service().contains(['*', '?']) {
+        return with_types_of(arn, formats::of(arn.service()));
+    }
+    let (pattern, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
+    (role.resource_services().into_iter())
+        .filter(|service| pattern.matches(service, &budget))
+        .flat_map(|service| with_types_of(arn, formats::of(service)))
+        .collect()
+}
+
+/// The same for the formats of one service.
+fn with_types_of<'a>(arn: &Arn<'a>, formats: &[Format]) -> Vec<Arn<'a>> {
+    let is_typed = formats.iter().any(|format| format.is_type_of(arn.name()));
+    if is_typed || arn.is_short() || arn.name().starts_with('*') {
         return Vec::new();
     }
-    let mut services = BTreeSet::from([arn.service()]);
-    if arn.service().contains(['*', '?']) {
-        let (service, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
-        services = role.resource_services();
-        services.retain(|name| service.matches(name, &budget));
-    }
-    let types: BTreeSet<_> = (services.into_iter())
-        .flat_map(formats::of)
+    let types: BTreeSet<_> = (formats.iter())
         .map(|format| (format.service, format.head()))
         .filter(|(_, head)| head.ends_with(':'))
         .collect();
@@ -166,13 +178,21 @@ fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Ve
     let realigned = written.realigned();
     let arn = realigned.as_ref().unwrap_or(&written);
     let actions = (test.subject == Subject::Resource).then_some(&*statement.action);
-    let runs_on = pattern.can_run_on() && (reaches_free_text(arn, actions) || !is_anchored(arn));
-    if runs_on || !pattern.text.starts_with("arn:") {
+    if !pattern.text.starts_with("arn:")
+        || (pattern.can_run_on() && reaches_free_text(arn, actions))
+    {
         return None;
     }
+    let typed = if !pattern.can_run_on() || is_anchored(arn) {
+        Vec::new()
+    } else if runs_on_only_over_a_type(arn) {
+        with_types_of(arn, formats::of(arn.service()))
+    } else {
+        return None;
+    };
     // A short pattern that had to be realigned has text where no ARN does.
     let as_written = (realigned.is_none() || !written.is_short()).then_some(&written);
-    let readings = realigned.iter().chain(as_written);
+    let readings = realigned.iter().chain(as_written).chain(&typed);
     readings.map(|arn| arn.read_as(Form::Fields)).collect()
 }
 
@@ -207,15 +227,36 @@ fn is_anchored(arn: &Arn) -> bool {
     }
     let (account, name) = (arn.account(), arn.name());
     let names_account = is_account_id(account) || matches!(account, "" | "aws" | "{{account}}");
-    let ends_open = !arn.region().trim_end_matches('*').contains(['*', '?']);
-    let takes_any_name = ends_open && account == "*" && name.starts_with('*');
-    // A name may end in a version or a time that its format does not show.
-    let is_no_version = name.starts_with(char::is_alphabetic)
-        || formats.iter().any(|format| format.head().is_empty());
+    let takes_any_name = takes_any_account(arn) && name.starts_with('*');
     names_account
         || takes_any_name
         || formats.iter().any(|format| format.is_type_of(name))
-        || (!has_colons(formats) && is_no_version)
+        || (!has_colons(formats) && is_no_version(name, formats))
+}
+
+/// Whether all that the account's `*` can take in is a resource type, such as `secret:`.
+fn runs_on_only_over_a_type(arn: &Arn) -> bool {
+    let formats = formats::of(arn.service());
+    let has_no_other_colon = |format: &Format| {
+        let colons = format.name.matches(':').count();
+        colons == usize::from(format.head().ends_with(':'))
+    };
+    !formats.is_empty()
+        && !arn.is_short()
+        && arn.misplaced().is_none()
+        && takes_any_account(arn)
+        && arn.name().starts_with(char::is_alphabetic)
+        && formats.iter().all(has_no_other_colon)
+}
+
+/// Whether the account is a `*`, and no text follows a wildcard in the region.
+fn takes_any_account(arn: &Arn) -> bool {
+    arn.account() == "*" && !arn.region().trim_end_matches('*').contains(['*', '?'])
+}
+
+/// A name may end in a version or a time that its format does not show.
+fn is_no_version(name: &str, formats: &[Format]) -> bool {
+    name.starts_with(char::is_alphabetic) || formats.iter().any(|format| format.head().is_empty())
 }
 
 /// Whether some of a service's names have parts with colons between.

@@ -217,7 +217,7 @@ pub(super) fn resource_problem(resource: &Pattern) -> Option<&'static str> {
     })
 }
 
-fn principal_form(principal: &Principal) -> Option<Finding> {
+pub(super) fn principal_form(principal: &Principal) -> Option<Finding> {
     let name = principal.name.as_str();
     let arn = arn_fields(name).filter(|[partition, _, region, account, _]| {
         partition.starts_with("aws") && region.is_empty() && is_account_id(account)

@@ -4,6 +4,8 @@
 //! character that no policy can hold. Only a wildcard matches that character, and the wildcard
 //! matches any other there too. So the verdict follows from what is matched, whatever the spelling.
 
+use std::collections::BTreeSet;
+
 use crate::policy::{
     Budget,
     glob::{COLON, Glob, Token},
@@ -19,18 +21,18 @@ const FIXED_CHARACTERS: usize = 3;
 
 /// A type of resource that has a role: its service, and what comes before its name in an ARN.
 #[derive(Clone, Copy)]
-enum Target {
+enum Target<'a> {
     /// People choose the name, so its beginning can mark a team's.
-    Named(&'static str, &'static str),
+    Named(&'a str, &'a str),
     /// AWS chooses the ID, so no part of it says whose it is.
-    Numbered(&'static str, &'static str),
+    Numbered(&'a str, &'a str),
 }
 
 const INSTANCE: Target = Target::Numbered("ec2", "instance/i-");
 const MANAGED_INSTANCE: Target = Target::Numbered("ssm", "managed-instance/mi-");
 const TASK: Target = Target::Named("ecs", "task/");
 
-fn targets(action: &str) -> Option<&'static [Target]> {
+fn targets(action: &str) -> Option<&'static [Target<'static>]> {
     use Target::{Named, Numbered};
     Some(match action.split_once(':')? {
         // The console puts its roles under `service-role/`, and every team's begin with `k8s-`.
@@ -38,6 +40,7 @@ fn targets(action: &str) -> Option<&'static [Target]> {
             Named("iam", "role/"),
             Named("iam", "role/service-role/"),
             Named("iam", "role/k8s-"),
+            Named("iam", "role/aws-reserved/sso.amazonaws.com/"),
         ],
         ("lambda", _) => &[Named("lambda", "function:")],
         ("glue", _) => &[Named("glue", "devEndpoint/")],
@@ -62,14 +65,45 @@ fn targets(action: &str) -> Option<&'static [Target]> {
 
 /// The resources of this action that no confined grant reaches.
 pub fn unnamed_resources(action: &str) -> Test {
-    let Some(targets) = targets(action) else {
+    resources(targets(action), Target::unnamed_arns)
+}
+
+/// Every resource through which this action leads to a role.
+pub fn target_resources(action: &str) -> Test {
+    resources(targets(action), |target| {
+        target.with_aliases(vec![[target.start(), vec![Token::ManyInField]].concat()])
+    })
+}
+
+/// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
+/// team's. These are the unnamed roles of each cluster that the policy's wildcards come after.
+pub fn unnamed_roles_of_clusters(policy: &Policy) -> Option<Test> {
+    let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
+    let prefixes: BTreeSet<_> = entries
+        .filter(|entry| !entry.glob.is_literal())
+        .filter_map(|entry| {
+            let (_, name) = entry.text.split_once("/k8s-")?;
+            let (cluster, _) = name.split_once('.')?;
+            Some(format!("role/k8s-{}.", cluster.replace('?', "*")))
+        })
+        .collect();
+    let targets = prefixes.iter().map(|prefix| Target::Named("iam", prefix));
+    let targets: Vec<_> = targets.collect();
+    (!targets.is_empty()).then(|| resources(Some(&targets), Target::unnamed_arns))
+}
+
+fn resources<'a>(
+    targets: Option<&[Target<'a>]>,
+    arns: impl Fn(Target<'a>) -> Vec<Vec<Token>>,
+) -> Test {
+    let Some(targets) = targets else {
         return Test::resource("*");
     };
-    let arns = targets.iter().flat_map(|target| target.unnamed_arns());
     let pattern = |tokens| Pattern {
         glob: Glob::new(tokens, Vec::new(), None),
         ..Pattern::plain("*", Form::Resource)
     };
+    let arns = targets.iter().copied().flat_map(arns);
     Test::any_of(Subject::Resource, arns.map(pattern).collect())
 }
 
@@ -130,16 +164,21 @@ fn may_overlap(entry: &Glob, arn: &[Token], budget: &Budget) -> bool {
     places.contains(&arn.len())
 }
 
-impl Target {
-    fn unnamed_arns(self) -> Vec<Vec<Token>> {
-        use Token::{ManyInField, OneInField};
+impl Target<'_> {
+    /// What comes before the name in its ARNs.
+    fn start(self) -> Vec<Token> {
         let (Self::Named(service, prefix) | Self::Numbered(service, prefix)) = self;
-        let literal = |c| match c {
-            '*' => ManyInField,
+        let token = |c| match c {
+            '*' => Token::ManyInField,
             c => Token::Char(c),
         };
         let start = format!("arn:*:{service}:*:*:{prefix}");
-        let start: Vec<_> = start.chars().map(literal).collect();
+        start.chars().map(token).collect()
+    }
+
+    fn unnamed_arns(self) -> Vec<Vec<Token>> {
+        use Token::{ManyInField, OneInField};
+        let start = self.start();
         let leads = match self {
             Self::Named(..) => (0..FIXED_CHARACTERS)
                 .map(|count| vec![OneInField; count])
@@ -147,9 +186,14 @@ impl Target {
             Self::Numbered(..) => vec![vec![ManyInField]],
         };
         let arn = |lead: &Vec<Token>| [&start[..], lead, &[UNWRITTEN, ManyInField]].concat();
-        let mut arns: Vec<_> = leads.iter().map(arn).collect();
+        self.with_aliases(leads.iter().map(arn).collect())
+    }
+
+    /// A function's ARN may go on with a version or an alias.
+    fn with_aliases(self, mut arns: Vec<Vec<Token>>) -> Vec<Vec<Token>> {
+        let (Self::Named(service, _) | Self::Numbered(service, _)) = self;
         if service == "lambda" {
-            let with_alias = |arn: &Vec<Token>| [arn, &[COLON, ManyInField][..]].concat();
+            let with_alias = |arn: &Vec<Token>| [arn, &[COLON, Token::ManyInField][..]].concat();
             arns.extend(Vec::from_iter(arns.iter().map(with_alias)));
         }
         arns

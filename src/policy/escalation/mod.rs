@@ -51,7 +51,7 @@ pub struct Escalation {
 
 /// What is asked of a policy about one action.
 struct Action {
-    /// Allows this action alone.
+    /// Allows this action alone, wherever it is a step of a path.
     anywhere: Policy,
     /// Allows it where a confined grant does not, if it is in a path that can be confined.
     unnamed: Option<Policy>,
@@ -63,20 +63,25 @@ static ACTIONS: LazyLock<BTreeMap<&'static str, Action>> = LazyLock::new(|| {
     let mut actions = BTreeMap::new();
     for path in EscalationPath::all() {
         for name in path.actions() {
-            let on = |resource| Policy::of(vec![Statement::allow(Test::actions([name]), resource)]);
             let action = actions.entry(name).or_insert_with(|| Action {
-                anywhere: on(Test::resource("*")),
+                anywhere: allowing(name, confined::target_resources(name)),
                 unnamed: None,
                 is_partial: false,
             });
             action.is_partial |= path.can_be_split();
             if path.can_be_confined {
-                action.unnamed = Some(on(confined::unnamed_resources(name)));
+                action.unnamed = Some(allowing(name, confined::unnamed_resources(name)));
+            } else {
+                action.anywhere = allowing(name, Test::resource("*"));
             }
         }
     }
     actions
 });
+
+fn allowing(action: &str, resources: Test) -> Policy {
+    Policy::of(vec![Statement::allow(Test::actions([action]), resources)])
+}
 
 /// The paths whose every step the policy allows.
 pub fn escalations(policy: &Policy) -> Vec<Escalation> {
@@ -251,7 +256,11 @@ impl Action {
             });
             found
         };
-        let unconfined = self.unnamed.as_ref().and_then(|unnamed| {
+        let of_clusters = (name == "sts:AssumeRole")
+            .then(|| confined::unnamed_roles_of_clusters(&policy))
+            .flatten()
+            .map(|roles| allowing(name, roles));
+        let unconfined = self.unnamed.iter().chain(&of_clusters).find_map(|unnamed| {
             let rest = confined::without_named_resources(&policy, unnamed, budget);
             reaches(&rest, unnamed, false)
         });

@@ -160,6 +160,9 @@ fn a_name_is_confined_by_a_fixed_beginning() {
         "IAM:role/a*",
         "IAM:role/?hop-*",
         "IAM:role/k8s-*",
+        "IAM:role/k8s-lab.*",
+        "IAM:role/k8s-l?b.*.admin",
+        "IAM:role/aws-reserved/sso.amazonaws.com/*",
         "IAM:role/service-role/*",
         "IAM:role/${k:v}",
     ] {
@@ -173,7 +176,6 @@ fn a_name_is_confined_by_a_fixed_beginning() {
 fn each_type_of_resource_is_confined_in_its_own_way() {
     let cases = [
         ("ssm:StartSession", "ec2:*:*:instance/i-0123abcd", true),
-        ("ssm:StartSession", "ssm:*:*:document/*", true),
         ("ssm:StartSession", "ec2:*:*:instance/i-*", false),
         ("ssm:StartSession", "ec2:*:*:instance/i-0123*", false),
         ("ssm:StartSession", "ec2:*:*:instance/i-????????", false),
@@ -191,7 +193,6 @@ fn each_type_of_resource_is_confined_in_its_own_way() {
             "lambda:*:*:function:api:*",
             true,
         ),
-        ("lambda:UpdateFunctionCode", "s3:::*", true),
         (
             "lambda:UpdateFunctionCode",
             "lambda:*:*:function:*:live",
@@ -212,6 +213,14 @@ fn each_type_of_resource_is_confined_in_its_own_way() {
     for (action, arn, confined) in cases {
         let statement = allow(action, format!("arn:aws:{arn}"));
         assert_eq!(is_confined(statement), confined, "{action} on {arn}");
+    }
+    for (action, other_type) in [
+        ("ssm:StartSession", "ssm:eu-west-1:111122223333:document/*"),
+        ("ssm:*", "ssm:*:*:parameter/shop/*"),
+        ("lambda:UpdateFunctionCode", "s3:::*"),
+    ] {
+        let statement = allow(action, format!("arn:aws:{other_type}"));
+        assert!(open_paths(statement).is_empty(), "{other_type}");
     }
     for path in EscalationPath::all().iter().filter(|it| it.can_be_confined) {
         for action in path.actions() {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use crate::{
     finding::{nearest, quoted},
     policy::{
-        arn::Arn,
+        arn::{Arn, PARTITIONS},
         catalogue,
         formats::{self, Format},
-        pattern::Pattern,
+        pattern::{Pattern, TEMPLATES},
         statement::Statement,
     },
 };
@@ -16,56 +16,67 @@ use crate::{
 /// The length of what Secrets Manager adds to a secret's name, after a hyphen.
 const SECRET_SUFFIX: usize = 6;
 
+/// The services in which no resource is AWS's own, so that none lacks its account or its region.
+const ONLY_CUSTOMERS: [&str; 11] = [
+    "dynamodb",
+    "ecr",
+    "ecs",
+    "iam",
+    "kinesis",
+    "kms",
+    "logs",
+    "secretsmanager",
+    "sns",
+    "sqs",
+    "sts",
+];
+
+/// How the names of actions that take one type of resource start, in lower case.
+const ON_OBJECTS: &str = "s3:getobject s3:putobject s3:deleteobject s3:restoreobject s3:*object \
+    s3:abortmultipartupload s3:listmultipartuploadparts";
+const ON_BUCKETS: &str = "s3:listbucket s3:getbucket s3:putbucket s3:createbucket s3:deletebucket \
+    s3:getlifecycle s3:putlifecycle s3:getencryption s3:putencryption s3:getreplication \
+    s3:putreplication";
+const ON_KEYS: &str = "kms:encrypt kms:decrypt kms:reencrypt kms:generatedatakey kms:sign \
+    kms:verify kms:describekey kms:disablekey kms:schedulekeydeletion kms:putkeypolicy \
+    kms:creategrant";
+const ON_ROLES: &str = "iam:passrole";
+
 /// What a statement's actions can be used on.
-pub struct Actions<'a> {
+pub struct Actions {
     /// `None` if they may be of any service.
-    services: Option<BTreeSet<&'a str>>,
+    services: Option<BTreeSet<String>>,
     only_on_objects: bool,
     only_on_buckets: bool,
+    only_on_keys: bool,
+    only_on_roles: bool,
 }
 
-impl<'a> Actions<'a> {
-    pub fn of(statement: &'a Statement) -> Self {
+impl Actions {
+    pub fn of(statement: &Statement) -> Self {
         let entries = statement.action.patterns().iter();
-        let named = entries.map(|action| {
-            let (service, name) = action.text.split_once(':')?;
-            let is_plain = service
-                .bytes()
-                .all(|b| !b.is_ascii_uppercase() && !b"*?".contains(&b));
-            is_plain.then_some((service, name))
-        });
-        let named: Option<Vec<_>> = named.collect();
-        let named = named.filter(|_| !statement.action.negated && !statement.resource.negated);
-        let all_in_s3 = |is: fn(&str) -> bool| {
-            let mut actions = named
-                .iter()
-                .flatten()
-                .filter(|(service, _)| *service == "s3");
-            actions.clone().next().is_some() && actions.all(|(_, name)| is(name))
+        let actions: Vec<_> = entries.map(|action| action.text.to_lowercase()).collect();
+        let service_of = |action: &str| {
+            let (service, _) = action.split_once(':')?;
+            (!service.contains(['*', '?'])).then(|| service.to_owned())
+        };
+        let services: Option<BTreeSet<_>> = actions.iter().map(|it| service_of(it)).collect();
+        let services =
+            services.filter(|_| !statement.action.negated && !statement.resource.negated);
+        let are_all = |service: &str, starts: &str| {
+            let mut own = actions.iter().filter(|action| action.starts_with(service));
+            let is_listed = |action: &String| starts.split(' ').any(|it| action.starts_with(it));
+            services.is_some() && own.clone().next().is_some() && own.all(is_listed)
         };
         Self {
-            only_on_objects: all_in_s3(is_on_objects),
-            only_on_buckets: all_in_s3(is_on_buckets),
-            services: named.map(|named| named.into_iter().map(|(service, _)| service).collect()),
+            only_on_objects: are_all("s3:", ON_OBJECTS),
+            only_on_buckets: are_all("s3:", ON_BUCKETS),
+            only_on_keys: are_all("kms:", ON_KEYS),
+            // STS's actions take a role too, and other services' may take what is not one.
+            only_on_roles: are_all("", ON_ROLES),
+            services,
         }
     }
-}
-
-fn is_on_objects(action: &str) -> bool {
-    let verbs = ["GetObject", "PutObject", "DeleteObject", "RestoreObject"];
-    verbs.iter().any(|start| action.starts_with(start))
-        || [
-            "*Object",
-            "AbortMultipartUpload",
-            "ListMultipartUploadParts",
-        ]
-        .contains(&action)
-}
-
-fn is_on_buckets(action: &str) -> bool {
-    let verbs = ["List", "Get", "Put", "Create", "Delete"];
-    let rest = verbs.iter().find_map(|verb| action.strip_prefix(verb));
-    rest.is_some_and(|rest| rest.starts_with("Bucket"))
 }
 
 /// Why the pattern matches no resource, or matches only by a wildcard that leaves its field.
@@ -80,6 +91,9 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
              arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME",
             quoted(text)
         ));
+    }
+    if let Some(problem) = place_problem(&arn) {
+        return Some(problem);
     }
     let account = arn.account();
     if !account.is_empty() && account.len() != 12 && account.bytes().all(|b| b.is_ascii_digit()) {
@@ -100,6 +114,28 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
         .or_else(|| action_problem(&arn, &name, actions))
 }
 
+/// A partition or a region that is spelt like none.
+fn place_problem(arn: &Arn) -> Option<String> {
+    let (partition, region) = (arn.outline(arn.partition()), arn.outline(arn.region()));
+    if !partition.contains('*') && !PARTITIONS.contains(&&*partition) {
+        return Some(format!(
+            "names no known partition, but {}; most accounts are in \"aws\"",
+            quoted(&partition)
+        ));
+    }
+    let before_number = region.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_numbered = before_number.len() < region.len() && before_number.ends_with(['-', '*']);
+    let may_be_region =
+        region.is_empty() || is_numbered || region.ends_with('*') || region.ends_with("global");
+    (!may_be_region).then(|| {
+        format!(
+            "has {} where a region such as \"eu-west-1\" belongs; write each field of \
+             arn:PARTITION:SERVICE:REGION:ACCOUNT:NAME",
+            quoted(arn.region())
+        )
+    })
+}
+
 /// The same for an entry of a guardrail's `trust.principals`.
 pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
     let arn = Arn::of(pattern);
@@ -113,7 +149,8 @@ pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
     ];
     let may_be = |(owner, kind)| may_start_with(&service, owner) && may_start_with(&name, kind);
     arn_problem(pattern, None).or_else(|| {
-        (has_text(&arn, arn.region()) || !kinds.into_iter().any(may_be)).then(|| {
+        let is_misplaced = has_text(&arn, arn.region()) || arn.account().is_empty();
+        (is_misplaced || !kinds.into_iter().any(may_be)).then(|| {
             "matches no principal; write one like arn:aws:iam::ACCOUNT:role/NAME".to_owned()
         })
     })
@@ -161,12 +198,18 @@ fn format_problem(arn: &Arn, name: &str, formats: &[Format]) -> Option<String> {
         ));
     };
     let (has_region, has_account) = (has_text(arn, arn.region()), has_text(arn, arn.account()));
-    let is_bare = arn.region().is_empty() && arn.account().is_empty();
-    // Resources that AWS owns may lack a region or an account that their format has, but not both.
     let agrees = |format: &Format| {
         let (no_region, no_account) = (format.region.is_empty(), format.account.is_empty());
         let has_too_much = (has_region && no_region) || (has_account && no_account);
-        !has_too_much && (!is_bare || no_region || no_account)
+        let lacks_region = arn.region().is_empty() && !no_region;
+        let lacks_account = arn.account().is_empty() && !no_account;
+        // Resources that AWS owns may lack a region or an account that their format has.
+        let has_too_little = if ONLY_CUSTOMERS.contains(&service) {
+            lacks_region || lacks_account
+        } else {
+            lacks_region && lacks_account
+        };
+        !has_too_much && !has_too_little
     };
     if fitting.any(agrees) {
         return None;
@@ -219,7 +262,7 @@ fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
         .chain(of_any_service)
         .flat_map(Format::users);
     // Some services have actions and no formats, so what those take is not known.
-    let is_listed = |service: &&str| !formats::of(service).is_empty();
+    let is_listed = |service: &String| !formats::of(service).is_empty();
     if !services.contains(service)
         && !users.any(|user| services.contains(user))
         && services.iter().all(is_listed)
@@ -233,6 +276,14 @@ fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
         Some("is a bucket, and the statement's actions take objects; add /* for those".into())
     } else if is_bucket_or_object && actions.only_on_buckets && name.contains('/') {
         Some("names objects, and the statement's actions take a bucket; end it before the /".into())
+    } else if service == "kms" && actions.only_on_keys && name.starts_with("alias/") {
+        Some(
+            "is an alias, and the statement's actions take a key; name the key, or use the \
+             condition key kms:ResourceAliases"
+                .into(),
+        )
+    } else if actions.only_on_roles && !may_start_with(name, "role/") {
+        Some("is no role, and only a role can be passed".into())
     } else {
         None
     }
@@ -240,7 +291,7 @@ fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
 
 /// Whether a field is neither empty nor all wildcard.
 fn has_text(arn: &Arn, field: &str) -> bool {
-    arn.outline(field).contains(|c| c != '*')
+    arn.outline(field).contains(|c| c != '*') || TEMPLATES.iter().any(|it| field.contains(it))
 }
 
 /// Whether some text that the outline matches starts with `start`.

@@ -4,7 +4,7 @@ use crate::{
     finding::{FieldPath, quoted},
     policy::{
         Budget,
-        lint::{is_action, may_exist},
+        lint::{is_action, may_exist, principal_form},
         pattern::Pattern,
         principal::{ASSUME, Principal, Provider, TAG_SESSION},
         statement::{Policy, Statement, Test},
@@ -13,6 +13,14 @@ use crate::{
 
 /// What a trust policy governs, beside the actions that let someone in.
 const WITH_ASSUME: [&str; 3] = [TAG_SESSION, "sts:SetSourceIdentity", "sts:SetContext"];
+
+/// The identity providers that IAM knows by their host alone.
+const BUILT_IN_PROVIDERS: [&str; 4] = [
+    "accounts.google.com",
+    "cognito-identity.amazonaws.com",
+    "graph.facebook.com",
+    "www.amazon.com",
+];
 
 const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
 
@@ -35,7 +43,10 @@ pub fn problems<'a>(
     });
     let allowed = allowed_actions(statement, policy);
     let principals = statement.principals.iter().filter_map(move |who| {
-        let problem = principal_problem(who, allowed?)?;
+        let problem = match allowed {
+            Some(allowed) => principal_problem(who, allowed),
+            None => only_tags(who, statement, policy),
+        }?;
         Some((who.path.clone(), format!("{} {problem}", quoted(&who.name))))
     });
     let keys = statement.conditions.iter().filter_map(move |test| {
@@ -86,9 +97,31 @@ fn principal_problem(who: &Principal, allowed: Allowed) -> Option<String> {
         Some(format!(
             "also needs {TAG_SESSION}, as Pod Identity tags each session; add it"
         ))
+    } else if who.provider() == Some(Provider::Oidc(&who.name))
+        && principal_form(who).is_none()
+        && !BUILT_IN_PROVIDERS.contains(&who.name.as_str())
+    {
+        Some("names no provider; write arn:aws:iam::ACCOUNT:oidc-provider/HOST".into())
     } else {
         None
     }
+}
+
+/// A service that may tag a session and cannot start one.
+fn only_tags(who: &Principal, statement: &Statement, policy: &Policy) -> Option<String> {
+    let budget = Budget::of(Budget::STEPS / 100);
+    let [assume, ..] = ASSUME;
+    let lets_in = |allow: &Statement| {
+        let mut named = allow.principals.iter();
+        named.any(|it| it.is_anyone() || it.name == who.name)
+            && allow.action.passes(assume, &budget)
+    };
+    let is_kept_out = statement.allows
+        && who.is_pod_identity()
+        && statement.action.passes(TAG_SESSION, &budget)
+        && !policy.allows().any(lets_in)
+        && !budget.is_spent();
+    is_kept_out.then(|| format!("also needs {assume}, which no statement allows it; add it"))
 }
 
 /// A token's claims are keys only under the host of the provider that issued it.
@@ -110,9 +143,14 @@ fn key_problem(test: &Test, statement: &Statement) -> Option<String> {
 
 fn subject_problem(subject: &Pattern) -> Option<&'static str> {
     let head = subject.glob.head();
+    let is_name = |name: &str| {
+        let is_usual = |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.');
+        // A placeholder has a warning of its own.
+        !name.is_empty() && (name.chars().all(is_usual) || name.contains("{{"))
+    };
     let is_whole = |rest: &str| {
         let parts = rest.split_once(':');
-        parts.is_some_and(|(namespace, name)| !namespace.is_empty() && !name.is_empty())
+        parts.is_some_and(|(namespace, name)| is_name(namespace) && is_name(name))
     };
     let is_fine = match head.strip_prefix(SERVICE_ACCOUNT) {
         Some(rest) => !subject.glob.is_literal() || is_whole(rest) || rest.contains('*'),

@@ -49,12 +49,23 @@ fn an_arn_that_matches_nothing_draws_a_warning() {
         ("lambda:*", "lambda:*:*:function/a", "like \"function:*\""),
         ("logs:*", "logs:*:log-group:a", "\"log-group\" where the account belongs"),
         ("secretsmanager:*", "secretsmanager:*:*:secret:shop/db", "-??????"),
+        ("iam:GetRole", "iam:::role/admin", "arn:PARTITION:iam::ACCOUNT:role/*"),
+        ("kms:Decrypt", "kms:eu-west-1::key/a", "arn:PARTITION:kms:REGION:ACCOUNT:key/*"),
+        ("sqs:*", "sqs::111122223333:orders", "arn:PARTITION:sqs:REGION:ACCOUNT:*"),
+        ("s3:*", "s3:*-prod", "\"*-prod\" where a region"),
+        ("sqs:*", "sqs:eu-west1:*:orders", "\"eu-west1\" where a region"),
+        ("kms:Decrypt", "kms:*:*:alias/shop", "is an alias"),
+        ("S3:getobject", "s3:::acme", "is a bucket"),
+        ("s3:PutLifecycleConfiguration", "s3:::acme/*", "names objects"),
+        ("iam:PassRole", "iam::*:instance-profile/a", "is no role"),
     ];
     for (action, rest, says) in cases {
         let resource = format!("arn:aws:{rest}");
         warns(allow(action, resource.as_str()), Kind::Identity, says);
         warns(deny(action, resource), Kind::Identity, says);
     }
+    let misspelt = allow("sqs:*", "arn:aws-gov:sqs:*:*:a");
+    warns(misspelt, Kind::Identity, "no known partition");
 }
 
 #[test]
@@ -78,6 +89,10 @@ fn an_ordinary_arn_draws_none() {
         ("secretsmanager:*", "secretsmanager:*:*:secret:shop/db-AbC123"),
         ("secretsmanager:*", "secretsmanager:*:*:secret:shop/db-??????"),
         ("*", "dynamodb:*:*:*/shop*"),
+        ("kms:*", "kms:*-1:*:alias/shop"),
+        ("cloudformation:CreateChangeSet", "cloudformation:*:aws:transform/Serverless-2016-10-31"),
+        ("backup:*", "backup:*:*:recovery-point:*"),
+        ("codestar-connections:UseConnection", "codeconnections:*:*:connection/a"),
     ];
     for (action, rest) in cases {
         let policy = document(allow(action, format!("arn:aws:{rest}")));
@@ -122,6 +137,18 @@ fn a_trust_statement_that_lets_nobody_in_draws_a_warning() {
         (
             trusting("sts:AssumeRole", pods()),
             "also needs sts:TagSession",
+        ),
+        (
+            trusting("sts:TagSession", pods()),
+            "also needs sts:AssumeRole",
+        ),
+        (
+            trusting(web, json!({"Federated": "oidc.example.com"})),
+            "names no provider",
+        ),
+        (
+            irsa(json!({"StringEquals": {SUBJECT: "system:serviceaccount:shop:My_SA"}})),
+            "is no service account",
         ),
         (trusting(web, lambda()), "with sts:AssumeRole, which"),
         (trusting(web, saml), "with sts:AssumeRoleWithSAML"),

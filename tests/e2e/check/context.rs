@@ -262,3 +262,15 @@ async fn fields_and_blanks_fare_as_on_a_real_api_server() {
         }
     }
 }
+
+#[tokio::test]
+async fn roles_with_one_generate_name_are_judged_together() {
+    let role = |actions| {
+        let role = ROLE.replace("\n  name: api", "\n  generateName: api-");
+        let role = role.replace("[arn:aws:s3:::acme-shop/*]", "['*']");
+        role.replace("s3:GetObject", actions)
+    };
+    let roles = [role("iam:PassRole"), role("ec2:RunInstances")].join("---\n");
+    let ran = check(&[("roles.yaml", &roles)], ".").await;
+    assert!(ran.stdout.contains("pass-a-role-to-ec2"), "{ran:?}");
+}

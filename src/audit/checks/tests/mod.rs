@@ -176,7 +176,11 @@ fn findings_equal_trivy_s_on_the_whole_corpus() {
     let (corpus, mut differences) = (test_data("corpus.jsonl"), Vec::new());
     for (line, number) in corpus.lines().zip(1..) {
         let case: Value = serde_json::from_str(line).unwrap();
-        let theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
+        let mut theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
+        // Trivy's list of regions lacks this one.
+        if line.contains(".ecr.eu-central-2.") {
+            assert!(theirs.remove("KSV-0125"));
+        }
         let mut ours = failed(&case["object"]);
         ours.retain(|id| !id.starts_with("PRV-"));
         differences.extend(

@@ -99,6 +99,9 @@ fn a_role_may_copy_an_ordinary_ceiling() {
         ("iam:GetRole", "aws:iam::*:role/shop/*"),
         ("bedrock:Invoke*", "aws:bedrock:*::foundation-model/anthropic.*"),
         ("es:DescribeDomain", "aws:es:*:*:domain/shop"),
+        ("codepipeline:Get*", "aws:codepipeline:*:*:shop*"),
+        ("secretsmanager:*", "aws:secretsmanager:*:*:shop/*"),
+        ("s3express:*", "aws:s3express:*:*:bucket/shop--*"),
     ];
     for (action, resource) in cases {
         let resource = arn(resource);
@@ -192,6 +195,20 @@ fn a_forbidden_rule_that_is_a_field_short_still_forbids_and_draws_a_warning() {
 }
 
 #[test]
+fn a_forbidden_name_is_forbidden_under_any_resource_type() {
+    #[rustfmt::skip]
+    let cases = [
+        ("*:*:*:backup/*", "secretsmanager:HERE:secret:backup/*"),
+        ("*:*:*:key/*", "logs:HERE:log-group:key/a"),
+        ("*:*:111122223333:prod/*", "secretsmanager:HERE:secret:prod/*"),
+    ];
+    for (rule, resource) in cases {
+        let role = allow("*", arn(&format!("aws:{resource}")));
+        only(forbidding(&arn(&format!("aws:{rule}")), role), "forbids");
+    }
+}
+
+#[test]
 fn a_deny_counts_only_as_far_as_aws_documents_it() {
     #[rustfmt::skip]
     let cases = [
@@ -239,4 +256,12 @@ fn a_deny_with_an_empty_operator_does_not_count() {
         under(allow("s3:*", "*"), json!([allow("sqs:*", "*"), never])),
         "Statement[1].Condition.StringEquals does not count",
     );
+}
+
+#[test]
+fn a_template_in_a_field_that_the_service_lacks_draws_a_warning() {
+    let payroll = "arn:aws:s3:{{region}}:{{account}}:payroll/*";
+    let spec = json!({"forbidden": [{"actions": ["s3:*"], "resources": [payroll]}]});
+    let problems = guardrail(spec).problems().to_vec();
+    assert!(!only(problems, "matches nothing").refuses());
 }
