@@ -365,7 +365,12 @@ mod tests {
             object["report"]["checks"].as_array().unwrap(),
         );
         assert!(object.to_string().len() < LARGEST + 2048);
-        let listed_as = |severity| checks.iter().filter(|it| it["severity"] == severity).count();
+        let listed_as = |severity| {
+            checks
+                .iter()
+                .filter(|it| it["severity"] == severity)
+                .count()
+        };
         assert_eq!(report["summary"]["highCount"], listed_as("HIGH"));
         assert!(report["summary"]["lowCount"] != 0 && listed_as("LOW") == 0);
         let found: u64 = report["summary"]

@@ -7,7 +7,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::Client;
 use tokio::time::{Instant, sleep};
 
-use super::{Source, freshness::Tracker, response::Change};
+use super::{
+    Source,
+    freshness::Tracker,
+    response::Change,
+    source::{Position, cannot_resume},
+};
 
 /// Discovery lags behind a CRD, by seconds where there are several API servers.
 const LOOKS_AFTER_A_CHANGE: ExponentialBuilder = ExponentialBuilder::new()
@@ -21,8 +26,8 @@ const ASK_TO_WATCH_EVERY: Duration = Duration::from_secs(60);
 
 pub struct AbsentKind {
     name: String,
-    /// The `resourceVersion` of the CRD as last seen.
-    seen: Option<String>,
+    /// Where the watch of the CRD has got to.
+    position: Option<Position>,
     looks: Option<ExponentialBackoff>,
     last_look: Instant,
     refused_at: Option<Instant>,
@@ -32,7 +37,7 @@ impl AbsentKind {
     pub fn new(source: &Source) -> Self {
         Self {
             name: source.name(),
-            seen: None,
+            position: None,
             looks: None,
             last_look: Instant::now(),
             refused_at: None,
@@ -58,8 +63,7 @@ impl AbsentKind {
 
     /// True as soon as the CRD is new or has changed; false if the watch ends first.
     async fn watch_crd(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
-        let crd = Source::of::<CustomResourceDefinition>().named(&self.name);
-        let mut events = match crd.watch_metadata(client).await {
+        match self.next_change(client, tracker).await {
             Err(kube::Error::Api(status)) if status.code == 403 => {
                 if self.refused_at.replace(Instant::now()).is_none() {
                     tracing::info!(
@@ -67,15 +71,33 @@ impl AbsentKind {
                         "may not watch for this CRD, so polling for it; apply this release's RBAC"
                     );
                 }
-                return Ok(false);
+                Ok(false)
             }
-            events => events?,
+            Err(error) if cannot_resume(&error) => {
+                self.position = None;
+                Ok(false)
+            }
+            changed => changed.inspect(|_| self.refused_at = None),
+        }
+    }
+
+    async fn next_change(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
+        let mut crd = Source::of::<CustomResourceDefinition>().named(&self.name);
+        // A watch that starts with what exists would save the list, but older etcds refuse it.
+        if self.position.is_none() {
+            let mut exists = false;
+            self.position = crd.list_to_end(client, |_| exists = true).await?;
+            if exists {
+                return Ok(true);
+            }
+        }
+        let Some(position) = &mut self.position else {
+            return Ok(false);
         };
-        self.refused_at = None;
+        let mut events = crd.watch(client, position).await?;
         while let Some(event) = tracker.next(&mut events).await? {
-            let version = event.object.metadata.resource_version;
-            if event.change == Change::Written && version != self.seen {
-                self.seen = version;
+            position.advance(&event.object);
+            if event.change == Change::Written {
                 return Ok(true);
             }
         }

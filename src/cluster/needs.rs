@@ -51,7 +51,7 @@ impl Needs {
         // A rule that names nothing would cover every CRD.
         (!names.is_empty()).then(|| PolicyRule {
             resource_names: Some(names.into_iter().collect()),
-            ..rule("apiextensions.k8s.io", &crds, &["watch"])
+            ..rule("apiextensions.k8s.io", &crds, &["list", "watch"])
         })
     }
 }

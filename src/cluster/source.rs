@@ -33,6 +33,14 @@ pub(super) struct Position {
     pub resource_version: String,
 }
 
+impl Position {
+    pub fn advance(&mut self, to: &Raw) {
+        if let Some(version) = &to.metadata.resource_version {
+            self.resource_version.clone_from(version);
+        }
+    }
+}
+
 impl Source {
     pub fn of<K: Resource<DynamicType = ()>>() -> Self {
         Self::new(ApiResource::erase::<K>(&()))
@@ -153,15 +161,6 @@ impl Source {
         Events::open(client, request, &position.resource).await
     }
 
-    /// The metadata of each object that there is, then of each that changes. It needs no list.
-    pub(super) async fn watch_metadata(&self, client: &Client) -> kube::Result<Events> {
-        let request = self
-            .request(&self.resource)
-            .watch_metadata(&self.watch_params(), "0")
-            .map_err(kube::Error::BuildRequest)?;
-        Events::open(client, request, &self.resource).await
-    }
-
     fn watch_params(&self) -> WatchParams {
         WatchParams {
             label_selector: self.labels.clone(),
@@ -211,6 +210,16 @@ impl Source {
 /// Whether the API group is one of Kubernetes' own, and so has no CRDs.
 pub fn is_built_in(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")
+}
+
+/// Whether the API server no longer serves the kind in this version, or does not have the changes
+/// since the position.
+pub(super) fn cannot_resume(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    matches!(status.code, 404 | 410) || causes.any(|it| it.reason == "ResourceVersionTooLarge")
 }
 
 fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {

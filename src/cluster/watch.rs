@@ -15,7 +15,7 @@ use super::{
     absent::AbsentKind,
     freshness::{Freshness, Tracker, describe},
     response::{Change, Event},
-    source::Position,
+    source::{Position, cannot_resume},
 };
 
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -99,6 +99,7 @@ pub async fn follow(watcher: Watcher, source: Source, report: Report<'_>) {
             outcome = follower.step() => outcome,
             _ = restores.changed() => {
                 follower.stage = Stage::List;
+                follower.absent = AbsentKind::new(&follower.source);
                 continue;
             }
         };
@@ -199,22 +200,10 @@ impl Follower<'_> {
 }
 
 fn pass_on(Event { change, object }: Event, position: &mut Position, report: Report) {
-    if let Some(version) = &object.metadata.resource_version {
-        position.resource_version.clone_from(version);
-    }
+    position.advance(&object);
     match change {
         Change::Written => report(Update::Object(object)),
         Change::Deleted => report(Update::Deleted(object.key())),
         Change::Bookmark => {}
     }
-}
-
-/// Whether the API server no longer serves the kind in this version, or does not have the changes
-/// since the position.
-fn cannot_resume(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else {
-        return false;
-    };
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    matches!(status.code, 404 | 410) || causes.any(|it| it.reason == "ResourceVersionTooLarge")
 }

@@ -138,10 +138,7 @@ fn an_object_that_only_kubectl_would_see_is_refused() {
         ("# note\u{2028}kind: Pod", "U+2028"),
         ("# note\u{85}kind: Pod", "U+0085"),
         ("{?kind: Pod}", "quote the value"),
-        (
-            "{a: !b[ c, kind: Pod, d: !e] f}",
-            "while scanning a tag",
-        ),
+        ("{a: !b[ c, kind: Pod, d: !e] f}", "while scanning a tag"),
         ("{a: !!str, kind: Pod}", "put a space after the tag"),
         (
             "{apiVersion: v1, kind: Secret, items: [{kind: Pod}]}",

@@ -143,7 +143,11 @@ fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
     let namespace = match (group, kind) {
         // Files do not say where Portreeve is installed, so its settings count from any namespace.
         (OWN_GROUP, _) | ("", "Namespace") | ("kyverno.io", "ClusterPolicy") => "",
-        ("", "ConfigMap") if name == IAM_MANAGER_CONFIG_MAP && ["", IAM_MANAGER_NAMESPACE].contains(&given) => "",
+        ("", "ConfigMap")
+            if name == IAM_MANAGER_CONFIG_MAP && ["", IAM_MANAGER_NAMESPACE].contains(&given) =>
+        {
+            ""
+        }
         ("", "ServiceAccount") if purpose == Purpose::Access => own_namespace,
         ("kyverno.io", "Policy") => own_namespace,
         ("policies.kyverno.io", _) if kind.starts_with("Namespaced") => own_namespace,

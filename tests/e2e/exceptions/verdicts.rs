@@ -69,7 +69,11 @@ async fn check_gives_each_file_its_verdict() {
             judged.retain(|it| it["kind"] == "PolicyException" || it["kind"] == "Iamrole");
             let is_right = |(verdict, id): (&Value, &&str)| match *id {
                 ALLOWED => verdict["allowed"] == true,
-                id => verdict["allowed"] == false && verdict["findings"][0]["id"] == id,
+                id => {
+                    let findings = verdict["findings"].as_array().unwrap();
+                    let refuses = |it: &Value| it["id"] == id && it["severity"] == "HIGH";
+                    verdict["allowed"] == false && findings.iter().any(refuses)
+                }
             };
             if judged.len() != expected.len() || !judged.iter().zip(*expected).all(is_right) {
                 wrong.push(format!("{name}: {}", json!(judged)));

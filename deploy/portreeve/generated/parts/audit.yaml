@@ -119,6 +119,7 @@ clusterRules:
   resources:
   - customresourcedefinitions
   verbs:
+  - list
   - watch
 ownRules:
 - apiGroups:

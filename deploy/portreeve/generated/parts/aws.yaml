@@ -21,6 +21,7 @@ clusterRules:
   resources:
   - customresourcedefinitions
   verbs:
+  - list
   - watch
 ownRules:
 - apiGroups:

@@ -30,6 +30,7 @@ clusterRules:
   resources:
   - customresourcedefinitions
   verbs:
+  - list
   - watch
 - apiGroups:
   - cloudcredential.openshift.io

@@ -72,6 +72,7 @@ clusterRules:
   resources:
   - customresourcedefinitions
   verbs:
+  - list
   - watch
 ownRules: []
 mutating: []

@@ -61,6 +61,7 @@ clusterRules:
   resources:
   - customresourcedefinitions
   verbs:
+  - list
   - watch
 - apiGroups:
   - ""

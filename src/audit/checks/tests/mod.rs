@@ -177,8 +177,8 @@ fn findings_equal_trivy_s_on_the_whole_corpus() {
     for (line, number) in corpus.lines().zip(1..) {
         let case: Value = serde_json::from_str(line).unwrap();
         let mut theirs: BTreeSet<String> = serde_json::from_value(case["trivy"].clone()).unwrap();
-        // Trivy's list of regions lacks this one.
-        if line.contains(".ecr.eu-central-2.") {
+        // Trivy's list of regions lacks this one. One object has an untrusted image beside it.
+        if line.contains(".ecr.eu-central-2.") && !line.contains("registry.example.com") {
             assert!(theirs.remove("KSV-0125"));
         }
         let mut ours = failed(&case["object"]);

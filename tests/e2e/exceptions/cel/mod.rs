@@ -6,7 +6,7 @@ mod random;
 use serde_json::{Value, json};
 
 use super::{
-    agreement::{check, kyverno},
+    agreement::{Outcome, check, kyverno},
     objects::{cel_exception, guardrail, validating_policy},
 };
 
@@ -102,6 +102,9 @@ async fn what_is_admitted_compiles_in_kyverno_and_changes_nothing_elsewhere() {
             batches.push((name, batch.to_vec()));
         }
     }
+    // In its own namespace a batch mostly ends in an error, so this shows that exceptions apply.
+    policies.push(policy("alone", false));
+    exceptions.push(exception("alone", "alone", &vec![ADVISED.to_owned()]));
     // One expression that does not compile would end the run without a report.
     let outcomes = kyverno(&policies, &exceptions, "ann", &["ops"], "CREATE").await;
     for (name, batch) in batches {
@@ -114,7 +117,8 @@ async fn what_is_admitted_compiles_in_kyverno_and_changes_nothing_elsewhere() {
         let changed: Vec<_> = elsewhere.iter().filter(|o| o.result != "fail").collect();
         assert!(changed.is_empty(), "{changed:#?} under {batch:#?}");
     }
-    assert!(outcomes.iter().any(|outcome| outcome.result == "skip"));
+    let is_exempt = |o: &Outcome| o.policy == "alone" && o.result == "skip";
+    assert!(outcomes.iter().any(is_exempt));
 }
 
 #[tokio::test]
