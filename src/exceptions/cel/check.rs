@@ -148,7 +148,9 @@ impl<'a> Checker<'a> {
             variable.used = true;
             return Ok(variable.of.clone());
         }
-        if name == "namespaceObject" {
+        if name == "request" {
+            self.features.insert(Feature::Request);
+        } else if name == "namespaceObject" {
             self.features.insert(Feature::NamespaceObject);
         }
         match VARIABLES.into_iter().find(|(known, _)| *known == name) {

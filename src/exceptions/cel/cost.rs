@@ -18,6 +18,9 @@ pub enum Objects {
 /// Kubernetes enforces is charged only after the call has taken its memory.
 const MOST_GROWTH: u64 = 16;
 
+/// How many items an ordinary object lists in one string, with separators between.
+const ITEMS_IN_TEXT: u64 = 64;
+
 /// Fields that Kubernetes keeps short.
 const SHORT: &str = "apiVersion generateName image kind labels name namespace operation resource \
     serviceAccountName subResource userInfo";
@@ -114,6 +117,8 @@ pub fn of(expression: &IdedExpr, objects: Objects) -> u64 {
     let mut meter = Meter {
         objects,
         variables: Vec::new(),
+        names_read: Vec::new(),
+        literal_bytes: 0,
         times: 1,
         spent: 0,
     };
@@ -124,6 +129,9 @@ pub fn of(expression: &IdedExpr, objects: Objects) -> u64 {
 struct Meter<'a> {
     objects: Objects,
     variables: Vec<(&'a str, Size)>,
+    /// Each use of a variable so far, and the length of all strings that were written out.
+    names_read: Vec<&'a str>,
+    literal_bytes: u64,
     /// How often the loops round the present node run it.
     times: u64,
     spent: u64,
@@ -143,6 +151,8 @@ impl<'a> Meter<'a> {
         if let Some(step) = Step::of(node) {
             return self.size(step.operand).field(step.field);
         }
+        self.names_read.extend(tree::name(node));
+        self.literal_bytes += tree::text(node).map_or(0, |text| text.len() as u64);
         match &node.expr {
             Expr::Ident(name) => match self.variables.iter().rfind(|(bound, _)| bound == name) {
                 Some((_, size)) => *size,
@@ -193,6 +203,7 @@ impl<'a> Meter<'a> {
 
     fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Size {
         let range = self.size(&each.iter_range);
+        let (names_before, bytes_before) = (self.names_read.len(), self.literal_bytes);
         let step = self.repeat(
             range.items,
             &[&each.iter_var],
@@ -203,10 +214,19 @@ impl<'a> Meter<'a> {
             return Size::default();
         };
         let is_a_part = tree::name(tree::path(item).0) == Some(&each.iter_var);
+        let mut names = self.names_read.iter().skip(names_before);
+        let growth = if is_a_part {
+            range.growth
+        } else if names.all(|name| *name == each.iter_var || *name == RESULT) {
+            // An item may be a single byte, so each byte that is added to it counts as a copy.
+            (step.growth).saturating_add(self.literal_bytes - bytes_before)
+        } else {
+            u64::MAX
+        };
         Size {
             items: step.items.max(range.items),
             bytes: step.bytes.saturating_mul(range.items),
-            growth: if is_a_part { range.growth } else { u64::MAX },
+            growth,
             ..step
         }
     }
@@ -288,19 +308,29 @@ fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
         "_[_]" | "_[?_]" | ".value" | "dyn" | "optional.of" => (0, first),
         ".orValue" | ".or" => (0, first.either(second)),
         "_+_" => (first.plus(second).pass(), first.plus(second)),
-        "@in" => (second.items, scalar),
+        "@in" => {
+            let comparison = first.pass().min(second.item().pass());
+            (second.items.saturating_mul(comparison), scalar)
+        }
         ".startsWith" | ".endsWith" => (first.pass(), scalar),
         ".contains" | ".indexOf" | ".lastIndexOf" => {
             (first.pass().saturating_mul(second.pass()), scalar)
         }
         "sets.contains" | "sets.equivalent" | "sets.intersects" => {
             let pairs = first.items.saturating_mul(second.items);
-            (pairs.saturating_mul(2), scalar)
+            let comparison = first.item().pass().min(second.item().pass());
+            (pairs.saturating_mul(2).saturating_mul(comparison), scalar)
         }
         ".matches" | "matches" => (search(), scalar),
         ".find" => (search(), first),
-        ".findAll" => (search(), pieces),
-        ".split" => (first.pass().saturating_mul(2), pieces),
+        // Each match can search on to the end of the text.
+        ".findAll" => (search().saturating_mul(first.bytes.max(1)), pieces),
+        ".split" => {
+            let is_a_list = objects == Objects::Ordinary && first.growth > 0 && length(1) > Some(0);
+            let most = if is_a_list { ITEMS_IN_TEXT } else { u64::MAX };
+            let items = pieces.items.min(most);
+            (first.pass().saturating_mul(2), Size { items, ..pieces })
+        }
         ".replace" => {
             let factor = length(2).map(|new| match length(1) {
                 Some(old @ 1..) => new.div_ceil(old),

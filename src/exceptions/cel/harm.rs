@@ -89,11 +89,19 @@ impl Target<'_> {
     fn lacks(&self, feature: Feature, own: &str) -> Option<String> {
         let name = quoted(self.name);
         let native = format!("{name} generates a native admission policy");
+        let test = confining(own, self.kind);
         Some(match feature {
+            Feature::Request | Feature::NamespaceObject
+                if self.kind.ends_with("MutatingPolicy") =>
+            {
+                format!(
+                    "{name} is a MutatingPolicy, which does not compile in Kyverno 1.17 if an \
+                     exception reads request or namespaceObject; read only the object, as in {test}"
+                )
+            }
             Feature::NamespaceObject if self.native => format!(
                 "{native}, whose conditions get no namespaceObject, so it would fail in every \
-                 namespace; write {}",
-                confining(own)
+                 namespace; write {test}"
             ),
             Feature::EndsInComment if self.native => format!(
                 "{native}, where the closing bracket that Kyverno adds would fall inside the last \
@@ -132,10 +140,7 @@ impl Target<'_> {
             names.is_some_and(|names| names.iter().all(|name| *name == own))
         };
         let confined_by = conditions.iter().position(confines)?;
-        let test = match self.is_scheduled() {
-            true => format!("object.metadata.?namespace.orValue('') == '{own}'"),
-            false => confining(own),
-        };
+        let test = confining(own, self.kind);
         let name = quoted(self.name);
         let mut situations = Situation::all().filter(|situation| self.meets(*situation));
         situations.find_map(|situation| {

@@ -70,6 +70,7 @@ impl Fault {
 /// Something that is safe, but that not every policy can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Feature {
+    Request,
     NamespaceObject,
     Bind,
     Images,
@@ -78,10 +79,16 @@ enum Feature {
     EndsInComment,
 }
 
-/// The test of a namespace that no request makes an error. `request.namespace` is absent for a
-/// cluster-scoped object, and `object` is null on DELETE.
-pub fn confining(own: &str) -> String {
-    format!("request.?namespace.orValue('') == '{own}'")
+/// The test of a namespace that no request makes an error, for a policy of this kind.
+/// `request.namespace` is absent for a cluster-scoped object, and `object` is null on DELETE.
+pub fn confining(own: &str, kind: &str) -> String {
+    if kind.ends_with("DeletingPolicy") {
+        format!("object.metadata.?namespace.orValue('') == '{own}'")
+    } else if kind.ends_with("MutatingPolicy") {
+        format!("object.?metadata.?namespace.orValue('') == '{own}'")
+    } else {
+        format!("request.?namespace.orValue('') == '{own}'")
+    }
 }
 
 pub fn read(expressions: &[&str]) -> Vec<Condition> {

@@ -10,7 +10,7 @@ use crate::{
         },
         quoted,
         reach::{Cause, Reach},
-        summary::Summary,
+        summary::{Scope, Summary},
     },
     finding::Finding,
 };
@@ -31,7 +31,12 @@ pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Op
             .unwrap_or_default()
     };
     let classic = exception.group == Group::Classic;
-    let (list, test) = (format!("namespaces: [{own}]"), cel::confining(own));
+    let first_kind = match &exception.scope {
+        Ok(Scope::Cel(scope)) => scope.kinds.iter().flatten().next(),
+        _ => None,
+    };
+    let test = cel::confining(own, first_kind.map_or("", |kind| kind.name()));
+    let list = format!("namespaces: [{own}]");
     let why = match cause {
         Cause::EmptyMatch => format!(
             "is empty, which matches every namespace in Kyverno 1.11 and 1.12 and nothing later; \

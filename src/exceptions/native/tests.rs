@@ -54,7 +54,7 @@ fn the_kind_that_an_exception_gives_does_not_matter() {
     for kind in [
         "ImageValidatingPolicy",
         "NamespacedValidatingPolicy",
-        "MutatingPolicy",
+        "GeneratingPolicy",
         "x",
     ] {
         let mut wide = cel(&[OWN, "true"]);
@@ -74,7 +74,7 @@ fn the_kind_that_an_exception_gives_does_not_matter() {
 
 #[test]
 fn a_policy_listed_twice_repeats_the_conditions() {
-    for kind in ["ValidatingPolicy", "MutatingPolicy"] {
+    for kind in ["ValidatingPolicy", "GeneratingPolicy"] {
         let mut twice = cel(&[OWN]);
         let policies = twice["spec"]["policyRefs"].as_array_mut().unwrap();
         policies.push(json!({"kind": kind, "name": "labels"}));

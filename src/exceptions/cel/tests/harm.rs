@@ -75,8 +75,8 @@ fn each_test_of_the_namespace_fails_on_the_requests_that_lack_its_field() {
                 cluster_scoped: sort == "cluster",
             };
             let found = harm_to(&Target { requests, ..POLICY }, &[expression]);
-            let advised =
-                found.contains("can end in an error") && found.ends_with(&confining("shop"));
+            let advised = found.contains("can end in an error")
+                && found.ends_with(&confining("shop", POLICY.kind));
             assert_eq!(advised, expected.contains(sort), "{row}: {sort}: {found}");
             assert_eq!(advised, !found.is_empty(), "{row}: {found}");
         }
@@ -144,9 +144,10 @@ fn a_native_policy_takes_only_what_the_api_server_has() {
 #[test]
 fn a_kind_that_is_not_read_may_match_anything() {
     let (advised, scheduled) = (
-        confining("shop"),
+        confining("shop", POLICY.kind),
         "object.metadata.?namespace.orValue('') == 'shop'",
     );
+    let mutating = confining("shop", "MutatingPolicy");
     for (kind, fails, passes) in [
         (
             "NamespacedValidatingPolicy",
@@ -157,6 +158,9 @@ fn a_kind_that_is_not_read_may_match_anything() {
         ("DeletingPolicy", &advised, scheduled),
         ("NamespacedDeletingPolicy", &advised, OWN),
         ("MutatingPolicy", "cel.bind(a, true, a)", OWN),
+        ("MutatingPolicy", &advised, &mutating),
+        ("NamespacedMutatingPolicy", &advised, &mutating),
+        ("MutatingPolicy", "namespaceObject != null", OWN),
         ("DeletingPolicy", "object.a.all(k, v, true)", scheduled),
     ] {
         let policy = Target { kind, ..POLICY };

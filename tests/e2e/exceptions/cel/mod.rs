@@ -122,6 +122,41 @@ async fn what_is_admitted_compiles_in_kyverno_and_changes_nothing_elsewhere() {
 }
 
 #[tokio::test]
+async fn what_is_admitted_for_a_mutating_policy_compiles_in_kyverno() {
+    let mut policy = policy("mutates", false);
+    policy["kind"] = json!("MutatingPolicy");
+    let label = "Object{metadata: Object.metadata{labels: {'seen': 'yes'}}}";
+    policy["spec"] = json!({
+        "matchConstraints": policy["spec"]["matchConstraints"],
+        "mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": label}}],
+    });
+    let own = "object.?metadata.?namespace.orValue('') == 'shop'";
+    let everyday = everyday_exceptions(false).into_iter().flatten();
+    let expressions = everyday.map(|it| it.replacen(ADVISED, own, 1));
+    let mut exceptions = Vec::new();
+    for expression in expressions.chain([ADVISED.to_owned()]) {
+        let name = format!("e{}", exceptions.len());
+        let mut exception = exception(&name, "mutates", &vec![expression]);
+        exception["spec"]["policyRefs"][0]["kind"] = json!("MutatingPolicy");
+        exceptions.push(exception);
+    }
+    let context = [guardrail("default", json!({})), policy.clone()];
+    let verdicts = check(&[&context[..], &exceptions].concat()).await;
+    let last = verdicts.last().unwrap();
+    assert!(last["findings"].to_string().contains(own), "{last}");
+    let mut allowed = verdicts.iter().map(|verdict| verdict["allowed"] == true);
+    exceptions.retain(|_| allowed.next().unwrap());
+    assert!(exceptions.len() > 20);
+    let outcomes = kyverno(&[policy], &exceptions, "ann", &[], "CREATE").await;
+    let elsewhere: Vec<_> = outcomes.iter().filter(|o| o.namespace != "shop").collect();
+    let is_mutated = |outcome: &&Outcome| outcome.result == "pass";
+    assert!(
+        elsewhere.len() >= 3 && elsewhere.iter().all(is_mutated),
+        "{elsewhere:?}"
+    );
+}
+
+#[tokio::test]
 async fn a_refusal_names_the_condition_and_what_to_write() {
     let cases = [
         ("http.Post('', object).ok == true", "read only object, "),
