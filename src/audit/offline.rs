@@ -15,8 +15,6 @@ use crate::finding::{FieldPath, Finding};
 
 /// Always runs the built-in and the custom checks: outside scanners need a cluster.
 pub struct Offline {
-    /// The spec of the first AuditConfig among the inputs.
-    spec: Option<Value>,
     settings: Settings,
 }
 
@@ -24,24 +22,14 @@ impl Offline {
     /// An AuditConfig that is refused, which `judge_config` reports, leaves the defaults in force.
     pub fn new(objects: &[&Value], _now: Timestamp) -> Self {
         let config = objects.iter().find(|object| is_default_config(object));
-        let spec = config.map(|config| at(config, "spec").clone());
-        let settings = spec
-            .as_ref()
-            .and_then(|spec| Settings::read(spec).0)
-            .unwrap_or_default();
-        Self { spec, settings }
+        let settings = config.and_then(|config| Settings::read(at(config, "spec")).0);
+        Self {
+            settings: settings.unwrap_or_default(),
+        }
     }
 
     /// The findings that count. `None` for what no check reads, and what the AuditConfig leaves out.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
-        if is_default_config(object) && self.spec.as_ref() != Some(at(object, "spec")) {
-            let message = "an earlier input is a different AuditConfig of this name; pass only one";
-            return Some(vec![Finding::refusal(
-                "audit-config",
-                FieldPath::of("metadata.name"),
-                message,
-            )]);
-        }
         let counted = self
             .scan(object)?
             .into_iter()

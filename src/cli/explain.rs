@@ -31,9 +31,9 @@ pub struct Args {
     namespace: Option<String>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
-    /// Where Portreeve is installed, to find its AuditConfig
-    #[arg(long, value_name = "NAMESPACE", default_value = DEFAULT_NAMESPACE)]
-    portreeve_namespace: String,
+    /// Where Portreeve is installed, to find its AuditConfig [default: portreeve-system]
+    #[arg(long, value_name = "NAMESPACE")]
+    portreeve_namespace: Option<String>,
     #[command(flatten)]
     origin: Origin,
     #[command(flatten)]
@@ -58,8 +58,9 @@ pub(super) struct Origin {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let progress = progress()?;
-    let read = async |reader: Reader<'_>| reader.everything(&args.portreeve_namespace).await;
-    let scene = args.origin.scene(args.namespace, &progress, read)?;
+    let own = args.portreeve_namespace.as_deref();
+    let read = async |reader: Reader<'_>| reader.everything(own.unwrap_or(DEFAULT_NAMESPACE)).await;
+    let scene = args.origin.scene(args.namespace, own, &progress, read)?;
 
     progress.set_position(0);
     progress.set_message(format!("of {} workloads explained", scene.workload_count()));
@@ -88,6 +89,7 @@ impl Origin {
     pub(super) fn scene(
         &self,
         namespace: Option<String>,
+        portreeve_namespace: Option<&str>,
         progress: &ProgressBar,
         read_cluster: impl AsyncFnOnce(Reader) -> kube::Result<Scene>,
     ) -> anyhow::Result<Scene> {
@@ -107,7 +109,13 @@ impl Origin {
             });
         }
         let default = Some(namespace.as_deref().unwrap_or("default"));
-        let mut loaded = context::load(&self.files, default, Purpose::Access, &self.memory.limit());
+        let mut loaded = context::load(
+            &self.files,
+            default,
+            portreeve_namespace,
+            Purpose::Access,
+            &self.memory.limit(),
+        );
         all_were_read(&loaded.inputs.errors)?;
         let inputs = &mut loaded.inputs;
         inputs

@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
     let progress = progress()?;
     let read = async |reader: Reader<'_>| reader.roles_and_workloads().await;
-    let scene = args.origin.scene(args.namespace, &progress, read)?;
+    let scene = args.origin.scene(args.namespace, None, &progress, read)?;
     let holders = who_can::ask(&scene, args.site.into(), action, resource);
     drop(progress);
 

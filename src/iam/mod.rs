@@ -41,6 +41,7 @@ use self::{
 };
 pub use self::{
     legacy::{CONFIG_MAP as IAM_MANAGER_CONFIG_MAP, NAMESPACE as IAM_MANAGER_NAMESPACE},
+    naming::is_object_name,
     offline::{Described, Offline},
     resource::GROUP,
     settings::Site,

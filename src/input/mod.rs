@@ -38,13 +38,15 @@ const MAX_ERRORS_IN_A_FILE: usize = 100;
 const BYTES_PER_DOCUMENT: usize = 1024;
 
 /// The usual causes of a syntax error, by what gives them away in the file or in the message.
-const HINTS: [(&str, &str); 7] = [
+const HINTS: [(&str, &str); 9] = [
     ("{{", "if this is a template, render it first"),
     ("\u{a0}", "replace the non-breaking space with a plain one"),
     ("```", "remove the Markdown fence"),
     ("// ", "comments start with #, and only in YAML"),
     ("%YAML", "kubectl takes no directives, so remove the line"),
     ("<document start>", "put --- between documents"),
+    ("cannot start with '-'", "quote the -"),
+    ("unknown escape", "remove the backslash, or double it"),
     ("not a finite number", "if it is text, quote it"),
 ];
 

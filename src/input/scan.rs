@@ -319,6 +319,10 @@ impl Scanner<'_> {
             }
             _ => false,
         };
+        // kubectl merges at such a key, so it could hide even an object's kind.
+        if !is_read_alike && matches!(event, Event::Scalar { value, .. } if value == MERGE_KEY) {
+            return Err("readers disagree on whether this << merges; remove its tag".into());
+        }
         if !is_read_alike {
             let tag = tag.original();
             self.ambiguous(

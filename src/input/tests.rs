@@ -138,6 +138,8 @@ fn an_object_that_only_kubectl_would_see_is_refused() {
         ("# note\u{2028}kind: Pod", "U+2028"),
         ("# note\u{85}kind: Pod", "U+0085"),
         ("{?kind: Pod}", "quote the value"),
+        ("! <<: {kind: Pod}", "remove its tag"),
+        ("!<!> '<<': {kind: Pod}", "remove its tag"),
         ("{a: !b[ c, kind: Pod, d: !e] f}", "while scanning a tag"),
         ("{a: !!str, kind: Pod}", "put a space after the tag"),
         (

@@ -216,21 +216,6 @@ fn an_unknown_check_draws_a_warning_and_another_name_is_refused() {
 }
 
 #[test]
-fn two_different_configs_among_the_inputs_are_refused() {
-    let (first, second) = (
-        config(json!({})),
-        config(json!({"disabledChecks": ["KSV-0001"]})),
-    );
-    let offline = Offline::new(&[&first, &second], Timestamp::UNIX_EPOCH);
-    assert_eq!(offline.judge(&first), None);
-    assert!(
-        offline.judge(&second).unwrap()[0]
-            .message
-            .contains("pass only one")
-    );
-}
-
-#[test]
 fn the_digest_moves_only_with_what_can_change_a_report() {
     let digest = |spec: Value| Settings::read(&spec).0.unwrap().digest();
     let polaris = |image| json!({"scanner": "Polaris", "polaris": {"image": image}});

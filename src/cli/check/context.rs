@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{kinds::OWN_GROUP, schema};
 use crate::{
+    cluster::DEFAULT_NAMESPACE,
     finding::{self, FieldPath, Finding},
     iam::{IAM_MANAGER_CONFIG_MAP, IAM_MANAGER_NAMESPACE},
     input::{self, Document, Inputs, MemoryLimit, group_and_kind, text_at},
@@ -35,10 +36,18 @@ pub struct Loaded {
 pub fn load(
     paths: &[PathBuf],
     namespace: Option<&str>,
+    portreeve_namespace: Option<&str>,
     purpose: Purpose,
     limit: &MemoryLimit,
 ) -> Loaded {
     let mut inputs = input::gather(paths, limit);
+    let is_ignored: Vec<_> = (inputs.objects.iter())
+        .map(|document| {
+            let (is_ignored, warning) = settings_elsewhere(document, portreeve_namespace).unzip();
+            inputs.warnings.extend(warning);
+            is_ignored == Some(true)
+        })
+        .collect();
     if let Some(namespace) = namespace {
         inputs.default_to(namespace);
     }
@@ -47,7 +56,11 @@ pub fn load(
     }
     let mut errors = blank_labels_that_matter(&inputs.objects);
     let (mut first_of_name, mut left_out) = (HashMap::new(), Vec::new());
-    for document in &inputs.objects {
+    for (document, is_ignored) in inputs.objects.iter().zip(is_ignored) {
+        if is_ignored {
+            left_out.push(true);
+            continue;
+        }
         let first =
             key(&document.value, purpose).map(|key| *first_of_name.entry(key).or_insert(document));
         let earlier = first.filter(|first| !std::ptr::eq(*first, document));
@@ -65,6 +78,32 @@ pub fn load(
     }
     inputs.errors.extend(errors);
     Loaded { inputs, left_out }
+}
+
+/// The server reads its settings only from its own namespace. For settings that name another,
+/// gives whether that is certain, so that they are ignored, and a warning.
+fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, input::Error)> {
+    let object = &document.value;
+    let given = text_at(object, "/metadata/namespace");
+    let is_settings = matches!(
+        group_and_kind(object),
+        (OWN_GROUP, "AuditConfig" | "AwsConfig")
+    );
+    if !is_settings || given.is_empty() || given == own.unwrap_or(DEFAULT_NAMESPACE) {
+        return None;
+    }
+    let (subject, given) = (subject(object), finding::quoted(given));
+    let why = match own {
+        Some(own) => {
+            format!("{subject} is ignored, as it is in {given} and Portreeve is in {own:?}")
+        }
+        None => format!(
+            "{subject} counts only if Portreeve is installed in {given}; say where it is with \
+             --portreeve-namespace"
+        ),
+    };
+    let warning = document.error(&FieldPath::of("metadata.namespace"), why);
+    Some((own.is_some(), warning))
 }
 
 impl Loaded {
@@ -141,7 +180,7 @@ fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
     let given = text_at(object, "/metadata/namespace");
     let own_namespace = if given.is_empty() { "default" } else { given };
     let namespace = match (group, kind) {
-        // Files do not say where Portreeve is installed, so its settings count from any namespace.
+        // Settings in another namespace than Portreeve's have been left out, if that is known.
         (OWN_GROUP, _) | ("", "Namespace") | ("kyverno.io", "ClusterPolicy") => "",
         ("", "ConfigMap")
             if name == IAM_MANAGER_CONFIG_MAP && ["", IAM_MANAGER_NAMESPACE].contains(&given) =>

@@ -43,9 +43,8 @@ pub fn misspelt(object: &Value) -> Option<Finding> {
         return None;
     }
     let near = nearest(kind, in_group.clone());
-    // Kyverno's kinds are not all listed here, and some differ by only a few letters.
-    let one_slip =
-        |near: &str| group.ends_with("kyverno.io") && strsim::osa_distance(kind, near) == 1;
+    // These groups' kinds are not all listed here, and some differ by only a few letters.
+    let one_slip = |near: &str| strsim::osa_distance(kind, near) == 1;
     let impossible = OWN_KINDS.iter().any(|own| own.0 == group)
         || kind.contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
         || near.is_some_and(|near| one_slip(near) || near == "Namespace")
@@ -114,6 +113,7 @@ mod tests {
                 "is in portreeve.dev/v1alpha1",
             ),
             ("apps/v1", "deployment", "did you mean Deployment?"),
+            ("apps/v1", "Deploymnet", "did you mean Deployment?"),
             ("v1", "Pod ", "did you mean Pod?"),
             (
                 "portreeve.dev/v1",

@@ -44,6 +44,9 @@ pub struct Args {
     /// The namespace of objects that name none
     #[arg(long, short, value_parser = super::manifests::namespace)]
     namespace: Option<String>,
+    /// Where Portreeve is installed; an AuditConfig or AwsConfig elsewhere is ignored
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::manifests::namespace)]
+    portreeve_namespace: Option<String>,
     #[command(flatten)]
     memory: MemoryArgs,
     #[command(flatten)]
@@ -128,6 +131,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let mut loaded = context::load(
         &args.paths,
         args.namespace.as_deref(),
+        args.portreeve_namespace.as_deref(),
         Purpose::Verdicts,
         &limit,
     );
@@ -227,6 +231,7 @@ fn judge<'a>(
         }
         let opinions = [
             kinds::misspelt(object).map(|finding| vec![finding]),
+            schema::invalid_name(object).map(|finding| vec![finding]),
             own,
             iam.judge(object),
             exceptions.judge(object),

@@ -109,6 +109,35 @@ fn default_below(value: &mut Value, schema: &JSONSchemaProps) {
     }
 }
 
+/// Why the API server would refuse the name or the namespace of one of Portreeve's kinds.
+pub fn invalid_name(object: &Value) -> Option<Finding> {
+    of(object)?;
+    let [name, prefix, namespace] = [
+        "/metadata/name",
+        "/metadata/generateName",
+        "/metadata/namespace",
+    ]
+    .map(|at| text_at(object, at));
+    let (field, why) = if name.is_empty() && prefix.is_empty() {
+        ("metadata.name", "is missing; give the object a name")
+    } else if !name.is_empty() && !iam::is_object_name(name) {
+        (
+            "metadata.name",
+            "is no valid name; use at most 253 lower-case letters, digits, - and .",
+        )
+    } else if !namespace.is_empty()
+        && (!iam::is_object_name(namespace) || namespace.len() > 63 || namespace.contains('.'))
+    {
+        (
+            "metadata.namespace",
+            "is no valid namespace; use at most 63 lower-case letters, digits and -",
+        )
+    } else {
+        return None;
+    };
+    Some(Finding::refusal("malformed", FieldPath::of(field), why))
+}
+
 /// The fields for which `kubectl apply` would refuse one of Portreeve's kinds, or a Namespace,
 /// whose misplaced labels would otherwise cost it its guardrails.
 pub fn unknown_fields(object: &Value) -> Vec<Finding> {

@@ -79,7 +79,12 @@ impl NamespaceRoles {
             });
         };
         let first = *files.first_users.get(name)?;
-        let own = self.by_age().positions.get(except);
+        // An edit that takes the ServiceAccount comes after every first version.
+        let used_it = |own: &&usize| {
+            let original = self.roles.get(**own);
+            original.is_some_and(|role| role.uses_service_account(name))
+        };
+        let own = self.by_age().positions.get(except).filter(used_it);
         let is_earlier = own.is_none_or(|own| first < *own);
         self.roles
             .get(first)

@@ -265,12 +265,57 @@ async fn fields_and_blanks_fare_as_on_a_real_api_server() {
 
 #[tokio::test]
 async fn roles_with_one_generate_name_are_judged_together() {
-    let role = |actions| {
+    let role = |action: &str| {
         let role = ROLE.replace("\n  name: api", "\n  generateName: api-");
         let role = role.replace("[arn:aws:s3:::acme-shop/*]", "['*']");
-        role.replace("s3:GetObject", actions)
+        let account = format!("account: a{}", action.len());
+        role.replace("s3:GetObject", action)
+            .replace("account: api", &account)
     };
     let roles = [role("iam:PassRole"), role("ec2:RunInstances")].join("---\n");
-    let ran = check(&[("roles.yaml", &roles)], ".").await;
+    let wide = GUARDRAIL.replace("s3:Get*", "*");
+    let wide = wide.replace("arn:aws:s3:::acme-{{namespace}}/*", "*");
+    let ran = check(&[("guardrail.yaml", &wide), ("roles.yaml", &roles)], ".").await;
     assert!(ran.stdout.contains("pass-a-role-to-ec2"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn an_edit_cannot_take_a_later_roles_service_account() {
+    let role = |name: &str, account: &str| {
+        let role = ROLE.replace("name: api", &format!("name: {name}"));
+        role.replace("account: api", &format!("account: {account}"))
+    };
+    let roles = [role("a", "a"), role("b", "b"), role("a", "b")].join("---\n");
+    let ran = check(&[("roles.yaml", &roles)], ".").await;
+    assert!(ran.stdout.contains("\"b\" already uses"), "{ran:?}");
+    assert!(ran.stdout.contains(" 1 refused"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_name_that_the_api_server_would_refuse_is_refused() {
+    for (valid, invalid, field) in [
+        ("name: api", "name: My_Role", "metadata.name: is no valid"),
+        ("name: api", "labels: {}", "metadata.name: is missing"),
+        ("namespace: shop", "namespace: a.b", "metadata.namespace"),
+    ] {
+        let ran = check(&[("role.yaml", &ROLE.replace(valid, invalid))], ".").await;
+        assert!(ran.code == Some(1) && ran.stdout.contains(field), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn settings_in_a_teams_namespace_are_not_the_clusters() {
+    let config = "{apiVersion: portreeve.dev/v1alpha1, kind: AuditConfig, \
+        metadata: {name: default, namespace: shop}, spec: {namespaces: {exclude: ['*']}}}";
+    let files = [("config.yaml", config), ("quota.yaml", super::QUOTA)];
+    for (args, code, warning) in [
+        (".", 0, "counts only if Portreeve is installed in \"shop\""),
+        (". --portreeve-namespace platform", 1, "is ignored"),
+        (". --portreeve-namespace shop", 0, ""),
+    ] {
+        let ran = check(&files, args).await;
+        assert_eq!(ran.code, Some(code), "{ran:?}");
+        assert!(ran.stderr.contains(warning), "{ran:?}");
+        assert_eq!(ran.stderr.is_empty(), warning.is_empty());
+    }
 }
