@@ -14,7 +14,8 @@ use crate::policy::{self, USUAL_TRUST_CHARACTERS};
 
 pub const MOST_SERVICE_ACCOUNTS: usize = 32;
 
-pub const MISSING: &str = "the role has no trust policy, so it cannot be made; add one, or name a \
+pub const MISSING: &str = "the role has no trust policy, so it cannot be made, and if it exists \
+    it loses only its ServiceAccounts' trust; add one, which may be a lone Deny, or name a \
     ServiceAccount in the annotation iam.amazonaws.com/irsa-service-account";
 
 pub const NO_ISSUER: &str = "IRSA needs the cluster's OIDC issuer, which the API server did not \

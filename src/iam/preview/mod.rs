@@ -193,7 +193,7 @@ impl Snapshot {
                 let forecast = self.keep(case, &mut desired).await;
                 (Some(desired.name), forecast)
             }
-            Intent::Narrow { desired, why } => {
+            Intent::Narrow { desired, why, .. } => {
                 let forecast = self.narrow(case, &desired, why).await;
                 (Some(desired.name), forecast)
             }

@@ -9,12 +9,9 @@ use super::{
     plan,
 };
 use crate::{
-    aws::iam::Client,
+    aws::iam::{Change, Client},
     cluster::EventType,
-    iam::{
-        judge::{Case, NamespaceRoles},
-        resource::State,
-    },
+    iam::judge::{Case, NamespaceRoles},
     policy::EscalationActions,
 };
 
@@ -38,9 +35,7 @@ impl Pass<'_> {
         self.controller.note_intent(&role.key, &intent);
         match intent {
             Intent::Hold(hold) => return Ok(Some(hold)),
-            Intent::Narrow { why, .. } => {
-                return Ok(Some(Hold::Refused(State::PolicyNotAllowed, why)));
-            }
+            Intent::Narrow { state, why, .. } => return Ok(Some(Hold::Refused(state, why))),
             Intent::Keep(_) | Intent::Delete { .. } | Intent::Retain => {}
         }
 
@@ -71,17 +66,20 @@ impl Pass<'_> {
         let Found::Own { observed, .. } = found else {
             return Ok(());
         };
-        if let Some(change) = plan::narrowing(desired, &observed) {
+        if plan::put_policy(desired, &observed.grants).is_none() {
+            self.note_policy_in_iam();
+        }
+        for change in plan::narrowing(desired, &observed) {
             self.live.status.synced_hash = None;
             iam.apply(&desired.name, &change).await?;
+            if let Change::PutPolicy { .. } = change {
+                self.note_policy_in_iam();
+            }
             let note = format!("narrowed the role {}: {}", desired.name, change.action());
             self.live
                 .announce(EventType::Normal, "Written", &note)
                 .await;
-        } else if plan::put_policy(desired, &observed.grants).is_some() {
-            return Ok(());
         }
-        self.note_policy_in_iam();
         Ok(())
     }
 

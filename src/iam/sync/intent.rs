@@ -31,8 +31,12 @@ const SESSION_SECONDS: i32 = 43_200;
 pub enum Intent {
     /// Make IAM match.
     Keep(Box<Desired>),
-    /// The role is held back for an escalation path. Write its policy only if that narrows it.
-    Narrow { desired: Box<Desired>, why: String },
+    /// The role is held back for an escalation path or the quota. Write only what narrows it.
+    Narrow {
+        desired: Box<Desired>,
+        state: State,
+        why: String,
+    },
     /// The object is going: delete the role of this name, if it is the object's own.
     Delete { name: String },
     /// The object is going, and its role stays.
@@ -97,12 +101,15 @@ pub fn intent(case: Case, findings: &[Finding], settings: &Settings) -> Intent {
     if let Some(refusal) = refusal(findings).filter(|_| !role.deleting) {
         let mut refusals = findings.iter().filter(|finding| finding.refuses());
         if role.recorded.id.is_some()
-            && refusals.all(|finding| finding.id == ESCALATION)
-            && let (Intent::Keep(desired), Hold::Refused(_, why)) =
-                (intent(case, &[], settings), &refusal)
+            && refusals.all(|finding| finding.id == ESCALATION || finding.id == OVER_QUOTA)
+            && let Intent::Keep(desired) = intent(case, &[], settings)
+            && let Hold::Refused(state, why) = refusal
         {
-            let why = why.clone();
-            return Intent::Narrow { desired, why };
+            return Intent::Narrow {
+                desired,
+                state,
+                why,
+            };
         }
         return Intent::Hold(refusal);
     }

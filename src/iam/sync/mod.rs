@@ -91,8 +91,8 @@ impl Surroundings {
         );
         // Its intent changes when AWS is back, so a narrowing is not left until the next resync.
         let intent = match intent {
-            Intent::Narrow { why, .. } if self.outage.is_some() => {
-                Intent::Hold(Hold::Refused(State::PolicyNotAllowed, why))
+            Intent::Narrow { state, why, .. } if self.outage.is_some() => {
+                Intent::Hold(Hold::Refused(state, why))
             }
             other => other,
         };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     intent::{DESCRIPTION, Desired, LEGACY_DESCRIPTION},
-    trust_plan::{TrustPlan, Withheld, plan_trust},
+    trust_plan::{TrustPlan, Withheld, narrowed_trust, plan_trust},
 };
 use crate::{
     aws::iam::{Change, Grants, Role, RoleSettings, Tags, tag},
@@ -150,9 +150,11 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Stri
     })
 }
 
-/// The write of the desired policy, if it differs from the role's and only takes permissions away.
-pub fn narrowing(desired: &Desired, observed: &Observed) -> Option<Change> {
-    put_policy(desired, &observed.grants).filter(|change| only_narrows(change, observed))
+/// The writes of the desired policy and trust policy, each if it only takes something away.
+pub fn narrowing(desired: &Desired, observed: &Observed) -> Vec<Change> {
+    let policy = put_policy(desired, &observed.grants).filter(|it| only_narrows(it, observed));
+    let trust = narrowed_trust(desired, &observed.role.settings.trust).map(Change::SetTrust);
+    policy.into_iter().chain(trust).collect()
 }
 
 /// `None` if the role has the desired policy.

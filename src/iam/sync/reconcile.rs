@@ -19,7 +19,7 @@ use crate::{
     cluster::{Key, Next, Priority},
     iam::{
         judge::{Case, NamespaceRoles},
-        resource::{Iamrole, State},
+        resource::Iamrole,
     },
 };
 
@@ -83,9 +83,16 @@ impl Controller<'_> {
                 Ok(Outcome::Held(hold))
             }
             (Intent::Hold(hold), _) => Ok(Outcome::Held(hold)),
-            (Intent::Narrow { desired, why }, aws) => {
+            (
+                Intent::Narrow {
+                    desired,
+                    state,
+                    why,
+                },
+                aws,
+            ) => {
                 pass.live.set_finalizer(true).await?;
-                let held = Outcome::Held(Hold::Refused(State::PolicyNotAllowed, why));
+                let held = Outcome::Held(Hold::Refused(state, why));
                 // Unless it has been edited since its last sync, there is nothing to take away.
                 let is_edited = role.recorded.synced_hash != Some(desired.hash_for(&role));
                 match aws.ok().filter(|_| is_edited) {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use backon::{ConstantBuilder, Retryable};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{ObjectReference, ServiceAccount};
 use kube::{
-    Api, Resource,
-    api::{ListParams, Patch, PatchParams, PostParams},
-    core::ApiResource,
+    Resource,
+    api::{Patch, PatchParams, PostParams},
+    core::{ApiResource, Request},
 };
 use serde_json::json;
 
@@ -21,6 +21,8 @@ const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
 const REGIONAL_STS: &str = "eks.amazonaws.com/sts-regional-endpoints";
 /// Shows that Portreeve wrote the other two, and so may take them away.
 const BOUND_BY: &str = "portreeve.dev/iamrole";
+/// The ARN that Portreeve wrote, which tells it from someone else's even if the status is lost.
+const WRITTEN_ROLE_ARN: &str = "portreeve.dev/written-role-arn";
 // What someone else had written. It is kept on the ServiceAccount, so no restart loses it.
 const PREVIOUS_ROLE_ARN: &str = "portreeve.dev/previous-role-arn";
 const PREVIOUS_REGIONAL_STS: &str = "portreeve.dev/previous-sts-regional-endpoints";
@@ -87,7 +89,7 @@ pub async fn bind(
     let (namespace, iamrole) = (&case.role.key.namespace, &case.role.key.name);
     let accounts = Accounts {
         cluster,
-        api: cluster.api(&resource(), namespace),
+        namespace,
         claim: Claim {
             iamrole,
             recorded_arn: case.role.recorded.arn.as_deref(),
@@ -162,14 +164,13 @@ impl<'a> Claim<'a> {
     fn annotate(&self, held: &'a Annotations) -> (Edits<'a>, Option<&'a str>) {
         let get = |key| held.get(key).map(String::as_str);
         let role_arn = self.wanted.role_arn;
-        let mut edits = Edits::from([(BOUND_BY, Some(self.iamrole)), (ROLE_ARN, Some(role_arn))]);
+        let mut edits = Edits::from([
+            (BOUND_BY, Some(self.iamrole)),
+            (ROLE_ARN, Some(role_arn)),
+            (WRITTEN_ROLE_ARN, Some(role_arn)),
+        ]);
         let is_untouched = get(BOUND_BY).or(get(PREVIOUS_ROLE_ARN)).is_none();
-        // Under another Iamrole's mark, the ARN is the one that Portreeve wrote for that Iamrole.
-        let is_overwritten = |arn: &str| {
-            let is_ours = arn == role_arn || Some(arn) == self.recorded_arn;
-            !is_ours && get(BOUND_BY).is_none_or(|holder| holder == self.iamrole)
-        };
-        let theirs = get(ROLE_ARN).filter(|arn| is_untouched || is_overwritten(arn));
+        let theirs = get(ROLE_ARN).filter(|arn| is_untouched || !self.is_ours(arn, held));
         edits.extend(theirs.map(|arn| (PREVIOUS_ROLE_ARN, Some(arn))));
         // Someone else's choice of endpoint works with any role, so it stays.
         match get(REGIONAL_STS) {
@@ -188,11 +189,15 @@ impl<'a> Claim<'a> {
         if get(BOUND_BY) != Some(self.iamrole) {
             return Edits::new();
         }
-        let marks = [BOUND_BY, PREVIOUS_ROLE_ARN, PREVIOUS_REGIONAL_STS];
+        let marks = [
+            BOUND_BY,
+            WRITTEN_ROLE_ARN,
+            PREVIOUS_ROLE_ARN,
+            PREVIOUS_REGIONAL_STS,
+        ];
         let mut edits = Edits::from(marks.map(|key| (key, None)));
         // If it has since been pointed at another role, only the marks are Portreeve's.
-        let arn = get(ROLE_ARN);
-        if arn.is_none() || arn == Some(self.wanted.role_arn) || arn == self.recorded_arn {
+        if get(ROLE_ARN).is_none_or(|arn| self.is_ours(arn, held)) {
             edits.insert(ROLE_ARN, get(PREVIOUS_ROLE_ARN));
             if get(REGIONAL_STS) == Some("true") {
                 edits.insert(REGIONAL_STS, get(PREVIOUS_REGIONAL_STS));
@@ -200,12 +205,20 @@ impl<'a> Claim<'a> {
         }
         edits
     }
+
+    /// The first release did not record what it wrote, so the Iamrole's own ARNs count too.
+    fn is_ours(&self, arn: &str, held: &Annotations) -> bool {
+        held.get(WRITTEN_ROLE_ARN)
+            .is_some_and(|written| written == arn)
+            || arn == self.wanted.role_arn
+            || Some(arn) == self.recorded_arn
+    }
 }
 
 /// Each write is made from a fresh read and conflicts with any other, so no value is lost.
 struct Accounts<'a> {
     cluster: &'a Cluster,
-    api: Api<Raw>,
+    namespace: &'a str,
     claim: Claim<'a>,
 }
 
@@ -230,10 +243,9 @@ impl Accounts<'_> {
             quoted(displaced),
             self.claim.iamrole
         );
-        let about = account.object_ref(&resource());
         let cluster = self.cluster;
         cluster
-            .event(about, EventType::Warning, REPLACED, &note)
+            .event(account, EventType::Warning, REPLACED, &note)
             .await;
         Ok(Some(note))
     }
@@ -245,34 +257,54 @@ impl Accounts<'_> {
         }
     }
 
-    /// A list of one needs no permission beyond the watch's.
-    async fn read(&self, name: &str) -> kube::Result<Option<(Raw, Annotations)>> {
-        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
-        let found = self.api.list(&by_name).await?.items.pop();
-        Ok(found.map(|mut account| {
-            let held = account.metadata.annotations.take().unwrap_or_default();
-            (account, held)
-        }))
+    /// A list of one needs no permission beyond the watch's. A team can make a ServiceAccount
+    /// large, so only its annotations are kept.
+    async fn read(&self, name: &str) -> kube::Result<Option<(ObjectReference, Annotations)>> {
+        let source = Binding::source().in_namespace(self.namespace).named(name);
+        let mut found = None;
+        let keep = |mut account: Raw| {
+            let reference = ObjectReference {
+                resource_version: account.metadata.resource_version.take(),
+                ..account.object_ref(&resource())
+            };
+            found = Some((reference, account.metadata.annotations.unwrap_or_default()));
+        };
+        source.list(&self.cluster.client, keep).await?;
+        Ok(found)
     }
 
-    async fn patch(&self, account: &Raw, edits: &Edits<'_>) -> kube::Result<()> {
+    async fn patch(&self, account: &ObjectReference, edits: &Edits<'_>) -> kube::Result<()> {
         if edits.is_empty() {
             return Ok(());
         }
-        let version = &account.metadata.resource_version;
+        let (name, version) = (account.name.as_deref(), &account.resource_version);
         let patch = json!({"metadata": {"resourceVersion": version, "annotations": edits}});
-        let (name, params) = (account.key().name, PatchParams::default());
-        match self.api.patch(&name, &params, &Patch::Merge(patch)).await {
+        let request = self.request().patch(
+            name.unwrap_or_default(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        );
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        match self.cluster.client.request_stream(request).await {
+            Ok(answer) => {
+                let discarded = futures::io::copy_buf(answer, &mut futures::io::sink()).await;
+                discarded.map(drop).map_err(kube::Error::ReadEvents)
+            }
             // The watch reports the deletion, and the next sync makes it again.
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            other => other.map(drop),
+            Err(error) => Err(error),
         }
+    }
+
+    fn request(&self) -> Request {
+        Request::new(Raw::url_path(&resource(), Some(self.namespace)))
     }
 
     async fn create(&self, name: &str, annotations: &Edits<'_>) -> kube::Result<()> {
         let account = json!({"metadata": {"name": name, "annotations": annotations}});
-        let request = kube::core::Request::new(self.api.resource_url());
-        let request = request.create(&PostParams::default(), account.to_string().into_bytes());
+        let request = self
+            .request()
+            .create(&PostParams::default(), account.to_string().into_bytes());
         let request = request.map_err(kube::Error::BuildRequest)?;
         self.cluster.client.request_text(request).await.map(drop)
     }
@@ -331,6 +363,24 @@ mod tests {
                 let moved = patched(&bound, claim("second").annotate(&bound).0);
                 assert_eq!(claim("first").release(&moved), Edits::new());
                 assert_eq!(patched(&moved, claim("second").release(&moved)), before);
+            }
+        }
+    }
+
+    #[test]
+    fn what_others_wrote_is_put_back_when_the_status_is_lost_or_the_mark_was_copied() {
+        let theirs = patched(&Annotations::new(), [(ROLE_ARN, Some("other"))].into());
+        let copied = patched(&theirs, [(BOUND_BY, Some("elsewhere"))].into());
+        let with_role = |role_arn| {
+            let mut claim = claim("api");
+            claim.wanted.role_arn = role_arn;
+            claim
+        };
+        for before in [&theirs, &copied] {
+            let bound = patched(before, with_role("old").annotate(before).0);
+            let rebound = patched(&bound, with_role("new").annotate(&bound).0);
+            for held in [bound, rebound] {
+                assert_eq!(patched(&held, with_role("").release(&held)), theirs);
             }
         }
     }

@@ -3,13 +3,13 @@
 //! IAM stores a trusted role or user by its unique ID, and shows that ID once the principal has
 //! been deleted. Writing its ARN again would trust whoever has the name now.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
 use super::intent::Desired;
 use crate::iam::{
-    document::{self, VERSION, is_grant, one_or_many, statements},
+    document::{self, VERSION, is_grant, normal_form, one_or_many, statements},
     resource::{State, TRUST_AGAIN},
     trust::{MISSING, OidcProvider},
 };
@@ -76,6 +76,22 @@ pub fn plan_trust(desired: &Desired, held: &Value, trusted: &[String]) -> TrustP
         deleted.join(",")
     );
     partly(without(wanted, &lost), "DeletedPrincipal", why)
+}
+
+/// `held` without the grants that the desired policy has dropped, if that adds no statement.
+pub fn narrowed_trust(desired: &Desired, held: &Value) -> Option<Value> {
+    // Writing would erase the ID of a deleted principal before it has been recorded.
+    if principals(held).any(is_unique_id) {
+        return None;
+    }
+    if desired.trust_problem.is_some() {
+        return plan_trust(desired, held, &[]).write;
+    }
+    let forms = |trust| HashSet::<_>::from_iter(statements(trust).iter().map(normal_form));
+    let wanted = forms(&desired.settings.trust);
+    let mut kept = statements(held).to_vec();
+    kept.retain(|statement| !is_grant(statement) || wanted.contains(&normal_form(statement)));
+    (kept.len() < statements(held).len() && wanted.is_subset(&forms(held))).then(|| policy_of(kept))
 }
 
 /// The ARNs of the roles and users that the policy admits.

@@ -33,7 +33,7 @@ async fn a_lower_quota_holds_back_only_the_newest(stack: &Stack) {
     old.ready(old.object()).await;
     // Creation times are whole seconds.
     tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
-    let held = new.ready(new.object()).await;
+    let held = new.ready(granting(new.object(), "s3:Get*")).await;
 
     set(stack, QUOTA, "1").await;
     assert_eq!(
@@ -52,6 +52,11 @@ async fn a_lower_quota_holds_back_only_the_newest(stack: &Stack) {
         allowing("s3:PutObject")
     );
     assert_eq!(new.held().await, Some(held));
+    let narrower = granting(new.object(), "s3:GetObject");
+    stack.apply_in(&team, narrower).await.unwrap();
+    let policy = || async { new.held().await.unwrap().inline["custom"].clone() };
+    crate::support::until("a narrowing", policy, |it| *it == allowing("s3:GetObject")).await;
+    new.state("RolesMaxLimitReached").await;
 
     old.delete().await;
     new.state("Ready").await;

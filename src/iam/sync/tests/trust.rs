@@ -141,3 +141,14 @@ fn a_role_that_already_has_a_statement_for_each_service_account_is_not_rewritten
     held.role.settings.trust = desired.trust_long_form.clone().unwrap();
     assert_eq!(calls(&desired, &held), [""; 0]);
 }
+
+#[test]
+fn a_role_that_is_held_back_can_lose_trust_but_not_gain_it() {
+    let held = synced(&trusting("web,old", &[DEPLOYER]));
+    let narrowing = |desired| crate::iam::sync::plan::narrowing(&desired, &held);
+    let fewer = trusting("web", &[]);
+    let expected = [Change::SetTrust(fewer.settings.trust.clone())];
+    assert_eq!(narrowing(fewer), expected);
+    assert_eq!(narrowing(trusting("web,old", &[DEPLOYER])), []);
+    assert_eq!(narrowing(trusting("web,new", &[DEPLOYER])), []);
+}
