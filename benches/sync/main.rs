@@ -29,6 +29,9 @@ const ROLES: usize = 2_000;
 const NAMESPACES: usize = 100;
 const CALLS_PER_CHECK: usize = 4;
 
+/// moto fails when two calls create a role at once.
+static CREATING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 /// Every IAM call, with the time at which it reached the proxy.
 type Log = Arc<Mutex<Vec<(Instant, Call)>>>;
 
@@ -161,7 +164,10 @@ async fn store_role(stack: &Stack, namespace: &str, number: usize) {
         .max_session_duration(43_200)
         .assume_role_policy_document(trust().to_string())
         .set_tags(Some(tags.into()));
-    let role = create.send().await.unwrap().role.unwrap();
+    let role = {
+        let _alone = CREATING.lock().await;
+        create.send().await.unwrap().role.unwrap()
+    };
     let put = stack
         .iam()
         .put_role_policy()
