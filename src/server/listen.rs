@@ -34,6 +34,8 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// The API server closes a connection after 90 idle seconds, and does not retry a request on one
 /// that we close first.
 const IDLE: Duration = Duration::from_secs(120);
+/// Each connection whose request waits its turn holds one, full. The default is 400 KiB.
+const CONNECTION_BUFFER: usize = 64 << 10;
 const BACKLOG: i32 = 1024;
 
 pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
@@ -132,6 +134,7 @@ fn server(socket: TcpListener) -> io::Result<Server<SocketAddr>> {
     server
         .http_builder()
         .http1()
+        .max_buf_size(CONNECTION_BUFFER)
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE);
     Ok(server)
