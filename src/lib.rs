@@ -1,20 +1,19 @@
 //! Portreeve is a program: see the README. `docs/architecture.md` maps these modules.
 
+mod access;
 mod audit;
 mod aws;
 mod certs;
 mod cli;
 mod cluster;
 mod exceptions;
-mod explain;
-mod finding;
-mod iam;
-mod input;
+mod iam_sync;
 mod install;
-mod limits;
+mod inventory;
+mod model;
 mod policy;
+mod role;
 mod server;
-mod unparsed;
 #[doc(hidden)]
 pub mod unstable;
 

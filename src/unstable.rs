@@ -2,15 +2,16 @@
 
 pub mod objects;
 
-pub use crate::audit::fuzz::exercise as exercise_audit;
-pub use crate::exceptions::fuzz::exercise as exercise_exceptions;
-pub use crate::iam::conversion::fuzz::exercise as exercise_conversion;
-pub use crate::iam::fuzz::exercise as exercise_iamrole;
-pub use crate::server::limit::allow_everything;
+pub use crate::{
+    audit::fuzz::exercise as exercise_audit, exceptions::fuzz::exercise as exercise_exceptions,
+    iam_sync::fuzz::exercise as exercise_iamrole,
+    role::iamrole::conversion::fuzz::exercise as exercise_conversion,
+    server::limit::allow_everything,
+};
 
 pub mod policy {
     pub use crate::{
-        finding::FieldPath,
-        policy::{Answer, Budget, Kind, Policy, Question},
+        model::{Budget, FieldPath},
+        policy::{Answer, Kind, Policy, Question, Template, TemplateValues, lint},
     };
 }

@@ -1,15 +1,10 @@
 //! Any JSON is parsed as a policy or refused with a reason, and answers never contradict each other.
 
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "the modules are included whole")]
 
-#[path = "../../src/finding.rs"]
-mod finding;
-#[path = "../../src/policy/mod.rs"]
-mod policy;
-
-use finding::FieldPath;
-use policy::{Answer, Budget, Filling, Kind, Policy, Question, Template};
+use portreeve::unstable::policy::{
+    Answer, Budget, FieldPath, Kind, Policy, Question, Template, TemplateValues,
+};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -35,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     if let (Some(ceiling), _) = Template::parse(&second, &FieldPath::default()) {
-        let filling = Filling::new("shop", None, None, None);
+        let filling = TemplateValues::new("shop", None, None, None);
         let rules = ceiling.fill_forbidden(&filling, &candidate);
         Question::Disjoint.breaches(&candidate, &rules, 2, &budget());
         let ceiling = ceiling.fill_ceiling(&filling, &candidate);
@@ -47,7 +42,7 @@ fn read(document: &Value, kind: Kind) -> Option<Policy> {
     let at = FieldPath::default();
     let policy = Policy::parse(document, kind, &at);
     let policy = policy.inspect_err(|problems| assert!(!problems.is_empty())).ok()?;
-    policy::lint(document, &policy, &at);
+    portreeve::unstable::policy::lint(document, &policy, &at);
     Some(policy)
 }
 

@@ -4,12 +4,12 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::{
-    checks::{self, at, text},
+    checks::{self},
     config::AuditConfigSpec,
     failure::Failure,
     kinds::{Kind, built_in_kind},
 };
-use crate::finding::shortened;
+use crate::model::{at, shortened, text_at};
 
 /// Holds one `IDS: REASON` a line.
 pub const ACCEPT: &str = "portreeve.dev/accept";
@@ -32,7 +32,7 @@ impl<'a> Acceptances<'a> {
         let namespace = at(object, "metadata.namespace")
             .as_str()
             .unwrap_or("default");
-        let name = text(object, "metadata.name");
+        let name = text_at(object, "metadata.name");
         let mut entries = Vec::new();
         for rule in &spec.accepted {
             let in_namespace = is_namespaced && matches_any(&rule.namespaces, namespace);
@@ -67,7 +67,7 @@ impl<'a> Acceptances<'a> {
     }
 
     pub fn mark(&self, failure: &mut Failure) {
-        match self.0.iter().find(|(id, _)| *id == failure.finding.id) {
+        match self.0.iter().find(|(id, _)| *id == failure.finding.id()) {
             Some((_, Outcome::Accepted(reason))) => {
                 failure.accepted = Some(shortened(reason, LONGEST_REASON).into_owned());
             }

@@ -10,7 +10,7 @@ use kube::{CustomResource, core::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Severity;
+use crate::model::Severity;
 
 /// The only AuditConfig that is read.
 pub const CONFIG_NAME: &str = "default";

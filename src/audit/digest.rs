@@ -6,10 +6,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest as _, Sha256};
 
-use super::{
-    accept::ACCEPT,
-    checks::{NGINX_ANNOTATIONS, Object, at, items},
-};
+use super::{accept::ACCEPT, checks::NGINX_ANNOTATIONS};
+use crate::model::{at, items, pod_template_path};
 
 /// Long enough that nobody can find a clean and a faulty object that share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -92,25 +90,26 @@ pub fn read_by_built_in_checks(object: &Value) -> Value {
     kept.insert("metadata".into(), metadata(at(object, "metadata")));
     if !at(object, "spec").is_null() {
         let mut spec = pick(at(object, "spec"), SPEC_FIELDS);
-        spec.extend(
-            Object::pod_spec_field(object)
-                .into_iter()
-                .flat_map(|field| workload(object, field)),
-        );
+        if let Some(path) = pod_template_path(object) {
+            spec.extend(workload_spec(object, path));
+        }
         kept.insert("spec".into(), spec.into());
     }
     kept.into()
 }
 
-/// What is read below the first key of `field`, the way to a pod's spec.
-fn workload(parent: &Value, field: &str) -> Map<String, Value> {
-    let Some((first, rest)) = field.split_once('.') else {
-        return pod_spec(at(parent, field));
+/// What is read of a workload's spec, whose pod template is at `path`.
+fn workload_spec(object: &Value, path: &str) -> Map<String, Value> {
+    let template = at(object, path);
+    let pod = pod_spec(at(template, "spec"));
+    let Some(below_spec) = path.strip_prefix("spec.") else {
+        return pod;
     };
-    let (next, value) = (rest.split('.').next().unwrap_or(rest), at(parent, first));
-    let mut kept = Map::from_iter([(next.to_owned(), workload(value, rest).into())]);
-    if first == "template" {
-        kept.insert("metadata".into(), metadata(at(value, "metadata")));
+    let mut kept = Map::new();
+    kept.insert("metadata".into(), metadata(at(template, "metadata")));
+    kept.insert("spec".into(), pod.into());
+    for key in below_spec.rsplit('.') {
+        kept = Map::from_iter([(key.to_owned(), kept.into())]);
     }
     kept
 }

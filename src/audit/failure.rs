@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::checks::{Check, Subject};
-use crate::finding::{Effect, FieldPath, Finding, Severity};
+use crate::model::{Effect, FieldPath, Finding, Rule, Severity};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -27,16 +27,16 @@ pub enum Scope {
 
 impl Failure {
     /// A failure of the object as a whole.
-    pub fn new(id: impl Into<Cow<'static, str>>, severity: Severity, message: String) -> Self {
-        let (id, effect, path) = (id.into(), Effect::Report, FieldPath::default());
+    pub fn new(rule: Rule, severity: Severity, message: String) -> Self {
         Self {
-            title: id.clone(),
+            title: match &rule {
+                Rule::Check(id) => id.clone(),
+                other => other.to_string().into(),
+            },
             finding: Finding {
-                id,
                 severity,
-                effect,
-                path,
-                message,
+                effect: Effect::Audit,
+                ..Finding::refusal(rule, FieldPath::default(), message)
             },
             category: "Kubernetes Security Check".into(),
             fix: None,
@@ -52,7 +52,7 @@ impl Failure {
             Subject::Key(key) | Subject::Line(_, key) => Scope::ConfigMapKey(key.to_owned()),
             Subject::Object | Subject::Pod | Subject::Volume(_) | Subject::Rule => Scope::Field,
         };
-        let mut failure = Self::new(check.id, check.severity, message);
+        let mut failure = Self::new(Rule::Check(check.id.into()), check.severity, message);
         failure.finding.path = path;
         Self {
             title: check.problem.into(),

@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 
 use super::{
     config::{Conftest, Polaris},
-    controller::summary::{self, StoredReport},
+    controller::summary::{
+        StoredReport, {self},
+    },
     digest::read_by_built_in_checks,
     kinds::Kind,
     plugins::Plugin,
     report::{LARGEST, Report, Scanner},
     settings::Settings,
 };
-use crate::{cluster::Raw, limits::TOO_LARGE};
+use crate::model::{Raw, Rule};
 
 /// Takes the text both as an object and as a scanner's log. Panics if a promise is broken.
 pub fn exercise(text: &str) {
@@ -27,7 +29,7 @@ pub fn exercise(text: &str) {
     results.extend(conftest.map(|conftest| conftest.read(text)));
     if let Ok(object) = serde_json::from_str::<Value>(text) {
         let failures = settings.scan(&object);
-        if !failures.iter().any(|it| it.finding.id == TOO_LARGE) {
+        if !failures.iter().any(|it| it.finding.rule == Rule::TooLarge) {
             let hashed = settings.scan(&read_by_built_in_checks(&object));
             assert_eq!(failures, hashed, "the hash misses a field");
         }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use crate::input::group_and_kind;
+use crate::model::group_and_kind;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {

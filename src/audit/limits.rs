@@ -1,9 +1,9 @@
 //! How large an object may be and still be audited.
 
 use super::{failure::Failure, kinds::Kind};
-use crate::{
-    finding::{FieldPath, Severity},
-    limits::{Limit, Size, TOO_LARGE},
+use crate::model::{
+    FieldPath, Rule, Severity,
+    limits::{Limit, Size},
 };
 
 /// Only RBAC objects can have names of over 253 bytes, and caches are keyed by name.
@@ -35,7 +35,7 @@ pub fn too_large(kind: &str, size: Size) -> Option<Failure> {
     let message = format!("the object {}", refusal.message);
     Some(Failure {
         title: "is too large to audit".into(),
-        ..Failure::new(TOO_LARGE, Severity::High, message)
+        ..Failure::new(Rule::TooLarge, Severity::High, message)
     })
 }
 

@@ -85,11 +85,6 @@ pub fn needs() -> Needs {
     }
 }
 
-/// A workload's pod spec; `None` for other objects.
-pub fn pod_spec(object: &Value) -> Option<&Value> {
-    checks::Object::pod_spec_field(object).map(|field| checks::at(object, field))
-}
-
 /// A built-in check's title and its fix.
 pub fn describe(id: &str) -> Option<(String, &'static str)> {
     checks::named(id).map(|check| (failure::capitalized(check.problem), check.fix))

@@ -9,7 +9,7 @@ use super::{
     digest::Digest,
     kinds::{KINDS, Kind},
 };
-use crate::cluster::{Key, NAME};
+use crate::{cluster::NAME, model::Key};
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const KIND: &str = "trivy-operator.resource.kind";

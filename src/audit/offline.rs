@@ -5,13 +5,13 @@ use serde_json::Value;
 
 use super::{
     accept::Acceptances,
-    checks::{self, Object, at, text},
+    checks::{self},
     config::CONFIG_NAME,
     failure::Failure,
     kinds::{Kind, built_in_kind},
     settings::Settings,
 };
-use crate::finding::{FieldPath, Finding};
+use crate::model::{FieldPath, Finding, Rule, at, pod_template_path, text_at};
 
 /// Always runs the built-in and the custom checks: outside scanners need a cluster.
 pub struct Offline {
@@ -56,26 +56,26 @@ impl Offline {
         let label_keys = labels.map(|(key, _)| key.as_str());
         if !self
             .settings
-            .selects(text(object, "metadata.namespace"), label_keys)
+            .selects(text_at(object, "metadata.namespace"), label_keys)
         {
             return None;
         }
         let (kind, failures) = (built_in_kind(object), self.settings.scan(object));
         let judged = !failures.is_empty()
             || Kind::named(kind).is_some()
-            || Object::pod_spec_field(object).is_some()
+            || pod_template_path(object).is_some()
             || checks::all().any(|check| check.kinds().is_some_and(|kinds| kinds.contains(&kind)));
         judged.then_some(failures)
     }
 }
 
 fn is_config(object: &Value) -> bool {
-    text(object, "kind") == "AuditConfig"
-        && text(object, "apiVersion").starts_with("portreeve.dev/")
+    text_at(object, "kind") == "AuditConfig"
+        && text_at(object, "apiVersion").starts_with("portreeve.dev/")
 }
 
 fn is_default_config(object: &Value) -> bool {
-    is_config(object) && text(object, "metadata.name") == CONFIG_NAME
+    is_config(object) && text_at(object, "metadata.name") == CONFIG_NAME
 }
 
 /// The verdict on an AuditConfig; `None` for any other kind.
@@ -84,7 +84,7 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     if !is_default_config(object) {
         let message = format!("only the AuditConfig named {CONFIG_NAME:?} is read; use that name");
         findings.push(Finding::refusal(
-            "audit-config",
+            Rule::AuditConfig,
             FieldPath::of("metadata.name"),
             message,
         ));

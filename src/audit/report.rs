@@ -15,7 +15,7 @@ use super::{
     names::{Stamp, Target, marks},
     plugins::Plugin,
 };
-use crate::finding::{Severity, shortened};
+use crate::model::{Severity, shortened};
 
 /// A hash of the report's verdicts, by which an edited report is noticed and restored.
 pub const SEAL: &str = "portreeve.dev/checks-hash";
@@ -105,7 +105,7 @@ impl Report {
             (
                 it.accepted.is_some(),
                 Reverse(finding.severity),
-                &finding.id,
+                finding.id(),
                 &finding.path,
                 &finding.message,
             )
@@ -175,7 +175,7 @@ fn entry(failure: &Failure, avd_prefix: bool) -> Value {
     let (finding, short) = (&failure.finding, |text: &str| {
         shortened(text, LONGEST_TEXT).into_owned()
     });
-    let is_trivys = checks::named(&finding.id).is_some() && !finding.id.starts_with("PRV");
+    let is_trivys = checks::named(finding.id()).is_some() && !finding.id().starts_with("PRV");
     let prefix = if avd_prefix && is_trivys { "AVD-" } else { "" };
     let acceptance = failure
         .accepted
@@ -195,7 +195,7 @@ fn entry(failure: &Failure, avd_prefix: bool) -> Value {
     let fields = [
         (
             "checkID",
-            Some(json!(short(&format!("{prefix}{}", finding.id)))),
+            Some(json!(short(&format!("{prefix}{}", finding.id())))),
         ),
         ("severity", Some(json!(finding.severity))),
         ("success", Some(json!(failure.accepted.is_some()))),

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{
     accept::{Acceptances, canonical, matches_any},
-    checks::{self, Check, Object},
+    checks::{
+        Check, Object, {self},
+    },
     config::{AuditConfigSpec, Scanner},
     custom::Custom,
     digest::Digest,
@@ -14,9 +16,10 @@ use super::{
     plugins::Plugin,
     validate,
 };
-use crate::{
-    finding::{self, FieldPath, Finding},
+use crate::model::{
+    FieldPath, Finding, pod_template_path,
     unparsed::size_of_parsed,
+    {self},
 };
 
 /// More than a report has room for. Dozens of checks can fail on each of 10,000 containers.
@@ -38,7 +41,7 @@ impl Default for Settings {
 impl Settings {
     /// The settings, unless one of the findings about `spec` is a refusal.
     pub fn read(spec: &Value) -> (Option<Self>, Vec<Finding>) {
-        let spec = match finding::parse::<Option<AuditConfigSpec>>(spec, &FieldPath::of("spec")) {
+        let spec = match model::parse::<Option<AuditConfigSpec>>(spec, &FieldPath::of("spec")) {
             Ok(spec) => spec.unwrap_or_default(),
             Err(malformed) => return (None, vec![malformed]),
         };
@@ -127,7 +130,7 @@ impl Settings {
     pub fn scan(&self, value: &Value) -> Vec<Failure> {
         let size = size_of_parsed(value, &["apiVersion", "kind", "status"]);
         let kind = built_in_kind(value);
-        let is_audited = Kind::named(kind).is_some() || Object::pod_spec_field(value).is_some();
+        let is_audited = Kind::named(kind).is_some() || pod_template_path(value).is_some();
         if let Some(failure) = too_large(kind, size).filter(|_| is_audited) {
             return vec![failure];
         }
@@ -154,7 +157,7 @@ impl Settings {
     /// Drops the failures of disabled checks, and marks those that are accepted.
     pub fn sift(&self, object: &Value, mut failures: Vec<Failure>) -> Vec<Failure> {
         let disabled = &self.spec.disabled_checks;
-        failures.retain(|failure| !disabled.iter().any(|id| *id == failure.finding.id));
+        failures.retain(|failure| !disabled.iter().any(|id| *id == failure.finding.id()));
         let acceptances = Acceptances::of(object, &self.spec);
         failures
             .iter_mut()

@@ -9,9 +9,8 @@ use super::{
     kinds::{KINDS, Kind},
     names::{is_label_value, is_qualified_name},
 };
-use crate::finding::{FieldPath, Finding, nearest};
+use crate::model::{FieldPath, Finding, Rule, nearest};
 
-const ID: &str = "audit-config";
 const MOST_CUSTOM_CHECKS: usize = 100;
 
 /// The custom checks that compile, and every problem.
@@ -65,7 +64,8 @@ struct Problems(Vec<Finding>);
 
 impl Problems {
     fn refuse(&mut self, at: FieldPath, message: impl Into<String>) {
-        self.0.push(Finding::refusal(ID, at, message));
+        self.0
+            .push(Finding::refusal(Rule::AuditConfig, at, message));
     }
 
     fn require(&mut self, holds: bool, at: FieldPath, otherwise: &str) {
@@ -86,7 +86,11 @@ impl Problems {
             if !known && spec.scanner == Scanner::Builtin {
                 let hint = suggestion(id, custom());
                 let message = format!("no check has the ID {id:?}, so this has no effect{hint}");
-                self.0.push(Finding::warning(ID, at.index(index), message));
+                self.0.push(Finding::warning(
+                    Rule::AuditConfig,
+                    at.index(index),
+                    message,
+                ));
             }
         }
     }
@@ -118,7 +122,8 @@ impl Problems {
         }
         if spec.scanner != Scanner::Builtin && !spec.custom_checks.is_empty() {
             let message = "reports show custom checks only with the Builtin scanner";
-            self.0.push(Finding::warning(ID, at.clone(), message));
+            self.0
+                .push(Finding::warning(Rule::AuditConfig, at.clone(), message));
         }
         let (mut compiled, mut ids) = (Vec::new(), BTreeSet::new());
         for (index, check) in spec.custom_checks.iter().enumerate() {

@@ -14,7 +14,10 @@ use super::{
     requester::WRITE_FAILED,
     route::{Facts, Wait},
 };
-use crate::cluster::{Key, Next, Verdict, control, set_condition};
+use crate::{
+    cluster::{Requeue, control},
+    model::{ConditionState, Key, set_condition},
+};
 
 const REQUESTED: &str = "CredentialsRequested";
 /// Time alone decides when a failing request is taken back, and when it is tried again.
@@ -29,12 +32,12 @@ impl Aws {
         control(self.any_change(), 1, |()| self.reconcile(&logged)).await;
     }
 
-    async fn reconcile(&self, logged: &Mutex<Option<Wait>>) -> Next {
+    async fn reconcile(&self, logged: &Mutex<Option<Wait>>) -> Requeue {
         let link = self.link.borrow().clone();
         // Before the first answer from AWS, a restart would only make the status flicker.
         let starting = link.problem.as_ref().is_some_and(Wait::is_starting);
         let Some(facts) = self.inputs.facts().ok().filter(|_| !starting) else {
-            return Next::Done;
+            return Requeue::Done;
         };
         let requested = match facts.requests() {
             true => Some(self.keep_request(&facts, &link).await),
@@ -50,9 +53,9 @@ impl Aws {
             );
         }
         let mut next = match problem {
-            Some(wait) if wait.reason == WRITE_FAILED => Next::Retry,
-            Some(_) => Next::After(LOOK_AT_A_FAILURE_EVERY),
-            None => Next::Done,
+            Some(wait) if wait.reason == WRITE_FAILED => Requeue::Retry,
+            Some(_) => Requeue::After(LOOK_AT_A_FAILURE_EVERY),
+            None => Requeue::Done,
         };
         if let Some(config) = self.inputs.config() {
             let found = Found {
@@ -68,7 +71,7 @@ impl Aws {
                 && let Err(error) = self.cluster.write_status(&resource, &key, &status).await
             {
                 tracing::warn!(%error, "could not write the status of AwsConfig");
-                next = Next::Retry;
+                next = Requeue::Retry;
             }
         }
         next
@@ -95,12 +98,12 @@ impl Found {
         ];
         for (kind, reason, outcome) in outcomes {
             let verdict = match &outcome {
-                Some(Ok(message)) => Verdict {
+                Some(Ok(message)) => ConditionState {
                     holds: true,
                     reason,
                     message,
                 },
-                Some(Err(Wait { reason, message })) => Verdict {
+                Some(Err(Wait { reason, message })) => ConditionState {
                     holds: false,
                     reason,
                     message,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use futures::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -19,13 +21,18 @@ use super::{
     environment::Environment,
     openshift::{Mode, Platform, SINGLETON, text},
     permissions::Scope,
-    request::{self, Stored},
+    request::{
+        Stored, {self},
+    },
     requester::HeldBack,
     route::{Facts, Wait},
     secret::{Provided, SECRET_NAME},
     ticks,
 };
-use crate::cluster::{Cache, Cluster, Needs, Raw, Source, Watcher, rule_for};
+use crate::{
+    cluster::{Cache, Cluster, Needs, Source, Watcher, rule_for},
+    model::Raw,
+};
 
 const CONFIG_GROUP: &str = "config.openshift.io";
 const OPERATOR_GROUP: &str = "operator.openshift.io";

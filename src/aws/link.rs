@@ -9,13 +9,13 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     Known,
-    arn::Arn,
     config::Identity,
     iam::RateLimit,
     inputs::Inputs,
     route::{CredentialSource, Route, Wait},
     session::Session,
 };
+use crate::model::arn::Arn;
 
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 /// Starts short, because AWS refuses a new key for its first few seconds.

@@ -5,7 +5,6 @@
 //!                       the IAM feature's Scope ──▶ CredentialsRequest ──OpenShift──▶ Secret
 //! ```
 
-mod arn;
 mod command;
 mod config;
 mod controller;
@@ -25,7 +24,9 @@ use std::{future::ready, num::NonZeroU32, sync::Arc};
 
 use futures::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -33,7 +34,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 
 pub use self::{
-    arn::{is_account, is_region, partition_of},
     command::read_config,
     config::{AwsConfigSpec, DeletionPolicy, judge_config, read_spec, tag_problem},
     inputs::{needs, request_needs},

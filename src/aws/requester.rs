@@ -9,15 +9,19 @@ use serde_json::{Value, json};
 
 use super::{
     Aws,
-    arn::partition_of,
     inputs::request_resource,
     link::Link,
     openshift::Mode,
     permissions::Account,
-    request::{self, GRACE, Order, Request, SERVED_SPEC, Step, Stored},
+    request::{
+        GRACE, Order, Request, SERVED_SPEC, Step, Stored, {self},
+    },
     route::{Facts, Wait},
 };
-use crate::cluster::{CacheState, NAME, Raw};
+use crate::{
+    cluster::{CacheState, NAME},
+    model::{Raw, arn::partition_of},
+};
 
 pub const WRITE_FAILED: &str = "WriteFailed";
 const HOLD_BACK_FOR: SignedDuration = SignedDuration::from_mins(30);

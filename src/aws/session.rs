@@ -11,18 +11,23 @@ use aws_config::{
 use aws_credential_types::{
     Credentials,
     credential_fn::provide_credentials_fn,
-    provider::{self, error::CredentialsError},
+    provider::{
+        error::CredentialsError,
+        {self},
+    },
 };
 use aws_sdk_sts::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use super::{
-    arn::{Arn, iam_region_of, without_session},
     config::Identity,
     iam,
     route::{CredentialSource, Route, Wait},
     secret::Provided,
 };
-use crate::finding::{printable, shortened};
+use crate::model::{
+    arn::{Arn, iam_region_of, without_session},
+    printable, shortened,
+};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 

@@ -25,7 +25,9 @@ use super::{
     Options, material,
     rotation::{Policy, Seen, State, Step},
     secret,
-    targets::{self, Name, Target},
+    targets::{
+        Name, Target, {self},
+    },
 };
 use crate::cluster::{Cluster, Source, Update, follow};
 

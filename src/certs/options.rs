@@ -5,7 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use rustls::pki_types::ServerName;
 
 use super::targets::Name;
-use crate::cluster::{self, NAME};
+use crate::cluster::{
+    NAME, {self},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]

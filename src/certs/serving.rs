@@ -20,7 +20,10 @@ use super::{
     material::{Certificate, Leaf, unix_seconds},
     secret,
 };
-use crate::cluster::{Cluster, Raw, Readiness, Source, Update, follow};
+use crate::{
+    cluster::{Cluster, Readiness, Source, Update, follow},
+    model::Raw,
+};
 
 /// A mounted Secret changes by a swap of links, which file watches miss.
 const READ_FOLDER_EVERY: Duration = Duration::from_secs(1);

@@ -16,7 +16,10 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::material::Certificate;
-use crate::cluster::{Cluster, Raw, Source};
+use crate::{
+    cluster::{Cluster, Source},
+    model::Raw,
+};
 
 const LABEL: &str = "portreeve.dev/inject-ca=true";
 

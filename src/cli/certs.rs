@@ -5,8 +5,12 @@ use jiff::Timestamp;
 
 use super::{Exit, output};
 use crate::{
-    certs::{self, Keeper},
-    cluster::{self, Cluster},
+    certs::{
+        Keeper, {self},
+    },
+    cluster::{
+        Cluster, {self},
+    },
 };
 
 #[derive(clap::Args)]

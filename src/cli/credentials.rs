@@ -8,10 +8,15 @@ use serde_json::Value;
 
 use super::{Exit, output};
 use crate::{
-    aws::{self, Account, AwsConfigSpec, Mode, Order, Request},
+    aws::{
+        Account, AwsConfigSpec, Mode, Order, Request, {self},
+    },
     cluster::DEFAULT_NAMESPACE,
-    iam::{self, Site},
-    input::{self, Document},
+    iam_sync::{self},
+    inventory::files::{
+        Document, {self},
+    },
+    model::{ClusterIdentity, arn, arn::is_account_id},
     server,
 };
 
@@ -23,7 +28,7 @@ pub struct Args {
     #[arg(long, default_value = "policy")]
     format: Format,
     /// This cluster's name, which the default pattern puts in roles' names
-    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam::cluster_name)]
+    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
     /// Portreeve's namespace, where the request's Secret goes
     #[arg(long, default_value = DEFAULT_NAMESPACE, value_parser = super::manifests::namespace)]
@@ -50,15 +55,15 @@ enum Format {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let mut documents = Vec::new();
     for file in &args.files {
-        documents.extend(input::read(file)?);
+        documents.extend(files::read(file)?);
     }
     let config = config_among(&documents)?;
     let objects: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
-    let site = Site {
+    let identity = ClusterIdentity {
         cluster: args.cluster_name,
-        ..Site::default()
+        ..ClusterIdentity::default()
     };
-    let scope = iam::Offline::new(&objects, Timestamp::now(), site)
+    let scope = iam_sync::Offline::new(&objects, Timestamp::now(), identity)
         .scope()
         .map_err(|why| anyhow!(why))?;
     let region = [&args.region, &config.region, &scope.fallback_region]
@@ -70,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         scope: &scope,
         additional: &config.additional_permissions,
         account: Account {
-            partition: region.map_or("aws", |region| aws::partition_of(region)),
+            partition: region.map_or("aws", |region| arn::partition_of(region)),
             id: args.account.as_deref(),
         },
         // What is printed goes on a role or user by hand, so a minted user's limit does not apply.
@@ -112,11 +117,11 @@ fn config_among(documents: &[Document]) -> anyhow::Result<AwsConfigSpec> {
 }
 
 fn account(text: &str) -> anyhow::Result<String> {
-    ensure!(aws::is_account(text), "an account's ID is twelve digits");
+    ensure!(is_account_id(text), "an account's ID is twelve digits");
     Ok(text.to_owned())
 }
 
 fn region(text: &str) -> anyhow::Result<String> {
-    ensure!(aws::is_region(text), "write a region such as eu-west-1");
+    ensure!(arn::is_region(text), "write a region such as eu-west-1");
     Ok(text.to_owned())
 }

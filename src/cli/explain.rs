@@ -1,7 +1,9 @@
 //! `portreeve explain`.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::PathBuf,
     time::Duration,
 };
@@ -12,16 +14,26 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::{
     Exit,
     check::{
-        MemoryArgs, SiteArgs, all_were_read,
-        context::{self, Purpose},
+        IdentityArgs, MemoryArgs, all_were_read,
+        context::{
+            Purpose, {self},
+        },
         refused_context, warn_of,
     },
-    output::{self, BOLD, DIM, colour, counted},
+    output::{
+        BOLD, DIM, colour, counted, {self},
+    },
 };
 use crate::{
-    cluster::{self, DEFAULT_NAMESPACE},
-    explain::{self, AuditFinding, Explanation, Role, Scene, Workload, live::Reader},
-    finding::{Severity, printable},
+    access::{
+        AuditFinding, Explanation, Role, Scene, Workload,
+        live::Reader,
+        {self},
+    },
+    cluster::{
+        DEFAULT_NAMESPACE, {self},
+    },
+    model::{Severity, printable},
 };
 
 #[derive(clap::Args)]
@@ -37,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     origin: Origin,
     #[command(flatten)]
-    site: SiteArgs,
+    identity: IdentityArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -64,13 +76,13 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
     progress.set_position(0);
     progress.set_message(format!("of {} workloads explained", scene.workload_count()));
-    let explanation = explain::explain(&scene, args.site.into(), || progress.inc(1));
+    let explanation = access::explain(&scene, args.identity.into(), || progress.inc(1));
     drop(progress);
 
     match args.format {
         Format::Text => output::print_text(|out| write_text(out, &explanation))?,
         Format::Json => output::print_json(&explanation)?,
-        Format::Html => output::print_text(|out| explain::page::write(out, &explanation))?,
+        Format::Html => output::print_text(|out| access::page::write(out, &explanation))?,
     }
     Ok(Exit::Clean)
 }

@@ -7,8 +7,10 @@ use regex::Regex;
 use super::{Exit, output};
 use crate::{
     cluster::{DEFAULT_NAMESPACE, Feature},
-    iam,
-    install::{self, Settings},
+    iam_sync,
+    install::{
+        Settings, {self},
+    },
 };
 
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ pub struct Args {
     )]
     features: Vec<Feature>,
     /// This cluster's name, which goes into role names and ownership tags
-    #[arg(long, value_name = "NAME", value_parser = iam::cluster_name)]
+    #[arg(long, value_name = "NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
     /// Obey iam-manager's ConfigMap
     #[arg(long)]

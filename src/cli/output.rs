@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufWriter, Write},
+    io::{
+        BufWriter, Write, {self},
+    },
 };
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::finding::Severity;
+use crate::model::Severity;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();

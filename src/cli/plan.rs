@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     num::NonZeroU32,
 };
 
@@ -12,15 +14,17 @@ use indicatif::ProgressBar;
 
 use super::{
     Exit,
-    output::{self, BOLD, DIM, counted},
+    output::{
+        BOLD, DIM, counted, {self},
+    },
 };
 use crate::{
     cluster,
-    finding::printable,
-    iam::{
-        self,
+    iam_sync::{
         preview::{Action, Forecast, Harm, Hazard, Orphan, Preview, Snapshot, Target},
+        {self},
     },
+    model::printable,
 };
 
 const RED: Style = AnsiColor::Red.on_default();
@@ -32,7 +36,7 @@ pub struct Args {
     #[arg(long, env = "PORTREEVE_NAMESPACE")]
     namespace: Option<String>,
     /// This cluster's name, as the server has it or will have it
-    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam::cluster_name)]
+    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
     /// Obey iam-manager's ConfigMap
     #[arg(long, env = "PORTREEVE_IAM_MANAGER_CONFIG")]

@@ -1,7 +1,9 @@
 //! `portreeve policy`: compares two IAM policies.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -14,9 +16,9 @@ use super::{
     output::{BOLD, print_json, print_text},
 };
 use crate::{
-    finding::{FieldPath, Finding, printable},
-    input,
-    policy::{Answer, Budget, Kind, Policy, Question, Request},
+    inventory::files,
+    model::{Budget, FieldPath, Finding, printable},
+    policy::{Answer, Kind, Policy, Question, Request},
 };
 
 #[derive(clap::Args)]
@@ -83,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 fn read(path: &Path) -> anyhow::Result<Policy> {
-    let (documents, file) = (input::read(path)?, path.to_string_lossy());
+    let (documents, file) = (files::read(path)?, path.to_string_lossy());
     let file = printable(&file);
     let [document] = documents.as_slice() else {
         bail!(

@@ -1,21 +1,27 @@
 //! `portreeve who-can`.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use anyhow::ensure;
 
 use super::{
     Exit,
-    check::SiteArgs,
+    check::IdentityArgs,
     explain::{Origin, progress, write_fact, write_unseen},
-    output::{self, BOLD, counted},
+    output::{
+        BOLD, counted, {self},
+    },
 };
 use crate::{
-    explain::{
+    access::{
         live::Reader,
-        who_can::{self, Holders},
+        who_can::{
+            Holders, {self},
+        },
     },
-    finding::printable,
+    model::printable,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +38,7 @@ pub struct Args {
     #[command(flatten)]
     origin: Origin,
     #[command(flatten)]
-    site: SiteArgs,
+    identity: IdentityArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -52,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let progress = progress()?;
     let read = async |reader: Reader<'_>| reader.roles_and_workloads().await;
     let scene = args.origin.scene(args.namespace, None, &progress, read)?;
-    let holders = who_can::ask(&scene, args.site.into(), action, resource);
+    let holders = who_can::ask(&scene, args.identity.into(), action, resource);
     drop(progress);
 
     match args.format {

@@ -4,14 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{
     StreamExt,
-    channel::mpsc::{self, UnboundedSender},
-    stream::{self, BoxStream},
+    channel::mpsc::{
+        UnboundedSender, {self},
+    },
+    stream::{
+        BoxStream, {self},
+    },
 };
 use kube::core::ApiResource;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use super::{Cluster, Key, Raw, Source, Update, Watcher, follow};
+use super::{Cluster, Source, Update, Watcher, follow};
+use crate::model::{Key, Raw};
 
 type Index<T> = BTreeMap<String, BTreeMap<String, Arc<T>>>;
 

@@ -9,7 +9,7 @@ pub use kube::runtime::events::EventType;
 use kube::{Api, api::PostParams};
 
 use super::{Cluster, NAME};
-use crate::finding::shortened;
+use crate::model::shortened;
 
 const LONGEST_NOTE: usize = 1024;
 

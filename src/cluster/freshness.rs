@@ -16,7 +16,7 @@ use super::{
     Readiness,
     response::{Event, Events},
 };
-use crate::finding::shortened;
+use crate::model::shortened;
 
 /// The API server can answer a watch with 200 and then refuse it in the first event.
 const WAIT_FOR_REFUSAL: Duration = Duration::from_secs(1);

@@ -14,10 +14,8 @@ mod health;
 pub mod lease;
 mod namespaces;
 mod needs;
-mod object;
 mod queue;
 mod response;
-mod review;
 mod selector;
 mod source;
 mod splitter;
@@ -26,26 +24,24 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
+pub use cache::{Cache, CacheState, ticks};
+pub use events::EventType;
+pub use flags::{DEFAULT_NAMESPACE, duration, own_namespace, positive_duration};
+pub use health::{Health, Readiness};
 use kube::{Client, client::ClientBuilder};
+pub use needs::{Feature, Needs, needs, rule, rule_for};
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     registry::{Metric, Registry},
 };
-
-pub use cache::{Cache, CacheState, ticks};
-pub use events::EventType;
-pub use flags::{DEFAULT_NAMESPACE, duration, own_namespace, positive_duration};
-pub use health::{Health, Readiness};
-pub use namespaces::NamespaceInfo;
-pub use needs::{Feature, Needs, needs, rule, rule_for};
-pub use object::{Key, Raw, any_object};
-pub use queue::{Next, Priority, Work, control, control_by_priority};
-pub use review::Review;
+pub use queue::{Priority, Requeue, Work, control, run_controller_by_priority};
 pub use selector::namespace_selector;
 pub use source::Source;
-pub use status::{GuardrailStatus, Verdict, Violation, set_condition};
+pub use status::{GuardrailStatus, Violation};
 pub use watch::{Update, Watcher, follow};
+
+use crate::model::NamespaceInfo;
 
 /// The name of the ServiceAccount, the Service, the Lease and the webhook configurations.
 pub const NAME: &str = "portreeve";

@@ -1,50 +1,13 @@
-//! What decisions need to know about a namespace.
+//! The cache of namespaces.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::api::core::v1::Namespace;
 
 use super::{Cluster, Readiness, Source};
-use crate::finding::{FieldPath, Finding};
+use crate::model::{FieldPath, Finding, NamespaceInfo, Rule};
 
-const PRIVILEGED: &str = "iammanager.keikoproj.io/privileged";
 const WAIT_FOR_THE_WATCH: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamespaceInfo {
-    pub labels: BTreeMap<String, String>,
-    /// Whether its Iamroles may choose their own role names.
-    pub privileged: bool,
-}
-
-impl NamespaceInfo {
-    /// Adds the name label as the API server does, so that a file and a cluster agree.
-    pub fn of(metadata: &ObjectMeta) -> Self {
-        let mut labels = metadata.labels.clone().unwrap_or_default();
-        labels.extend(
-            metadata
-                .name
-                .clone()
-                .map(|name| ("kubernetes.io/metadata.name".into(), name)),
-        );
-        let privileged = metadata
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(PRIVILEGED));
-        Self {
-            labels,
-            privileged: privileged.is_some_and(|value| value == "true"),
-        }
-    }
-
-    /// A namespace of which only the name is known.
-    pub fn named(name: &str) -> Self {
-        Self::of(&ObjectMeta {
-            name: Some(name.to_owned()),
-            ..Default::default()
-        })
-    }
-}
 
 impl Cluster {
     pub fn watch_namespaces(&self) {
@@ -74,7 +37,7 @@ impl Cluster {
             .map_err(|_| {
                 let why = format!("Portreeve has not seen the namespace {name:?} yet; try again");
                 Finding::refusal(
-                    "namespace-unknown",
+                    Rule::NamespaceUnknown,
                     FieldPath::of("metadata.namespace"),
                     why,
                 )

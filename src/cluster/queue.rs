@@ -15,7 +15,7 @@ use futures::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
 use tokio::sync::watch;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use super::Key;
+use crate::model::Key;
 
 /// Something to reconcile. Namespaces take turns.
 pub trait Work: Clone + Eq + Hash {
@@ -54,7 +54,7 @@ pub enum Priority {
 
 /// When to look again, if no trigger comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum Requeue {
     Done,
     /// As routine work.
     After(Duration),
@@ -76,20 +76,20 @@ const RETRIES_AS_A_CHANGE: usize = 5;
 
 /// Reconciles each trigger, `workers` at a time and never one twice at once. Repeated triggers
 /// are folded. It never returns, and spawns nothing: dropping it stops all work.
-pub async fn control<W: Work, F: Future<Output = Next>>(
+pub async fn control<W: Work, F: Future<Output = Requeue>>(
     triggers: impl Stream<Item = W>,
     workers: usize,
     mut reconcile: impl FnMut(W) -> F,
 ) {
     let triggers = triggers.map(|work| (work, Priority::Routine));
-    control_by_priority(triggers, workers, |work, _| reconcile(work)).await;
+    run_controller_by_priority(triggers, workers, |work, _| reconcile(work)).await;
 }
 
 /// As `control`, but no work waits for work of a later priority, not even for a worker.
 ///
 /// A run's priority rises if a more urgent trigger arrives for it, since that trigger has to wait
 /// for the run to end.
-pub async fn control_by_priority<W: Work, F: Future<Output = Next>>(
+pub async fn run_controller_by_priority<W: Work, F: Future<Output = Requeue>>(
     triggers: impl Stream<Item = (W, Priority)>,
     workers: usize,
     mut reconcile: impl FnMut(W, watch::Receiver<Priority>) -> F,
@@ -119,9 +119,9 @@ pub async fn control_by_priority<W: Work, F: Future<Output = Next>>(
             Some((work, next)) = running.next() => {
                 let (backoff, priority) = (backoffs.remove(&work), turns.finish(&work));
                 let again = match next {
-                    Next::Done => None,
-                    Next::After(pause) => Some((pause.min(LONGEST_WAIT), Priority::Routine)),
-                    Next::Retry => {
+                    Requeue::Done => None,
+                    Requeue::After(pause) => Some((pause.min(LONGEST_WAIT), Priority::Routine)),
+                    Requeue::Retry => {
                         let (retries, mut delays) = backoff.unwrap_or_else(|| (0, BACKOFF.build()));
                         let pause = delays.next();
                         backoffs.insert(work.clone(), (retries + 1, delays));

@@ -13,7 +13,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Raw, source::is_built_in, splitter::Splitter};
+use super::{source::is_built_in, splitter::Splitter};
+use crate::model::Raw;
 
 const LARGE_OBJECT: usize = 256 << 10;
 

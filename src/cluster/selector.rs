@@ -4,7 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde_json::Value;
 
-use crate::finding::{self, FieldPath, Finding};
+use crate::model::{
+    FieldPath, Finding, Rule, {self},
+};
 
 /// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
 pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
@@ -15,7 +17,7 @@ pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
     else {
         return Ok(Selector::default());
     };
-    let selector: LabelSelector = finding::parse(written, &at)?;
+    let selector: LabelSelector = model::parse(written, &at)?;
     let mut fields = written
         .as_object()
         .into_iter()
@@ -47,5 +49,5 @@ pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
 }
 
 fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
-    Finding::refusal("invalid-guardrail", path, message)
+    Finding::refusal(Rule::InvalidGuardrail, path, message)
 }

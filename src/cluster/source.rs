@@ -6,10 +6,8 @@ use kube::{
     core::{ApiResource, GroupVersionKind, Request},
 };
 
-use super::{
-    Raw,
-    response::{Events, Page},
-};
+use super::response::{Events, Page};
+use crate::model::Raw;
 
 /// A watch is renewed this often, which bounds how long a silent connection goes unnoticed.
 pub(super) const WATCH_SECONDS: u32 = 50;

@@ -1,7 +1,7 @@
 //! Conditions, and the status that both kinds of guardrail share.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -11,46 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Cluster, Key, Raw};
-use crate::finding::{Finding, shortened};
+use super::Cluster;
+use crate::model::{ConditionState, Finding, Key, Raw, set_condition, shortened};
 
-const LONGEST_MESSAGE: usize = 4096;
 const VIOLATIONS_NAMED: usize = 50;
-
-/// What a condition says.
-pub struct Verdict<'a> {
-    pub holds: bool,
-    pub reason: &'a str,
-    pub message: &'a str,
-}
-
-/// Sets one condition. Its time moves only when its status does, so equal states compare equal.
-pub fn set_condition(
-    conditions: &mut Vec<Condition>,
-    kind: &str,
-    verdict: Verdict,
-    generation: Option<i64>,
-    now: Timestamp,
-) {
-    let status = if verdict.holds { "True" } else { "False" };
-    let unchanged = conditions
-        .iter()
-        .find(|old| old.type_ == kind && old.status == status);
-    // The API server keeps whole seconds.
-    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-    let condition = Condition {
-        type_: kind.to_owned(),
-        status: status.to_owned(),
-        reason: verdict.reason.to_owned(),
-        message: shortened(verdict.message, LONGEST_MESSAGE).into_owned(),
-        observed_generation: generation,
-        last_transition_time: unchanged.map_or(now, |old| old.last_transition_time.clone()),
-    };
-    match conditions.iter_mut().find(|old| old.type_ == kind) {
-        Some(old) => *old = condition,
-        None => conditions.push(condition),
-    }
-}
 
 impl Cluster {
     /// The objects of one kind in one namespace, or cluster-wide for `""`.
@@ -136,7 +100,7 @@ impl GuardrailStatus {
         set_condition(
             &mut conditions,
             "Ready",
-            Verdict {
+            ConditionState {
                 holds,
                 reason,
                 message,
@@ -149,7 +113,7 @@ impl GuardrailStatus {
         let holds = violations.is_empty();
         let reason = if holds { "NoViolations" } else { "Violations" };
         let message = &format!("stored objects that break this guardrail: {violation_count}");
-        let compliant = Verdict {
+        let compliant = ConditionState {
             holds,
             reason,
             message,
@@ -170,11 +134,11 @@ impl GuardrailStatus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::FieldPath;
+    use crate::model::{FieldPath, Rule};
 
     #[test]
     fn an_unchanged_state_gives_an_equal_status_later() {
-        let problem = Finding::refusal("id", FieldPath::of("spec"), "too wide");
+        let problem = Finding::refusal(Rule::Malformed, FieldPath::of("spec"), "too wide");
         let many = || {
             (0..60)
                 .map(|n| Violation::new(&Key::new("a", n.to_string()), &problem))

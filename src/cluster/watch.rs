@@ -11,12 +11,13 @@ use tokio::{
 };
 
 use super::{
-    Key, Raw, Source,
+    Source,
     absent::AbsentKind,
     freshness::{Freshness, Tracker, describe},
     response::{Change, Event},
     source::{Position, cannot_resume},
 };
+use crate::model::{Key, Raw};
 
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(200))

@@ -12,10 +12,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{kyverno::text, lifetime::Lifetime, own_spec, quoted, reach::NAME_LABEL};
+use super::{lifetime::Lifetime, own_spec, quoted};
 use crate::{
     cluster::{GuardrailStatus, namespace_selector},
-    finding::{Enforcement, FieldPath, Finding},
+    model::{Enforcement, FieldPath, Finding, NAME_LABEL, Rule, text_at},
 };
 
 /// What the PolicyExceptions in the selected namespaces must keep to.
@@ -89,7 +89,7 @@ pub struct Guardrail {
 
 impl Guardrail {
     pub fn read(object: &Value) -> Self {
-        let name = text(object, "/metadata/name").to_owned();
+        let name = text_at(object, "metadata.name").to_owned();
         let selector = namespace_selector(object);
         let spec: ExceptionGuardrailSpec = match own_spec(object) {
             Ok(spec) => spec,
@@ -157,6 +157,10 @@ fn max_lifetime(written: &str) -> Result<SignedDuration, Finding> {
                 "{} is not a positive duration; write it in hours, such as 720h for 30 days",
                 quoted(written)
             );
-            Finding::refusal("invalid-guardrail", FieldPath::of("spec.maxLifetime"), why)
+            Finding::refusal(
+                Rule::InvalidGuardrail,
+                FieldPath::of("spec.maxLifetime"),
+                why,
+            )
         })
 }

@@ -10,11 +10,8 @@ use jiff::{
 use regex::Regex;
 use serde_json::Value;
 
-use super::{
-    kyverno::{Group, text},
-    quoted,
-};
-use crate::finding::{FieldPath, Finding};
+use super::{kyverno::Group, quoted};
+use crate::model::{FieldPath, Finding, Rule, text_at};
 
 pub const EXPIRES: &str = "portreeve.dev/expires";
 /// The label by which Kyverno's cleanup controller deletes an object, where it has the right to.
@@ -100,7 +97,9 @@ impl Lifetime {
 }
 
 pub fn created(exception: &Value) -> Option<Timestamp> {
-    text(exception, "/metadata/creationTimestamp").parse().ok()
+    text_at(exception, "metadata.creationTimestamp")
+        .parse()
+        .ok()
 }
 
 /// A date stands for its first instant in UTC.
@@ -163,7 +162,7 @@ fn unreadable(written: &Value, path: FieldPath, forms: &str) -> Finding {
         "{} is not a time, so it would never take effect; write {forms}",
         quoted(&written)
     );
-    Finding::refusal("exception-lifetime", path, message)
+    Finding::refusal(Rule::ExceptionLifetime, path, message)
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ use serde_json::Value;
 use self::{
     bypass::{Bypass, resource::PolicyBypass},
     guardrail::{ExceptionGuardrail, Guardrail},
-    kyverno::{Group, exception, policy::PolicyKind, text},
+    kyverno::{Group, exception, policy::PolicyKind},
 };
 pub use self::{
     live::{Exceptions, reduce_exception, reduce_policy},
@@ -40,7 +40,9 @@ pub use self::{
 };
 use crate::{
     cluster::{Needs, rule},
-    finding::{self, FieldPath, Finding, quoted},
+    model::{
+        FieldPath, Finding, Rule, quoted, text_at, {self},
+    },
 };
 
 /// The verdict on an ExceptionGuardrail or a PolicyBypass; `None` for any other kind.
@@ -91,8 +93,8 @@ enum OwnKind {
 
 impl OwnKind {
     fn of(object: &Value) -> Option<Self> {
-        let (group, _) = text(object, "/apiVersion").split_once('/')?;
-        match text(object, "/kind") {
+        let (group, _) = text_at(object, "apiVersion").split_once('/')?;
+        match text_at(object, "kind") {
             _ if group != PolicyBypass::group(&()) => None,
             kind if kind == ExceptionGuardrail::kind(&()) => Some(Self::Guardrail),
             kind if kind == PolicyBypass::kind(&()) => Some(Self::Bypass),
@@ -109,17 +111,17 @@ fn own_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Finding> {
     }
     match spec {
         Value::Null => Err(Finding::refusal(
-            "malformed",
+            Rule::Malformed,
             FieldPath::of("spec"),
             "is required",
         )),
-        spec => finding::parse(&spec, &FieldPath::of("spec")),
+        spec => model::parse(&spec, &FieldPath::of("spec")),
     }
 }
 
 /// A parenthesis that suggests the nearest name, or nothing.
 fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let nearest = finding::nearest(name, candidates);
+    let nearest = model::nearest(name, candidates);
     nearest
         .map(|nearest| format!(" (did you mean {}?)", quoted(nearest)))
         .unwrap_or_default()

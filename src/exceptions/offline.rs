@@ -20,18 +20,20 @@ use super::{
     kyverno::{
         Group,
         exception::Exception,
-        items,
         policy::{Policy, PolicyKind},
-        text,
     },
     lifetime,
-    limits::{self, Trimmed},
+    limits::{
+        Trimmed, {self},
+    },
     native::MatchConditions,
-    workloads::{self, Reached},
+    workloads::{
+        Reached, {self},
+    },
 };
 use crate::{
-    cluster::{NamespaceInfo, Raw, Source},
-    finding::{FieldPath, Finding},
+    cluster::Source,
+    model::{FieldPath, Finding, NamespaceInfo, Raw, Rule, items_at, text_at},
 };
 
 pub struct Offline<'a> {
@@ -54,7 +56,7 @@ impl<'a> Offline<'a> {
             match (
                 OwnKind::of(object),
                 Policy::read(object),
-                text(object, "/kind"),
+                text_at(object, "kind"),
             ) {
                 (Some(OwnKind::Guardrail), ..) => guardrails.push(Guardrail::read(object).into()),
                 (Some(OwnKind::Bypass), ..) => bypasses.push(Bypass::read(object).into()),
@@ -63,8 +65,11 @@ impl<'a> Offline<'a> {
                     .entry(policy.namespace.clone())
                     .or_default()
                     .push(policy.into()),
-                (.., "Namespace") if text(object, "/apiVersion") == "v1" => {
-                    namespaces.insert(text(object, "/metadata/name").to_owned(), namespace(object));
+                (.., "Namespace") if text_at(object, "apiVersion") == "v1" => {
+                    namespaces.insert(
+                        text_at(object, "metadata.name").to_owned(),
+                        namespace(object),
+                    );
                 }
                 _ => exceptions.extend(Exception::group_of(object).map(|_| object)),
             }
@@ -112,10 +117,10 @@ impl<'a> Offline<'a> {
     }
 
     fn names_a_native_policy(&self, exception: &Value) -> bool {
-        items(exception, "/spec/policyRefs")
+        items_at(exception, "spec.policyRefs")
             .iter()
             .any(|reference| {
-                let mut named = self.rules.policies_named(text(reference, "/name")).iter();
+                let mut named = self.rules.policies_named(text_at(reference, "name")).iter();
                 named.any(|policy| policy.native)
             })
     }
@@ -173,7 +178,7 @@ impl<'a> Offline<'a> {
                 guardrail.name
             );
             findings.push(Finding::warning(
-                "namespace-unknown",
+                Rule::NamespaceUnknown,
                 FieldPath::of("metadata.namespace"),
                 why,
             ));
@@ -202,7 +207,7 @@ fn namespace(object: &Value) -> NamespaceInfo {
         .flatten();
     let labels =
         labels.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned()));
-    let name = text(object, "/metadata/name").to_owned();
+    let name = text_at(object, "metadata.name").to_owned();
     NamespaceInfo::of(&ObjectMeta {
         name: Some(name),
         labels: Some(labels.collect()),

@@ -14,14 +14,12 @@ use super::{
     kyverno::{
         exception::{ClassicSpec, Entry},
         filter::{Filter, Match},
-        glob::{Budget, is_glob, overlap},
+        glob::{is_glob, overlap},
         kinds::Kinds,
     },
     summary::CelScope,
 };
-use crate::finding::{FieldPath, shortened};
-
-pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+use crate::model::{Budget, FieldPath, NAME_LABEL, shortened};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -204,7 +202,7 @@ fn within(bounds: &[&Bound], own: &str, budget: &Budget) -> Option<Reach> {
         match bound
             .globs
             .iter()
-            .find(|glob| **glob != own && (budget.spent() || fits_all(glob)))
+            .find(|glob| **glob != own && (budget.is_spent() || fits_all(glob)))
         {
             None if fits_all(own) => return Some(Reach::Confined),
             None => return Some(Reach::Nowhere),

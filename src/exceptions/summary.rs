@@ -7,15 +7,19 @@ use super::{
     kyverno::{
         Group,
         exception::{Fingerprint, Spec},
-        glob::Budget,
         policy::CelKind,
     },
     lifetime::Lifetime,
     names::Names,
     native,
-    reach::{self, Reach},
+    reach::{
+        Reach, {self},
+    },
 };
-use crate::finding::{FieldPath, Finding, shortened};
+use crate::{
+    exceptions::kyverno::glob::GLOB_STEPS,
+    model::{Budget, FieldPath, Finding, shortened},
+};
 
 /// One byte more than a valid name can have, and the three dots.
 const LONGEST_CONDITION_NAME: usize = 321;
@@ -65,7 +69,7 @@ impl Scope {
     pub fn of(spec: &Spec, own: &str) -> Self {
         match spec {
             Spec::Classic(spec) => Self::Classic {
-                reach: reach::of_classic(spec, own, &Budget::new()),
+                reach: reach::of_classic(spec, own, &Budget::of(GLOB_STEPS)),
                 if_native: native::classic::fault(spec),
             },
             Spec::Cel(spec) => Self::Cel(CelScope {

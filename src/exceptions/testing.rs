@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Offline;
-use crate::finding::Finding;
+use crate::model::Finding;
 
 pub const NOW: &str = "2030-01-01T00:00:00Z";
 

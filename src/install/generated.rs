@@ -11,7 +11,9 @@ use serde::Serialize;
 
 use super::{
     DEFAULT_NAMESPACE, parts,
-    webhooks::{self, Endpoint},
+    webhooks::{
+        Endpoint, {self},
+    },
 };
 
 const COMMAND: &str = "UPDATE_GENERATED=1 cargo test --lib install::generated";

@@ -13,11 +13,15 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::webhooks::{self, Endpoint};
+use super::webhooks::{
+    Endpoint, {self},
+};
 use crate::{
     audit, aws, certs,
-    cluster::{self, Feature, Needs},
-    exceptions, iam,
+    cluster::{
+        Feature, Needs, {self},
+    },
+    exceptions, iam_sync,
 };
 
 /// Serialized, this is what the chart reads from `generated/NAME.yaml`.
@@ -53,7 +57,7 @@ pub fn all(endpoint: Endpoint) -> Vec<Part> {
         Part {
             mutating: vec![webhooks::IAMROLE.mutating(endpoint)],
             validating: vec![webhooks::IAMROLE.validating(endpoint)],
-            ..Part::new("iam", &[Iam], iam::needs())
+            ..Part::new("iam", &[Iam], iam_sync::needs())
         },
     ]
 }

@@ -1,7 +1,7 @@
 use clap::ValueEnum;
 
 use super::*;
-use crate::{audit, aws, certs, cluster, exceptions, iam};
+use crate::{audit, aws, certs, cluster, exceptions, iam_sync};
 
 fn defaults() -> Settings {
     Settings {
@@ -118,7 +118,7 @@ fn rules_meant_for_another_products_namespace_name_their_objects() {
         certs::needs(),
         cluster::needs(),
         exceptions::needs(),
-        iam::needs(),
+        iam_sync::needs(),
     ];
     for (namespace, rules) in needs.into_iter().flat_map(|needs| needs.foreign_rules) {
         for rule in rules {

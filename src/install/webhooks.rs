@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::{cluster::NAME, iam};
+use crate::{cluster::NAME, iam_sync, role::iamrole::conversion};
 
 /// Finalizers and labels can be changed with no replica up. Being deleted is no reason to skip:
 /// a finalizer can hold such an object in force for ever.
@@ -27,7 +27,7 @@ const TIMEOUT_SECONDS: i32 = 10;
 
 pub const IAMROLE: Hook = Hook {
     route: "iamrole",
-    groups: &[iam::GROUP],
+    groups: &[iam_sync::GROUP],
     version: "v1alpha1",
     resource: "iamroles",
     also_judged: "",
@@ -143,7 +143,7 @@ pub fn with_conversion(
         path: service.path,
         port: service.port,
     });
-    let mut iamroles = iam::conversion::with_v1beta1(iamroles);
+    let mut iamroles = conversion::with_v1beta1(iamroles);
     ask_for_bundle(iamroles.labels_mut());
     iamroles.spec.conversion = Some(crd::CustomResourceConversion {
         strategy: "Webhook".into(),

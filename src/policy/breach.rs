@@ -3,14 +3,13 @@
 use std::ops::ControlFlow;
 
 use super::{
-    Budget,
     cautious::{Doubt, cautious, cautious_but_for_colons},
     compare::{Comparison, Failure, Question},
     request::Request,
     statement::{Policy, Statement, Test},
     variables::Reason,
 };
-use crate::finding::FieldPath;
+use crate::model::{Budget, FieldPath};
 
 /// One entry of a role's `Action` (or one `NotAction`) that could not be cleared.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use super::{
     pattern::{Form, Pattern},
     statement::{Policy, SetOperator, Statement, Test},
 };
-use crate::finding::FieldPath;
+use crate::model::FieldPath;
 
 /// Keys that AWS documents as holding several values.
 const SET_KEYS: [&str; 7] = [

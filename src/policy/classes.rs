@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 
 use super::{
-    Budget,
     bits::Bits,
     glob::Glob,
     keys::{KeyUse, Type},
@@ -17,6 +16,7 @@ use super::{
     statement::{Entries, Subject, Test},
     variables::Assumptions,
 };
+use crate::model::Budget;
 
 /// One test on the subject.
 pub struct Slot<'a> {

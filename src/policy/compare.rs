@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use super::{
-    Budget, catalogue,
+    catalogue,
     example::example,
     index::Indexed,
     keys::Keys,
@@ -17,6 +17,7 @@ use super::{
     statement::{Policy, Statement},
     variables::{NO_ASSUMPTIONS, Reason},
 };
+use crate::model::Budget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {

@@ -4,7 +4,7 @@
 use std::{borrow::Cow, slice};
 
 use super::{
-    Budget, catalogue,
+    catalogue,
     keys::Keys,
     pattern::{Form, Pattern},
     request::{Given, Request},
@@ -13,6 +13,7 @@ use super::{
     statement::Subject,
     variables::{Assumptions, Reason},
 };
+use crate::model::Budget;
 
 /// `found` answers the query for `action`. The budget is not the verdict's: running out of it
 /// only leaves the example plain.

@@ -12,13 +12,14 @@ use std::{
 };
 
 use super::{
-    Budget,
-    arn::Arn,
-    formats::{self, Format},
+    arn_pattern::ArnPattern,
+    formats::{
+        Format, {self},
+    },
     pattern::{Form, PLACE_KEYS, Pattern},
-    principal::is_account_id,
     statement::{Policy, Statement, Subject, Test},
 };
+use crate::model::{Budget, arn::is_account_id};
 
 /// The actions for which a caller may put any text, colons included, after the name of someone
 /// else's resource: an object's key, a URL's path, a topic. Each has the service of its ARNs.
@@ -58,7 +59,7 @@ impl Policy {
     /// The services that its resources name.
     fn resource_services(&self) -> BTreeSet<&'static str> {
         let resources = self.statements.iter().flat_map(|s| s.resource.patterns());
-        let known = |resource| formats::of(Arn::of(resource).service()).first();
+        let known = |resource| formats::of(ArnPattern::of(resource).service()).first();
         resources.filter_map(known).map(|f| f.service).collect()
     }
 }
@@ -111,7 +112,7 @@ impl Statement {
 fn depends_on_fields(pattern: &Pattern) -> bool {
     let mut keys = pattern.glob.variables.iter().map(|v| v.key.as_str());
     let has_early_variable = || {
-        let arn = Arn::of(pattern);
+        let arn = ArnPattern::of(pattern);
         arn.region().contains("${") || arn.account().contains("${")
     };
     pattern.can_run_on()
@@ -124,9 +125,9 @@ fn depends_on_fields(pattern: &Pattern) -> bool {
 /// account's for a resource type such as `secret:`, but never for part of another name.
 fn as_meant<'a>(
     pattern: &'a Pattern,
-    typed: impl Fn(&Arn<'a>) -> Vec<Arn<'a>>,
+    typed: impl Fn(&ArnPattern<'a>) -> Vec<ArnPattern<'a>>,
 ) -> Option<Vec<Pattern>> {
-    let written = Arn::of(pattern);
+    let written = ArnPattern::of(pattern);
     let realigned = written.realigned();
     let typed = typed(realigned.as_ref().unwrap_or(&written));
     let readings = realigned.iter().chain([&written]).chain(&typed);
@@ -135,7 +136,7 @@ fn as_meant<'a>(
 
 /// The typed readings of a grant. There are none unless IAM would match them too, or where the
 /// name starts with another service's type: `arn:aws:*:*:*:key/*` grants no secret named `key/a`.
-fn granted_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
+fn granted_types<'a>(arn: &ArnPattern<'a>, role: &Policy) -> Vec<ArnPattern<'a>> {
     let is_typed = |format: &Format| format.is_type_of(arn.name());
     let names_other_type =
         formats::of(arn.service()).is_empty() && formats::all().iter().any(is_typed);
@@ -147,7 +148,7 @@ fn granted_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
 
 /// For a name that lacks its resource type, the pattern with each type that ends in a colon. A
 /// wildcard for the service would give hundreds, so only the role's services are tried for it.
-fn with_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
+fn with_types<'a>(arn: &ArnPattern<'a>, role: &Policy) -> Vec<ArnPattern<'a>> {
     if !arn.service().contains(['*', '?']) {
         return with_types_of(arn, formats::of(arn.service()));
     }
@@ -159,7 +160,7 @@ fn with_types<'a>(arn: &Arn<'a>, role: &Policy) -> Vec<Arn<'a>> {
 }
 
 /// The same for the formats of one service.
-fn with_types_of<'a>(arn: &Arn<'a>, formats: &[Format]) -> Vec<Arn<'a>> {
+fn with_types_of<'a>(arn: &ArnPattern<'a>, formats: &[Format]) -> Vec<ArnPattern<'a>> {
     let is_typed = formats.iter().any(|format| format.is_type_of(arn.name()));
     if is_typed || arn.is_short() || arn.name().starts_with('*') {
         return Vec::new();
@@ -174,7 +175,7 @@ fn with_types_of<'a>(arn: &Arn<'a>, formats: &[Format]) -> Vec<Arn<'a>> {
 
 /// The pattern field by field, if IAM's reading of it matches no other resource that can exist.
 fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Vec<Pattern>> {
-    let written = Arn::of(pattern);
+    let written = ArnPattern::of(pattern);
     let realigned = written.realigned();
     let arn = realigned.as_ref().unwrap_or(&written);
     let actions = (test.subject == Subject::Resource).then_some(&*statement.action);
@@ -198,7 +199,7 @@ fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Ve
 
 /// Whether the rest of the pattern could turn up in text that a caller chooses. A wildcard in the
 /// partition can run past the service, so then any of the actions may be the one that takes it.
-fn reaches_free_text(arn: &Arn, actions: Option<&Test>) -> bool {
+fn reaches_free_text(arn: &ArnPattern, actions: Option<&Test>) -> bool {
     let any_service = arn.partition().contains(['*', '?']);
     FREE_TEXT_ACTIONS
         .iter()
@@ -209,7 +210,7 @@ fn reaches_free_text(arn: &Arn, actions: Option<&Test>) -> bool {
 }
 
 fn may_share(actions: &Test, listed: &Test) -> bool {
-    let budget = Budget::of(usize::MAX);
+    let budget = Budget::unlimited();
     let meets = |ours: &Pattern, theirs: &Pattern| match ours.glob.is_literal() {
         true => theirs.glob.covers(&ours.glob, &budget),
         false => theirs.glob.may_overlap(&ours.glob, &budget),
@@ -220,7 +221,7 @@ fn may_share(actions: &Test, listed: &Test) -> bool {
 
 /// Whether the pattern's name can only be matched from the start of a resource's name. It relies
 /// on AWS's formats, and on nobody naming a resource after an account's ID or a resource type.
-fn is_anchored(arn: &Arn) -> bool {
+fn is_anchored(arn: &ArnPattern) -> bool {
     let formats = formats::of(arn.service());
     if formats.is_empty() || arn.misplaced().is_some() || !arn.is_whole_or_open() {
         return false;
@@ -235,7 +236,7 @@ fn is_anchored(arn: &Arn) -> bool {
 }
 
 /// Whether all that the account's `*` can take in is a resource type, such as `secret:`.
-fn runs_on_only_over_a_type(arn: &Arn) -> bool {
+fn runs_on_only_over_a_type(arn: &ArnPattern) -> bool {
     let formats = formats::of(arn.service());
     let has_no_other_colon = |format: &Format| {
         let colons = format.name.matches(':').count();
@@ -250,7 +251,7 @@ fn runs_on_only_over_a_type(arn: &Arn) -> bool {
 }
 
 /// Whether the account is a `*`, and no text follows a wildcard in the region.
-fn takes_any_account(arn: &Arn) -> bool {
+fn takes_any_account(arn: &ArnPattern) -> bool {
     arn.account() == "*" && !arn.region().trim_end_matches('*').contains(['*', '?'])
 }
 

@@ -1,6 +1,7 @@
 //! A pattern as a row of tokens, and the comparisons that need no automaton.
 
-use super::{Budget, pattern::Form};
+use super::pattern::Form;
+use crate::model::Budget;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token {

@@ -2,7 +2,8 @@
 
 use std::cell::OnceCell;
 
-use super::{Budget, pattern::Pattern, statement::Statement};
+use super::{pattern::Pattern, statement::Statement};
+use crate::model::Budget;
 
 /// A list this short is quicker to scan than to index.
 const SHORT: usize = 24;

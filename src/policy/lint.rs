@@ -5,16 +5,16 @@ use std::{collections::BTreeSet, fmt::Display};
 use serde_json::Value;
 
 use super::{
-    Budget, catalogue,
+    catalogue,
     glob::{COLON, Token, lowered},
     no_effect,
     parse::MOST_PROBLEMS,
     pattern::{ARN_COLONS, Pattern},
-    principal::{Principal, PrincipalKind, arn_fields, is_account_id},
+    principal::{Principal, PrincipalKind, arn_fields},
     size,
     statement::{Kind, Policy, Statement, Subject, Test},
 };
-use crate::finding::{FieldPath, Finding, nearest, quoted};
+use crate::model::{Budget, FieldPath, Finding, Rule, arn::is_account_id, nearest, quoted};
 
 /// Finding the nearest name is slow beside the rest of admission.
 const MOST_MISSPELLINGS: usize = 5;
@@ -123,11 +123,11 @@ fn early_variables(statement: &Statement) -> impl Iterator<Item = Finding> {
         (is_early && resource_problem(resource).is_none())
             .then_some("has a variable before its fifth colon, where IAM may not accept one")
     });
-    problems.map(|(path, message)| Finding::warning("iam-invalid", path, message))
+    problems.map(|(path, message)| Finding::warning(Rule::IamInvalid, path, message))
 }
 
 fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
-    Finding::refusal("iam-invalid", path, message)
+    Finding::refusal(Rule::IamInvalid, path, message)
 }
 
 fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Finding>) {
@@ -293,7 +293,7 @@ fn misspellings(policy: &Policy) -> impl Iterator<Item = Finding> {
             };
             let message = format!("{} matches no known action; {advice}", quoted(&action.text));
             let path = statement.path_of(&statement.action, Some(index));
-            Finding::warning("iam-unknown-action", path, message)
+            Finding::warning(Rule::IamUnknownAction, path, message)
         })
 }
 

@@ -7,10 +7,9 @@
 //! reads a role `cautious`ly. `lint` finds what IAM would refuse, and `no_effect` what it would
 //! store to no purpose.
 
-mod arn;
+mod arn_pattern;
 mod bits;
 mod breach;
-mod budget;
 mod catalogue;
 mod cautious;
 mod classes;
@@ -44,7 +43,6 @@ mod variables;
 mod walk;
 
 pub use breach::{Breach, grants};
-pub use budget::Budget;
 pub use compare::{Answer, Question};
 pub use escalation::{AllowedAction, EscalationActions, EscalationPath, Steps, escalations};
 pub use lint::lint;
@@ -57,4 +55,4 @@ pub use principal::{
 pub use request::Request;
 pub use size::{MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
 pub use statement::{Kind, Policy, Statement, Test};
-pub use template::{Filling, Template};
+pub use template::{Template, TemplateValues};

@@ -5,7 +5,7 @@ use super::{
     scalar::{Relation, Scale},
     statement::SetOperator,
 };
-use crate::finding::nearest;
+use crate::model::nearest;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compares {
@@ -24,7 +24,9 @@ pub struct Operator {
 
 /// Each operator's name, the name of its negation, and what both compare.
 const OPERATORS: [(&str, Option<&str>, Compares); 19] = {
-    use {Compares::*, Relation::*, Scale::*};
+    use Compares::*;
+    use Relation::*;
+    use Scale::*;
     [
         ("StringEquals", Some("StringNotEquals"), Text(Form::Exact)),
         ("StringLike", Some("StringNotLike"), Text(Form::Like)),

@@ -12,7 +12,7 @@ use super::{
     scalar::Span,
     statement::{Entries, Kind, Origin, Policy, Spelling, Statement, Subject, Test},
 };
-use crate::finding::{FieldPath, Finding, nearest, quoted};
+use crate::model::{FieldPath, Finding, Rule, nearest, quoted};
 
 pub const MOST_PROBLEMS: usize = 50;
 
@@ -331,7 +331,7 @@ impl Reader {
     fn note(&mut self, path: FieldPath, message: impl Into<String>) {
         if self.problems.len() < MOST_PROBLEMS {
             self.problems
-                .push(Finding::refusal("iam-grammar", path, message));
+                .push(Finding::refusal(Rule::IamGrammar, path, message));
         }
     }
 }

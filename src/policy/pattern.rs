@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{
-    Budget,
-    glob::{COLON, Glob, Token, Variable, lower, lowered},
-};
+use super::glob::{COLON, Glob, Token, Variable, lower, lowered};
+use crate::model::Budget;
 
 /// How an entry's text is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Budget,
     glob::Glob,
     pattern::Pattern,
     statement::{Statement, Test},
 };
+use crate::model::Budget;
 
 impl Statement {
     /// Whether one of the others applies wherever this does, as far as `action` goes (`None` for

@@ -1,6 +1,6 @@
 //! Whom a trust policy's statement names.
 
-use crate::finding::FieldPath;
+use crate::model::{FieldPath, arn::is_account_id};
 
 /// The actions that let a principal in: an identity or service, an OIDC provider, a SAML provider.
 pub const ASSUME: [&str; 3] = [
@@ -65,10 +65,6 @@ pub fn whole_account(name: &str) -> Option<&str> {
         _ => name,
     };
     is_account_id(id).then_some(id)
-}
-
-pub fn is_account_id(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// An ARN's partition, service, region, account and resource.

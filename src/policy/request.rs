@@ -5,13 +5,11 @@ use std::{collections::BTreeMap, fmt, slice};
 use serde::Serialize;
 
 use super::{
-    Budget,
     glob::{Glob, lowered},
     pattern::Known,
     statement::{Entries, Statement, Subject, Test},
 };
-use crate::finding::quoted;
-use crate::finding::shortened;
+use crate::model::{Budget, quoted, shortened};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Request {

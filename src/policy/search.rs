@@ -7,7 +7,6 @@
 use std::slice;
 
 use super::{
-    Budget,
     bits::Bits,
     classes::{Class, Dimension, Slot},
     index::Indexed,
@@ -17,6 +16,7 @@ use super::{
     statement::{Statement, Subject},
     variables::Assumptions,
 };
+use crate::model::Budget;
 
 /// The search recurses once for each key.
 const MOST_KEYS: usize = 256;

@@ -6,8 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Budget,
-    arn::Arn,
+    arn_pattern::ArnPattern,
     compare::Question,
     fields::has_colons,
     formats,
@@ -15,6 +14,7 @@ use super::{
     pattern::{Form, Pattern},
     statement::{Policy, Statement, Test},
 };
+use crate::model::Budget;
 
 impl Statement {
     /// Why AWS may deny less by this statement's resources than their plain reading does.
@@ -26,8 +26,8 @@ impl Statement {
     pub(super) fn resources_as_documented(&self) -> Test {
         let narrowed = |pattern: &Pattern| {
             let arn = doubt(pattern).map(|_| match is_short_arn(pattern) {
-                true => Arn::of(pattern).completed(),
-                false => Arn::of(pattern),
+                true => ArnPattern::of(pattern).completed(),
+                false => ArnPattern::of(pattern),
             });
             let narrowed = arn.and_then(|arn| arn.read_as(Form::Segments));
             narrowed.unwrap_or_else(|| pattern.clone())
@@ -53,7 +53,7 @@ impl Question {
     ) -> Option<Policy> {
         let denied = role.statements.iter().flat_map(Statement::denied_resources);
         let services: BTreeSet<_> = (denied.filter(|pattern| doubt(pattern).is_some()))
-            .map(|pattern| Arn::of(pattern).service().to_owned())
+            .map(|pattern| ArnPattern::of(pattern).service().to_owned())
             .collect();
         if services.is_empty() {
             return None;
@@ -81,7 +81,7 @@ fn prohibition_as_documented(pattern: &Pattern, services: &BTreeSet<String>) -> 
     if !has_inner_wildcard(pattern) {
         return None;
     }
-    let written = Arn::of(pattern);
+    let written = ArnPattern::of(pattern);
     let arn = written.realigned().unwrap_or(written);
     let (service, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
     let names_type = |service: &String| {
@@ -108,7 +108,7 @@ fn doubt(pattern: &Pattern) -> Option<&'static str> {
 }
 
 fn is_short_arn(pattern: &Pattern) -> bool {
-    pattern.text.starts_with("arn:") && Arn::of(pattern).is_short()
+    pattern.text.starts_with("arn:") && ArnPattern::of(pattern).is_short()
 }
 
 /// Whether it has a `?`, or a `*` that does not end its segment.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::statement::Kind;
-use crate::finding::{FieldPath, Finding};
+use crate::model::{FieldPath, Finding, Rule};
 
 /// For all of a role's inline policies together. It cannot be raised.
 const MOST_INLINE_CHARACTERS: usize = 10_240;
@@ -27,16 +27,24 @@ pub(super) fn check(document: &Value, kind: Kind, at: &FieldPath) -> Option<Find
     Some(match kind {
         Kind::Identity if size > MOST_INLINE_CHARACTERS => {
             let advice = "; merge statements, use wildcards or split the role";
-            Finding::refusal("iam-size", at.clone(), over(MOST_INLINE_CHARACTERS, advice))
+            Finding::refusal(
+                Rule::IamSize,
+                at.clone(),
+                over(MOST_INLINE_CHARACTERS, advice),
+            )
         }
         Kind::Trust if size > MOST_TRUST_CHARACTERS => {
             let advice = " under the highest quota; merge statements or split the role";
-            Finding::refusal("iam-size", at.clone(), over(MOST_TRUST_CHARACTERS, advice))
+            Finding::refusal(
+                Rule::IamSize,
+                at.clone(),
+                over(MOST_TRUST_CHARACTERS, advice),
+            )
         }
         Kind::Trust if size > USUAL_TRUST_CHARACTERS => {
             let proviso = " unless the account's quota was raised";
             Finding::warning(
-                "iam-size",
+                Rule::IamSize,
                 at.clone(),
                 over(USUAL_TRUST_CHARACTERS, proviso),
             )

@@ -3,13 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Budget,
     glob::{Variable, lowered},
     pattern::{Form, Pattern},
     principal::Principal,
     scalar::{Scale, Span},
 };
-use crate::finding::FieldPath;
+use crate::model::{Budget, FieldPath};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

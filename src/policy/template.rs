@@ -14,16 +14,16 @@ use super::{
     pattern::{Dialect, Pattern, TEMPLATES},
     statement::{Kind, Policy, Statement, Test},
 };
-use crate::finding::{FieldPath, Finding};
+use crate::model::{FieldPath, Finding};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(Policy);
 
 /// What the templates stand for.
 #[derive(Clone, Copy, Debug)]
-pub struct Filling<'a>([Option<&'a str>; TEMPLATES.len()]);
+pub struct TemplateValues<'a>([Option<&'a str>; TEMPLATES.len()]);
 
-impl<'a> Filling<'a> {
+impl<'a> TemplateValues<'a> {
     /// A value that could be read as a wildcard, a variable or a colon counts as unknown.
     pub fn new(
         namespace: &'a str,
@@ -89,23 +89,23 @@ impl Template {
     }
 
     /// The policy as it is written, as far as it bears on this role.
-    pub fn fill(&self, filling: &Filling, role: &Policy) -> Policy {
+    pub fn fill(&self, filling: &TemplateValues, role: &Policy) -> Policy {
         self.filled(filling, role, Statement::clone)
     }
 
     /// The same as a ceiling, in which no wildcard grants more by running on into an ARN's name.
-    pub fn fill_ceiling(&self, filling: &Filling, role: &Policy) -> Policy {
+    pub fn fill_ceiling(&self, filling: &TemplateValues, role: &Policy) -> Policy {
         self.filled(filling, role, |statement| statement.in_ceiling(role))
     }
 
     /// The same as forbidden rules, whose ARNs are matched field by field.
-    pub fn fill_forbidden(&self, filling: &Filling, role: &Policy) -> Policy {
+    pub fn fill_forbidden(&self, filling: &TemplateValues, role: &Policy) -> Policy {
         self.filled(filling, role, |statement| statement.in_forbidden_rule(role))
     }
 
     fn filled(
         &self,
-        filling: &Filling,
+        filling: &TemplateValues,
         role: &Policy,
         read: impl Fn(&Statement) -> Statement,
     ) -> Policy {

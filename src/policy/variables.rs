@@ -7,13 +7,13 @@
 use std::{collections::BTreeMap, fmt};
 
 use super::{
-    Budget,
     glob::{Glob, Token},
     pattern::{Form, Known, Pattern},
     request::{Given, Request},
     search::{Query, Search},
     statement::{Statement, Test},
 };
+use crate::model::Budget;
 
 const MOST_SPLITS: usize = 12;
 
@@ -29,7 +29,7 @@ pub enum Reason {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cut = |name| crate::finding::shortened(name, 160);
+        let cut = |name| crate::model::shortened(name, 160);
         match self {
             Self::Budget => write!(
                 f,

@@ -9,10 +9,8 @@ use std::{
     rc::Rc,
 };
 
-use super::{
-    Budget,
-    glob::{Glob, Token, capital},
-};
+use super::glob::{Glob, Token, capital};
+use crate::model::Budget;
 
 pub struct Tracked<'a> {
     pub glob: &'a Glob,

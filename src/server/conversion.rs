@@ -7,9 +7,12 @@ use serde_json::value::RawValue;
 
 use super::body;
 use crate::{
-    finding::{FieldPath, shortened},
-    iam::conversion::convert_json,
-    limits::{Limit, Size},
+    model::{
+        FieldPath,
+        limits::{Limit, Size},
+        shortened,
+    },
+    role::iamrole::conversion::convert_json,
 };
 
 /// Objects are never parsed, so this only bounds their number.

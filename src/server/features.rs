@@ -8,11 +8,13 @@ use tokio::{runtime::Handle, task::JoinSet};
 use super::Options;
 use crate::{
     audit::Audit,
-    aws::{self, Aws},
+    aws::{
+        Aws, {self},
+    },
     certs::Certificates,
     cluster::{Cluster, Feature, lease::Term},
     exceptions::Exceptions,
-    iam::Iam,
+    iam_sync::Iam,
 };
 
 /// Writes go through the webhooks, so controllers let the CA bundle land first. A target that

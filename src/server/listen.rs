@@ -1,7 +1,10 @@
 //! The two listeners.
 
 use std::{
-    io::{self, ErrorKind::AddrInUse},
+    io::{
+        ErrorKind::AddrInUse,
+        {self},
+    },
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,

@@ -23,8 +23,10 @@ pub use self::admission::judge_config;
 use self::features::Features;
 use crate::{
     certs,
-    cluster::{self, Cluster, Feature, Readiness, lease},
-    iam,
+    cluster::{
+        Cluster, Feature, Readiness, lease, {self},
+    },
+    iam_sync,
 };
 
 #[derive(clap::Args)]
@@ -48,7 +50,7 @@ pub struct Options {
     )]
     features: Vec<Feature>,
     #[command(flatten)]
-    iam: iam::Options,
+    iam: iam_sync::Options,
     /// The most IAM calls to make in a second
     #[arg(long, env = "PORTREEVE_IAM_RATE", default_value = "10")]
     iam_rate: NonZeroU32,

@@ -6,13 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    audit,
-    cluster::Raw,
-    exceptions, iam,
-    input::text_at,
+    audit, exceptions, iam_sync,
+    model::{ClusterIdentity, Raw, text_at},
     server::{
-        self,
         admission::{Answer, request},
+        {self},
     },
 };
 
@@ -20,7 +18,7 @@ use crate::{
 pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
     let request = request::read(review).map_err(|error| error.to_string())?;
     let (object, now) = (&request.review.object, Timestamp::now());
-    let site = iam::Site {
+    let identity = ClusterIdentity {
         cluster: Some("test".into()),
         account: Some("123456789012".into()),
         region: Some("us-west-2".into()),
@@ -28,7 +26,7 @@ pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
     };
     let findings = (request.problem.map(|problem| vec![problem]))
         .or_else(|| server::judge_config(object))
-        .or_else(|| iam::Offline::new(context, now, site).judge(object))
+        .or_else(|| iam_sync::Offline::new(context, now, identity).judge(object))
         .or_else(|| exceptions::Offline::new(context, now).judge(object))
         .ok_or("no webhook judges this kind")?;
     Ok(Answer::new(request.review.uid, &findings).allows())
@@ -45,8 +43,8 @@ pub fn convert(review: &[u8]) -> Result<Vec<u8>, String> {
 pub fn watch(kind: &str, json: &str) -> Result<Box<dyn Any>, String> {
     let raw: Raw = serde_json::from_str(json).map_err(|error| error.to_string())?;
     Ok(match kind {
-        "Iamrole" => Box::new(iam::fuzz::reduce_role(&raw)),
-        "ServiceAccount" => Box::new(iam::fuzz::reduce_service_account(&raw)),
+        "Iamrole" => Box::new(iam_sync::fuzz::reduce_role(&raw)),
+        "ServiceAccount" => Box::new(iam_sync::fuzz::reduce_service_account(&raw)),
         "PolicyException" => Box::new(exceptions::reduce_exception(&raw)),
         "Policy" => Box::new(exceptions::reduce_policy(&raw)),
         _ => audit::fuzz::reduce_and_scan(kind, &raw).ok_or("no cache holds this kind")?,
@@ -57,9 +55,13 @@ pub fn watch(kind: &str, json: &str) -> Result<Box<dyn Any>, String> {
 pub fn read_rules(json: &str) -> Result<(), String> {
     let object: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let (objects, now) = ([&object], Timestamp::now());
-    match text_at(&object, "/kind") {
+    match text_at(&object, "kind") {
         "IamGuardrail" | "AwsConfig" | "Namespace" => {
-            drop(iam::Offline::new(&objects, now, iam::Site::default()));
+            drop(iam_sync::Offline::new(
+                &objects,
+                now,
+                ClusterIdentity::default(),
+            ));
         }
         "AuditConfig" => drop(audit::Offline::new(&objects, now)),
         _ => drop(exceptions::Offline::new(&objects, now)),

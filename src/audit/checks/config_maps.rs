@@ -1,9 +1,10 @@
 //! Checks on what ConfigMaps hold. A finding names the key and the line, never the value.
 
-use super::{Check, Hits, Object, Pattern, Subject, Test, ascii_pattern, at};
-use crate::finding::{
+use super::{Check, Hits, Object, Pattern, Subject, Test, ascii_pattern};
+use crate::model::{
     FieldPath,
     Severity::{High, Medium},
+    at,
 };
 
 pub const CHECKS: &[Check] = &[

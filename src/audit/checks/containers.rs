@@ -5,9 +5,12 @@ use serde_json::Value;
 use super::{
     Check, Hits, Object, Pod, Subject,
     Test::{Container, Inherited, PodOrContainer, Workload},
-    at, is_any, is_set, is_true, is_zero, items, text,
+    is_any, is_set, is_true, is_zero,
 };
-use crate::finding::Severity::{High, Low, Medium};
+use crate::model::{
+    Severity::{High, Low, Medium},
+    at, items, text_at,
+};
 
 const ADDED: &str = "securityContext.capabilities.add";
 const EACH_ADDED: &str = "securityContext.capabilities.add.*";
@@ -287,7 +290,7 @@ fn is_custom_selinux(options: &Value) -> bool {
 
 fn apparmor_annotation<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
     for container in &pod.containers {
-        let name = text(container.value, "name");
+        let name = text_at(container.value, "name");
         let name = format!("container.apparmor.security.beta.kubernetes.io/{name}");
         if pod
             .annotation(&name)
@@ -329,7 +332,7 @@ fn no_known_seccomp_profile<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'
 fn unconfined_system_calls<'a>(_: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
     for container in &pod.containers {
         let annotated = || {
-            let name = text(container.value, "name");
+            let name = text_at(container.value, "name");
             let name = format!("container.seccomp.security.alpha.kubernetes.io/{name}");
             pod.annotation(&name)?.as_str()
         };

@@ -8,7 +8,7 @@ use self::flags::{
     Flags::{Custom, Has, Lacks, Lists, Omits},
 };
 use super::{Check, Test};
-use crate::finding::Severity::{Low, Medium};
+use crate::model::Severity::{Low, Medium};
 
 const AUTHORIZERS: &str = "--authorization-mode=";
 const ENABLED: &str = "--enable-admission-plugins=";

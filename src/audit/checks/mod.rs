@@ -24,9 +24,9 @@ use serde_json::Value;
 use self::view::{Pod, select};
 pub use self::{
     objects::NGINX_ANNOTATIONS,
-    view::{Object, Subject, at, items, text},
+    view::{Object, Subject},
 };
-use crate::finding::{FieldPath, Severity};
+use crate::model::{FieldPath, Severity};
 
 /// Part of every report's configuration hash. Raise it when a check's logic changes; changes to
 /// the tables' text are noticed without it.

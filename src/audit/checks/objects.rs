@@ -4,12 +4,15 @@ use serde_json::Value;
 
 use super::{
     Check, Hits, Object, Pattern, Subject,
-    Test::{self, Field},
-    ascii_pattern, at, is_any, is_set, items, text,
+    Test::{
+        Field, {self},
+    },
+    ascii_pattern, is_any, is_set,
 };
-use crate::finding::{
+use crate::model::{
     FieldPath,
     Severity::{Critical, High, Low, Medium},
+    at, items, text_at,
 };
 
 pub const CHECKS: &[Check] = &[
@@ -69,7 +72,7 @@ fn among_system_components<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
         return;
     }
     let object = object.value;
-    if text(object, "metadata.namespace") != "kube-system" || at(object, "spec").is_null() {
+    if text_at(object, "metadata.namespace") != "kube-system" || at(object, "spec").is_null() {
         return;
     }
     let components = [
@@ -78,9 +81,9 @@ fn among_system_components<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
         "kube-scheduler",
         "etcd",
     ];
-    let is_component = text(object, "metadata.labels.tier") == "control-plane"
+    let is_component = text_at(object, "metadata.labels.tier") == "control-plane"
         && is_any(at(object, "metadata.labels.component"), &components)
-        && text(object, "spec.priorityClassName") == "system-node-critical";
+        && text_at(object, "spec.priorityClassName") == "system-node-critical";
     if !is_component {
         hits.push((Subject::Object, FieldPath::of("metadata.namespace")));
     }
@@ -138,7 +141,7 @@ pub const NGINX_ANNOTATIONS: [&str; 4] = [
 fn nginx_injection<'a>(ingress: &Object<'a>, hits: &mut Hits<'a>) {
     static BREAKS_OUT: Pattern =
         Pattern::new(|| ascii_pattern(r#"https?://\S*[\r\n<>"{}|^`\\]|CN=.*[\r\n#{};|]"#));
-    if !text(ingress.value, "spec.ingressClassName").eq_ignore_ascii_case("nginx") {
+    if !text_at(ingress.value, "spec.ingressClassName").eq_ignore_ascii_case("nginx") {
         return;
     }
     let annotations = at(ingress.value, "metadata.annotations");

@@ -4,13 +4,16 @@ use serde_json::Value;
 
 use super::{
     Check, Hits, Object, Pod, Subject,
-    Test::{self, Volume, Workload},
-    at, is_any, is_set, is_true, is_zero, select, text,
+    Test::{
+        Volume, Workload, {self},
+    },
+    is_any, is_set, is_true, is_zero, select,
     view::below,
 };
-use crate::finding::{
+use crate::model::{
     FieldPath,
     Severity::{Critical, High, Low, Medium},
+    at, text_at,
 };
 
 const AUTOMOUNT: &str = "automountServiceAccountToken";
@@ -249,9 +252,9 @@ fn template_mounts_token<'a>(object: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits
 fn tiller<'a>(object: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
     let sign = |metadata: &Value| {
         let signs = [
-            ("name", text(metadata, "name").contains("tiller")),
-            ("labels.app", text(metadata, "labels.app") == "helm"),
-            ("labels.name", text(metadata, "labels.name") == "tiller"),
+            ("name", text_at(metadata, "name").contains("tiller")),
+            ("labels.app", text_at(metadata, "labels.app") == "helm"),
+            ("labels.name", text_at(metadata, "labels.name") == "tiller"),
         ];
         signs
             .into_iter()
@@ -262,12 +265,13 @@ fn tiller<'a>(object: &Object<'a>, pod: &Pod<'a>, hits: &mut Hits<'a>) {
     } else if let Some(field) = sign(pod.metadata).filter(|_| is_set(at(pod.metadata, "name"))) {
         hits.push((Subject::Pod, below(&pod.metadata_path, field)));
     }
-    let failing = (pod.containers.iter()).filter(|it| text(it.value, "image").contains("tiller"));
+    let failing =
+        (pod.containers.iter()).filter(|it| text_at(it.value, "image").contains("tiller"));
     hits.extend(failing.map(|container| container.hit("image")));
 }
 
 fn default_namespace<'a>(object: &Object<'a>, _: &Pod<'a>, hits: &mut Hits<'a>) {
-    let namespace = text(object.value, "metadata.namespace");
+    let namespace = text_at(object.value, "metadata.namespace");
     if matches!(namespace, "" | "default") && object.kind != "DeploymentConfig" {
         hits.push((Subject::Object, FieldPath::of("metadata.namespace")));
     }

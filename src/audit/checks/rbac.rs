@@ -4,12 +4,15 @@ use serde_json::Value;
 
 use super::{
     Check, Hits, Kinds, Object, Subject,
-    Test::{self, Field},
-    at, is_any, items,
+    Test::{
+        Field, {self},
+    },
+    is_any,
 };
-use crate::finding::{
+use crate::model::{
     FieldPath,
     Severity::{Critical, High, Low, Medium},
+    at, items,
 };
 
 pub const ROLES: Kinds = &["Role", "ClusterRole"];

@@ -2,12 +2,16 @@
 
 use super::{
     Check, Hits, Object,
-    Test::{self, Field},
+    Test::{
+        Field, {self},
+    },
     is_any,
     rbac::{ANONYMOUS, BINDINGS, RBAC_GROUP, ROLES, Rule, WRITE, each_rule, reaches_everything},
-    text,
 };
-use crate::finding::Severity::{Critical, High};
+use crate::model::{
+    Severity::{Critical, High},
+    text_at,
+};
 
 pub const CHECKS: &[Check] = &[
     Check::new(
@@ -121,7 +125,7 @@ fn enters_pods(rule: Rule) -> bool {
 }
 
 fn reaches_aws_auth<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
-    if role.kind == "ClusterRole" || text(role.value, "metadata.namespace") == "kube-system" {
+    if role.kind == "ClusterRole" || text_at(role.value, "metadata.namespace") == "kube-system" {
         let fails = |rule: Rule| {
             rule.in_core_group()
                 && rule.allows("update patch *", "configmaps")

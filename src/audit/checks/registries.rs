@@ -2,12 +2,15 @@
 
 use super::{
     Check, Hits, Object, Pattern, Pod, Subject,
-    Test::{self, Workload},
-    ascii_pattern, select, text,
+    Test::{
+        Workload, {self},
+    },
+    ascii_pattern, select,
 };
-use crate::finding::{
+use crate::model::{
     FieldPath,
     Severity::{High, Medium},
+    text_at,
 };
 
 pub const CHECKS: &[Check] = &[
@@ -57,7 +60,7 @@ enum Trust {
 
 fn images<'a>(object: &Object<'a>, pod: &Pod<'a>, wanted: Trust, hits: &mut Hits<'a>) {
     let failing = (pod.containers.iter())
-        .filter(|it| trust(text(it.value, "image"), object.trusted_registries) == wanted);
+        .filter(|it| trust(text_at(it.value, "image"), object.trusted_registries) == wanted);
     hits.extend(failing.map(|container| container.hit("image")));
 }
 
@@ -112,7 +115,7 @@ fn open_prefix<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
             Some((host, rest)) => host == hosts::OPEN_TO_ALL && !rest.contains('/'),
         }
     }
-    if text(object.value, "apiVersion") == "constraints.gatekeeper.sh/v1beta1" {
+    if text_at(object.value, "apiVersion") == "constraints.gatekeeper.sh/v1beta1" {
         let (root, field) = (FieldPath::default(), "spec.parameters.repos.*");
         let open = select(object.value, &root, field, |it| {
             it.as_str().is_some_and(is_open)

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Fails, Field, control_plane::CommandLine};
 use crate::{
     audit::kinds::built_in_kind,
-    finding::{FieldPath, shortened},
+    model::{FieldPath, at, items, keys, pod_template_path, shortened, text_at},
 };
 
 pub struct Object<'a> {
@@ -56,34 +56,16 @@ impl<'a> Object<'a> {
         Self {
             value,
             kind: built_in_kind(value),
-            pod: Self::pod_spec_field(value).map(|field| Pod::new(value, field)),
+            pod: pod_template_path(value).map(|field| Pod::new(value, field)),
             trusted_registries,
-        }
-    }
-
-    /// Where a workload keeps its pod's spec; `None` for other objects.
-    pub fn pod_spec_field(value: &Value) -> Option<Field> {
-        match built_in_kind(value) {
-            "Pod" => Some("spec"),
-            "CronJob" => Some("spec.jobTemplate.spec.template.spec"),
-            "Deployment"
-            | "DeploymentConfig"
-            | "ReplicaSet"
-            | "ReplicationController"
-            | "StatefulSet"
-            | "DaemonSet"
-            | "Job" => Some("spec.template.spec"),
-            _ => None,
         }
     }
 }
 
 impl<'a> Pod<'a> {
-    fn new(object: &'a Value, spec_field: Field) -> Self {
-        let (template, template_path) = match spec_field.strip_suffix(".spec") {
-            Some(field) => (at(object, field), FieldPath::of(field)),
-            None => (object, FieldPath::default()),
-        };
+    fn new(object: &'a Value, template_field: Field) -> Self {
+        let template = at(object, template_field);
+        let template_path = below(&FieldPath::default(), template_field);
         let mut pod = Self {
             metadata: at(template, "metadata"),
             metadata_path: template_path.key("metadata"),
@@ -106,7 +88,7 @@ impl<'a> Pod<'a> {
 
     pub fn parts(&self, list: Field, subject: fn(&'a str) -> Subject<'a>) -> Vec<Part<'a>> {
         let part = |(index, value)| Part {
-            subject: subject(text(value, "name")),
+            subject: subject(text_at(value, "name")),
             value,
             path: self.path.key(list).index(index),
         };
@@ -157,24 +139,6 @@ impl fmt::Display for Subject<'_> {
             Self::Line(line, key) => write!(f, "line {line} of key {:?}", short(key)),
         }
     }
-}
-
-pub fn at<'a>(value: &'a Value, dotted: &str) -> &'a Value {
-    let found = keys(dotted).try_fold(value, |value, key| value.as_object()?.get(key));
-    found.unwrap_or(&Value::Null)
-}
-
-/// On text this short, splitting at a set of characters is much faster than at one.
-fn keys(dotted: &str) -> impl Iterator<Item = &str> {
-    dotted.split(['.']).filter(|key| !key.is_empty())
-}
-
-pub fn text<'a>(value: &'a Value, dotted: &str) -> &'a str {
-    at(value, dotted).as_str().unwrap_or_default()
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub(super) fn below(base: &FieldPath, field: Field) -> FieldPath {

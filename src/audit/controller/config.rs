@@ -11,15 +11,15 @@ use serde_json::Value;
 use super::{Controller, summary::Summary};
 use crate::{
     audit::{
-        checks::at,
         config::{AuditConfig, AuditConfigStatus, CONFIG_NAME},
         digest::Digest,
         kinds::Kind,
         names::Stamp,
         settings::Settings,
     },
-    cluster::{Key, Raw, Verdict, set_condition},
-    finding::{self, FieldPath, Finding},
+    model::{
+        ConditionState, FieldPath, Finding, Key, Raw, at, set_condition, {self},
+    },
 };
 
 const RETRY_STATUS_AFTER: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ pub struct StoredConfig {
 impl StoredConfig {
     pub fn of(raw: &Raw) -> Self {
         let object = raw.parse::<Value>();
-        let status = |object| finding::parse(at(object, "status"), &FieldPath::default()).ok();
+        let status = |object| model::parse(at(object, "status"), &FieldPath::default()).ok();
         Self {
             generation: raw.metadata.generation,
             status: object.as_ref().ok().and_then(status).unwrap_or_default(),
@@ -115,7 +115,7 @@ impl Controller {
             .map(Finding::to_string)
             .collect::<Vec<_>>()
             .join("; ");
-        let verdict = Verdict {
+        let verdict = ConditionState {
             holds,
             reason: if holds { "InForce" } else { "Invalid" },
             message,

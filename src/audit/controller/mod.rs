@@ -17,9 +17,13 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    channel::mpsc::{self, UnboundedSender},
+    channel::mpsc::{
+        UnboundedSender, {self},
+    },
     future::join_all,
-    stream::{self, BoxStream},
+    stream::{
+        BoxStream, {self},
+    },
 };
 use kube::{
     api::{Patch, PatchParams},
@@ -39,7 +43,10 @@ use super::{
     names::{Stamp, Target},
     report,
 };
-use crate::cluster::{Cache, CacheState, Cluster, Key, NAME, Readiness, Source, control};
+use crate::{
+    cluster::{Cache, CacheState, Cluster, NAME, Readiness, Source, control},
+    model::Key,
+};
 
 const WORKERS: usize = 8;
 const WAIT_FOR_CRD: Duration = Duration::from_secs(5);

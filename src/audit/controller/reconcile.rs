@@ -15,7 +15,9 @@ use super::{
     config::Rules,
     is_served,
     plan::{Slot, is_audited},
-    summary::{self, StoredReport, Summary},
+    summary::{
+        StoredReport, Summary, {self},
+    },
 };
 use crate::{
     audit::{
@@ -23,9 +25,11 @@ use crate::{
         failure::Failure,
         limits::too_large,
         names::{Stamp, Target},
-        report::{self, Report, Scanner},
+        report::{
+            Report, Scanner, {self},
+        },
     },
-    cluster::Next,
+    cluster::Requeue,
 };
 
 const WAIT_FOR_A_CACHE: Duration = Duration::from_secs(1);
@@ -39,7 +43,7 @@ pub struct Stale<'a> {
 }
 
 impl Controller {
-    pub(super) async fn reconcile(&self, target: Target) -> Next {
+    pub(super) async fn reconcile(&self, target: Target) -> Requeue {
         let outcome = self.bring_up_to_date(&target).await;
         self.start_a_waiting_scan();
         outcome.unwrap_or_else(|error| {
@@ -48,25 +52,25 @@ impl Controller {
                 let (kind, error) = (target.0.name, format!("{error:#}"));
                 tracing::warn!(kind, object = %target.1, error, "cannot keep an audit report; trying again");
             }
-            Next::Retry
+            Requeue::Retry
         })
     }
 
-    async fn bring_up_to_date(&self, target: &Target) -> anyhow::Result<Next> {
+    async fn bring_up_to_date(&self, target: &Target) -> anyhow::Result<Requeue> {
         let (kind, key) = target;
         let (reports, rules) = (self.reports(kind.namespaced), self.rules.lock().clone());
         // Everything is looked at again when the rules or the CRD arrive.
         let (Some(rules), Some(objects), true) =
             (rules, self.objects.get(kind), is_served(reports))
         else {
-            return Ok(Next::Done);
+            return Ok(Requeue::Done);
         };
         let object = objects.get(&key.namespace, &key.name);
         let needs_rollouts = object
             .as_ref()
             .is_some_and(|object| object.rollout.is_some());
         if !objects.is_loaded() || (needs_rollouts && !self.latest_rollouts.is_loaded()) {
-            return Ok(Next::After(WAIT_FOR_A_CACHE));
+            return Ok(Requeue::After(WAIT_FOR_A_CACHE));
         }
         let slot = Slot::find(target, |name| reports.get(&key.namespace, name));
         let latest = |owner: &str| {
@@ -81,7 +85,7 @@ impl Controller {
             if let Some(report) = slot.report() {
                 self.delete_report(target, report, &rules).await?;
             }
-            return Ok(Next::Done);
+            return Ok(Requeue::Done);
         };
         let stamp = rules.stamp(kind, &object);
         let is_stale = match self.evaluated.lock().get(target) {
@@ -101,14 +105,14 @@ impl Controller {
         };
         if let Some(failure) = object.large.and_then(|size| too_large(kind.name, size)) {
             self.write_report(&stale, vec![failure]).await?;
-            return self.end_scans(target).await.map(|()| Next::Done);
+            return self.end_scans(target).await.map(|()| Requeue::Done);
         }
         match stale.rules.settings.plugin() {
             Some(plugin) if is_stale => return self.scan_in_a_job(&stale, plugin).await,
             None if is_stale => self.scan_in_process(stale).await?,
             _ => {}
         }
-        self.end_scans(target).await.map(|()| Next::Done)
+        self.end_scans(target).await.map(|()| Requeue::Done)
     }
 
     async fn scan_in_process(&self, mut stale: Stale<'_>) -> anyhow::Result<()> {
@@ -122,7 +126,7 @@ impl Controller {
             // A custom check may read anything, so its findings stand in for what it read.
             let findings: Vec<_> = failures
                 .iter()
-                .map(|it| (&it.finding.id, &it.finding.message))
+                .map(|it| (it.finding.id(), &it.finding.message))
                 .collect();
             let input = stale.stamp.clone();
             stale.stamp.spec = Digest::of(&json!([summary.digests.built_in, findings]));

@@ -12,10 +12,7 @@ use crate::{
         names::{Stamp, Target, entry, is_ours, report_target},
         report::{Counts, SEAL, Verdicts},
     },
-    cluster::Raw,
-    finding::shortened,
-    limits::Size,
-    unparsed::UnparsedObject,
+    model::{Raw, limits::Size, shortened, unparsed::UnparsedObject},
 };
 
 /// Of the keys of an object's labels, in bytes. A label beyond these cannot get the object skipped.

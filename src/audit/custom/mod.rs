@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use self::meter::{BUDGET, Meter};
 use super::{config::CustomCheck, digest::strip, failure::Failure};
-use crate::finding::shortened;
+use crate::model::{Rule, shortened};
 
 const LONGEST_SOURCE: usize = 4096;
 const DEEPEST_SOURCE: u16 = 24;
@@ -71,7 +71,7 @@ impl Custom {
                 Ok(true) => message.clone(),
                 Err(why) => format!("the check could not be evaluated: {why}"),
             };
-            let failure = Failure::new(id.clone(), *severity, text);
+            let failure = Failure::new(Rule::Check(id.clone().into()), *severity, text);
             Some(Failure {
                 title: message.clone().into(),
                 category: "Custom".into(),

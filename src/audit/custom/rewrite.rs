@@ -11,7 +11,7 @@ use cel::{
 };
 
 use super::meter::{COPY, LOOK_IN, LOOP, SEARCH};
-use crate::finding::nearest;
+use crate::model::nearest;
 
 /// Evaluation takes stack in proportion.
 const DEEPEST: usize = 32;

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{audit::checks::tests::hardened, finding::Severity};
+use crate::{audit::checks::tests::hardened, model::Severity};
 
 fn compile(source: &str) -> Result<Custom, String> {
     Custom::compile(&CustomCheck {

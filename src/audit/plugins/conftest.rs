@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{OBJECT_PATH, Plugin, Run, document};
 use crate::{
     audit::{config::Conftest, failure::Failure, kinds::Kind},
-    finding::Severity,
+    model::{Rule, Severity},
 };
 
 const POLICY_FOLDER: &str = "/project/policy";
@@ -109,7 +109,7 @@ impl Message {
         Failure {
             title,
             category: "Security".into(),
-            ..Failure::new(id, severity, self.msg)
+            ..Failure::new(Rule::Check(id.into()), severity, self.msg)
         }
     }
 }

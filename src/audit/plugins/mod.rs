@@ -6,7 +6,7 @@ mod polaris;
 use serde::de::DeserializeOwned;
 
 use super::{failure::Failure, kinds::Kind};
-use crate::finding::shortened;
+use crate::model::shortened;
 
 /// Where a scanner finds the object.
 pub const OBJECT_PATH: &str = "/project/workload.yaml";

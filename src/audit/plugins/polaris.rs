@@ -11,7 +11,7 @@ use crate::{
         failure::{Failure, Scope},
         kinds::Kind,
     },
-    finding::Severity,
+    model::{Rule, Severity},
 };
 
 const CONFIG_PATH: &str = "/project/polaris.config.yaml";
@@ -104,7 +104,7 @@ impl Plugin for Polaris {
                 failures.push(Failure {
                     scope,
                     category,
-                    ..Failure::new(id, severity, outcome.message)
+                    ..Failure::new(Rule::Check(id.into()), severity, outcome.message)
                 });
             }
         }

@@ -23,7 +23,7 @@ fn polaris() -> Polaris {
 }
 
 fn read(plugin: &dyn Plugin, log: &str) -> Vec<String> {
-    let line = |it: Failure| format!("{} {} {:?}", it.finding.id, it.finding.severity, it.scope);
+    let line = |it: Failure| format!("{} {} {:?}", it.finding.id(), it.finding.severity, it.scope);
     plugin.read(log).unwrap().into_iter().map(line).collect()
 }
 

@@ -22,7 +22,7 @@ fn ids(offline: &Offline, object: &Value) -> Vec<String> {
         .judge(object)
         .unwrap()
         .iter()
-        .map(|finding| finding.id.to_string())
+        .map(|finding| finding.id().to_string())
         .collect()
 }
 
@@ -51,7 +51,7 @@ fn an_acceptance_covers_only_its_checks_namespaces_and_names() {
     let offline = offline(json!({"accepted": [rule]}));
     assert_eq!(ids(&offline, &intruder(json!({}))), ["KSV-0010"]);
     let [(finding, reason)] = offline.accepted(&intruder(json!({}))).try_into().unwrap();
-    assert_eq!((&*finding.id, &*reason), ("KSV-0009", "Routes."));
+    assert_eq!((finding.id(), &*reason), ("KSV-0009", "Routes."));
     for elsewhere in [json!({"namespace": "bank"}), json!({"name": "webs"})] {
         assert_eq!(
             ids(&offline, &intruder(elsewhere)),

@@ -6,15 +6,13 @@ use serde_json::Value;
 
 use super::{AwsConfigSpec, CONFIG_NAME};
 use crate::{
-    aws::{
-        arn::is_region,
-        permissions::{self, Permission},
+    aws::permissions::{
+        Permission, {self},
     },
-    finding::{FieldPath, Finding, Step, parse},
+    model::{FieldPath, Finding, Rule, Step, arn::is_region, parse},
     policy::{Kind, Policy, lint},
 };
 
-const ID: &str = "aws-config";
 /// IAM's 50, less Portreeve's own.
 const MOST_TAGS: usize = 42;
 const OWNERSHIP_TAGS: [&str; 3] = ["managedby", "namespace", "cluster"];
@@ -29,7 +27,7 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     if text("/metadata/name") != Some(CONFIG_NAME) {
         let message = format!("only the AwsConfig named {CONFIG_NAME:?} is read; use that name");
         findings.push(Finding::refusal(
-            ID,
+            Rule::AwsConfig,
             FieldPath::of("metadata.name"),
             message,
         ));
@@ -67,7 +65,7 @@ fn judge_region_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
         .filter(|region| !is_region(region))
         .map(|region| {
             let message = format!("{region:?} is not a region; write one such as eu-west-1");
-            Finding::refusal(ID, FieldPath::of("spec.region"), message)
+            Finding::refusal(Rule::AwsConfig, FieldPath::of("spec.region"), message)
         });
     region.chain(judge_tags(&spec.tags)).collect()
 }
@@ -80,7 +78,7 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
             "a role has room for {MOST_TAGS} of these tags, not {}",
             tags.len()
         );
-        findings.push(Finding::refusal(ID, path.clone(), message));
+        findings.push(Finding::refusal(Rule::AwsConfig, path.clone(), message));
     }
     let mut seen = HashSet::new();
     for (key, value) in tags {
@@ -93,7 +91,9 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
         } else {
             tag_problem(key, value)
         };
-        findings.extend(problem.map(|why| Finding::refusal(ID, path.key(key.clone()), why)));
+        findings.extend(
+            problem.map(|why| Finding::refusal(Rule::AwsConfig, path.key(key.clone()), why)),
+        );
     }
     findings
 }
@@ -138,7 +138,7 @@ pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
              in Mint mode the CredentialsRequest will not be updated",
             permissions::USER_POLICY_ROOM
         );
-        findings.push(Finding::warning(ID, path, message));
+        findings.push(Finding::warning(Rule::AwsConfig, path, message));
     }
     findings
 }

@@ -82,7 +82,7 @@ pub struct RoleSettings {
     pub managed_policies: Option<Vec<String>>,
     /// The trust policy of a role whose Iamrole has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "crate::cluster::any_object")]
+    #[schemars(schema_with = "crate::model::any_object")]
     pub default_trust_policy: Option<Value>,
     /// The issuer of service account tokens. By default, the API server's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_iam::types::{EntityType, Tag};
-use futures::{FutureExt, TryFutureExt};
-use serde_json::Value;
-use tokio::sync::watch;
-
 pub use call::{CALLS, Error};
+use futures::{FutureExt, TryFutureExt};
 pub use rate::RateLimit;
 pub use role::{Change, Grants, Role, RoleSettings, Tags, tag};
+use serde_json::Value;
+use tokio::sync::watch;
 
 use crate::cluster::Priority;
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::finding::shortened;
+use crate::model::shortened;
 
 /// IAM gives a user 2,048 characters of inline policy, and the Cloud Credential Operator adds a
 /// statement of its own.
@@ -47,7 +47,7 @@ pub struct Permission {
     pub resource: String,
     /// IAM's `Condition` block.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "crate::cluster::any_object")]
+    #[schemars(schema_with = "crate::model::any_object")]
     pub policy_condition: BTreeMap<String, BTreeMap<String, Value>>,
 }
 

@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 
 pub use self::stored::{GRACE, SERVED_SPEC, Step, Stored};
 use super::{
-    arn::Arn,
     config::judge_permissions,
     openshift::Mode,
-    permissions::{self, Account, Permission, ROLE_POLICY_ROOM, Scope, USER_POLICY_ROOM},
+    permissions::{
+        Account, Permission, ROLE_POLICY_ROOM, Scope, USER_POLICY_ROOM, {self},
+    },
     secret::SECRET_NAME,
 };
+use crate::model::arn::Arn;
 
 pub const NAMESPACE: &str = "openshift-cloud-credential-operator";
 pub const NAME: &str = "portreeve";

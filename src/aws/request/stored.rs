@@ -8,12 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
-    aws::{
-        arn::{Arn, is_account},
-        openshift::text,
-        session::redact,
+    aws::{openshift::text, session::redact},
+    model::{
+        arn::{Arn, is_account_id},
+        shortened,
     },
-    finding::shortened,
 };
 
 /// Holds the last spec that the operator served.
@@ -95,7 +94,7 @@ impl Stored {
             .spec
             .pointer("/providerSpec/statementEntries/0/resource")?
             .as_str()?;
-        Some(Arn::parse(resource)?.account).filter(|account| is_account(account))
+        Some(Arn::parse(resource)?.account).filter(|account| is_account_id(account))
     }
 
     /// Whether the annotation must be set to the spec, before that is changed.

@@ -6,13 +6,13 @@ mod tests;
 use std::sync::Arc;
 
 use super::{
-    arn::is_region,
     config::AwsConfigSpec,
     environment::Environment,
     openshift::{Endpoints, Mode, Platform},
     request,
     secret::{Provided, SECRET_NAME},
 };
+use crate::model::arn::is_region;
 
 const STARTING: &str = "Starting";
 

@@ -9,13 +9,16 @@ use serde_json::Value;
 use super::{kinds::OWN_GROUP, schema};
 use crate::{
     cluster::DEFAULT_NAMESPACE,
-    finding::{self, FieldPath, Finding},
-    iam::{IAM_MANAGER_CONFIG_MAP, IAM_MANAGER_NAMESPACE},
-    input::{self, Document, Inputs, MemoryLimit, group_and_kind, text_at},
+    iam_sync::{IAM_MANAGER_CONFIG_MAP, IAM_MANAGER_NAMESPACE},
+    inventory::files::{
+        Document, Inputs, MemoryLimit, {self},
+    },
+    model::{
+        FieldPath, Finding, NAME_LABEL, Rule, group_and_kind, text_at, {self},
+    },
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// What the inputs are read for, which decides what is context.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +43,7 @@ pub fn load(
     purpose: Purpose,
     limit: &MemoryLimit,
 ) -> Loaded {
-    let mut inputs = input::gather(paths, limit);
+    let mut inputs = files::gather(paths, limit);
     let is_ignored: Vec<_> = (inputs.objects.iter())
         .map(|document| {
             let (is_ignored, warning) = settings_elsewhere(document, portreeve_namespace).unzip();
@@ -82,9 +85,9 @@ pub fn load(
 
 /// The server reads its settings only from its own namespace. For settings that name another,
 /// gives whether that is certain, so that they are ignored, and a warning.
-fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, input::Error)> {
+fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, files::Error)> {
     let object = &document.value;
-    let given = text_at(object, "/metadata/namespace");
+    let given = text_at(object, "metadata.namespace");
     let is_settings = matches!(
         group_and_kind(object),
         (OWN_GROUP, "AuditConfig" | "AwsConfig")
@@ -92,7 +95,7 @@ fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, i
     if !is_settings || given.is_empty() || given == own.unwrap_or(DEFAULT_NAMESPACE) {
         return None;
     }
-    let (subject, given) = (subject(object), finding::quoted(given));
+    let (subject, given) = (subject(object), model::quoted(given));
     let why = match own {
         Some(own) => {
             format!("{subject} is ignored, as it is in {given} and Portreeve is in {own:?}")
@@ -117,7 +120,7 @@ impl Loaded {
 
 /// `kubectl apply` drops a blank label, and `kubectl create` stores it as empty text. That is
 /// ambiguous where a guardrail's selector can tell the two apart.
-fn blank_labels_that_matter(documents: &[Document]) -> Vec<input::Error> {
+fn blank_labels_that_matter(documents: &[Document]) -> Vec<files::Error> {
     let mut selected_by = HashMap::new();
     for Document { value, .. } in documents
         .iter()
@@ -143,10 +146,10 @@ fn blank_labels_that_matter(documents: &[Document]) -> Vec<input::Error> {
                 .and_then(Value::as_array)
                 .into_iter()
                 .flatten();
-            if matches!(text_at(expression, "/operator"), "Exists" | "DoesNotExist")
+            if matches!(text_at(expression, "operator"), "Exists" | "DoesNotExist")
                 || values.any(|it| it == "")
             {
-                selected_by.insert(text_at(expression, "/key"), value);
+                selected_by.insert(text_at(expression, "key"), value);
             }
         }
     }
@@ -161,7 +164,7 @@ fn blank_labels_that_matter(documents: &[Document]) -> Vec<input::Error> {
         let why = format!(
             "the blank label {} is ambiguous: `kubectl apply` drops it and `kubectl create` keeps it, \
              and {} selects by it; write \"\" or remove it",
-            finding::quoted(key),
+            model::quoted(key),
             subject(guardrail),
         );
         Some(namespace.error(&FieldPath::of("metadata.labels").key(key.clone()), why))
@@ -176,8 +179,8 @@ pub fn is_context(object: &Value) -> bool {
 /// The group, kind, namespace and name of a context object; `None` for any other.
 fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
     let (group, kind) = group_and_kind(object);
-    let name = text_at(object, "/metadata/name");
-    let given = text_at(object, "/metadata/namespace");
+    let name = text_at(object, "metadata.name");
+    let given = text_at(object, "metadata.namespace");
     let own_namespace = if given.is_empty() { "default" } else { given };
     let namespace = match (group, kind) {
         // Settings in another namespace than Portreeve's have been left out, if that is known.
@@ -197,12 +200,12 @@ fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
 }
 
 fn subject(object: &Value) -> String {
-    let name = finding::quoted(text_at(object, "/metadata/name"));
-    format!("{} {name}", text_at(object, "/kind"))
+    let name = model::quoted(text_at(object, "metadata.name"));
+    format!("{} {name}", text_at(object, "kind"))
 }
 
 /// A Namespace that was passed over would lose its labels, and with them its guardrails.
-fn readable(document: &Document) -> Result<(), input::Error> {
+fn readable(document: &Document) -> Result<(), files::Error> {
     let object = &document.value;
     let unreadable = |problem: Finding| {
         let why = format!("{} cannot be read: {problem}", subject(object));
@@ -210,15 +213,15 @@ fn readable(document: &Document) -> Result<(), input::Error> {
     };
     let missing = |field| {
         unreadable(Finding::refusal(
-            "malformed",
+            Rule::Malformed,
             FieldPath::of(field),
             "is missing or of the wrong type",
         ))
     };
     if let Some(metadata) = object.get("metadata") {
-        finding::parse::<ObjectMeta>(metadata, &FieldPath::of("metadata")).map_err(unreadable)?;
+        model::parse::<ObjectMeta>(metadata, &FieldPath::of("metadata")).map_err(unreadable)?;
     }
-    let names = ["/metadata/name", "/metadata/generateName"];
+    let names = ["metadata.name", "metadata.generateName"];
     if names.iter().all(|name| text_at(object, name).is_empty()) {
         return Err(missing("metadata.name"));
     }
@@ -229,7 +232,7 @@ fn readable(document: &Document) -> Result<(), input::Error> {
     Ok(())
 }
 
-fn agree(first: &Document, second: &Document) -> Result<(), input::Error> {
+fn agree(first: &Document, second: &Document) -> Result<(), files::Error> {
     let Some(path) = difference(&first.value, &second.value) else {
         return Ok(());
     };

@@ -4,15 +4,13 @@ use serde_json::Value;
 
 use super::schema;
 use crate::{
-    audit,
-    finding::{FieldPath, Finding, nearest, quoted},
-    iam,
-    input::{group_and_kind, text_at},
+    audit, iam_sync,
+    model::{FieldPath, Finding, Rule, group_and_kind, nearest, quoted, text_at},
 };
 
 pub const OWN_GROUP: &str = "portreeve.dev";
 const OWN_KINDS: [(&str, &str); 6] = [
-    (iam::GROUP, "Iamrole"),
+    (iam_sync::GROUP, "Iamrole"),
     (OWN_GROUP, "AuditConfig"),
     (OWN_GROUP, "AwsConfig"),
     (OWN_GROUP, "ExceptionGuardrail"),
@@ -32,7 +30,13 @@ const OTHER_KINDS: [(&str, &str); 7] = [
 /// The API server would refuse such an object. Other products' kinds are left alone.
 pub fn misspelt(object: &Value) -> Option<Finding> {
     let (group, kind) = group_and_kind(object);
-    let refuse = |field, why| Some(Finding::refusal("unknown-kind", FieldPath::of(field), why));
+    let refuse = |field, why| {
+        Some(Finding::refusal(
+            Rule::UnknownKind,
+            FieldPath::of(field),
+            why,
+        ))
+    };
     if let Some(home) = proper_api_version(object) {
         return refuse("apiVersion", format!("{kind} is in {home}"));
     }
@@ -69,7 +73,7 @@ fn proper_api_version(object: &Value) -> Option<String> {
     // A custom resource's group always has a dot.
     let is_built_in = !group.contains('.');
     if kind == "Namespace" {
-        return (is_built_in && text_at(object, "/apiVersion") != "v1").then(|| "v1".into());
+        return (is_built_in && text_at(object, "apiVersion") != "v1").then(|| "v1".into());
     }
     let resembles = |home: &'static str| {
         let mut words = home.split('.').filter(|word| word.len() > 3);

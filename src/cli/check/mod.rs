@@ -18,11 +18,11 @@ use serde_json::Value;
 use self::context::{Loaded, Purpose};
 use super::{Exit, output};
 use crate::{
-    audit, exceptions,
-    finding::{FieldPath, Finding, Severity, Step},
-    iam,
-    input::{self, Document, MemoryLimit, text_at},
-    limits::TOO_LARGE,
+    audit, exceptions, iam_sync,
+    inventory::files::{
+        Document, MemoryLimit, {self},
+    },
+    model::{ClusterIdentity, FieldPath, Finding, Rule, Severity, Step, text_at},
     server,
 };
 
@@ -50,13 +50,13 @@ pub struct Args {
     #[command(flatten)]
     memory: MemoryArgs,
     #[command(flatten)]
-    site: SiteArgs,
+    identity: IdentityArgs,
 }
 
 #[derive(clap::Args)]
 pub(super) struct MemoryArgs {
     /// The most memory that the files' objects may take, in MiB
-    #[arg(long, value_name = "MIB", default_value_t = input::DEFAULT_MEMORY_MIB)]
+    #[arg(long, value_name = "MIB", default_value_t = files::DEFAULT_MEMORY_MIB)]
     input_memory: u32,
 }
 
@@ -81,9 +81,9 @@ fn severity(text: &str) -> Result<Severity, &'static str> {
 /// What the server learns from its flags, the cluster and AWS.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where the roles will live")]
-pub(super) struct SiteArgs {
+pub(super) struct IdentityArgs {
     /// The cluster's name, for role names and {{cluster}}
-    #[arg(long, value_name = "NAME", value_parser = iam::cluster_name)]
+    #[arg(long, value_name = "NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
     /// The AWS account, for {{account}}
     #[arg(long, value_name = "ID")]
@@ -96,8 +96,8 @@ pub(super) struct SiteArgs {
     oidc_issuer: Option<String>,
 }
 
-impl From<SiteArgs> for iam::Site {
-    fn from(args: SiteArgs) -> Self {
+impl From<IdentityArgs> for ClusterIdentity {
+    fn from(args: IdentityArgs) -> Self {
         Self {
             cluster: args.cluster_name,
             account: args.account,
@@ -136,7 +136,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         &limit,
     );
     let mut errors = std::mem::take(&mut loaded.inputs.errors);
-    let (verdicts, unjudged) = judge(&loaded, args.site.into(), Timestamp::now(), &limit);
+    let (verdicts, unjudged) = judge(&loaded, args.identity.into(), Timestamp::now(), &limit);
     errors.extend(unjudged);
 
     match args.format {
@@ -161,7 +161,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 /// An unread file may hold a guardrail, so what was said of the others cannot be relied on.
-pub(super) fn all_were_read(errors: &[input::Error]) -> anyhow::Result<()> {
+pub(super) fn all_were_read(errors: &[files::Error]) -> anyhow::Result<()> {
     match errors {
         [] => Ok(()),
         [error] => bail!("{error}"),
@@ -178,7 +178,7 @@ pub(super) fn all_were_read(errors: &[input::Error]) -> anyhow::Result<()> {
     }
 }
 
-pub(super) fn warn_of(warnings: &[input::Error]) {
+pub(super) fn warn_of(warnings: &[files::Error]) {
     for warning in warnings.iter().take(MOST_ERRORS_SHOWN) {
         anstream::eprintln!("portreeve: warning: {warning}");
     }
@@ -190,7 +190,7 @@ pub(super) fn warn_of(warnings: &[input::Error]) {
 
 /// For the commands that give no verdicts: why the cluster would never hold this object, if it
 /// is context or only a slip in its type keeps it from being read.
-pub(super) fn refused_context(document: &Document) -> Option<input::Error> {
+pub(super) fn refused_context(document: &Document) -> Option<files::Error> {
     let object = &document.value;
     let refusal = kinds::misspelt(object).or_else(|| {
         let findings = context::is_context(object).then(|| server::judge_config(object))?;
@@ -205,10 +205,10 @@ pub(super) fn refused_context(document: &Document) -> Option<input::Error> {
 /// The error says where judging stopped, if the findings outgrew the limit.
 fn judge<'a>(
     loaded: &'a Loaded,
-    site: iam::Site,
+    identity: ClusterIdentity,
     now: Timestamp,
     limit: &MemoryLimit,
-) -> (Vec<Verdict<'a>>, Option<input::Error>) {
+) -> (Vec<Verdict<'a>>, Option<files::Error>) {
     let documents = &loaded.inputs.objects;
     let own_verdicts: Vec<_> = documents
         .par_iter()
@@ -216,13 +216,13 @@ fn judge<'a>(
         .collect();
     // As at admission, nothing more is done with an object that is past the limit.
     let is_too_large =
-        |own: &Option<Vec<Finding>>| own.iter().flatten().any(|it| it.id == TOO_LARGE);
+        |own: &Option<Vec<Finding>>| own.iter().flatten().any(|it| it.rule == Rule::TooLarge);
     let counted = documents.iter().zip(&own_verdicts).zip(&loaded.left_out);
     let objects: Vec<&Value> = counted
         .filter(|((_, own), left_out)| !**left_out && !is_too_large(own))
         .map(|((document, _), _)| &document.value)
         .collect();
-    let iam = iam::Offline::new(&objects, now, site);
+    let iam = iam_sync::Offline::new(&objects, now, identity);
     let exceptions = exceptions::Offline::new(&objects, now);
     let audit = audit::Offline::new(&objects, now);
     let findings_of = |object, own| {
@@ -299,9 +299,9 @@ impl<'a> Verdict<'a> {
         findings.sort_by_key(|it| (it.finding.effect, Reverse(it.finding.severity)));
         Self {
             file: document.file(),
-            kind: text_at(&document.value, "/kind"),
-            namespace: text_at(&document.value, "/metadata/namespace"),
-            name: text_at(&document.value, "/metadata/name"),
+            kind: text_at(&document.value, "kind"),
+            namespace: text_at(&document.value, "metadata.namespace"),
+            name: text_at(&document.value, "metadata.name"),
             allowed,
             accepted,
             findings,
@@ -325,7 +325,7 @@ struct Report<'a> {
 impl Serialize for Located {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("Finding", 5)?;
-        fields.serialize_field("id", &self.finding.id)?;
+        fields.serialize_field("id", self.finding.id())?;
         fields.serialize_field("severity", &self.finding.severity)?;
         fields.serialize_field("line", &self.line)?;
         fields.serialize_field("path", &self.finding.path.to_string())?;

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{Located, Verdict};
 use crate::{
     audit,
-    finding::{Finding, Severity},
-    input,
+    inventory::files,
+    model::{Finding, Severity},
 };
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
@@ -33,16 +33,16 @@ struct Run<'a> {
     results: &'a [Verdict<'a>],
 }
 
-pub fn log<'a>(verdicts: &'a [Verdict], errors: &[input::Error]) -> Log<'a> {
+pub fn log<'a>(verdicts: &'a [Verdict], errors: &[files::Error]) -> Log<'a> {
     let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
     let mut worst = BTreeMap::new();
     for Located { finding, .. } in findings {
-        let severity = worst.entry(&*finding.id).or_insert(finding.severity);
+        let severity = worst.entry(finding.id()).or_insert(finding.severity);
         *severity = finding.severity.max(*severity);
     }
     let rules: Vec<_> = worst.into_iter().map(rule).collect();
     let notify =
-        |error: &input::Error| json!({"level": "error", "message": {"text": error.to_string()}});
+        |error: &files::Error| json!({"level": "error", "message": {"text": error.to_string()}});
     let run = Run {
         tool: json!({"driver": {
             "name": "Portreeve",
@@ -83,7 +83,7 @@ fn results<S: Serializer>(verdicts: &&[Verdict], serializer: S) -> Result<S::Ok,
     serializer.collect_seq(verdicts.iter().flat_map(|verdict| {
         verdict.findings.iter().map(|Located { finding, line }| {
             json!({
-                "ruleId": finding.id,
+                "ruleId": finding.id(),
                 "level": level(finding),
                 "message": {"text": format!("{}: {finding}", verdict.subject())},
                 "locations": [{"physicalLocation": {

@@ -10,10 +10,12 @@ use serde_json::Value;
 
 use super::kinds::OWN_GROUP;
 use crate::{
-    audit, aws, exceptions,
-    finding::{FieldPath, Finding, nearest},
-    iam,
-    input::{group_and_kind, text_at},
+    audit, aws, exceptions, iam_sync,
+    model::{
+        FieldPath, Finding, Rule, group_and_kind, is_namespace_name, is_object_name, nearest,
+        text_at,
+    },
+    role::iamrole::conversion,
 };
 
 const MOST_UNKNOWN_FIELDS: usize = 20;
@@ -41,10 +43,10 @@ static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| {
         audit::needs(),
         aws::needs(),
         exceptions::needs(),
-        iam::needs(),
+        iam_sync::needs(),
     ];
     let every_version = |crd: CustomResourceDefinition| match crd.spec.group.as_str() {
-        iam::GROUP => iam::conversion::with_v1beta1(crd),
+        iam_sync::GROUP => conversion::with_v1beta1(crd),
         _ => crd,
     };
     let crds = needs.into_iter().flat_map(|needs| needs.crds);
@@ -54,10 +56,10 @@ static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| {
 /// `None` for other products' kinds, and for a version that is not served.
 pub fn of(object: &Value) -> Option<&'static JSONSchemaProps> {
     let (group, kind) = group_and_kind(object);
-    if group != OWN_GROUP && group != iam::GROUP {
+    if group != OWN_GROUP && group != iam_sync::GROUP {
         return None;
     }
-    let (_, version) = text_at(object, "/apiVersion").split_once('/')?;
+    let (_, version) = text_at(object, "apiVersion").split_once('/')?;
     let crd = CRDS
         .iter()
         .find(|crd| crd.spec.group == group && crd.spec.names.kind == kind)?;
@@ -113,21 +115,19 @@ fn default_below(value: &mut Value, schema: &JSONSchemaProps) {
 pub fn invalid_name(object: &Value) -> Option<Finding> {
     of(object)?;
     let [name, prefix, namespace] = [
-        "/metadata/name",
-        "/metadata/generateName",
-        "/metadata/namespace",
+        "metadata.name",
+        "metadata.generateName",
+        "metadata.namespace",
     ]
     .map(|at| text_at(object, at));
     let (field, why) = if name.is_empty() && prefix.is_empty() {
         ("metadata.name", "is missing; give the object a name")
-    } else if !name.is_empty() && !iam::is_object_name(name) {
+    } else if !name.is_empty() && !is_object_name(name) {
         (
             "metadata.name",
             "is no valid name; use at most 253 lower-case letters, digits, - and .",
         )
-    } else if !namespace.is_empty()
-        && (!iam::is_object_name(namespace) || namespace.len() > 63 || namespace.contains('.'))
-    {
+    } else if !namespace.is_empty() && !is_namespace_name(namespace) {
         (
             "metadata.namespace",
             "is no valid namespace; use at most 63 lower-case letters, digits and -",
@@ -135,7 +135,7 @@ pub fn invalid_name(object: &Value) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(Finding::refusal("malformed", FieldPath::of(field), why))
+    Some(Finding::refusal(Rule::Malformed, FieldPath::of(field), why))
 }
 
 /// The fields for which `kubectl apply` would refuse one of Portreeve's kinds, or a Namespace,
@@ -208,6 +208,10 @@ fn unknown_among<'a>(
         let way_out = nearest(name, known.clone())
             .map_or("remove it".into(), |near| format!("did you mean {near}?"));
         let why = format!("kubectl refuses this unknown field; {way_out}");
-        found.push(Finding::refusal("unknown-field", at.key(name.clone()), why));
+        found.push(Finding::refusal(
+            Rule::UnknownField,
+            at.key(name.clone()),
+            why,
+        ));
     }
 }

@@ -1,12 +1,14 @@
 //! `check` for a terminal. Each finding starts with `FILE:LINE`, which editors can follow.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use super::{Located, Verdict};
 use crate::{
     cli::output::{BOLD, DIM, by_severity, colour, counted},
-    finding::{Effect, printable},
-    input::Inputs,
+    inventory::files::Inputs,
+    model::{Effect, printable},
 };
 
 pub fn write(out: &mut dyn Write, verdicts: &[Verdict], inputs: &Inputs) -> io::Result<()> {
@@ -16,11 +18,11 @@ pub fn write(out: &mut dyn Write, verdicts: &[Verdict], inputs: &Inputs) -> io::
         writeln!(out, "{BOLD}{}{outcome}{BOLD:#}", printable(&subject))?;
         let file = printable(verdict.file);
         for Located { finding, line } in &verdict.findings {
-            let (severity, id) = (finding.severity, printable(&finding.id));
+            let (severity, id) = (finding.severity, printable(finding.id()));
             let colour = colour(severity);
             let note = match finding.effect {
                 Effect::Warn => " (warning)",
-                Effect::Refuse | Effect::Report => "",
+                Effect::Refuse | Effect::Audit => "",
             };
             writeln!(
                 out,

@@ -13,16 +13,11 @@ use self::resource::{PolicyBypassSpec, Target};
 use super::{
     judge::Rules,
     kyverno::{
-        Group,
-        exception::Fingerprint,
-        glob::{Budget, overlaps_any},
-        kinds::Kinds,
-        policy::PolicyKind,
-        text,
+        Group, exception::Fingerprint, glob::overlaps_any, kinds::Kinds, policy::PolicyKind,
     },
     own_spec,
 };
-use crate::finding::{Enforcement, Finding};
+use crate::model::{Budget, Enforcement, Finding, text_at};
 
 /// A native policy may not repeat a condition's name, so each bypass puts its own before this.
 pub const CONDITION_SUFFIX: &str = "/portreeve-bypass";
@@ -57,7 +52,7 @@ type Matching<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 impl Bypass {
     pub fn read(object: &Value) -> Self {
-        let name = text(object, "/metadata/name").to_owned();
+        let name = text_at(object, "metadata.name").to_owned();
         match own_spec::<PolicyBypassSpec>(object) {
             Ok(spec) => {
                 let problems = spec.problems();

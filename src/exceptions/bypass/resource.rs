@@ -10,7 +10,7 @@ use crate::{
         kyverno::{glob::is_glob, kinds::Spelling},
         quoted,
     },
-    finding::{FieldPath, Finding},
+    model::{FieldPath, Finding, Rule},
 };
 
 /// Keeps the generated CEL well inside what Kyverno and the API server will compile.
@@ -133,7 +133,7 @@ impl PolicyBypassSpec {
     pub fn problems(&self) -> Vec<Finding> {
         let mut problems = Vec::new();
         let mut refuse =
-            |path, why: &str| problems.push(Finding::refusal("invalid-bypass", path, why));
+            |path, why: &str| problems.push(Finding::refusal(Rule::InvalidBypass, path, why));
         for (path, count) in [
             ("spec.subjects", self.subjects.len()),
             ("spec.kinds", self.kinds.len()),
@@ -181,7 +181,7 @@ impl Subject {
     }
 
     fn problem(&self, path: &FieldPath) -> Option<Finding> {
-        let refuse = |field, why| Some(Finding::refusal("invalid-bypass", path.key(field), why));
+        let refuse = |field, why| Some(Finding::refusal(Rule::InvalidBypass, path.key(field), why));
         let has_namespace = self
             .namespace
             .as_ref()
@@ -198,7 +198,7 @@ impl Subject {
                     "{} covers many requesters, who will all skip validation",
                     quoted(&identity)
                 );
-                Some(Finding::warning("wide-bypass", path.clone(), why))
+                Some(Finding::warning(Rule::WideBypass, path.clone(), why))
             }
             _ => None,
         }

@@ -8,12 +8,14 @@ use ::cel::common::ast::{
 
 use super::{
     Feature, does_not_compile, functions, literals,
-    tree::{self, Call, LIBRARIES, RESULT, TESTS_OF_ENTRIES},
+    tree::{
+        Call, LIBRARIES, RESULT, TESTS_OF_ENTRIES, {self},
+    },
     types::{TYPE_NAMES, Type, VARIABLES},
 };
 use crate::{
     exceptions::{did_you_mean, quoted},
-    finding::shortened,
+    model::shortened,
 };
 
 /// Limits on one expression, with its macros expanded.

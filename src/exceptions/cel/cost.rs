@@ -4,7 +4,9 @@ use ::cel::common::ast::{ComprehensionExpr, EntryExpr, Expr, IdedExpr, operators
 
 use super::{
     pattern,
-    tree::{self, Call, RESULT, Step, TESTS_OF_ENTRIES},
+    tree::{
+        Call, RESULT, Step, TESTS_OF_ENTRIES, {self},
+    },
 };
 
 /// What is assumed of the request. No estimate holds for every object that can be stored.

@@ -5,10 +5,14 @@
 use ::cel::common::ast::{Expr, IdedExpr, LiteralValue, operators};
 
 use super::{
-    cost::{self, Objects},
-    tree::{self, Call, Step},
+    cost::{
+        Objects, {self},
+    },
+    tree::{
+        Call, Step, {self},
+    },
 };
-use crate::exceptions::reach::NAME_LABEL;
+use crate::model::NAME_LABEL;
 
 const LONGEST_NAMESPACE: usize = 63;
 

@@ -2,8 +2,10 @@
 
 use ::cel::common::ast::{IdedExpr, operators};
 
-use super::tree::{self, Call};
-use crate::exceptions::reach::NAME_LABEL;
+use super::tree::{
+    Call, {self},
+};
+use crate::model::NAME_LABEL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {

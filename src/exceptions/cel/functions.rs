@@ -7,7 +7,7 @@ use ::cel::common::ast::operators;
 use super::{Feature, does_not_compile, types::Type};
 use crate::{
     exceptions::{did_you_mean, quoted},
-    finding::shortened,
+    model::shortened,
 };
 
 /// The receiver of a method is its first parameter.

@@ -6,9 +6,9 @@ use super::{
     Condition, Feature, confining,
     elsewhere::{Scope, Situation},
 };
-use crate::exceptions::{
-    kyverno::{items, text, texts},
-    quoted,
+use crate::{
+    exceptions::quoted,
+    model::{items_at, text_at, texts_at},
 };
 
 /// The API server gives a policy's match conditions 2,500,000 between them, and allows 64.
@@ -32,18 +32,18 @@ pub struct Requests {
 impl Requests {
     pub fn of(policy: &Value) -> Self {
         let mut requests = Self::default();
-        for rule in items(policy, "/spec/matchConstraints/resourceRules") {
-            let any = |list, test: &dyn Fn(&str) -> bool| texts(rule, list).any(test);
-            let has = |wanted| any("/operations", &|found| found == wanted || found == "*");
+        for rule in items_at(policy, "spec.matchConstraints.resourceRules") {
+            let any = |list, test: &dyn Fn(&str) -> bool| texts_at(rule, list).any(test);
+            let has = |wanted| any("operations", &|found| found == wanted || found == "*");
             let is_unlisted = |resource: &str| {
                 let parent = resource.split('/').next();
                 !NAMESPACED.split_whitespace().any(|n| Some(n) == parent)
             };
             let is_custom = |group: &str| group.contains('.') && !group.ends_with(".k8s.io");
             requests.deletes |= has("DELETE");
-            requests.connects |= has("CONNECT") && any("/resources", &|name| name.contains('/'));
-            requests.cluster_scoped |= text(rule, "/scope") != "Namespaced"
-                && (any("/resources", &is_unlisted) || any("/apiGroups", &is_custom));
+            requests.connects |= has("CONNECT") && any("resources", &|name| name.contains('/'));
+            requests.cluster_scoped |= text_at(rule, "scope") != "Namespaced"
+                && (any("resources", &is_unlisted) || any("apiGroups", &is_custom));
         }
         requests
     }

@@ -7,7 +7,9 @@ use regex::Regex;
 
 use super::{
     does_not_compile, pattern,
-    tree::{self, Call},
+    tree::{
+        Call, {self},
+    },
     types::{TYPE_NAMES, Type},
 };
 use crate::exceptions::quoted;

@@ -29,7 +29,7 @@ pub use self::{
     formula::{Field, Formula, narrowest},
     harm::{Requests, Target, harm},
 };
-use crate::finding::shortened;
+use crate::model::shortened;
 
 /// The most bytes of CEL in one exception, and the deepest nesting of an expression.
 const MOST_BYTES: usize = 16 * 1024;

@@ -10,20 +10,15 @@ use crate::{
             Group,
             exception::{CelSpec, ClassicSpec, Entry, Exception, Spec},
             filter::{Filter, WELL_FORMED, is_well_formed},
-            glob::{Budget, is_glob, overlap, overlaps_any},
+            glob::{GLOB_STEPS, is_glob, overlap, overlaps_any},
             kinds::{Kinds, Spelling},
-            policy::{CelKind, Policy, PolicyKind, Rule},
+            policy::{CelKind, KyvernoRule, Policy, PolicyKind},
         },
         quoted,
         reach::Reach,
     },
-    finding::{FieldPath, Finding},
-    limits::TOO_LARGE,
+    model::{Budget, FieldPath, Finding, Rule},
 };
-
-const IGNORED: &str = "exception-ignored-field";
-const MATCHES_NOTHING: &str = "exception-matches-nothing";
-const UNKNOWN_POLICY: &str = "exception-unknown-policy";
 
 const NAMES_COMPARED: usize = 200;
 
@@ -41,7 +36,7 @@ pub fn of(
     rules: &Rules,
     own_policies: Option<&[Arc<Policy>]>,
 ) -> Vec<Finding> {
-    let (namespace, budget) = (&*exception.summary.namespace, Budget::new());
+    let (namespace, budget) = (&*exception.summary.namespace, Budget::of(GLOB_STEPS));
     let mut adviser = Adviser {
         namespace,
         rules,
@@ -57,7 +52,7 @@ pub fn of(
         let why = format!(
             "is not a field of Kyverno's{hint}, so the API server drops it and it limits nothing"
         );
-        adviser.warn(IGNORED, unknown.path.clone(), why);
+        adviser.warn(Rule::ExceptionIgnoredField, unknown.path.clone(), why);
     }
     match &exception.spec {
         Some(Spec::Classic(spec)) => adviser.classic(spec),
@@ -66,14 +61,23 @@ pub fn of(
     }
     if exception.summary.policies.is_empty() {
         adviser.warn(
-            MATCHES_NOTHING,
+            Rule::ExceptionMatchesNothing,
             FieldPath::of("spec"),
             "names no policy, so it excepts nothing".into(),
         );
     }
-    if reach == Some(&Reach::Nowhere) && !adviser.warnings.iter().any(|w| w.id == MATCHES_NOTHING) {
+    if reach == Some(&Reach::Nowhere)
+        && !adviser
+            .warnings
+            .iter()
+            .any(|w| w.rule == Rule::ExceptionMatchesNothing)
+    {
         let why = "no namespace meets all its constraints, so it can match nothing";
-        adviser.warn(MATCHES_NOTHING, FieldPath::of("spec"), why.into());
+        adviser.warn(
+            Rule::ExceptionMatchesNothing,
+            FieldPath::of("spec"),
+            why.into(),
+        );
     }
     adviser.warnings
 }
@@ -87,19 +91,20 @@ fn around<'a>(sorted: &'a [Arc<Policy>], name: &str) -> impl Iterator<Item = &'a
 }
 
 impl<'a> Adviser<'a> {
-    fn warn(&mut self, id: &'static str, path: FieldPath, why: String) {
+    fn warn(&mut self, rule: Rule, path: FieldPath, why: String) {
         if !self.has_said_enough() {
-            self.warnings.push(Finding::warning(id, path, why));
+            self.warnings.push(Finding::warning(rule, path, why));
         }
     }
 
     fn has_said_enough(&self) -> bool {
-        self.warnings.len() >= MOST_SHOWN || self.budget.spent()
+        self.warnings.len() >= MOST_SHOWN || self.budget.is_spent()
     }
 
     /// The nearest name, while the budget can pay for the search.
     fn hint<'n>(&self, name: &str, candidates: impl Iterator<Item = &'n str>) -> String {
-        let affordable = |candidate: &&str| self.budget.take(1 + name.len() * candidate.len() / 32);
+        let affordable =
+            |candidate: &&str| self.budget.spend(1 + name.len() * candidate.len() / 32);
         did_you_mean(name, candidates.take_while(affordable))
     }
 
@@ -112,7 +117,7 @@ impl<'a> Adviser<'a> {
         {
             let why = "Kyverno refuses subjects and roles unless this is false";
             self.warn(
-                "exception-background",
+                Rule::ExceptionBackground,
                 FieldPath::of("spec.background"),
                 why.into(),
             );
@@ -121,17 +126,29 @@ impl<'a> Adviser<'a> {
         if spec.r#match.filters.is_empty() {
             let why =
                 "is empty, so from Kyverno 1.13 it matches nothing; list filters under any or all";
-            self.warn(MATCHES_NOTHING, FieldPath::of("spec.match"), why.into());
+            self.warn(
+                Rule::ExceptionMatchesNothing,
+                FieldPath::of("spec.match"),
+                why.into(),
+            );
         } else if kinds.is_empty() {
             let why =
                 "no kind meets every filter, so it can match nothing; use any in place of all";
-            self.warn(MATCHES_NOTHING, spec.r#match.path(), why.into());
+            self.warn(
+                Rule::ExceptionMatchesNothing,
+                spec.r#match.path(),
+                why.into(),
+            );
         }
         for (index, entry) in spec.exceptions.iter().enumerate() {
             let path = FieldPath::of("spec.exceptions").index(index);
             if entry.rule_names.is_empty() {
                 let why = "is empty, so it excepts nothing; name the rules, or \"*\"";
-                self.warn(MATCHES_NOTHING, path.key("ruleNames"), why.into());
+                self.warn(
+                    Rule::ExceptionMatchesNothing,
+                    path.key("ruleNames"),
+                    why.into(),
+                );
             }
             let policy = match entry.namespaced() {
                 None => self.policy(
@@ -151,7 +168,7 @@ impl<'a> Adviser<'a> {
                      split the Policy",
                     quoted(&policy.name)
                 );
-                self.warn(TOO_LARGE, path.key("ruleNames"), why);
+                self.warn(Rule::TooLarge, path.key("ruleNames"), why);
             }
             if let Some(policy) = policy.filter(|policy| !policy.rules.is_empty()) {
                 self.rule_names(entry, policy, &path.key("ruleNames"));
@@ -169,7 +186,7 @@ impl<'a> Adviser<'a> {
     fn filter(&mut self, filter: &Filter, path: &FieldPath) {
         if filter.is_empty() {
             self.warn(
-                MATCHES_NOTHING,
+                Rule::ExceptionMatchesNothing,
                 path.clone(),
                 "is empty, so it matches nothing".into(),
             );
@@ -178,7 +195,11 @@ impl<'a> Adviser<'a> {
         if !filter.resources.operations.is_empty() {
             let why = "Kyverno ignores this field in an exception, which then covers every operation; \
                 test {{ request.operation }} under spec.conditions";
-            self.warn(IGNORED, path.key("operations"), why.into());
+            self.warn(
+                Rule::ExceptionIgnoredField,
+                path.key("operations"),
+                why.into(),
+            );
         }
         for (field, selector) in [
             ("selector", &filter.resources.selector),
@@ -189,12 +210,16 @@ impl<'a> Adviser<'a> {
                 .is_some_and(|selector| !is_well_formed(selector))
             {
                 let why = format!("is not a valid selector, so it matches nothing; {WELL_FORMED}");
-                self.warn(MATCHES_NOTHING, path.key(field), why);
+                self.warn(Rule::ExceptionMatchesNothing, path.key(field), why);
             }
         }
         for (index, kind) in filter.resources.kinds.iter().enumerate() {
             if let Some(mistake) = Spelling::parse(kind).mistake() {
-                self.warn(MATCHES_NOTHING, path.key("kinds").index(index), mistake);
+                self.warn(
+                    Rule::ExceptionMatchesNothing,
+                    path.key("kinds").index(index),
+                    mistake,
+                );
             }
         }
     }
@@ -206,7 +231,7 @@ impl<'a> Adviser<'a> {
                 "Kyverno takes {} as a name, not a glob, so it excepts nothing",
                 quoted(name)
             );
-            self.warn(UNKNOWN_POLICY, path, why);
+            self.warn(Rule::ExceptionUnknownPolicy, path, why);
             return None;
         }
         let (cluster, own) = (self.rules.policies(), self.own_policies?);
@@ -240,7 +265,7 @@ impl<'a> Adviser<'a> {
             kind.name,
             quoted(name)
         );
-        self.warn(UNKNOWN_POLICY, path, why);
+        self.warn(Rule::ExceptionUnknownPolicy, path, why);
         None
     }
 
@@ -260,7 +285,7 @@ impl<'a> Adviser<'a> {
                     policy.name,
                     quoted(name)
                 );
-                self.warn("exception-unknown-rule", path.index(index), why);
+                self.warn(Rule::ExceptionUnknownRule, path.index(index), why);
             }
         }
     }
@@ -280,14 +305,14 @@ impl<'a> Adviser<'a> {
             .filter(|entry| entry.policy_name == written)
             .collect();
         let budget = &self.budget;
-        budget.take(spec.exceptions.len() / 8);
+        budget.spend(spec.exceptions.len() / 8);
         let is_named = |rule: &str| {
-            !budget.take(entries.len())
+            !budget.spend(entries.len())
                 || entries
                     .iter()
                     .any(|entry| overlaps_any(rule, &entry.rule_names, budget))
         };
-        let (named, others): (Vec<&Rule>, Vec<&Rule>) =
+        let (named, others): (Vec<&KyvernoRule>, Vec<&KyvernoRule>) =
             policy.rules.iter().partition(|rule| is_named(&rule.name));
         let forgotten: Vec<_> = (others.into_iter())
             .filter(|rule| {
@@ -302,10 +327,10 @@ impl<'a> Adviser<'a> {
                 "Kyverno checks Pod controllers under other rule names; add {}",
                 forgotten.join(", ")
             );
-            self.warn("exception-autogen", path.clone(), why);
+            self.warn(Rule::ExceptionAutogen, path.clone(), why);
         } else if !applies && !named.is_empty() && !kinds.is_empty() {
             let why = "none of these rules applies to the kinds that the exception matches, so they except nothing";
-            self.warn(MATCHES_NOTHING, path.clone(), why.into());
+            self.warn(Rule::ExceptionMatchesNothing, path.clone(), why.into());
         }
         let whole = named.iter().find(|rule| !rule.pod_security);
         if let Some(rule) = whole.filter(|_| !spec.pod_security.is_empty()) {
@@ -313,7 +338,7 @@ impl<'a> Adviser<'a> {
                 "Kyverno ignores spec.podSecurity for {}, and skips that rule whole",
                 quoted(&rule.name)
             );
-            self.warn(IGNORED, path.clone(), why);
+            self.warn(Rule::ExceptionIgnoredField, path.clone(), why);
         }
     }
 
@@ -329,7 +354,7 @@ impl<'a> Adviser<'a> {
                     other.kind.name,
                     quoted(&other.name)
                 );
-                self.warn("exception-native", path.key("kind"), why);
+                self.warn(Rule::ExceptionNative, path.key("kind"), why);
             } else if let Some(kind) = PolicyKind::named(Group::Cel, &policy.kind) {
                 self.policy(kind, &policy.name, path.key("name"));
             } else if CelKind::named(&policy.kind).is_none() {
@@ -338,7 +363,7 @@ impl<'a> Adviser<'a> {
                     "a CEL exception does nothing for the kind {}{hint}",
                     quoted(&policy.kind)
                 );
-                self.warn(UNKNOWN_POLICY, path.key("kind"), why);
+                self.warn(Rule::ExceptionUnknownPolicy, path.key("kind"), why);
             }
         }
     }

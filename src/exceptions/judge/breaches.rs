@@ -7,14 +7,14 @@ use crate::{
     exceptions::{
         guardrail::Guardrail,
         kyverno::{
-            glob::{Budget, overlap},
+            glob::{GLOB_STEPS, overlap},
             policy::CelKind,
         },
         lifetime::EXPIRES,
         quoted,
         summary::Summary,
     },
-    finding::{Enforcement, FieldPath, Finding},
+    model::{Budget, Enforcement, FieldPath, Finding, Rule},
 };
 
 /// `escape` says how the exception reaches past its namespace, if it does.
@@ -33,7 +33,7 @@ pub fn of(
             "no exception is {outcome} here until the platform team repairs the guardrail's {problem}"
         );
         let path = FieldPath::default();
-        return vec![Finding::refusal("invalid-guardrail", path, why)];
+        return vec![Finding::refusal(Rule::InvalidGuardrail, path, why)];
     }
     // Nothing is kept of the annotations of an exception that cannot be read.
     let missing = (guardrail.required_annotations.iter())
@@ -41,7 +41,7 @@ pub fn of(
     let missing = missing.map(|key| {
         let why = "is required; add it, with a value";
         Finding::refusal(
-            "exception-annotation",
+            Rule::ExceptionAnnotation,
             FieldPath::annotation(key.clone()),
             why,
         )
@@ -55,7 +55,7 @@ pub fn of(
 }
 
 fn protected(exception: &Summary, guardrail: &Guardrail) -> Vec<Finding> {
-    let (budget, mut findings) = (Budget::new(), Vec::new());
+    let (budget, mut findings) = (Budget::of(GLOB_STEPS), Vec::new());
     for (index, name) in exception.policies.iter().enumerate() {
         let in_any_namespace = exception
             .policy_kind(index)
@@ -66,12 +66,12 @@ fn protected(exception: &Summary, guardrail: &Guardrail) -> Vec<Finding> {
             continue;
         };
         let path = exception.policy_name_path(index);
-        if budget.spent() {
+        if budget.is_spent() {
             let why = format!(
                 "comparing the policy names took more than the limit of {} steps; split the exception",
-                Budget::STEPS
+                GLOB_STEPS
             );
-            findings.push(Finding::refusal("exception-limit", path, why));
+            findings.push(Finding::refusal(Rule::ExceptionLimit, path, why));
             break;
         }
         let why = format!(
@@ -79,7 +79,7 @@ fn protected(exception: &Summary, guardrail: &Guardrail) -> Vec<Finding> {
             quoted(name),
             quoted(pattern)
         );
-        findings.push(Finding::refusal("exception-protected", path, why));
+        findings.push(Finding::refusal(Rule::ExceptionProtected, path, why));
         if findings.len() == MOST_SHOWN {
             break;
         }
@@ -119,7 +119,7 @@ fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Optio
             ),
         ),
     };
-    Some(Finding::refusal("exception-lifetime", path, why))
+    Some(Finding::refusal(Rule::ExceptionLifetime, path, why))
 }
 
 /// Only a `Deny` guardrail has an exception deleted for its `ttl` label, so the others report one
@@ -134,5 +134,9 @@ pub fn outlived(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> O
         "ran out at {}, and Kyverno has not deleted the exception; delete it, or renew it",
         ttl.at
     );
-    Some(Finding::refusal("exception-expired", ttl.path.clone(), why))
+    Some(Finding::refusal(
+        Rule::ExceptionExpired,
+        ttl.path.clone(),
+        why,
+    ))
 }

@@ -6,13 +6,13 @@ use crate::{
         cel,
         kyverno::{
             Group,
-            glob::{Budget, is_glob, literal_prefix, overlap},
+            glob::{GLOB_STEPS, is_glob, literal_prefix, overlap},
         },
         quoted,
         reach::{Cause, Reach},
         summary::{Scope, Summary},
     },
-    finding::Finding,
+    model::{Budget, Finding, Rule},
 };
 
 pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Option<Finding> {
@@ -21,12 +21,12 @@ pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Op
     };
     let own = &exception.namespace;
     let such_as = |glob: &str| {
-        let budget = Budget::new();
+        let budget = Budget::of(GLOB_STEPS);
         let other = neighbours(literal_prefix(glob))
             .into_iter()
             .find(|name| name != own && overlap(glob, name, &budget));
         other
-            .filter(|_| !budget.spent())
+            .filter(|_| !budget.is_spent())
             .map(|name| format!(", such as {name}"))
             .unwrap_or_default()
     };
@@ -80,7 +80,7 @@ pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Op
             quoted(policy)
         ),
     };
-    Some(Finding::refusal("exception-reach", path.clone(), why))
+    Some(Finding::refusal(Rule::ExceptionReach, path.clone(), why))
 }
 
 /// Where Kyverno reads exceptions from one namespace only, no fix of the exception would help.

@@ -15,7 +15,9 @@ use jiff::Timestamp;
 
 use super::{
     bypass::Bypass,
-    cel::{self, Fault},
+    cel::{
+        Fault, {self},
+    },
     guardrail::Guardrail,
     kyverno::{
         Group,
@@ -23,10 +25,12 @@ use super::{
         policy::{CelKind, Policy},
     },
     native,
-    reach::{self, Reach},
+    reach::{
+        Reach, {self},
+    },
     summary::{CelScope, Scope, Summary, condition_path},
 };
-use crate::finding::{Effect, Enforcement, Finding};
+use crate::model::{Effect, Enforcement, Finding, Rule};
 
 /// How many findings of one sort are worth showing for one exception.
 pub const MOST_SHOWN: usize = 20;
@@ -116,7 +120,7 @@ impl Rules {
         let mut advice = advice::of(exception, reach.as_ref(), self, place.policies);
         advice.retain(|warning| {
             let covers =
-                |shown: &Finding| shown.path == warning.path && shown.effect != Effect::Report;
+                |shown: &Finding| shown.path == warning.path && shown.effect != Effect::Audit;
             !findings.iter().any(covers)
         });
         findings.extend(advice);
@@ -216,7 +220,7 @@ impl Rules {
         }
         let finding = |(index, why)| {
             let path = condition_path(index, "expression");
-            Finding::refusal("exception-expression", path, why)
+            Finding::refusal(Rule::ExceptionExpression, path, why)
         };
         faults.into_iter().take(MOST_SHOWN).map(finding).collect()
     }
@@ -275,7 +279,7 @@ fn expired(exception: &Summary, now: Timestamp) -> Option<Finding> {
         expiry.at
     );
     Some(Finding::refusal(
-        "exception-expired",
+        Rule::ExceptionExpired,
         expiry.path.clone(),
         why,
     ))

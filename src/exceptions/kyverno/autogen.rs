@@ -7,12 +7,10 @@ use std::iter;
 use serde_json::Value;
 
 use super::{
-    glob::Budget,
-    items,
     kinds::{Kinds, Spelling},
-    policy::{Rule, matched_kinds},
-    text, texts,
+    policy::{KyvernoRule, matched_kinds},
 };
+use crate::model::{Budget, at, items_at, text_at, texts_at};
 
 pub const PREFIX: &str = "autogen-";
 const ANNOTATION: &str = "/metadata/annotations/pod-policies.kyverno.io~1autogen-controllers";
@@ -31,8 +29,8 @@ const CONTROLLERS: [&str; 6] = [
 const MOST_CUSTOM_CONTROLLERS: usize = 16;
 
 /// The copies of a `kyverno.io` policy's rules, which are given in the order of its spec.
-pub fn copies(policy: &Value, rules: &[Rule], budget: &Budget) -> Vec<Rule> {
-    let written = items(policy, "/spec/rules");
+pub fn copies(policy: &Value, rules: &[KyvernoRule], budget: &Budget) -> Vec<KyvernoRule> {
+    let written = items_at(policy, "spec.rules");
     let annotation = policy
         .pointer(ANNOTATION)
         .and_then(Value::as_str)
@@ -51,7 +49,7 @@ pub fn copies(policy: &Value, rules: &[Rule], budget: &Budget) -> Vec<Rule> {
         let copy = |prefix: &str, kinds| {
             let mut name = format!("{prefix}{}", rule.name);
             name.truncate(name.floor_char_boundary(LONGEST_NAME));
-            Rule {
+            KyvernoRule {
                 name,
                 kinds,
                 original: Some(rule.name.clone()),
@@ -105,49 +103,49 @@ fn policy_is_copied(rules: &[Value]) -> bool {
     let is_workload = |kind: &str| kind == "Pod" || kind == CRON_JOB || CONTROLLERS.contains(&kind);
     !rules.iter().any(generates_or_patches)
         && !filters().any(is_particular)
-        && filters().any(|filter| texts(filter, "/kinds").any(is_workload))
+        && filters().any(|filter| texts_at(filter, "kinds").any(is_workload))
 }
 
 fn rule_is_copied(rule: &Value) -> bool {
-    let kinds = |block| resource_filters(rule, block).flat_map(|filter| texts(filter, "/kinds"));
-    !text(rule, "/name").starts_with(PREFIX)
+    let kinds = |block| resource_filters(rule, block).flat_map(|filter| texts_at(filter, "kinds"));
+    !text_at(rule, "name").starts_with(PREFIX)
         && kinds("match").any(is_pod)
         && (kinds("exclude").next().is_none() || kinds("exclude").any(is_pod))
-        && !is_set(rule, "/validate/manifests")
+        && !is_set(rule, "validate.manifests")
 }
 
 /// Each `resources` under a rule's `match` or `exclude`.
 fn resource_filters<'a>(rule: &'a Value, block: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     let block = rule.get(block).unwrap_or(&Value::Null);
     let filters = iter::once(block)
-        .chain(items(block, "/any"))
-        .chain(items(block, "/all"));
+        .chain(items_at(block, "any"))
+        .chain(items_at(block, "all"));
     filters.filter_map(|filter| filter.get("resources"))
 }
 
 fn generates_or_patches(rule: &Value) -> bool {
-    let patches = |mutation: &Value| !text(mutation, "/patchesJson6902").is_empty();
+    let patches = |mutation: &Value| !text_at(mutation, "patchesJson6902").is_empty();
     rule.get("generate")
         .is_some_and(|generate| !is_blank(generate))
         || rule.get("mutate").is_some_and(patches)
-        || items(rule, "/mutate/foreach").iter().any(patches)
+        || items_at(rule, "mutate.foreach").iter().any(patches)
 }
 
 /// Whether a filter says something that would not carry over from a Pod to its controller.
 fn is_particular(filter: &Value) -> bool {
-    !text(filter, "/name").is_empty()
-        || !items(filter, "/names").is_empty()
-        || is_set(filter, "/selector")
-        || is_set(filter, "/annotations")
-        || (items(filter, "/kinds").len() > 1 && texts(filter, "/kinds").any(is_pod))
+    !text_at(filter, "name").is_empty()
+        || !items_at(filter, "names").is_empty()
+        || is_set(filter, "selector")
+        || is_set(filter, "annotations")
+        || (items_at(filter, "kinds").len() > 1 && texts_at(filter, "kinds").any(is_pod))
 }
 
 fn is_pod(spelling: &str) -> bool {
     Spelling::parse(spelling).kind == "Pod"
 }
 
-fn is_set(value: &Value, pointer: &str) -> bool {
-    value.pointer(pointer).is_some_and(|value| !value.is_null())
+fn is_set(value: &Value, path: &str) -> bool {
+    !at(value, path).is_null()
 }
 
 /// Go clients write an unused block as `generate: {clone: {}, cloneList: {}}`.
@@ -165,7 +163,7 @@ fn is_blank(block: &Value) -> bool {
 
 /// The controllers that a ValidatingPolicy covers when it matches Pods and nothing else.
 pub fn controller_resources(policy: &Value) -> Vec<Spelling> {
-    const CHOSEN: &str = "/spec/autogen/podControllers/controllers";
+    const CHOSEN: &str = "spec.autogen.podControllers.controllers";
     const RESOURCES: [(&str, &str); 6] = [
         ("apps", "daemonsets"),
         ("apps", "deployments"),
@@ -177,21 +175,21 @@ pub fn controller_resources(policy: &Value) -> Vec<Spelling> {
     let constraints = policy
         .pointer("/spec/matchConstraints")
         .unwrap_or(&Value::Null);
-    let [rule] = items(constraints, "/resourceRules") else {
+    let [rule] = items_at(constraints, "resourceRules") else {
         return Vec::new();
     };
     let labels = constraints
         .pointer("/objectSelector/matchLabels")
         .and_then(Value::as_object);
-    let only_pods = texts(rule, "/apiGroups").eq([""])
-        && texts(rule, "/apiVersions").eq(["v1"])
-        && texts(rule, "/resources").eq(["pods"])
-        && items(rule, "/resourceNames").is_empty()
-        && items(constraints, "/excludeResourceRules").is_empty()
-        && items(constraints, "/objectSelector/matchExpressions").is_empty()
+    let only_pods = texts_at(rule, "apiGroups").eq([""])
+        && texts_at(rule, "apiVersions").eq(["v1"])
+        && texts_at(rule, "resources").eq(["pods"])
+        && items_at(rule, "resourceNames").is_empty()
+        && items_at(constraints, "excludeResourceRules").is_empty()
+        && items_at(constraints, "objectSelector.matchExpressions").is_empty()
         && labels.is_none_or(|labels| labels.is_empty());
     let chosen =
-        |resource| !is_set(policy, CHOSEN) || texts(policy, CHOSEN).any(|name| name == resource);
+        |resource| !is_set(policy, CHOSEN) || texts_at(policy, CHOSEN).any(|name| name == resource);
     RESOURCES
         .into_iter()
         .filter(|(_, resource)| only_pods && chosen(*resource))

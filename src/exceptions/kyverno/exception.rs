@@ -7,16 +7,20 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Group, filter::Match, items, schema, text};
+use super::{Group, filter::Match, schema};
 use crate::{
     exceptions::{
         cel,
-        lifetime::{self, Lifetime},
+        lifetime::{
+            Lifetime, {self},
+        },
         limits,
         names::Names,
         summary::{Scope, Summary},
     },
-    finding::{self, FieldPath, Finding},
+    model::{
+        FieldPath, Finding, items_at, text_at, {self},
+    },
 };
 
 pub const KIND: &str = "PolicyException";
@@ -92,12 +96,12 @@ pub struct PolicyRef {
 
 impl Exception {
     pub fn group_of(object: &Value) -> Option<Group> {
-        Group::of(object).filter(|_| text(object, "/kind") == KIND)
+        Group::of(object).filter(|_| text_at(object, "kind") == KIND)
     }
 
     /// Reads the object if it is an exception.
     pub fn read(object: &Value, now: Timestamp) -> Option<Self> {
-        let namespace = match text(object, "/metadata/namespace") {
+        let namespace = match text_at(object, "metadata.namespace") {
             "" => "default",
             namespace => namespace,
         };
@@ -124,7 +128,7 @@ impl Exception {
         let mut summary = Summary {
             group,
             namespace: namespace.into(),
-            name: text(object, "/metadata/name").into(),
+            name: text_at(object, "metadata.name").into(),
             created: lifetime::created(object),
             annotated: Names::default(),
             lifetime: Lifetime::of(group, object, now),
@@ -183,15 +187,15 @@ impl Spec {
 
         let at = FieldPath::of("spec");
         if group == Group::Classic {
-            return finding::parse(spec, &at).map(Self::Classic);
+            return model::parse(spec, &at).map(Self::Classic);
         }
-        let written: Written = finding::parse(spec, &at)?;
+        let written: Written = model::parse(spec, &at)?;
         let expressions: Vec<_> = written
             .match_conditions
             .iter()
             .map(|c| &*c.expression)
             .collect();
-        let is_set = |field: &&str| !items(spec, &format!("/{field}")).is_empty();
+        let is_set = |field: &&str| !items_at(spec, field).is_empty();
         Ok(Self::Cel(CelSpec {
             policy_refs: written.policy_refs,
             conditions: cel::read(&expressions),
@@ -204,7 +208,7 @@ impl Spec {
                     let text = value.as_str().unwrap_or_default();
                     text.contains(['\'', '\\', '\n', '\r'])
                 };
-                let mut values = items(spec, &format!("/{field}")).iter();
+                let mut values = items_at(spec, field).iter();
                 Some(at.key(field).index(values.position(is_unquotable)?))
             }),
         }))

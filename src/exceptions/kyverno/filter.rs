@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{glob::Budget, kinds::Kinds};
-use crate::finding::FieldPath;
+use super::kinds::Kinds;
+use crate::model::{Budget, FieldPath};
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Written")]

@@ -1,40 +1,10 @@
 //! Kyverno's globs: `*` is any run of characters and `?` is one, with no escapes or classes.
 
-use std::cell::Cell;
+use crate::model::Budget;
 
-/// Bounds the work of comparing globs, in steps.
-///
-/// Once it is spent every comparison answers "they may overlap". That only ever widens a reach,
-/// and whoever owns the budget checks [`Budget::spent`] before trusting a result.
-#[derive(Debug)]
-pub struct Budget(Cell<u64>);
-
-impl Budget {
-    pub const STEPS: u64 = 2_000_000;
-
-    pub fn new() -> Self {
-        Self::of(Self::STEPS)
-    }
-
-    pub fn of(steps: u64) -> Self {
-        Self(Cell::new(steps))
-    }
-
-    /// For input that only the platform team can write.
-    pub fn unlimited() -> Self {
-        Self::of(u64::MAX)
-    }
-
-    pub fn spent(&self) -> bool {
-        self.0.get() == 0
-    }
-
-    /// Takes the steps, and says whether any are left.
-    pub fn take(&self, steps: usize) -> bool {
-        self.0.set(self.0.get().saturating_sub(steps as u64));
-        !self.spent()
-    }
-}
+/// The steps that the globs of one exception may take to compare. Once they are spent, every
+/// comparison answers "they may overlap", which only ever widens a reach.
+pub const GLOB_STEPS: usize = 2_000_000;
 
 pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?'])
@@ -48,7 +18,7 @@ pub fn literal_prefix(glob: &str) -> &str {
 /// Whether some text matches both globs. A plain name is the glob that matches only itself.
 pub fn overlap(left: &str, right: &str, budget: &Budget) -> bool {
     // Looking for a star is vectorised, so it costs far less than a step a byte.
-    if !budget.take(1 + (left.len() + right.len()) / 64) {
+    if !budget.spend(1 + (left.len() + right.len()) / 64) {
         return true;
     }
     match (left.contains('*'), right.contains('*')) {
@@ -77,7 +47,7 @@ fn agree_up_to_a_star(
     budget: &Budget,
 ) -> bool {
     left.zip(right)
-        .take_while(|(left, right)| *left != '*' && *right != '*' && budget.take(1))
+        .take_while(|(left, right)| *left != '*' && *right != '*' && budget.spend(1))
         .all(|(left, right)| agree(left, right))
 }
 
@@ -85,7 +55,7 @@ fn agree_up_to_a_star(
 fn fits(glob: &str, fixed: &str, budget: &Budget) -> bool {
     let (mut glob, mut fixed) = (glob.chars(), fixed.chars());
     let mut last_star = None;
-    while budget.take(1) {
+    while budget.spend(1) {
         let before = fixed.clone();
         match (glob.next(), fixed.next()) {
             (Some('*'), _) => {
@@ -153,9 +123,9 @@ mod tests {
 
     #[test]
     fn a_costly_comparison_stops_and_answers_maybe() {
-        let budget = Budget::new();
+        let budget = Budget::of(GLOB_STEPS);
         let glob = format!("*{}b", "a".repeat(100_000));
         assert!(overlap(&glob, &"a".repeat(200_000), &budget));
-        assert!(budget.spent());
+        assert!(budget.is_spent());
     }
 }

@@ -8,8 +8,8 @@ use std::{
 
 use regex::Regex;
 
-use super::glob::{Budget, is_glob, overlap};
-use crate::exceptions::quoted;
+use super::glob::{is_glob, overlap};
+use crate::{exceptions::quoted, model::Budget};
 
 /// A glob for each part of what a request is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -144,7 +144,7 @@ impl Kinds {
                 if mine.overlaps(theirs, budget) {
                     let kept = mine.narrowed(theirs);
                     // Paying by the byte bounds the memory as well as the time.
-                    if !budget.take(size_of::<Spelling>() + kept.parts().concat().len()) {
+                    if !budget.spend(size_of::<Spelling>() + kept.parts().concat().len()) {
                         return left;
                     }
                     narrowed.push(kept);
@@ -191,6 +191,7 @@ impl FromIterator<Spelling> for Kinds {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::exceptions::kyverno::glob::GLOB_STEPS;
 
     #[test]
     fn each_spelling_is_read_as_kyverno_reads_it() {
@@ -225,14 +226,15 @@ mod tests {
             ("Service", "*/ephemeralcontainers", false),
             ("apps/v1/*", "batch/*/Job", false),
         ] {
-            let found = Kinds::parse([left]).overlap(&Kinds::parse([right]), &Budget::new());
+            let found =
+                Kinds::parse([left]).overlap(&Kinds::parse([right]), &Budget::of(GLOB_STEPS));
             assert_eq!(found, expected, "{left} {right}");
         }
     }
 
     #[test]
     fn an_intersection_keeps_what_one_request_can_satisfy() {
-        let budget = Budget::new();
+        let budget = Budget::of(GLOB_STEPS);
         let both = |left: &[&str], right: &[&str]| {
             Kinds::intersection([Kinds::parse(left), Kinds::parse(right)], &budget)
         };

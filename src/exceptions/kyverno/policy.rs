@@ -6,15 +6,11 @@ use serde_json::Value;
 
 use super::{
     Group, autogen,
-    glob::Budget,
-    items,
     kinds::{Kinds, Spelling, weight_of},
-    text, texts,
 };
 use crate::{
-    exceptions::{cel, limits},
-    finding::FieldPath,
-    limits::Size,
+    exceptions::{cel, kyverno::glob::GLOB_STEPS, limits},
+    model::{Budget, FieldPath, items_at, limits::Size, text_at, texts_at},
 };
 
 /// The most that is kept of a team's Policy, which only adds warnings.
@@ -103,7 +99,7 @@ pub struct Policy {
     pub namespace: String,
     pub name: String,
     /// A `kyverno.io` policy's rules, with their autogen copies.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<KyvernoRule>,
     /// Whether it is a team's Policy that is past a limit, so that its rules are not known.
     pub unread: bool,
     /// What a ValidatingPolicy matches, with plural resource names in place of kinds.
@@ -116,7 +112,7 @@ pub struct Policy {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct KyvernoRule {
     pub name: String,
     pub kinds: Kinds,
     pub validates: bool,
@@ -128,7 +124,7 @@ pub struct Rule {
 impl Policy {
     /// Reads the object if it is a policy.
     pub fn read(object: &Value) -> Option<Self> {
-        let kind = PolicyKind::named(Group::of(object)?, text(object, "/kind"))?;
+        let kind = PolicyKind::named(Group::of(object)?, text_at(object, "kind"))?;
         Some(Self::of_kind(kind, object))
     }
 
@@ -143,26 +139,26 @@ impl Policy {
         };
         let conditions = match kind.group {
             Group::Classic => &[],
-            Group::Cel => items(object, "/spec/matchConditions"),
+            Group::Cel => items_at(object, "spec.matchConditions"),
         };
         Self {
             kind,
             namespace: match (
                 kind == PolicyKind::NAMESPACED,
-                text(object, "/metadata/namespace"),
+                text_at(object, "metadata.namespace"),
             ) {
                 (false, _) => String::new(),
                 (true, "") => "default".into(),
                 (true, namespace) => namespace.into(),
             },
-            name: text(object, "/metadata/name").into(),
+            name: text_at(object, "metadata.name").into(),
             unread: rules.is_none(),
             rules: rules.unwrap_or_default(),
             resources: match kind {
                 PolicyKind::VALIDATING => resources(object),
                 _ => Kinds::default(),
             },
-            native: match (kind, items(object, "/spec/rules")) {
+            native: match (kind, items_at(object, "spec.rules")) {
                 (PolicyKind::CLUSTER, [rule]) => {
                     rule.pointer("/validate/cel/generate") == Some(&Value::Bool(true))
                 }
@@ -170,7 +166,7 @@ impl Policy {
                 _ => enabled("validatingAdmissionPolicy") || enabled("mutatingAdmissionPolicy"),
             },
             condition_names: (conditions.iter())
-                .map(|condition| text(condition, "/name").into())
+                .map(|condition| text_at(condition, "name").into())
                 .collect(),
             requests: match kind.group {
                 Group::Classic => cel::Requests::default(),
@@ -181,16 +177,16 @@ impl Policy {
 }
 
 /// `None` if the Policy is past a limit.
-fn rules_of_a_team(policy: &Value) -> Option<Vec<Rule>> {
+fn rules_of_a_team(policy: &Value) -> Option<Vec<KyvernoRule>> {
     let size = Size::of(policy.get("spec").unwrap_or(&Value::Null));
     let within = limits::TEAM_POLICY.check(size, &FieldPath::of("spec"));
-    if within.is_err() || items(policy, "/spec/rules").len() > MOST_TEAM_RULES {
+    if within.is_err() || items_at(policy, "spec.rules").len() > MOST_TEAM_RULES {
         return None;
     }
     let (mut rules, mut shared, mut bytes) = (rules(policy), HashSet::<Kinds>::new(), 0);
     // Most rules match the same kinds, so they share one copy.
     for rule in &mut rules {
-        bytes += size_of::<Rule>() + weight_of(&rule.name);
+        bytes += size_of::<KyvernoRule>() + weight_of(&rule.name);
         bytes += rule.original.as_ref().map_or(0, String::len);
         match shared.get(&rule.kinds) {
             Some(same) => rule.kinds = same.clone(),
@@ -204,12 +200,12 @@ fn rules_of_a_team(policy: &Value) -> Option<Vec<Rule>> {
     (bytes <= MOST_TEAM_BYTES).then_some(rules)
 }
 
-fn rules(policy: &Value) -> Vec<Rule> {
-    let budget = Budget::new();
-    let written = items(policy, "/spec/rules");
+fn rules(policy: &Value) -> Vec<KyvernoRule> {
+    let budget = Budget::of(GLOB_STEPS);
+    let written = items_at(policy, "spec.rules");
     let mut rules: Vec<_> = written
         .iter()
-        .map(|rule| Rule::read(rule, &budget))
+        .map(|rule| KyvernoRule::read(rule, &budget))
         .collect();
     let copies = autogen::copies(policy, &rules, &budget);
     if !copies.is_empty() {
@@ -219,14 +215,14 @@ fn rules(policy: &Value) -> Vec<Rule> {
     rules
 }
 
-impl Rule {
+impl KyvernoRule {
     fn read(rule: &Value, budget: &Budget) -> Self {
         let validate = rule.get("validate").and_then(Value::as_object);
         // The schema fills in `allowExistingViolations`, even in `validate: {}`.
         let said =
             |(key, value): (&String, &Value)| key != "allowExistingViolations" && !value.is_null();
         Self {
-            name: text(rule, "/name").into(),
+            name: text_at(rule, "name").into(),
             kinds: matched_kinds(rule, |kinds| Kinds::parse(kinds), budget),
             validates: validate.is_some_and(|fields| fields.iter().any(said)),
             pod_security: rule
@@ -243,8 +239,8 @@ pub(super) fn matched_kinds(
     read: impl Fn(&[&str]) -> Kinds,
     budget: &Budget,
 ) -> Kinds {
-    let of = |filter: &Value| read(&texts(filter, "/resources/kinds").collect::<Vec<_>>());
-    match (items(rule, "/match/any"), items(rule, "/match/all")) {
+    let of = |filter: &Value| read(&texts_at(filter, "resources.kinds").collect::<Vec<_>>());
+    match (items_at(rule, "match.any"), items_at(rule, "match.all")) {
         ([], []) => rule.get("match").map(of).unwrap_or_default(),
         ([], all) => Kinds::intersection(all.iter().map(of), budget),
         (any, _) => Kinds::union(any.iter().map(of)),
@@ -255,22 +251,22 @@ pub(super) fn matched_kinds(
 const MOST_RESOURCES: usize = 10_000;
 
 fn resources(policy: &Value) -> Kinds {
-    if text(policy, "/spec/evaluation/mode") == "JSON" {
+    if text_at(policy, "spec.evaluation.mode") == "JSON" {
         return Kinds::default();
     }
     let of_rule = |rule| {
-        let served = texts(rule, "/apiGroups").flat_map(move |group| {
-            texts(rule, "/apiVersions").map(move |version| (group, version))
+        let served = texts_at(rule, "apiGroups").flat_map(move |group| {
+            texts_at(rule, "apiVersions").map(move |version| (group, version))
         });
         served.flat_map(move |(group, version)| {
-            texts(rule, "/resources").map(move |resource| {
+            texts_at(rule, "resources").map(move |resource| {
                 let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
                 Spelling::new([group, version, resource, subresource])
             })
         })
     };
-    let rules = items(policy, "/spec/matchConstraints/resourceRules").iter();
-    let rules = rules.filter(|rule| !items(rule, "/resources").is_empty());
+    let rules = items_at(policy, "spec.matchConstraints.resourceRules").iter();
+    let rules = rules.filter(|rule| !items_at(rule, "resources").is_empty());
     let written = rules.flat_map(of_rule).take(MOST_RESOURCES);
     written
         .chain(autogen::controller_resources(policy))

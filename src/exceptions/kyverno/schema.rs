@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Group;
-use crate::finding::FieldPath;
+use crate::model::FieldPath;
 
 /// An object's fields; a list has the fields of its items. No fields means "anything".
 struct Fields(&'static [(&'static str, Fields)]);
@@ -110,8 +110,8 @@ fn prune_object(
         match known {
             Some((name, inner)) => prune(value, inner, &path.key(*name), unknown),
             None if unknown.len() < MOST_REPORTED => unknown.push(Unknown {
-                path: path.key(crate::finding::shortened(key, 100).into_owned()),
-                nearest: crate::finding::nearest(key, fields.iter().map(|(name, _)| *name)),
+                path: path.key(crate::model::shortened(key, 100).into_owned()),
+                nearest: crate::model::nearest(key, fields.iter().map(|(name, _)| *name)),
             }),
             None => {}
         }

@@ -6,10 +6,9 @@ mod tests;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{kyverno::items, lifetime::TTL};
-use crate::{
-    cluster::Raw,
-    finding::{FieldPath, Finding},
+use super::lifetime::TTL;
+use crate::model::{
+    FieldPath, Finding, Raw, Rule, items_at,
     limits::{Limit, Size},
     unparsed::size_of_parsed,
 };
@@ -60,24 +59,24 @@ pub fn check(exception: &Value) -> Result<(), Finding> {
     let spec = exception.get("spec").unwrap_or(&Value::Null);
     EXCEPTION.check(Size::of(spec), &FieldPath::of("spec"))?;
     for (pointer, path, most) in [
-        ("/exceptions", "spec.exceptions", MOST_POLICIES),
-        ("/policyRefs", "spec.policyRefs", MOST_POLICIES),
-        ("/match/any", "spec.match.any", MOST_FILTERS),
-        ("/match/all", "spec.match.all", MOST_FILTERS),
-        ("/matchConditions", "spec.matchConditions", MOST_CONDITIONS),
+        ("exceptions", "spec.exceptions", MOST_POLICIES),
+        ("policyRefs", "spec.policyRefs", MOST_POLICIES),
+        ("match.any", "spec.match.any", MOST_FILTERS),
+        ("match.all", "spec.match.all", MOST_FILTERS),
+        ("matchConditions", "spec.matchConditions", MOST_CONDITIONS),
     ] {
-        let count = items(spec, pointer).len();
+        let count = items_at(spec, pointer).len();
         if count > most {
             let why = format!("has {count} items, past the limit of {most}; split the exception");
             let path = FieldPath::of(path);
-            return Err(Finding::refusal("exception-limit", path, why));
+            return Err(Finding::refusal(Rule::ExceptionLimit, path, why));
         }
     }
     for (pointer, path, field) in [
-        ("/exceptions", "spec.exceptions", "policyName"),
-        ("/policyRefs", "spec.policyRefs", "name"),
+        ("exceptions", "spec.exceptions", "policyName"),
+        ("policyRefs", "spec.policyRefs", "name"),
     ] {
-        let entries = items(spec, pointer).iter();
+        let entries = items_at(spec, pointer).iter();
         let names = entries.filter_map(|entry| entry.get(field)?.as_str());
         POLICY_NAMES.check(size_of_all(names), &FieldPath::of(path))?;
     }
@@ -152,7 +151,8 @@ fn parse_spec(text: &str, limit: Option<&Limit>) -> Result<Value, Finding> {
     if let Some(limit) = limit {
         limit.check(Size::of_json(text), &at)?;
     }
-    serde_json::from_str(text).map_err(|error| Finding::refusal("malformed", at, error.to_string()))
+    serde_json::from_str(text)
+        .map_err(|error| Finding::refusal(Rule::Malformed, at, error.to_string()))
 }
 
 fn expires_at(spec: &RawValue) -> Option<Value> {

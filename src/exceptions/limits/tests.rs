@@ -2,14 +2,13 @@ use serde_json::{Value, json};
 
 use super::{EXCEPTION, Trimmed};
 use crate::{
-    cluster::Raw,
     exceptions::{
         kyverno::{Group, exception::Exception, policy::Policy},
         testing::{
             NOW, annotated, assert_lines, cel, guardrail, judge, matching, object, with_ttl, yaml,
         },
     },
-    limits::TOO_LARGE,
+    model::{Raw, Rule},
 };
 
 fn confined() -> Value {
@@ -49,27 +48,30 @@ fn admission_and_the_caches_agree_on_what_is_past_a_limit() {
     let value = |text: String| with(confined(), "/spec", "conditions", json!({"any": [text]}));
     for (exception, expected) in [
         (names(8_900), None),
-        (names(9_000), Some((TOO_LARGE, "spec"))),
+        (names(9_000), Some((Rule::TooLarge, "spec"))),
         (value("&".repeat(200_000)), None),
-        (value("x".repeat(300_000)), Some((TOO_LARGE, "spec"))),
+        (value("x".repeat(300_000)), Some((Rule::TooLarge, "spec"))),
         (policies(2_000, 32), None),
         (
             policies(2_001, 1),
-            Some(("exception-limit", "spec.exceptions")),
+            Some((Rule::ExceptionLimit, "spec.exceptions")),
         ),
-        (policies(300, 253), Some((TOO_LARGE, "spec.exceptions"))),
+        (
+            policies(300, 253),
+            Some((Rule::TooLarge, "spec.exceptions")),
+        ),
         (annotations(500, 32), None),
         (
             annotations(501, 4),
-            Some((TOO_LARGE, "metadata.annotations")),
+            Some((Rule::TooLarge, "metadata.annotations")),
         ),
         (
             annotations(60, 300),
-            Some((TOO_LARGE, "metadata.annotations")),
+            Some((Rule::TooLarge, "metadata.annotations")),
         ),
     ] {
-        let expected = Vec::from_iter(expected.map(|(id, path)| (id.into(), path.into())));
-        let named = |it: &crate::finding::Finding| (it.id.to_string(), it.path.to_string());
+        let expected = Vec::from_iter(expected.map(|(id, path)| (id, path.into())));
+        let named = |it: &crate::model::Finding| (it.rule.clone(), it.path.to_string());
         for context in [&[guardrail("{}")][..], &[]] {
             let findings = judge(context, &exception);
             assert!(findings.iter().all(|finding| finding.refuses()));
@@ -102,7 +104,7 @@ fn an_exception_past_a_limit_still_expires() {
         with(large, "/spec", "expiresAt", json!("2031-01-01T00:00:00Z")),
     ] {
         let summary = stored(&exception.to_string()).summary;
-        assert_eq!(summary.scope.as_ref().unwrap_err().id, TOO_LARGE);
+        assert_eq!(summary.scope.as_ref().unwrap_err().rule, Rule::TooLarge);
         assert_eq!(
             summary.lifetime.end().unwrap().to_string(),
             "2031-01-01T00:00:00Z"

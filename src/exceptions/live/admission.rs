@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 
 use super::Exceptions;
 use crate::{
-    cluster::{Key, NAME, Review},
+    cluster::NAME,
     exceptions::{
         judge::{MOST_NEIGHBOURS, Place, Rules},
         kyverno::{Group, exception::Exception},
         native::MatchConditions,
         summary::Summary,
     },
-    finding::{FieldPath, Finding},
+    model::{FieldPath, Finding, Key, Review, Rule},
 };
 
 /// How long an admitted exception may take to reach the cache, if it is stored at all.
@@ -30,7 +30,11 @@ pub type Admitted = Mutex<HashMap<Key, (Instant, Arc<Summary>)>>;
 
 fn unavailable(what: &str, why: &str) -> Vec<Finding> {
     let why = format!("Portreeve has not loaded {what} yet ({why}); try again");
-    vec![Finding::refusal("unavailable", FieldPath::default(), why)]
+    vec![Finding::refusal(
+        Rule::Unavailable,
+        FieldPath::default(),
+        why,
+    )]
 }
 
 impl Exceptions {
@@ -50,7 +54,7 @@ impl Exceptions {
         };
         let Some(group) = Exception::group_of(&review.object) else {
             let why = "the object is not one of Kyverno's PolicyExceptions";
-            return vec![Finding::refusal("malformed", FieldPath::default(), why)];
+            return vec![Finding::refusal(Rule::Malformed, FieldPath::default(), why)];
         };
         let now = Timestamp::now();
         let exception = Exception::new(group, &review.namespace, &review.object, None, now);

@@ -8,7 +8,9 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::{
     Exceptions, Snapshot,
-    plan::{self, Outcome, Report, Step},
+    plan::{
+        Outcome, Report, Step, {self},
+    },
     stored::{StoredBypass, StoredException},
     writes,
 };

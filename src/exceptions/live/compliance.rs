@@ -16,8 +16,9 @@ use super::{
     stored::{StoredException, StoredGuardrail},
 };
 use crate::{
-    cluster::{Cache, EventType, NamespaceInfo, Next, Violation},
+    cluster::{Cache, EventType, Requeue, Violation},
     exceptions::{guardrail::ExceptionGuardrail, native::MatchConditions},
+    model::NamespaceInfo,
 };
 
 /// A new guardrail over thousands of exceptions must not flood the API server, or hold up bypasses.
@@ -36,7 +37,7 @@ impl Exceptions {
         snapshot: Arc<Snapshot>,
         exempt: HashSet<String>,
         told: &Told,
-    ) -> Next {
+    ) -> Requeue {
         let (judged, namespaces) = (snapshot.clone(), self.cluster.namespaces.clone());
         let mut offences = match tokio::task::spawn_blocking(move || {
             offences(&judged, &exempt, &namespaces)
@@ -46,7 +47,7 @@ impl Exceptions {
             Ok(offences) => offences,
             Err(error) => {
                 tracing::error!(%error, "cannot judge the stored exceptions");
-                return Next::Retry;
+                return Requeue::Retry;
             }
         };
         self.metrics.violations.clear();
@@ -65,18 +66,23 @@ impl Exceptions {
                 .iter()
                 .any(|guardrail| guardrail.uid == *uid)
         });
-        let mut next = Next::Done;
+        let mut next = Requeue::Done;
         for guardrail in &snapshot.guardrails {
             let offences = offences.remove(&guardrail.key.name).unwrap_or_default();
             match self.report(guardrail, &offences, told).await {
-                Next::Done => {}
+                Requeue::Done => {}
                 again => next = again,
             }
         }
         next
     }
 
-    async fn report(&self, guardrail: &StoredGuardrail, offences: &[Offence], told: &Told) -> Next {
+    async fn report(
+        &self,
+        guardrail: &StoredGuardrail,
+        offences: &[Offence],
+        told: &Told,
+    ) -> Requeue {
         let violations = offences
             .iter()
             .map(|(_, violation)| violation.clone())
@@ -91,7 +97,7 @@ impl Exceptions {
                 .await
         {
             tracing::warn!(guardrail = %guardrail.key, %error, "cannot write the status");
-            return Next::Retry;
+            return Requeue::Retry;
         }
         // With no memory of its own yet, a new leader takes the status for what has been said.
         let remembered = told.lock().remove(&guardrail.uid);
@@ -124,9 +130,9 @@ impl Exceptions {
                 .collect(),
         );
         if later.is_empty() {
-            Next::Done
+            Requeue::Done
         } else {
-            Next::After(Duration::from_secs(1))
+            Requeue::After(Duration::from_secs(1))
         }
     }
 }

@@ -8,14 +8,16 @@ use parking_lot::Mutex;
 
 use super::{Exceptions, stored::StoredException};
 use crate::{
-    cluster::{CacheState, EventType, Key, Next, control},
+    cluster::{CacheState, EventType, Requeue, control},
     exceptions::{
         guardrail::Guardrail,
         kyverno::Group,
         lifetime::Lifetime,
-        limits::{self, Trimmed},
+        limits::{
+            Trimmed, {self},
+        },
     },
-    finding::Enforcement,
+    model::{Enforcement, Key},
 };
 
 /// How long before the end an Event gives notice. Events last an hour, so one would be missed.
@@ -53,7 +55,7 @@ impl Exceptions {
         .await;
     }
 
-    async fn watch_the_clock(&self, work: (Group, Key), given: &Given) -> Next {
+    async fn watch_the_clock(&self, work: (Group, Key), given: &Given) -> Requeue {
         let (group, key) = &work;
         let stored = self
             .caches
@@ -61,19 +63,19 @@ impl Exceptions {
             .get(&key.namespace, &key.name);
         let Some(stored) = stored.filter(|stored| stored.read.lifetime.end().is_some()) else {
             given.lock().remove(&work);
-            return Next::Done;
+            return Requeue::Done;
         };
         let Some(end) = self.deadline(&stored.read.lifetime, &key.namespace) else {
-            return Next::Done;
+            return Requeue::Done;
         };
         let left = Timestamp::now().duration_until(end);
         if !left.is_positive() {
             return self.delete_expired(&stored).await.map_or_else(
                 |error| {
                     tracing::warn!(exception = %key, %error, "cannot delete the expired exception");
-                    Next::Retry
+                    Requeue::Retry
                 },
-                |()| Next::Done,
+                |()| Requeue::Done,
             );
         }
         if let Some(notice) = NOTICES.into_iter().find(|notice| left <= *notice) {
@@ -92,7 +94,7 @@ impl Exceptions {
                     .await;
             }
         }
-        Next::After(left.unsigned_abs().min(LONGEST_SLEEP))
+        Requeue::After(left.unsigned_abs().min(LONGEST_SLEEP))
     }
 
     /// When to delete an exception. Kyverno's `ttl` label is left to Kyverno, unless a guardrail

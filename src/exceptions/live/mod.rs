@@ -25,7 +25,7 @@ use super::{
         policy::{Policy, PolicyKind},
     },
 };
-use crate::cluster::{Cache, CacheState, Cluster, Next, Readiness, Source, control};
+use crate::cluster::{Cache, CacheState, Cluster, Readiness, Requeue, Source, control};
 
 /// A pass waits for the policies to be still this long, so that a burst costs one write.
 const QUIET: Duration = Duration::from_millis(800);
@@ -134,16 +134,16 @@ impl Exceptions {
     }
 
     /// Brings the bypasses up to date, then judges every stored exception.
-    async fn pass(&self, told: &compliance::Told) -> Next {
+    async fn pass(&self, told: &compliance::Told) -> Requeue {
         self.caches.settled().await;
         if self.caches.loading().is_some() || !self.cluster.namespaces.is_loaded() {
-            return Next::Done;
+            return Requeue::Done;
         }
         let snapshot = Arc::new(self.caches.snapshot());
         let kept = self.keep_bypasses(&snapshot).await;
         match self.report_violations(snapshot, kept.handled, told).await {
-            _ if kept.failed => Next::Retry,
-            Next::Done => Next::After(RESYNC),
+            _ if kept.failed => Requeue::Retry,
+            Requeue::Done => Requeue::After(RESYNC),
             next => next,
         }
     }

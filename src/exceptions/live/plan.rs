@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::stored::{StoredBypass, StoredException};
 use crate::{
-    cluster::{Key, Verdict, set_condition},
     exceptions::{
         bypass::{
             Wanted,
@@ -13,7 +12,7 @@ use crate::{
         kyverno::Group,
         native::MOST_CONDITIONS,
     },
-    finding::Finding,
+    model::{ConditionState, Finding, Key, set_condition},
 };
 
 pub enum Step<'a> {
@@ -130,7 +129,7 @@ pub fn status(bypass: &StoredBypass, reports: Vec<Report>, now: Timestamp) -> Po
         sentences.push(format!("left out as protected: {}", protected.join(", ")));
     }
     let mut conditions = bypass.state.conditions.clone();
-    let verdict = Verdict {
+    let verdict = ConditionState {
         holds,
         reason,
         message: &sentences.join("; "),

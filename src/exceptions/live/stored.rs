@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{GuardrailStatus, Key, NAME, Raw},
+    cluster::{GuardrailStatus, NAME},
     exceptions::{
         bypass::{
             Bypass,
@@ -18,14 +18,17 @@ use crate::{
         guardrail::Guardrail,
         kyverno::{
             Group,
-            exception::{self, Exception},
+            exception::{
+                Exception, {self},
+            },
             policy::{Policy, PolicyKind},
-            text,
         },
-        limits::{self, Trimmed},
+        limits::{
+            Trimmed, {self},
+        },
         summary::Summary,
     },
-    finding::shortened,
+    model::{Key, Raw, shortened, text_at},
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -73,7 +76,7 @@ impl<T, State> Stored<T, State> {
             uid: raw.metadata.uid.clone().unwrap_or_default(),
             generation: raw.metadata.generation,
             terminating: raw.metadata.deletion_timestamp.is_some(),
-            api_version: text(object, "/apiVersion").into(),
+            api_version: text_at(object, "apiVersion").into(),
             resource_version: raw.metadata.resource_version.clone().unwrap_or_default(),
             read,
             state,

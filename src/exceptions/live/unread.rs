@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 
 use super::Exceptions;
 use crate::{
-    cluster::{EventType, Key, Next, control},
+    cluster::{EventType, Requeue, control},
     exceptions::kyverno::Group,
+    model::Key,
 };
 
 /// The UID of each exception that has had its Event.
@@ -25,14 +26,14 @@ impl Exceptions {
         control(stream::select_all(keys), 1, report).await;
     }
 
-    async fn report_if_unread(&self, work: (Group, Key), reported: &Reported) -> Next {
+    async fn report_if_unread(&self, work: (Group, Key), reported: &Reported) -> Requeue {
         let (group, key) = &work;
         let cache = self.caches.exceptions_of(*group);
         let stored = cache.get(&key.namespace, &key.name);
         let problem = stored.as_ref().and_then(|it| it.read.scope.as_ref().err());
         let (Some(stored), Some(problem)) = (&stored, problem) else {
             reported.lock().remove(&work);
-            return Next::Done;
+            return Requeue::Done;
         };
         let last = reported.lock().insert(work.clone(), stored.uid.clone());
         if last.as_ref() != Some(&stored.uid) {
@@ -42,6 +43,6 @@ impl Exceptions {
                 .event(stored.reference(), EventType::Warning, "NotJudged", &note)
                 .await;
         }
-        Next::Done
+        Requeue::Done
     }
 }

@@ -14,12 +14,12 @@ use super::{
     stored::{KEPT_AT, MANAGED_BY, StoredBypass, StoredException},
 };
 use crate::{
-    cluster::{CacheState, Cluster, Key, NAME},
+    cluster::{CacheState, Cluster, NAME},
     exceptions::{
         bypass::{Wanted, resource::PolicyBypass},
         kyverno::exception::Fingerprint,
     },
-    finding::shortened,
+    model::{Key, shortened},
 };
 
 #[derive(Debug, thiserror::Error)]

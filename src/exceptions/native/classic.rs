@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::ID;
 use crate::{
     exceptions::kyverno::{exception::ClassicSpec, filter::Filter, glob::is_glob},
-    finding::Finding,
+    model::{Finding, Rule},
 };
 
 /// Each message goes on from a clause that names the policy.
@@ -32,7 +31,7 @@ pub fn fault(spec: &ClassicSpec) -> Option<Finding> {
             return None;
         };
         let path = spec.r#match.path().index(index).key("resources").key(field);
-        Some(Finding::refusal(ID, path, why))
+        Some(Finding::refusal(Rule::ExceptionNative, path, why))
     })
 }
 

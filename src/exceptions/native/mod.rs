@@ -25,15 +25,10 @@ use super::{
     quoted,
     summary::{CelScope, Scope, Summary, condition_path},
 };
-use crate::{
-    cluster::Key,
-    finding::{FieldPath, Finding},
-};
+use crate::model::{FieldPath, Finding, Key, Rule};
 
 /// The API server's limit on the match conditions of one policy.
 pub const MOST_CONDITIONS: usize = 64;
-
-const ID: &str = "exception-native";
 
 fn refusal(path: FieldPath, what: &str, policy: &Policy, way_out: &str) -> Finding {
     let why = format!(
@@ -41,7 +36,7 @@ fn refusal(path: FieldPath, what: &str, policy: &Policy, way_out: &str) -> Findi
          {way_out}",
         quoted(&policy.name)
     );
-    Finding::refusal(ID, path, why)
+    Finding::refusal(Rule::ExceptionNative, path, why)
 }
 
 /// What would stop a native policy even if this were its only exception.

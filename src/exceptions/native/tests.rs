@@ -5,7 +5,7 @@ use crate::{
         assert_lines, cel, cluster_policy, guardrail, judge, matching, object, offline, refusals,
         validating_policy, yaml,
     },
-    finding::Effect,
+    model::Effect,
 };
 
 const OWN: &str = "request.?namespace.orValue('') == 'shop'";
@@ -190,7 +190,7 @@ fn it_is_refused_under_any_deny_guardrail_and_warned_of_elsewhere() {
     );
 
     let findings = judge(&context[1..], &exception("shop", "e", &["not-system"]));
-    let found: Vec<_> = findings.iter().map(|it| (&*it.id, it.effect)).collect();
+    let found: Vec<_> = findings.iter().map(|it| (it.id(), it.effect)).collect();
     assert_eq!(found, [("exception-native", Effect::Warn)]);
 }
 

@@ -25,15 +25,17 @@ use super::{
     kyverno::{
         exception::{Exception, Spec},
         filter::Filter,
-        glob::Budget,
         kinds::Kinds,
     },
     reach::Reach,
 };
-use crate::cluster::NamespaceInfo;
+use crate::{
+    exceptions::kyverno::glob::GLOB_STEPS,
+    model::{Budget, NamespaceInfo},
+};
 
 /// What each resource adds to an exception's budget. Past it, the exception is taken to apply.
-const STEPS_A_RESOURCE: u64 = 2_000;
+const STEPS_A_RESOURCE: usize = 2_000;
 
 /// An exception that may apply to a workload.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -99,7 +101,7 @@ pub fn reached(
         if full == workloads.len() {
             break;
         }
-        let budget = Budget::of(Budget::STEPS + STEPS_A_RESOURCE * resources.len() as u64);
+        let budget = Budget::of(GLOB_STEPS + STEPS_A_RESOURCE * resources.len());
         for (clause, resource) in entry.candidates(&tables, &budget) {
             let Some(found) = found.get_mut(resource.workload) else {
                 continue;
@@ -200,7 +202,7 @@ impl Entry {
         self.namespaces.as_ref().is_none_or(in_scope)
             && match clause {
                 Clause::Formula(formula) => resource.may_satisfy(formula),
-                Clause::Filters(_) if budget.spent() => true,
+                Clause::Filters(_) if budget.is_spent() => true,
                 Clause::Filters(all) => all.iter().all(|(_, it)| resource.may_fit(it, budget)),
             }
     }

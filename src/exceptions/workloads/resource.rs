@@ -6,15 +6,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
 use crate::{
-    cluster::NamespaceInfo,
     exceptions::{
         cel::{Field, Formula},
         kyverno::{
             filter::Filter,
-            glob::{Budget, overlap, overlaps_any},
-            text,
+            glob::{overlap, overlaps_any},
         },
     },
+    model::{Budget, NamespaceInfo, pod_template, text_at},
 };
 
 /// The workload itself, or its Pods.
@@ -37,7 +36,8 @@ impl<'a> Resource<'a> {
         workload: &'a Value,
         namespaces: &'a BTreeMap<String, NamespaceInfo>,
     ) -> Vec<Self> {
-        let namespace = Some(text(workload, "/metadata/namespace")).filter(|name| !name.is_empty());
+        let namespace =
+            Some(text_at(workload, "metadata.namespace")).filter(|name| !name.is_empty());
         let namespace = namespace.unwrap_or("default");
         let resource =
             |[group, version, kind]: [&'a str; 3], name, metadata: Option<&'a Value>| Self {
@@ -48,19 +48,20 @@ impl<'a> Resource<'a> {
                 name,
                 metadata: metadata.unwrap_or(&Value::Null),
             };
-        let (group, version) = match text(workload, "/apiVersion") {
+        let (group, version) = match text_at(workload, "apiVersion") {
             "" => ("*", "*"),
             written => written.split_once('/').unwrap_or(("", written)),
         };
-        let (kind, name) = (text(workload, "/kind"), text(workload, "/metadata/name"));
+        let (kind, name) = (
+            text_at(workload, "kind"),
+            text_at(workload, "metadata.name"),
+        );
         let mut resources = vec![resource(
             [group, version, kind],
             name.to_owned(),
             workload.get("metadata"),
         )];
-        let template = ["/spec/template", "/spec/jobTemplate/spec/template"]
-            .into_iter()
-            .find_map(|at| workload.pointer(at));
+        let template = pod_template(workload).filter(|_| kind != "Pod");
         resources.extend(
             template
                 .map(|pod| resource(["", "v1", "Pod"], format!("{name}-*"), pod.get("metadata"))),
@@ -131,7 +132,7 @@ fn has_each<'a>(
 ) -> bool {
     globs
         .iter()
-        .take_while(|_| budget.take(1))
+        .take_while(|_| budget.spend(1))
         .all(|(key, value)| {
             actual
                 .clone()
@@ -153,7 +154,7 @@ fn selects<'a>(
             .iter()
             .flatten()
             .take_while(|requirement| {
-                budget.take(16 + requirement.values.as_ref().map_or(0, Vec::len))
+                budget.spend(16 + requirement.values.as_ref().map_or(0, Vec::len))
             })
             .all(|requirement| {
                 let value = labels

@@ -4,10 +4,12 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use super::{index::Table, resource::Resource};
-use crate::exceptions::testing::{annotated, cel, classic, matching, offline, yaml};
 use crate::{
-    cluster::NamespaceInfo,
-    exceptions::kyverno::{filter::Filter, glob::Budget},
+    exceptions::{
+        kyverno::{filter::Filter, glob::GLOB_STEPS},
+        testing::{annotated, cel, classic, matching, offline, yaml},
+    },
+    model::{Budget, NamespaceInfo},
 };
 
 /// Whether the exception reaches the Deployment `web` in that namespace, and is confined.
@@ -122,7 +124,7 @@ fn the_index_leaves_out_nothing_that_fits() {
             json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": other}}}),
         ] {
             let filter: Filter = serde_json::from_value(json!({"resources": wanted})).unwrap();
-            let fits = |it: &&Resource| it.may_fit(&filter, &Budget::new());
+            let fits = |it: &&Resource| it.may_fit(&filter, &Budget::of(GLOB_STEPS));
             let mut found: Vec<_> = (tables.iter())
                 .flat_map(|table| table.for_filter(&filter).resources())
                 .filter(fits)

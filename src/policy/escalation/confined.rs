@@ -6,11 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::policy::{
-    Budget,
-    glob::{COLON, Glob, Token},
-    pattern::{Form, Pattern},
-    statement::{Policy, Statement, Subject, Test},
+use crate::{
+    model::Budget,
+    policy::{
+        glob::{COLON, Glob, Token},
+        pattern::{Form, Pattern},
+        statement::{Policy, Statement, Subject, Test},
+    },
 };
 
 /// IAM stores no character past U+00FF.

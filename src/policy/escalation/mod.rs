@@ -13,12 +13,11 @@ use std::{collections::BTreeMap, ops::ControlFlow, sync::LazyLock};
 
 pub use self::paths::{EscalationPath, Steps};
 use super::{
-    Budget,
     cautious::cautious,
     compare::{Comparison, Question},
     statement::{Policy, Statement, Test},
 };
-use crate::finding::FieldPath;
+use crate::model::{Budget, FieldPath};
 
 /// Follows an action's name in a status.
 const CONFINED: &str = " (confined)";

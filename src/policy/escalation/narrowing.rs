@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::{
-    Budget, Question,
-    statement::{Policy, Statement, Test},
+use crate::{
+    model::Budget,
+    policy::{
+        Question,
+        statement::{Policy, Statement, Test},
+    },
 };
 
 impl Policy {

@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use super::{EscalationActions, EscalationPath, escalations};
 use crate::{
-    finding::FieldPath,
+    model::FieldPath,
     policy::{Kind, Policy, catalogue},
 };
 

@@ -11,7 +11,7 @@ use super::{
     pattern::{Form, Pattern},
     statement::{Kind, Policy, Statement},
 };
-use crate::finding::{FieldPath, Finding, shortened};
+use crate::model::{FieldPath, Finding, Rule, shortened};
 
 pub fn in_role(policy: &Policy) -> impl Iterator<Item = Finding> {
     policy.statements.iter().flat_map(move |statement| {
@@ -45,7 +45,7 @@ pub fn in_guardrail(policy: &Policy) -> impl Iterator<Item = Finding> {
 }
 
 fn warning((path, message): (FieldPath, String)) -> Finding {
-    Finding::warning("iam-no-effect", path, message)
+    Finding::warning(Rule::IamNoEffect, path, message)
 }
 
 fn empty_operator(statement: &Statement) -> Option<(FieldPath, String)> {

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    finding::{nearest, quoted},
+    model::{nearest, quoted},
     policy::{
-        arn::{Arn, PARTITIONS},
+        arn_pattern::{ArnPattern, PARTITIONS},
         catalogue,
-        formats::{self, Format},
+        formats::{
+            Format, {self},
+        },
         pattern::{Pattern, TEMPLATES},
         statement::Statement,
     },
@@ -84,7 +86,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
     if !pattern.text.starts_with("arn:") {
         return None;
     }
-    let arn = Arn::of(pattern);
+    let arn = ArnPattern::of(pattern);
     if let Some((field, text)) = arn.misplaced() {
         return Some(format!(
             "has {} where the {field} belongs; write each field of \
@@ -115,7 +117,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
 }
 
 /// A partition or a region that is spelt like none.
-fn place_problem(arn: &Arn) -> Option<String> {
+fn place_problem(arn: &ArnPattern) -> Option<String> {
     let (partition, region) = (arn.outline(arn.partition()), arn.outline(arn.region()));
     if !partition.contains('*') && !PARTITIONS.contains(&&*partition) {
         return Some(format!(
@@ -138,7 +140,7 @@ fn place_problem(arn: &Arn) -> Option<String> {
 
 /// The same for an entry of a guardrail's `trust.principals`.
 pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
-    let arn = Arn::of(pattern);
+    let arn = ArnPattern::of(pattern);
     let (service, name) = (arn.outline(arn.service()), arn.outline(arn.name()));
     let kinds = [
         ("iam", "role/"),
@@ -158,7 +160,7 @@ pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
 
 /// IAM refuses a policy with one of its own ARNs whose resource type is not written out.
 pub fn iam_path_problem(pattern: &Pattern) -> Option<String> {
-    let arn = Arn::of(pattern);
+    let arn = ArnPattern::of(pattern);
     let is_typed = |format: &Format| format.is_type_of(arn.name());
     let is_odd =
         arn.service() == "iam" && arn.name() != "*" && !formats::of("iam").iter().any(is_typed);
@@ -182,7 +184,7 @@ fn unknown_service(service: &str) -> Option<String> {
     Some(format!("names no known service; {advice}"))
 }
 
-fn format_problem(arn: &Arn, name: &str, formats: &[Format]) -> Option<String> {
+fn format_problem(arn: &ArnPattern, name: &str, formats: &[Format]) -> Option<String> {
     let service = arn.service();
     let mut fitting = formats.iter().filter(|f| may_start_with(name, f.head()));
     let Some(first) = fitting.clone().next() else {
@@ -223,7 +225,7 @@ fn format_problem(arn: &Arn, name: &str, formats: &[Format]) -> Option<String> {
     ))
 }
 
-fn name_problem(arn: &Arn, name: &str) -> Option<String> {
+fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
     let odd = |name: &str, what: &str| {
         let is_usual = |c: &char| c.is_ascii_alphanumeric() || "-_.*".contains(*c);
         let odd = name.chars().find(|c| !is_usual(c))?;
@@ -253,7 +255,7 @@ fn name_problem(arn: &Arn, name: &str) -> Option<String> {
     }
 }
 
-fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
+fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<String> {
     let services = actions.services.as_ref()?;
     let service = arn.service();
     let of_any_service = formats::all().iter().take_while(|f| f.service == "*");
@@ -290,7 +292,7 @@ fn action_problem(arn: &Arn, name: &str, actions: &Actions) -> Option<String> {
 }
 
 /// Whether a field is neither empty nor all wildcard.
-fn has_text(arn: &Arn, field: &str) -> bool {
+fn has_text(arn: &ArnPattern, field: &str) -> bool {
     arn.outline(field).contains(|c| c != '*') || TEMPLATES.iter().any(|it| field.contains(it))
 }
 

@@ -1,9 +1,8 @@
 //! Trust statements through which nobody can assume the role.
 
 use crate::{
-    finding::{FieldPath, quoted},
+    model::{Budget, FieldPath, quoted},
     policy::{
-        Budget,
         lint::{is_action, may_exist, principal_form},
         pattern::Pattern,
         principal::{ASSUME, Principal, Provider, TAG_SESSION},

@@ -3,11 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{allow, deny, document, naive, parsed, when};
-use crate::policy::{
-    Answer, Budget,
-    Question::{self, Disjoint, Within},
-    Request,
-    variables::Reason,
+use crate::{
+    model::Budget,
+    policy::{
+        Answer,
+        Question::{
+            Disjoint, Within, {self},
+        },
+        Request,
+        variables::Reason,
+    },
 };
 
 /// The answer, with its example confirmed.

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{allow, document, naive, parsed, properties::runner};
 use crate::{
-    finding::FieldPath,
-    policy::{Answer, Budget, Filling, Form, Pattern, Question, Template},
+    model::{Budget, FieldPath},
+    policy::{Answer, Form, Pattern, Question, Template, TemplateValues},
 };
 
 /// Each service's action, and names of its resources. Many hide `shop` inside another's name.
@@ -195,7 +195,7 @@ fn settled(policy: &Value, granting: bool, matches: impl Fn(&str) -> bool) -> Va
 #[test]
 fn a_role_that_passes_reaches_only_what_the_ceiling_appears_to_allow() {
     let mut runner = runner(4);
-    let (requests, filling) = (requests(), Filling::new("shop", None, None, None));
+    let (requests, filling) = (requests(), TemplateValues::new("shop", None, None, None));
     let [useful, caught] = [0, 0].map(Cell::new);
     let outcome = runner.run(&pair(), |(ceiling, role)| {
         let template = Template::parse(&ceiling, &FieldPath::default()).0.unwrap();

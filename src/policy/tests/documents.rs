@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{allow, deny, document, when};
 use crate::{
-    finding::{FieldPath, Finding},
+    model::{FieldPath, Finding},
     policy::{Kind, Policy, catalogue, lint},
 };
 

@@ -9,7 +9,7 @@ mod roles;
 use serde_json::{Value, json};
 
 use super::{Kind, Policy};
-use crate::finding::FieldPath;
+use crate::model::FieldPath;
 
 fn document(statements: Value) -> Value {
     json!({"Version": "2012-10-17", "Statement": statements})

@@ -15,7 +15,7 @@ fn warns(statements: Value, kind: Kind, text: &str) {
         panic!("expected only {text:?}, got {findings:#?}");
     };
     assert!(finding.to_string().contains(text), "{text}: {finding}");
-    assert!(!finding.refuses() && finding.id == "iam-no-effect");
+    assert!(!finding.refuses() && finding.id() == "iam-no-effect");
 }
 
 fn trusting(action: impl Into<Value>, principal: Value) -> Value {

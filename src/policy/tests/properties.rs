@@ -15,7 +15,10 @@ use proptest::{
 use serde_json::{Map, Value, json};
 
 use super::{naive, parsed};
-use crate::policy::{Answer, Budget, Form, Pattern, Question, index::Indexed};
+use crate::{
+    model::Budget,
+    policy::{Answer, Form, Pattern, Question, index::Indexed},
+};
 
 type Words = &'static [&'static str];
 
@@ -455,7 +458,7 @@ fn the_index_of_a_long_policy_misses_no_statement() {
     let statement = (action(), action(), prop::bool::weighted(0.05)).prop_map(|(a, b, negated)| {
         json!({"Effect": "Allow", "Resource": "*", (if negated { "NotAction" } else { "Action" }): [a, b]})
     });
-    let (names, budget) = (strings("ab:", 4), Budget::of(usize::MAX));
+    let (names, budget) = (strings("ab:", 4), Budget::unlimited());
     let outcome = runner(1).run(&(vec(statement, 30), action()), |(statements, asked)| {
         let (policy, asked) = (
             parsed(&json!({"Statement": statements})),

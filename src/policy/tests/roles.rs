@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{allow, deny, document, parsed, when};
-use crate::policy::{Answer, Budget, Policy, Question, grants};
+use crate::{
+    model::Budget,
+    policy::{Answer, Policy, Question, grants},
+};
 
 fn policy(statements: Value) -> Policy {
     parsed(&document(statements))

@@ -7,7 +7,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
-use crate::finding::{Effect, Finding, shortened};
+use crate::model::{Effect, Finding, shortened};
 
 /// The API server cuts warnings at these sizes, without saying so.
 const LONGEST_WARNING: usize = 256;
@@ -134,14 +134,14 @@ fn warnings(findings: &[Finding]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::FieldPath;
+    use crate::model::{FieldPath, Rule};
 
     #[test]
     fn a_refusal_lists_every_problem_with_its_path() {
         let findings = [
-            Finding::refusal("a", FieldPath::of("spec.one"), "too wide"),
-            Finding::warning("b", FieldPath::of("spec.two"), "odd"),
-            Finding::refusal("c", FieldPath::of("spec.three"), "too long"),
+            Finding::refusal(Rule::Malformed, FieldPath::of("spec.one"), "too wide"),
+            Finding::warning(Rule::Malformed, FieldPath::of("spec.two"), "odd"),
+            Finding::refusal(Rule::Malformed, FieldPath::of("spec.three"), "too long"),
         ];
         let expected = "2 problems:\n- spec.one: too wide\n- spec.three: too long";
         assert_eq!(message(&findings).as_deref(), Some(expected));
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn warnings_that_would_be_dropped_are_counted() {
         let warning = Finding::warning(
-            "a",
+            Rule::Malformed,
             FieldPath::default(),
             format!("line\n{}", "x".repeat(94)),
         );

@@ -27,17 +27,16 @@ use self::{
     request::{OBJECT_LIMIT, Request},
 };
 use super::{
-    body::{self, Received, Unread},
+    body::{
+        Received, Unread, {self},
+    },
     features::Features,
 };
 use crate::{
     audit, aws,
     cluster::Cluster,
-    exceptions,
-    finding::{FieldPath, Finding, shortened},
-    iam,
-    input::text_at,
-    unparsed::size_of_parsed,
+    exceptions, iam_sync,
+    model::{FieldPath, Finding, shortened, text_at, unparsed::size_of_parsed},
 };
 
 #[derive(Clone, Copy)]
@@ -67,7 +66,9 @@ impl Route {
 
     fn serves(self, group: &str, kind: &str) -> bool {
         match self {
-            Self::ValidateIamrole | Self::MutateIamrole => (group, kind) == (iam::GROUP, "Iamrole"),
+            Self::ValidateIamrole | Self::MutateIamrole => {
+                (group, kind) == (iam_sync::GROUP, "Iamrole")
+            }
             Self::ValidateException => {
                 kind == "PolicyException" && ["kyverno.io", "policies.kyverno.io"].contains(&group)
             }
@@ -166,11 +167,11 @@ impl Admission {
                 &review.namespace,
                 &review.user_info.username,
             );
-            tracing::info!(kind, namespace, name, user, rule = &*first.id, "refused");
+            tracing::info!(kind, namespace, name, user, rule = first.id(), "refused");
         }
         let patch = match route {
             Route::MutateIamrole if !request.changes_nothing_judged => {
-                iam::defaults(&review.object)
+                iam_sync::defaults(&review.object)
             }
             _ => None,
         };
@@ -219,8 +220,8 @@ impl Admission {
 /// large to judge. `None` for anything else.
 pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     // Admission has checked this already, but `check` has not.
-    let api_version = text_at(object, "/apiVersion").split_once('/');
-    let (group, kind) = (api_version.unwrap_or_default().0, text_at(object, "/kind"));
+    let api_version = text_at(object, "apiVersion").split_once('/');
+    let (group, kind) = (api_version.unwrap_or_default().0, text_at(object, "kind"));
     if Route::ALL.iter().any(|route| route.serves(group, kind))
         && let Err(too_large) =
             OBJECT_LIMIT.check(size_of_parsed(object, &[]), &FieldPath::default())
@@ -229,7 +230,7 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
     }
     [
         aws::judge_config,
-        iam::judge_config,
+        iam_sync::judge_config,
         exceptions::judge_config,
         audit::judge_config,
     ]

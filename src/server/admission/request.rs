@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use crate::{
-    cluster::Review,
-    finding::{self, FieldPath, Finding},
+use crate::model::{
+    FieldPath, Finding, Review, Rule,
     limits::Limit,
     unparsed::UnparsedObject,
+    {self},
 };
 
 pub const OBJECT_LIMIT: Limit = Limit {
@@ -107,8 +107,8 @@ fn parse_old(mut old: UnparsedObject) -> Option<Value> {
 }
 
 pub fn refusal(why: String) -> Finding {
-    let why = finding::shortened(&why, 1000);
-    Finding::refusal("request", FieldPath::default(), why)
+    let why = model::shortened(&why, 1000);
+    Finding::refusal(Rule::Request, FieldPath::default(), why)
 }
 
 fn deeper_than(value: &Value, levels: usize) -> bool {
@@ -125,7 +125,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::limits::TOO_LARGE;
 
     fn update(old: &Value, new: &Value) -> Request {
         let kind = json!({"group": "g", "version": "v", "kind": "K"});
@@ -146,7 +145,7 @@ mod tests {
         changed["spec"][0] = 1.into();
         let request = update(&oversized(&["a"]), &changed);
         assert!(!request.changes_nothing_judged && request.review.object.is_null());
-        assert_eq!(request.problem.unwrap().id, TOO_LARGE);
+        assert_eq!(request.problem.unwrap().rule, Rule::TooLarge);
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::audit::checks::{Hits, Pod, at, items};
+use crate::{
+    audit::checks::{Hits, Pod},
+    model::{at, items},
+};
 
 /// The program that a container must start with for a check to apply.
 #[derive(Clone, Copy)]

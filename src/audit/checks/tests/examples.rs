@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 
 use super::{failed, hardened, patched};
 use crate::audit::{
-    checks::{self, registries::hosts},
+    checks::{
+        registries::hosts,
+        {self},
+    },
     fuzz::exercise,
     kinds::Kind,
 };

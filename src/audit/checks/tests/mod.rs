@@ -53,7 +53,7 @@ fn failed(object: &Value) -> BTreeSet<String> {
     let failures = Settings::default().scan(object);
     failures
         .into_iter()
-        .map(|failure| failure.finding.id.into_owned())
+        .map(|failure| failure.finding.id().to_owned())
         .collect()
 }
 

@@ -17,7 +17,8 @@ use crate::{
         names::{MANAGED_BY, Stamp, Target, entry, marked_target, marks},
         plugins::{OBJECT_PATH, Plugin},
     },
-    cluster::{NAME, Raw, Source},
+    cluster::{NAME, Source},
+    model::Raw,
 };
 
 const SCANNER: &str = "configAuditReport.scanner";

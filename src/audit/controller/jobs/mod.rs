@@ -36,8 +36,8 @@ use crate::{
         names::{Stamp, Target, entry},
         plugins::Plugin,
     },
-    cluster::{Cache, EventType, Next, Source},
-    finding::{printable, shortened},
+    cluster::{Cache, EventType, Requeue, Source},
+    model::{printable, shortened},
 };
 
 const LONGEST_LOG: i64 = 2 << 20;
@@ -105,9 +105,9 @@ impl Controller {
         &self,
         stale: &Stale<'_>,
         plugin: &dyn Plugin,
-    ) -> anyhow::Result<Next> {
+    ) -> anyhow::Result<Requeue> {
         if !self.scans.jobs.is_loaded() {
-            return Ok(Next::Retry);
+            return Ok(Requeue::Retry);
         }
         let attempts = self.scans.attempts(stale, |attempts| attempts.clone());
         let mut current = None;
@@ -124,7 +124,7 @@ impl Controller {
         let outcome = match &current {
             Some(job) => self.follow_job(stale, plugin, job).await,
             None if pause.is_zero() => self.start_job(stale, plugin).await,
-            None => Ok(Next::After(pause)),
+            None => Ok(Requeue::After(pause)),
         };
         match outcome {
             Err(error) if !is_a_race(&error) => {
@@ -163,7 +163,7 @@ impl Controller {
         }
     }
 
-    async fn start_job(&self, stale: &Stale<'_>, plugin: &dyn Plugin) -> anyhow::Result<Next> {
+    async fn start_job(&self, stale: &Stale<'_>, plugin: &dyn Plugin) -> anyhow::Result<Requeue> {
         let (limit, turn) = (stale.rules.job_limit(), self.scans.starting.lock().await);
         if !self.scans.has_room(limit) {
             if !self
@@ -172,7 +172,7 @@ impl Controller {
             {
                 self.scans.waiting.lock().push_back(stale.target.clone());
             }
-            return Ok(Next::Done);
+            return Ok(Requeue::Done);
         }
         // The cache may not yet show Jobs just created, here or by the last leader.
         let mut live = Vec::new();
@@ -180,10 +180,10 @@ impl Controller {
         let listed = jobs.list(&self.cluster.client, |raw| live.extend(ScanJob::of(&raw)));
         listed.await.context("cannot count scan Jobs")?;
         if live.len() >= limit || live.iter().any(|job| job.target == *stale.target) {
-            return Ok(Next::Retry);
+            return Ok(Requeue::Retry);
         }
         let Some(object) = self.fetch_as_stamped(stale).await? else {
-            return Ok(Next::Retry);
+            return Ok(Requeue::Retry);
         };
         let inputs = Inputs::new(stale, plugin, &object)?;
         let job = inputs.job(&stale.rules.settings.spec.jobs, self.has_uid_range().await?)?;
@@ -194,7 +194,7 @@ impl Controller {
         // If this fails, `follow_job` tries again and reports it.
         let (name, uid) = (job.name_any(), job.uid().unwrap_or_default());
         let supplied = self.supply(stale, &inputs, &name, &uid);
-        Ok(supplied.await.map_or(Next::Retry, |()| Next::Done))
+        Ok(supplied.await.map_or(Requeue::Retry, |()| Requeue::Done))
     }
 
     /// Whether OpenShift has given Portreeve's namespace a range of users. Its `restricted-v2`
@@ -214,7 +214,7 @@ impl Controller {
         stale: &Stale<'_>,
         plugin: &dyn Plugin,
         job: &ScanJob,
-    ) -> anyhow::Result<Next> {
+    ) -> anyhow::Result<Requeue> {
         let left = Duration::try_from(job.deadline.duration_since(Timestamp::now() - GRACE));
         let is_supplied = self
             .scans
@@ -222,11 +222,11 @@ impl Controller {
         let left = match (&job.state, left) {
             (State::Failed(why), _) => bail!("the Job failed: {why}{}", self.last_words(job).await),
             (State::Running, Err(_)) => bail!("the Job has passed its deadline without ending"),
-            (State::Running, Ok(left)) if is_supplied => return Ok(Next::After(left)),
+            (State::Running, Ok(left)) if is_supplied => return Ok(Requeue::After(left)),
             (_, left) => left.unwrap_or_default(),
         };
         let Some(object) = self.fetch_as_stamped(stale).await? else {
-            return Ok(Next::Retry);
+            return Ok(Requeue::Retry);
         };
         if job.state == State::Running {
             self.supply(
@@ -236,7 +236,7 @@ impl Controller {
                 &job.uid,
             )
             .await?;
-            return Ok(Next::After(left));
+            return Ok(Requeue::After(left));
         }
         let log = self
             .log(job, None)
@@ -248,7 +248,7 @@ impl Controller {
         let failures = plugin.read(&log).map_err(|why| anyhow!(why))?;
         self.write_report(stale, stale.rules.settings.sift(&object, failures))
             .await?;
-        Ok(Next::Done)
+        Ok(Requeue::Done)
     }
 
     /// Says why, frees the slot, and sets the time of the next try.
@@ -257,7 +257,7 @@ impl Controller {
         stale: &Stale<'_>,
         job: Option<&ScanJob>,
         error: &anyhow::Error,
-    ) -> anyhow::Result<Next> {
+    ) -> anyhow::Result<Requeue> {
         let ((kind, key), first_pause) = (stale.target, stale.rules.settings.spec.jobs.retry_after);
         let pause = self.scans.attempts(stale, |attempts| {
             let doubled =
@@ -296,7 +296,7 @@ impl Controller {
             self.delete_report(stale.target, report, &stale.rules)
                 .await?;
         }
-        Ok(Next::After(pause))
+        Ok(Requeue::After(pause))
     }
 
     /// The object, unless it has changed since it was stamped.

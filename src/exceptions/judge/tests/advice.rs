@@ -5,7 +5,7 @@ use crate::{
         assert_lines, cel, classic, cluster_policy, guardrail, judge, matching, object,
         validating_policy, yaml,
     },
-    finding::Effect,
+    model::Effect,
 };
 
 fn warnings(entries: &str, resources: &str, rest: &str) -> Vec<String> {

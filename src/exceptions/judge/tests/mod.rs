@@ -9,7 +9,7 @@ use crate::{
             annotated, assert_lines, cel, guardrail, judge, matching, refusals, with_ttl, yaml,
         },
     },
-    finding::Effect,
+    model::Effect,
 };
 
 fn confined() -> Value {
@@ -41,7 +41,7 @@ fn each_guardrail_applies_in_its_own_mode() {
         ["Deny", "Warn", "Audit"].map(|mode| guardrail(&format!("{{enforcement: {mode}}}")));
     assert_eq!(
         effects(&modes, &wide()),
-        [Effect::Refuse, Effect::Warn, Effect::Report]
+        [Effect::Refuse, Effect::Warn, Effect::Audit]
     );
     assert_eq!(effects(&[], &wide()), [Effect::Warn]);
     assert_eq!(
@@ -116,7 +116,7 @@ fn a_policy_is_protected_however_either_side_spells_its_namespace() {
         }
         let context = [guardrail(&format!("{{protectedPolicies: ['{pattern}']}}"))];
         let findings = judge(&context, &exception);
-        let found = findings.iter().any(|it| it.id == "exception-protected");
+        let found = findings.iter().any(|it| it.id() == "exception-protected");
         assert_eq!(found, refused, "{pattern} {kind} {name}");
     }
 }
@@ -251,7 +251,7 @@ fn a_broken_guardrail_keeps_the_mode_and_the_selector_that_can_be_read() {
         "namespaceSelector: 1",
     ] {
         for (mode, effect) in [
-            ("Audit", Effect::Report),
+            ("Audit", Effect::Audit),
             ("Warn", Effect::Warn),
             ("Deny", Effect::Refuse),
             ("audit", Effect::Refuse),

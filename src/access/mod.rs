@@ -1,0 +1,142 @@
+//! Who holds which privilege.
+//!
+//! ```text
+//! workload ─▶ ServiceAccount ─▶ IAM role ─▶ what it permits
+//!    ├──────▶ the Kyverno exceptions that may apply
+//!    └──────▶ its access to the node, and its audit findings
+//! ```
+
+mod host;
+pub mod live;
+pub mod page;
+mod power;
+mod risk;
+mod role;
+mod scene;
+#[cfg(test)]
+mod tests;
+pub mod who_can;
+
+use std::{cmp::Reverse, sync::Arc};
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{host::HostAccess, role::Roles};
+pub use self::{
+    role::Role,
+    scene::{Scene, Subject},
+};
+use crate::{
+    audit, exceptions,
+    model::{ClusterIdentity, Finding, Severity},
+};
+
+/// Exceptions that each reach every workload would make the answer grow as their product. Each
+/// workload gets its share of the first number, and no less than the second.
+const MOST_EXCEPTIONS_IN_ALL: usize = 500_000;
+const MOST_EXCEPTIONS_EACH: usize = 50;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    /// The worst first.
+    pub workloads: Vec<Workload>,
+    pub unseen: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub risk: Severity,
+    pub reason: String,
+    pub host_access: Vec<HostAccess>,
+    pub roles: Vec<Arc<Role>>,
+    pub exceptions: Vec<Arc<exceptions::Reaching>>,
+    /// The worst first, and accepted ones last.
+    pub findings: Vec<AuditFinding>,
+    #[serde(skip)]
+    points: u8,
+}
+
+#[derive(Serialize)]
+pub struct AuditFinding {
+    pub id: String,
+    pub severity: Severity,
+    pub path: String,
+    pub message: String,
+    /// The reason for which it does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
+}
+
+/// Calls `done` once for each workload.
+pub fn explain(scene: &Scene, identity: ClusterIdentity, done: impl Fn() + Sync) -> Explanation {
+    let (context, now) = (scene.context(), Timestamp::now());
+    let roles = Roles::new(&context, identity);
+    let exceptions = exceptions::Offline::new(&context, now);
+    let audit = audit::Offline::new(&context, now);
+
+    let objects: Vec<_> = scene.workloads.iter().map(|(object, _)| object).collect();
+    let most = MOST_EXCEPTIONS_EACH.max(MOST_EXCEPTIONS_IN_ALL / objects.len().max(1));
+    let reached = exceptions.reaching(&objects, most);
+    let cut_short = match reached.iter().filter(|reached| reached.more).count() {
+        0 => None,
+        count => Some(format!(
+            "More than {most} exceptions may apply to {count} of the workloads. Each of those shows \
+             the {most} that last longest; explain one namespace to see more."
+        )),
+    };
+
+    let workloads = scene.workloads.par_iter().zip(reached);
+    let workloads = workloads.map(|((object, footprint), reached)| {
+        let subject = Subject::of(object, footprint);
+        let mut workload = Workload {
+            roles: roles.held_by(&subject.namespace, footprint),
+            subject,
+            host_access: footprint.host_access.clone(),
+            exceptions: reached.exceptions,
+            findings: findings(&audit, object),
+            risk: Severity::Low,
+            reason: String::new(),
+            points: 0,
+        };
+        (workload.points, workload.reason) = risk::assess(&workload);
+        workload.risk = risk::level(workload.points);
+        done();
+        workload
+    });
+    let mut workloads: Vec<_> = workloads.collect();
+    workloads.sort_by_cached_key(|workload| {
+        let counted = workload.findings.iter().filter(|it| it.accepted.is_none());
+        let severities: Vec<_> = counted.map(|finding| finding.severity).collect();
+        (
+            Reverse((workload.points, severities)),
+            workload.subject.clone(),
+        )
+    });
+
+    let held = workloads.iter().flat_map(|workload| &workload.roles);
+    let unseen = scene.unseen(cut_short.into_iter().chain(role::unseen(held)));
+    Explanation { workloads, unseen }
+}
+
+fn findings(audit: &audit::Offline, object: &Value) -> Vec<AuditFinding> {
+    let show = |finding: Finding, accepted| AuditFinding {
+        path: finding.path.to_string(),
+        id: finding.id().to_owned(),
+        message: finding.message,
+        severity: finding.severity,
+        accepted,
+    };
+    let counted = audit.judge(object).into_iter().flatten();
+    let accepted = audit.accepted(object).into_iter();
+    let mut findings: Vec<_> = (counted.map(|finding| show(finding, None)))
+        .chain(accepted.map(|(finding, reason)| show(finding, Some(reason))))
+        .collect();
+    findings.sort_by_key(|it| (it.accepted.is_some(), Reverse(it.severity)));
+    findings
+}

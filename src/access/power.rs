@@ -1,0 +1,130 @@
+//! What makes a role worth stealing: it can gain more access, or it can read data.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::policy::{
+    Policy, {self},
+};
+
+struct Store {
+    reads: &'static [&'static str],
+    service: &'static str,
+    /// What comes before a name in the last part of an ARN.
+    resource_type: &'static str,
+    everything: &'static str,
+}
+
+const STORES: [Store; 4] = [
+    Store {
+        reads: &["secretsmanager:GetSecretValue"],
+        service: "secretsmanager",
+        resource_type: "secret",
+        everything: "every secret",
+    },
+    Store {
+        reads: &[
+            "ssm:GetParameter",
+            "ssm:GetParameters",
+            "ssm:GetParametersByPath",
+        ],
+        service: "ssm",
+        resource_type: "parameter",
+        everything: "every SSM parameter",
+    },
+    Store {
+        reads: &["s3:GetObject", "s3:GetObjectVersion"],
+        service: "s3",
+        resource_type: "",
+        everything: "every S3 bucket",
+    },
+    Store {
+        reads: &["dynamodb:GetItem", "dynamodb:Query", "dynamodb:Scan"],
+        service: "dynamodb",
+        resource_type: "table",
+        everything: "every DynamoDB table",
+    },
+];
+
+/// Sorts the worst first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Power {
+    Escalates(String),
+    ReadsAll(&'static str),
+    Reads(String),
+}
+
+/// The Iamrole supplies the resources as its author wrote them.
+pub fn of(policy: &Policy, iamrole: &Value) -> BTreeSet<Power> {
+    let mut powers = BTreeSet::new();
+    powers.extend(escalation(policy));
+
+    let services = policy.service_names();
+    let touched = |store: &&Store| {
+        services.contains(store.service) || services.iter().any(|it| it.contains(['*', '?']))
+    };
+    for store in STORES.iter().filter(touched) {
+        let within = format!("arn:*:{}:*:*:*", store.service);
+        let reads = store.reads.iter();
+        let grants = reads.flat_map(|action| policy::grants(policy, action, Some(&within)));
+        let resources = grants.flat_map(|grant| resources(iamrole, grant.statement));
+        powers.extend(resources.filter_map(|resource| store.power_over(resource)));
+    }
+    powers
+}
+
+fn escalation(policy: &Policy) -> Option<Power> {
+    let mut paths = policy::escalations(policy);
+    paths.retain(|path| !path.confined);
+    let first = paths.iter().min_by_key(|path| !path.proven)?;
+    let doubt = if first.proven { "" } else { "perhaps " };
+    Some(Power::Escalates(match paths.len() {
+        1 => format!("{doubt}{}", first.name),
+        count => format!("{doubt}{}, one of {count} ways", first.name),
+    }))
+}
+
+/// A statement with `NotResource` covers nearly everything.
+fn resources(iamrole: &Value, statement: usize) -> Vec<&str> {
+    let list = iamrole.pointer("/spec/PolicyDocument/Statement");
+    let statement = list.map(|list| list.get(statement).unwrap_or(list));
+    match statement.and_then(|statement| statement.get("Resource")) {
+        Some(Value::Array(list)) => list.iter().filter_map(Value::as_str).collect(),
+        Some(Value::String(one)) => vec![one],
+        _ => vec!["*"],
+    }
+}
+
+impl Store {
+    /// `None` for a resource of another service.
+    fn power_over(&self, resource: &str) -> Option<Power> {
+        let service = resource.split(':').nth(2).unwrap_or("*");
+        let name = resource.splitn(6, ':').nth(5).unwrap_or_default();
+        let name = name.trim_start_matches(self.resource_type);
+        wildmatch::WildMatch::new(service)
+            .matches(self.service)
+            .then(|| match name.trim_matches(['*', '?', '/', ':']) {
+                "" => Power::ReadsAll(self.everything),
+                _ => Power::Reads(resource.to_owned()),
+            })
+    }
+}
+
+/// Follows "can".
+impl fmt::Display for Power {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Escalates(how) => write!(f, "gain more access ({how})"),
+            Self::ReadsAll(everything) => write!(f, "read {everything}"),
+            Self::Reads(resource) => write!(f, "read {resource}"),
+        }
+    }
+}
+
+impl Serialize for Power {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

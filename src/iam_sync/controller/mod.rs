@@ -1,0 +1,225 @@
+//! Keeps IAM in step with the Iamroles.
+//!
+//! ```text
+//! caches ──▶ triggers ──edits────────────▶ reconcile: intent ▶ observe ▶ plan ▶ apply ▶ status
+//!       └──▶ survey ────changed intents──▶     ▲
+//!              └──breaches──▶ compliance       └── account (roles by their tags), oidc
+//! ```
+//!
+//! `intent`, `ownership`, `plan`, `trust_plan` and `status` are pure.
+
+mod account;
+mod compliance;
+mod escalation;
+pub mod intent;
+mod live;
+pub mod observe;
+pub mod oidc;
+pub mod owned;
+pub mod ownership;
+mod pass;
+pub mod plan;
+mod reconcile;
+mod service_accounts;
+mod status;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod triggers;
+mod trust_plan;
+
+use std::{collections::HashMap, hash::RandomState, sync::Arc, time::Duration};
+
+use futures::{StreamExt, channel::mpsc, stream};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+pub use self::service_accounts::Binding;
+use self::{
+    account::Account,
+    compliance::Compliance,
+    intent::{Hold, Intent},
+    triggers::Tracked,
+};
+use super::{
+    Iam,
+    judge::{Judgement, RoleInNamespace, Rules, Trigger, judge},
+    legacy,
+    settings::Settings,
+};
+use crate::{
+    cluster::{Cache, Priority, control, run_controller_by_priority},
+    model::Key,
+    role::iamrole::resource::State,
+};
+
+/// For each priority.
+const WORKERS: usize = 8;
+const DEFAULT_RESYNC: Duration = Duration::from_secs(1800);
+/// Without this, every start would briefly tell each role that it waits for credentials.
+const WAIT_FOR_AWS: Duration = Duration::from_secs(3);
+
+/// The leader's state. None of it outlives the Lease.
+struct Controller<'a> {
+    iam: &'a Iam,
+    started: Instant,
+    bindings: Cache<Binding>,
+    compliance: Compliance,
+    account: watch::Sender<Account>,
+    provider: tokio::sync::Mutex<Option<oidc::Checked>>,
+    /// Held from the verdict on new escalation actions until the cache shows their record.
+    escalating: tokio::sync::Mutex<()>,
+    tracked: Mutex<HashMap<Key, Tracked>>,
+    hasher: RandomState,
+    to_sync: mpsc::UnboundedSender<(Key, Priority)>,
+}
+
+/// Everything outside a namespace that decides what happens to its roles.
+#[derive(PartialEq)]
+struct Surroundings {
+    rules: Rules,
+    /// Why nothing may be decided at all.
+    halt: Option<Hold>,
+    /// Why AWS cannot be asked.
+    outage: Option<String>,
+}
+
+impl Surroundings {
+    fn decide(&self, case: RoleInNamespace) -> (Intent, Judgement) {
+        let judgement = judge(case, Trigger::Sync, &self.rules);
+        let intent = intent::intent(case, &judgement.findings, &self.rules.settings);
+        let needs_aws = matches!(
+            intent,
+            Intent::Keep(_) | Intent::Delete { .. } | Intent::Hold(Hold::Waiting(_))
+        );
+        // Its intent changes when AWS is back, so a narrowing is not left until the next resync.
+        let intent = match intent {
+            Intent::Narrow { state, why, .. } if self.outage.is_some() => {
+                Intent::Hold(Hold::Refused(state, why))
+            }
+            other => other,
+        };
+        let outage = self.outage.clone().filter(|_| needs_aws).map(Hold::Waiting);
+        (
+            self.halt.clone().or(outage).map_or(intent, Intent::Hold),
+            judgement,
+        )
+    }
+}
+
+/// Runs the controllers until dropped.
+pub async fn run(iam: &Iam) {
+    let (compliance, compliance_changes) = Compliance::new();
+    let (to_sync, requests) = mpsc::unbounded();
+    let controller = Controller {
+        iam,
+        started: Instant::now(),
+        bindings: Cache::default(),
+        compliance,
+        account: watch::Sender::default(),
+        provider: tokio::sync::Mutex::default(),
+        escalating: tokio::sync::Mutex::default(),
+        tracked: Mutex::default(),
+        hasher: RandomState::new(),
+        to_sync,
+    };
+    let _blank_when_stopped = iam.metrics.while_leading();
+    let controllers = async {
+        tokio::join!(
+            iam.inputs.loaded(),
+            iam.cluster.namespaces.loaded(),
+            controller.bindings.loaded()
+        );
+        controller.await_aws().await;
+        let edits = stream::select(
+            controller.iamrole_changes(),
+            controller.service_account_changes(),
+        );
+        let triggers = stream::select(edits, requests);
+        let reconcile = |key, priority| controller.reconcile(key, priority);
+        let report_compliance = |key| controller.report_compliance(key);
+        let settings_changes = stream::select(iam.inputs.changes(), iam.aws.changes());
+        tokio::join!(
+            control(settings_changes, 1, |()| controller.read_account()),
+            run_controller_by_priority(triggers, WORKERS, reconcile),
+            controller.survey(),
+            control(compliance_changes, 1, report_compliance),
+            controller.retry_with_new_credentials(),
+            controller.watch_oidc_provider(),
+            controller.report_orphans(),
+        );
+    };
+    let bindings = controller.bindings.clone();
+    tokio::join!(
+        bindings.fill(
+            iam.cluster.watcher.clone(),
+            Binding::source(),
+            Binding::from_raw
+        ),
+        controllers
+    );
+}
+
+impl Controller<'_> {
+    fn sync(&self, key: Key, priority: Priority) {
+        // It fails only while the controllers are being stopped.
+        self.to_sync.unbounded_send((key, priority)).ok();
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        let iam = self.iam;
+        let halt = match iam.inputs.iam_manager_is_running() {
+            Ok(true) => Some(Hold::StandingBy(legacy::lease::WHY_STANDING_BY.into())),
+            Ok(false) => iam.aws.config().err().map(Hold::Waiting),
+            Err(why) => Some(Hold::Waiting(why)),
+        };
+        Surroundings {
+            rules: iam.rules(),
+            halt,
+            outage: iam.aws.session().err(),
+        }
+    }
+
+    async fn await_aws(&self) {
+        let mut changes = self.iam.aws.changes();
+        let connected =
+            async { while changes.next().await.is_some() && self.iam.aws.session().is_err() {} };
+        if tokio::time::timeout(WAIT_FOR_AWS, connected).await.is_err() {
+            tracing::info!("starting the IAM controller without AWS");
+        }
+    }
+
+    /// Spread by a fifth either way, so that roles made together are not checked together.
+    fn resync(&self, settings: &Settings) -> Duration {
+        let legacy = settings.legacy.as_ref().map(|legacy| legacy.resync);
+        self.iam
+            .resync
+            .or(legacy)
+            .unwrap_or(DEFAULT_RESYNC)
+            .mul_f64(rand::random_range(0.8..1.2))
+    }
+
+    /// New credentials may allow what failed, so that is tried again at once.
+    async fn retry_with_new_credentials(&self) {
+        let (mut changes, mut last) = (self.iam.aws.changes(), self.iam.aws.session().ok());
+        while changes.next().await.is_some() {
+            let Ok(session) = self.iam.aws.session() else {
+                continue;
+            };
+            if last
+                .replace(session.clone())
+                .is_some_and(|old| !Arc::ptr_eq(&old, &session))
+            {
+                self.sync_all_in(State::Error);
+            }
+        }
+    }
+
+    fn sync_all_in(&self, state: State) {
+        for role in self.iam.inputs.roles.all() {
+            if role.recorded.state.as_deref() == Some(state.name()) {
+                self.sync(role.key.clone(), Priority::FollowUp);
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads a role from IAM, and no more of it than its tags allow.
+
+use std::collections::BTreeMap;
+
+use super::{
+    intent::Desired,
+    ownership::{Ownership, may_delete, ownership},
+    plan::{Observed, lacking_from},
+};
+use crate::{
+    aws::iam::{Client, Error, Role},
+    iam_sync::{judge::RoleInNamespace, settings::Settings},
+    model::shortened,
+};
+
+pub enum Found {
+    Nothing,
+    Foreign(String),
+    Own {
+        observed: Box<Observed>,
+        adopting: bool,
+    },
+}
+
+/// Which role an Iamrole's owner tags lead to.
+pub enum Tagged {
+    None,
+    One(String),
+    /// With the reason and the way out.
+    Several(String),
+}
+
+/// Whether the role that goes by the Iamrole's name is its own, so that no other need be sought.
+pub fn is_settled(role: Option<&Role>, case: RoleInNamespace, settings: &Settings) -> bool {
+    role.is_some_and(|role| may_delete(role, case, settings))
+}
+
+/// Picks among the roles that were listed with the Iamrole's tags, other than the one `tried`.
+pub async fn among_tagged(
+    iam: &Client,
+    listed: Vec<String>,
+    tried: &str,
+    case: RoleInNamespace<'_>,
+    settings: &Settings,
+) -> Result<Tagged, Error> {
+    let mut names = Vec::new();
+    for name in listed {
+        if name.eq_ignore_ascii_case(tried) {
+            continue;
+        }
+        // The list may be half an hour old. A role that cannot be read is as it was listed.
+        let is_own = match iam.role(&name).await {
+            Err(error) if error.is_denied() => true,
+            role => role?.is_some_and(|role| ownership(&role, case, settings) == Ownership::Own),
+        };
+        names.extend(is_own.then_some(name));
+    }
+    let by_pattern = (settings.pattern()).unrecorded_name(case.role, case.namespace.privileged);
+    if let Some(name) = by_pattern.ok().filter(|name| names.contains(name)) {
+        return Ok(Tagged::One(name));
+    }
+    if names.len() > 1 {
+        return Ok(Tagged::Several(format!(
+            "several roles are tagged as this Iamrole's ({}), so none is written to; have the \
+             others deleted or retagged in IAM, or one named in status.roleName",
+            shortened(&names.join(", "), 600)
+        )));
+    }
+    Ok(names.pop().map_or(Tagged::None, Tagged::One))
+}
+
+/// `role` is the one of the desired name.
+pub async fn observe(
+    iam: &Client,
+    role: Option<Role>,
+    desired: &Desired,
+    case: RoleInNamespace<'_>,
+    settings: &Settings,
+) -> Result<Found, Error> {
+    let Some(role) = role else {
+        return Ok(Found::Nothing);
+    };
+    let adopting = match ownership(&role, case, settings) {
+        Ownership::Foreign(why) => return Ok(Found::Foreign(why)),
+        verdict => verdict == Ownership::Adoptable,
+    };
+    let grants = iam.grants(&role.name).await?;
+    let mut unwanted_policies = BTreeMap::new();
+    if desired.prune {
+        // Detaching a quarantine policy would widen the role.
+        for arn in lacking_from(&desired.managed_policies, &grants.attached) {
+            unwanted_policies.insert(arn.clone(), iam.managed_policy(arn).await?);
+        }
+    }
+    Ok(Found::Own {
+        observed: Box::new(Observed {
+            role,
+            grants,
+            unwanted_policies,
+            trusted_principals: case.role.recorded.trusted_principals.clone(),
+        }),
+        adopting,
+    })
+}

@@ -1,0 +1,310 @@
+//! What one sync does in IAM and to ServiceAccounts: observe, plan, apply and bind.
+
+use super::{
+    Controller,
+    account::Unread,
+    intent::{Desired, Hold},
+    live::Live,
+    observe::{Found, Tagged, among_tagged, is_settled, observe},
+    ownership::may_delete,
+    plan::{
+        Plan, {self},
+    },
+    service_accounts::{REPLACED, Wanted, bind},
+    status::{
+        Outcome, {self},
+    },
+    trust_plan::{Withheld, named_principals},
+};
+use crate::{
+    aws::iam::{
+        Change, Client, Role, {self},
+    },
+    cluster::EventType,
+    iam_sync::{judge::RoleInNamespace, settings::Settings},
+    role::iamrole::resource::State,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Iam(#[from] iam::Error),
+    #[error("Kubernetes: {0}")]
+    Kubernetes(#[from] kube::Error),
+    #[error(transparent)]
+    Unread(#[from] Unread),
+    #[error("{0}")]
+    Other(String),
+}
+
+pub struct Pass<'a> {
+    pub controller: &'a Controller<'a>,
+    pub case: RoleInNamespace<'a>,
+    pub settings: &'a Settings,
+    pub live: Live<'a>,
+}
+
+impl Pass<'_> {
+    /// Makes IAM and the ServiceAccounts match.
+    pub async fn keep(&mut self, iam: &Client, desired: &mut Desired) -> Result<Outcome, Error> {
+        let refused = |state, why| Ok(Outcome::Held(Hold::Refused(state, why)));
+        self.live.status.synced_hash = None;
+        let role = self.find_role(iam, desired).await?;
+        let (observed, verb) = match observe(iam, role, desired, self.case, self.settings).await? {
+            Found::Foreign(why) => return refused(State::RoleNameNotAvailable, why),
+            Found::Nothing => (None, "created"),
+            Found::Own {
+                observed,
+                adopting: true,
+            } => (Some(observed), "adopted"),
+            Found::Own { observed, .. } => (Some(observed), "updated"),
+        };
+        let plan = match plan::plan(desired, observed.as_deref()) {
+            Ok(plan) => plan,
+            Err(why) => return refused(State::Error, why),
+        };
+        self.live.added_grants = Some(plan.added_grants.clone());
+        if plan
+            .writes()
+            .any(|it| matches!(it, Change::PutPolicy { .. }))
+        {
+            if let Some(hold) = self.reserve_escalation_actions().await? {
+                return Ok(Outcome::Held(hold));
+            }
+        } else if observed
+            .as_ref()
+            .is_some_and(|it| plan::put_policy(desired, &it.grants).is_none())
+        {
+            self.note_policy_in_iam();
+        }
+        match &observed {
+            Some(observed) => self.record(&observed.role),
+            None => self.live.record_name(&desired.name).await?,
+        }
+        if !(self
+            .live
+            .record_deleted_principals(&plan.deleted_principals))
+        .await?
+        {
+            let why = "the Iamrole CRD is older than Portreeve; apply this release's CRDs";
+            return Err(Error::Other(why.into()));
+        }
+
+        let applied = self.apply(iam, &desired.name, &plan).await;
+        let sets_trust = plan.writes().any(|it| matches!(it, Change::SetTrust(_)));
+        if desired.trust_problem.is_none() && (applied.is_ok() || !sets_trust) {
+            self.live.status.trusted_principals = named_principals(&desired.settings.trust);
+        }
+        // A write that keeps failing must not keep pods from a role that is otherwise in use.
+        let is_usable = applied.is_ok() || observed.is_some();
+        let is_trusted = desired.trust_problem.is_none() || desired.service_accounts.is_empty();
+        let bound = if is_usable && is_trusted {
+            self.bind_wanted(desired).await
+        } else {
+            Ok(())
+        };
+        applied.and(bound)?;
+        if plan.withheld.is_none() {
+            self.live.status.deleted_principals.clear();
+            desired.deleted_principals.clear();
+            self.live.status.synced_hash = Some(desired.hash_for(self.case.role));
+        }
+        let calls: Vec<_> = plan.writes().map(Change::action).collect();
+        let summary = format!("{verb} the role {}: {}", desired.name, calls.join(", "));
+        Ok(Outcome::Synced {
+            summary: (!calls.is_empty()).then_some(summary),
+            lacking: plan.withheld,
+        })
+    }
+
+    /// For a role that IAM is known to hold as desired.
+    pub async fn keep_service_accounts(&self, desired: &Desired) -> Result<Outcome, Error> {
+        self.bind_wanted(desired).await?;
+        Ok(Outcome::Synced {
+            summary: None,
+            lacking: None,
+        })
+    }
+
+    /// Ready means that a pod can assume the role, which also takes an OIDC provider.
+    pub async fn require_provider(
+        &self,
+        iam: &Client,
+        mut outcome: Outcome,
+    ) -> Result<Outcome, Error> {
+        if let Outcome::Synced { lacking, .. } = &mut outcome
+            && lacking.is_none()
+            && !self.case.role.service_accounts().is_empty()
+        {
+            let reason = "NoOidcProvider";
+            let problem = self.controller.oidc_problem(iam, self.settings).await?;
+            *lacking = problem.map(|why| Withheld { reason, why });
+        }
+        Ok(outcome)
+    }
+
+    /// The role of the desired name, unless tags show that the Iamrole has another. Then that one's
+    /// name becomes the desired name.
+    async fn find_role(
+        &mut self,
+        iam: &Client,
+        desired: &mut Desired,
+    ) -> Result<Option<Role>, Error> {
+        if self.case.role.recorded.name.is_none()
+            && let Err(Unread::Pending) = self.tagged()
+        {
+            return Err(Unread::Pending.into());
+        }
+        let role = iam.role(&desired.name).await?;
+        if is_settled(role.as_ref(), self.case, self.settings) {
+            return Ok(role);
+        }
+        match among_tagged(iam, self.tagged()?, &desired.name, self.case, self.settings).await? {
+            Tagged::None => Ok(role),
+            Tagged::Several(why) => Err(Error::Other(why)),
+            Tagged::One(name) => {
+                // On OpenShift, recording the name is what extends Portreeve's permissions to it.
+                self.live.record_name(&name).await?;
+                desired.name = name;
+                Ok(iam.role(&desired.name).await?)
+            }
+        }
+    }
+
+    fn tagged(&self) -> Result<Vec<String>, Unread> {
+        self.controller
+            .roles_tagged_for(&self.case.role.key, self.settings)
+    }
+
+    fn record(&mut self, role: &Role) {
+        status::record(&mut self.live.status, role);
+        self.controller
+            .note_role(&role.name, Some(&self.case.role.key));
+    }
+
+    /// One failed write holds up no other, unless the rest would be unsafe without it.
+    async fn apply(&mut self, iam: &Client, name: &str, plan: &Plan) -> Result<(), Error> {
+        let mut failures = Vec::new();
+        for (position, change) in plan.changes.iter().enumerate() {
+            match iam.apply(name, change).await {
+                Ok(Some(created)) => self.record(&created),
+                Ok(None) if matches!(change, Change::PutPolicy { .. }) => self.note_policy_in_iam(),
+                Ok(None) => {}
+                Err(error) => {
+                    failures.push(error.to_string());
+                    if let Change::Create(_) = change {
+                        // A name that was never allowed must not outlive a corrected pattern.
+                        if error.is_denied() && self.case.role.recorded.name.is_none() {
+                            self.live.status.role_name = None;
+                        }
+                        break;
+                    }
+                    if let Change::SetBoundary(_) | Change::SetTrust(_) = change {
+                        let mut rest = plan.changes.iter().skip(position);
+                        if rest.any(|it| matches!(it, Change::PutPolicy { .. })) {
+                            failures.push(POLICY_WAITS.into());
+                        }
+                        break;
+                    }
+                }
+            }
+        }
+        if !failures.is_empty() {
+            return Err(Error::Other(failures.join("; ")));
+        }
+        if let Some(ledger) = &plan.ledger {
+            iam.apply(name, ledger).await?;
+        }
+        Ok(())
+    }
+
+    /// What became of the role, or `None` if it is too soon to tell.
+    pub async fn delete(
+        &mut self,
+        iam: &Client,
+        mut name: String,
+    ) -> Result<Option<String>, Error> {
+        let (case, settings) = (self.case, self.settings);
+        let recorded = &case.role.recorded;
+        let mut role = iam.role(&name).await?;
+        if recorded.name.is_none() && !is_settled(role.as_ref(), case, settings) {
+            // Of several, none is known to be the one that is meant, so all stay.
+            if let Tagged::One(tagged) =
+                among_tagged(iam, self.tagged()?, &name, case, settings).await?
+            {
+                self.live.record_name(&tagged).await?;
+                (role, name) = (iam.role(&tagged).await?, tagged);
+            }
+        }
+        let mut role_arn = recorded.arn.clone().unwrap_or_default();
+        let note = match role {
+            None if recorded.name.is_some() && self.live.is_settling() => return Ok(None),
+            None => {
+                self.controller.note_role(&name, None);
+                format!("there is no role {name} to delete")
+            }
+            Some(role) if may_delete(&role, case, settings) => {
+                let note = remove(iam, &name).await?;
+                self.controller.note_role(&role.name, None);
+                role_arn = role.arn;
+                note
+            }
+            Some(_) => format!("the role {name} is not this Iamrole's, so it is kept"),
+        };
+        self.bind(Wanted {
+            names: &[],
+            role_arn: &role_arn,
+            regional_sts: false,
+        })
+        .await?;
+        Ok(Some(note))
+    }
+
+    async fn bind_wanted(&self, desired: &Desired) -> Result<(), Error> {
+        let Some(role_arn) = &self.live.status.role_arn else {
+            return Ok(());
+        };
+        self.bind(Wanted {
+            names: &desired.service_accounts,
+            role_arn,
+            regional_sts: desired.regional_sts,
+        })
+        .await
+    }
+
+    async fn bind(&self, wanted: Wanted<'_>) -> Result<(), Error> {
+        let (Controller { iam, bindings, .. }, mut replaced) = (self.controller, Vec::new());
+        let bound = bind(&iam.cluster, bindings, self.case, wanted, &mut replaced).await;
+        for note in replaced {
+            self.live
+                .announce(EventType::Warning, REPLACED, &note)
+                .await;
+        }
+        bound.map_err(Error::Other)
+    }
+}
+
+const POLICY_WAITS: &str = "the new policy waits for that, as it may allow more than the old one; \
+    an edit that only takes permissions away does not wait";
+
+async fn remove(iam: &Client, name: &str) -> Result<String, Error> {
+    for change in plan::deletion(&iam.grants(name).await?) {
+        let Err(error) = iam.apply(name, &change).await else {
+            continue;
+        };
+        if error.code() != "DeleteConflict" {
+            return Err(error.into());
+        }
+        // Emptying a profile could break a running instance, so that is left to a person.
+        return Err(Error::Other(match iam.instance_profiles(name).await {
+            Ok(profiles) if profiles.is_empty() => error.to_string(),
+            Ok(profiles) => format!(
+                "the role {name} is in the instance profile {}; remove it from there and the \
+                 deletion will finish",
+                profiles.join(", ")
+            ),
+            Err(unlisted) => format!("{error}; {unlisted}"),
+        }));
+    }
+    Ok(format!("deleted the role {name}"))
+}

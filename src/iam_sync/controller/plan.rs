@@ -1,0 +1,309 @@
+//! The writes that take a role from what IAM holds to what is desired.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    intent::{DESCRIPTION, Desired, LEGACY_DESCRIPTION},
+    trust_plan::{TrustPlan, Withheld, narrowed_trust, plan_trust},
+};
+use crate::{
+    aws::iam::{Change, Grants, Role, RoleSettings, Tags, tag},
+    iam_sync::{legacy::rules::reaches_own_dynamodb, naming::short_hash},
+    model::{
+        FieldPath, owner_tags,
+        owner_tags::{POLICIES_ATTACHED, TAGS_SET},
+    },
+    policy::{Kind, Policy},
+    role::iamrole::document,
+};
+
+/// The inline policy that holds `spec.PolicyDocument`, named as iam-manager names it.
+pub const INLINE_POLICY: &str = "custom";
+/// 42 of these fit in one tag's value.
+const MARK_DIGITS: usize = 6;
+
+/// A role that is known to be the Iamrole's own, or adoptable.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observed {
+    pub role: Role,
+    pub grants: Grants,
+    /// The documents of attached policies that are not wanted. Only pruning reads them.
+    pub unwanted_policies: BTreeMap<String, Value>,
+    /// The roles and users that its trust policy is known to have named.
+    pub trusted_principals: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// In order. Stopping after any of them leaves a role that the next plan completes.
+    pub changes: Vec<Change>,
+    /// Drops what `changes` removed from the role's ledger, so it follows only if they all worked.
+    pub ledger: Option<Change>,
+    /// Granting policies that someone else added, and that stay.
+    pub added_grants: Vec<String>,
+    /// Why the trust policy cannot be as declared. Then `changes` grant nothing new.
+    pub withheld: Option<Withheld>,
+    /// To be recorded before any write.
+    pub deleted_principals: Vec<String>,
+}
+
+impl Plan {
+    pub fn writes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(&self.ledger)
+    }
+}
+
+pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, String> {
+    let Some(observed) = observed else {
+        if let Some(withheld) = plan_trust(desired, &Value::Null, &[]).withheld {
+            return Err(withheld.why);
+        }
+        let tags = all_tags(desired, &Tags::new(), &[], &[]);
+        let mut changes = vec![Change::Create(RoleSettings {
+            tags,
+            ..desired.settings.clone()
+        })];
+        changes.extend(missing_grants(desired, &Grants::default()));
+        return Ok(Plan {
+            changes,
+            ..Plan::default()
+        });
+    };
+    let (held, wanted, grants) = (&observed.role.settings, &desired.settings, &observed.grants);
+    guard_dynamodb(desired, grants)?;
+
+    let is_stale_tag = |key: &&String| {
+        let is_ours = is_marked(&held.tags, TAGS_SET, key) && !owner_tags::is_reserved(key);
+        is_ours && tag(&wanted.tags, key).is_none()
+    };
+    let stale_tags: Vec<_> = held.tags.keys().filter(is_stale_tag).cloned().collect();
+    let unwanted = lacking_from(&desired.managed_policies, &grants.attached).cloned();
+    let (stale_policies, mut added_attached): (Vec<_>, Vec<_>) =
+        unwanted.partition(|arn| is_marked(&held.tags, POLICIES_ATTACHED, arn));
+    let during = all_tags(desired, &held.tags, &stale_tags, &stale_policies);
+    let after = all_tags(desired, &during, &[], &[]);
+
+    let only_denies = |arn: &String| {
+        let read = observed.unwanted_policies.get(arn);
+        read.is_some_and(|policy| !document::grants(policy))
+    };
+    added_attached.retain(|arn| !only_denies(arn));
+    let added_inline = inline_names(grants, true).filter(|name| name != INLINE_POLICY);
+    let (mut policies, mut added_grants) = (missing_grants(desired, grants), Vec::new());
+    policies.extend(stale_policies.into_iter().map(Change::Detach));
+    if desired.prune {
+        policies.extend(added_inline.map(Change::DeletePolicy));
+        policies.extend(added_attached.into_iter().map(Change::Detach));
+    } else {
+        added_grants.extend(added_inline.chain(added_attached));
+    }
+
+    let held_boundary = held.boundary.as_deref().unwrap_or_default();
+    let boundary = wanted
+        .boundary
+        .clone()
+        .filter(|arn| !arn.eq_ignore_ascii_case(held_boundary));
+    let TrustPlan {
+        write: trust,
+        withheld,
+        deleted: deleted_principals,
+    } = plan_trust(desired, &held.trust, &observed.trusted_principals);
+
+    // Tags go first: they claim an adopted role, and record what is about to be added.
+    let mut changes = Vec::from_iter(retag(&held.tags, &during));
+    // What only takes away is safe under any boundary and trust, so it does not wait for them.
+    if boundary.is_some() || trust.is_some() || withheld.is_some() {
+        changes.extend(policies.extract_if(.., |change| only_narrows(change, observed)));
+    }
+    changes.extend(boundary.map(Change::SetBoundary));
+    changes.extend(trust.map(Change::SetTrust));
+    if withheld.is_some() {
+        return Ok(Plan {
+            changes,
+            ledger: None,
+            added_grants,
+            withheld,
+            deleted_principals,
+        });
+    }
+    changes.extend(policies);
+
+    // Either description will do, so that moving from iam-manager rewrites no role.
+    let is_described = [DESCRIPTION, LEGACY_DESCRIPTION].contains(&held.description.as_str());
+    if !is_described || held.session_seconds != wanted.session_seconds {
+        let (description, session_seconds) = (wanted.description.clone(), wanted.session_seconds);
+        changes.push(Change::SetDetails {
+            description,
+            session_seconds,
+        });
+    }
+    changes.extend((!stale_tags.is_empty()).then_some(Change::Untag(stale_tags)));
+    Ok(Plan {
+        changes,
+        ledger: retag(&during, &after),
+        added_grants,
+        withheld,
+        deleted_principals,
+    })
+}
+
+/// The writes of the desired policy and trust policy, each if it only takes something away.
+pub fn narrowing(desired: &Desired, observed: &Observed) -> Vec<Change> {
+    let policy = put_policy(desired, &observed.grants).filter(|it| only_narrows(it, observed));
+    let trust = narrowed_trust(desired, &observed.role.settings.trust).map(Change::SetTrust);
+    policy.into_iter().chain(trust).collect()
+}
+
+/// `None` if the role has the desired policy.
+pub fn put_policy(desired: &Desired, held: &Grants) -> Option<Change> {
+    let live = held.inline.get(INLINE_POLICY);
+    let is_same = live.is_some_and(|live| document::same(live, &desired.policy));
+    (!is_same).then(|| Change::PutPolicy {
+        name: INLINE_POLICY.into(),
+        document: desired.policy.clone(),
+    })
+}
+
+/// Whether the change is proved to allow nothing new. Removing a Deny would.
+fn only_narrows(change: &Change, observed: &Observed) -> bool {
+    let inline = &observed.grants.inline;
+    let has_no_deny = |policy: &Value| document::statements(policy).iter().all(document::is_grant);
+    match change {
+        Change::PutPolicy { name, document } => {
+            inline.get(name).is_some_and(|live| narrows(document, live))
+        }
+        Change::DeletePolicy(name) => inline.get(name).is_some_and(has_no_deny),
+        Change::Detach(arn) => observed.unwanted_policies.get(arn).is_some_and(has_no_deny),
+        _ => false,
+    }
+}
+
+/// A Deny also holds back what the role's other policies allow, so none may be loosened.
+fn narrows(new: &Value, live: &Value) -> bool {
+    let denied = |policy: &Value| {
+        let mut denies = document::statements(policy).to_vec();
+        denies.retain(|statement| !document::is_grant(statement));
+        for fields in denies.iter_mut().filter_map(Value::as_object_mut) {
+            fields.insert("Effect".into(), "Allow".into());
+        }
+        json!({"Version": policy.get("Version"), "Statement": denies})
+    };
+    let was_denied = denied(live);
+    is_within(new, live) && (!document::grants(&was_denied) || is_within(&was_denied, &denied(new)))
+}
+
+fn is_within(inner: &Value, outer: &Value) -> bool {
+    let parse = |document| Policy::parse(document, Kind::Identity, &FieldPath::default());
+    let (Ok(inner), Ok(outer)) = (parse(inner), parse(outer)) else {
+        return false;
+    };
+    inner.narrows(&outer)
+}
+
+/// Grants go before denials, so that the role never gains anything on its way out.
+pub fn deletion(grants: &Grants) -> Vec<Change> {
+    let inline = |granting| inline_names(grants, granting).map(Change::DeletePolicy);
+    let attached = grants.attached.iter().cloned().map(Change::Detach);
+    inline(true)
+        .chain(attached)
+        .chain(inline(false))
+        .chain([Change::Delete])
+        .collect()
+}
+
+fn inline_names(grants: &Grants, granting: bool) -> impl Iterator<Item = String> {
+    let policies = grants
+        .inline
+        .iter()
+        .filter(move |(_, policy)| document::grants(policy) == granting);
+    policies.map(|(name, _)| name.clone())
+}
+
+/// IAM ignores the case of a policy's name, and lists it as it was first spelt.
+pub fn lacking_from<'a>(
+    known: &BTreeSet<String>,
+    arns: &'a BTreeSet<String>,
+) -> impl Iterator<Item = &'a String> {
+    arns.iter()
+        .filter(|arn| !known.iter().any(|known| known.eq_ignore_ascii_case(arn)))
+}
+
+fn missing_grants(desired: &Desired, held: &Grants) -> Vec<Change> {
+    let missing = lacking_from(&held.attached, &desired.managed_policies);
+    let attachments = missing.cloned().map(Change::Attach);
+    attachments.chain(put_policy(desired, held)).collect()
+}
+
+fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), String> {
+    if let (Some(account), Some(live)) = (&desired.guarded_dynamodb, held.inline.get(INLINE_POLICY))
+        && reaches_own_dynamodb(&desired.policy, account)
+        && !reaches_own_dynamodb(live, account)
+    {
+        return Err(
+            "iam.policy.dynamodb.same.account.disallow bars adding access to this \
+            account's DynamoDB tables; take it out of spec.PolicyDocument"
+                .into(),
+        );
+    }
+    Ok(())
+}
+
+/// The owner's tags, the chosen ones, and the two ledger tags, which mark the tags and managed
+/// policies that Portreeve put on the role and so may remove.
+fn all_tags(
+    desired: &Desired,
+    held: &Tags,
+    stale_tags: &[String],
+    stale_policies: &[String],
+) -> Tags {
+    let mut tags = desired.settings.tags.clone();
+    tags.extend(desired.owner.tags());
+    let ledgers: [(_, Vec<_>); 2] = [
+        (
+            TAGS_SET,
+            desired.settings.tags.keys().chain(stale_tags).collect(),
+        ),
+        (
+            POLICIES_ATTACHED,
+            desired
+                .managed_policies
+                .iter()
+                .chain(stale_policies)
+                .collect(),
+        ),
+    ];
+    for (key, names) in ledgers {
+        // An emptied ledger is blanked: removing it would need a permission that is often denied.
+        if !names.is_empty() || tag(held, key).is_some() {
+            let marks = names
+                .into_iter()
+                .take(owner_tags::MOST_CHOSEN)
+                .map(|name| mark(name));
+            tags.insert(
+                key.to_owned(),
+                BTreeSet::from_iter(marks).into_iter().collect(),
+            );
+        }
+    }
+    tags
+}
+
+fn mark(name: &str) -> String {
+    short_hash(&name.to_lowercase(), MARK_DIGITS)
+}
+
+fn is_marked(held: &Tags, ledger: &str, name: &str) -> bool {
+    let (marks, wanted) = (tag(held, ledger).unwrap_or_default(), mark(name));
+    marks
+        .as_bytes()
+        .chunks(MARK_DIGITS)
+        .any(|mark| mark == wanted.as_bytes())
+}
+
+fn retag(held: &Tags, wanted: &Tags) -> Option<Change> {
+    let mut missing = wanted.clone();
+    missing.retain(|key, value| tag(held, key) != Some(value));
+    (!missing.is_empty()).then_some(Change::Tag(missing))
+}

@@ -1,0 +1,231 @@
+//! Judges stored Iamroles again whenever they or their surroundings change. It calls nobody, so
+//! guardrails' statuses never wait for IAM, and only roles whose intent changed cost any call.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    StreamExt,
+    stream::{
+        BoxStream, {self},
+    },
+};
+
+use super::{Controller, Surroundings, intent::Intent, triggers::what_its_author_wrote};
+use crate::{
+    cluster::{Priority, Violation},
+    iam_sync::judge::{NamespaceRoles, RoleInNamespace, Rules},
+    model::{Key, NamespaceInfo},
+    policy::EscalationActions,
+    role::iamrole::{
+        parsed::{ADDITIONAL_ROLE, ParsedIamrole},
+        resource::State,
+    },
+};
+
+/// Folds a burst of changes into one pass.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// What the last pass concluded about one namespace.
+#[derive(Default)]
+struct Judged {
+    /// `None` once the surroundings have changed.
+    inputs: Option<u64>,
+    /// A hash of what the statuses say of the roles' escalation actions.
+    escalation_records: u64,
+    /// For each Iamrole, the guardrails that it breaks.
+    breaches: HashMap<String, Vec<(String, Violation)>>,
+}
+
+#[derive(Default)]
+struct Survey {
+    namespaces: HashMap<String, Judged>,
+    surroundings: Option<Surroundings>,
+}
+
+impl Controller<'_> {
+    pub(super) async fn survey(&self) {
+        let mut survey = Survey::default();
+        let (roles, mut changes) = (&self.iam.inputs.roles, self.changes());
+        while let Some(batch) = changes.next().await {
+            let surroundings = self.surroundings();
+            let mut stale = BTreeSet::from_iter(batch.into_iter().flatten());
+            if survey.surroundings.as_ref() != Some(&surroundings) {
+                survey
+                    .namespaces
+                    .values_mut()
+                    .for_each(|it| it.inputs = None);
+                stale.extend(roles.keys().into_iter().map(|key| key.namespace));
+            } else if stale.is_empty() {
+                continue;
+            }
+            let mut has_lost_a_role = false;
+            for namespace in stale {
+                let count = |survey: &Survey| {
+                    survey
+                        .namespaces
+                        .get(&namespace)
+                        .map(|it| it.breaches.len())
+                };
+                let before = count(&survey);
+                self.survey_namespace(&mut survey, &namespace, &surroundings)
+                    .await;
+                has_lost_a_role |= count(&survey) < before;
+            }
+            // An Iamrole that has gone may have freed the name that another waits for.
+            if has_lost_a_role {
+                self.sync_all_in(State::RoleNameNotAvailable);
+            }
+            self.compliance
+                .publish(&surroundings.rules.guardrails, survey.violations());
+            self.iam.metrics.count_roles(&roles.all());
+            survey.surroundings = Some(surroundings);
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// Batches of the namespaces in which something changed, with `None` for anything else.
+    fn changes(&self) -> BoxStream<'static, Vec<Option<String>>> {
+        let iam = self.iam;
+        let namespaces = stream::select(
+            iam.inputs
+                .roles
+                .changed_keys()
+                .map(|key| Some(key.namespace)),
+            iam.cluster
+                .namespaces
+                .changed_keys()
+                .map(|key| Some(key.name)),
+        );
+        // iam-manager's Lease runs out without any event.
+        let seconds = stream::repeat(Duration::from_secs(1)).then(tokio::time::sleep);
+        let anything =
+            stream::select_all([iam.inputs.changes(), iam.aws.changes(), seconds.boxed()]);
+        stream::select(namespaces, anything.map(|()| None))
+            .ready_chunks(4096)
+            .boxed()
+    }
+
+    async fn survey_namespace(&self, survey: &mut Survey, name: &str, surroundings: &Surroundings) {
+        let mut stored = self.iam.inputs.roles.in_namespace(name);
+        stored.retain(|role| role.may_hold_a_role());
+        let namespace = self.iam.cluster.namespaces.get("", name);
+        let Some(namespace) = namespace.filter(|_| !stored.is_empty()) else {
+            survey.namespaces.remove(name);
+            return;
+        };
+        let hasher = self.hasher.build_hasher();
+        let inputs = Some(verdict_inputs(
+            &stored,
+            &namespace,
+            &surroundings.rules,
+            hasher,
+        ));
+        let records = stored.iter().map(|role| escalation_record(role));
+        let records = self.hasher.hash_one(records.collect::<Vec<_>>());
+        let is_first_pass = survey.surroundings.is_none();
+        let judged = survey.namespaces.entry(name.to_owned()).or_default();
+        let has_new_records = std::mem::replace(&mut judged.escalation_records, records) != records;
+        let has_new_inputs = std::mem::replace(&mut judged.inputs, inputs) != inputs;
+        if has_new_inputs {
+            judged.breaches.clear();
+        }
+        let stored = NamespaceRoles::new(stored);
+        let is_stale = |role: &&Arc<ParsedIamrole>| {
+            has_new_inputs || has_new_records && role.has_escalation_actions()
+        };
+        for role in stored.iter().filter(is_stale) {
+            let (intent, judgement) = surroundings.decide(RoleInNamespace {
+                role,
+                namespace: &namespace,
+                stored: &stored,
+            });
+            // The rules may also have changed while no leader ran.
+            let has_changed = self.note_intent(&role.key, &intent);
+            if has_changed.unwrap_or_else(|| is_first_pass && is_out_of_date(role, &intent)) {
+                self.sync(role.key.clone(), Priority::FollowUp);
+            }
+            let named = |(guardrail, first)| (guardrail, Violation::new(&role.key, &first));
+            let breaches = judgement.breaches.into_iter().map(named).collect();
+            judged.breaches.insert(role.key.name.clone(), breaches);
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Whether the intent differs from the last, or `None` if a sync is on its way in any case.
+    pub(super) fn note_intent(&self, key: &Key, intent: &Intent) -> Option<bool> {
+        let now = self.hasher.hash_one(intent);
+        Some(self.track(key, |tracked| tracked.intent.replace(now))?? != now)
+    }
+}
+
+/// Whether the status shows that the last sync had another intent.
+fn is_out_of_date(role: &ParsedIamrole, intent: &Intent) -> bool {
+    match intent {
+        Intent::Keep(desired) => {
+            let synced = role.recorded.synced_hash.as_ref();
+            synced.is_some_and(|synced| *synced != desired.hash_for(role))
+        }
+        Intent::Narrow { .. } | Intent::Delete { .. } | Intent::Retain | Intent::Hold(_) => true,
+    }
+}
+
+/// A hash of all that the verdicts in a namespace depend on, under one set of rules. Most changes
+/// to labels and statuses leave it as it is, and so cost no verdict.
+pub(super) fn verdict_inputs(
+    stored: &[Arc<ParsedIamrole>],
+    namespace: &NamespaceInfo,
+    rules: &Rules,
+    mut hasher: impl Hasher,
+) -> u64 {
+    for guardrail in &rules.guardrails {
+        guardrail
+            .compiled
+            .selects(&namespace.labels)
+            .hash(&mut hasher);
+    }
+    let mut by_age: Vec<_> = stored.iter().collect();
+    by_age.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
+    for role in by_age {
+        let name = rules.settings.name_of(role, namespace.privileged);
+        let others = (
+            role.annotation(ADDITIONAL_ROLE),
+            &role.recorded.deleted_principals,
+        );
+        (&role.key, what_its_author_wrote(role), name, others).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+/// What another role's verdict reads of this one's status.
+fn escalation_record(role: &ParsedIamrole) -> impl Hash {
+    let recorded = &role.recorded;
+    let actions = recorded
+        .escalation
+        .as_ref()
+        .map(EscalationActions::to_record);
+    (
+        actions,
+        &recorded.state,
+        recorded.observed_generation,
+        &recorded.id,
+    )
+}
+
+impl Survey {
+    fn violations(&self) -> BTreeMap<&str, Vec<Violation>> {
+        let mut by_guardrail = BTreeMap::<_, Vec<_>>::new();
+        let by_role = self.namespaces.values().flat_map(|it| it.breaches.values());
+        for (guardrail, violation) in by_role.flatten() {
+            by_guardrail
+                .entry(guardrail.as_str())
+                .or_default()
+                .push(violation.clone());
+        }
+        by_guardrail
+    }
+}

@@ -1,0 +1,111 @@
+//! The escalation paths that an Iamrole opens in its namespace.
+//!
+//! Whoever can create a pod in a namespace holds all its roles, so their actions count together.
+//! Each role is analysed alone, as one role's Deny does not bind another.
+
+use super::{
+    RoleInNamespace, Rules, Trigger,
+    holders::{Holders, LAST, is_in_state, presence},
+    judge_alone,
+};
+use crate::{
+    model::Finding,
+    policy::{EscalationActions, EscalationPath, Policy},
+    role::{
+        guardrail::OpenPath,
+        iamrole::{parsed::ParsedIamrole, resource::State},
+    },
+};
+
+#[derive(Default)]
+pub struct Escalations {
+    pub open: Vec<OpenPath>,
+    /// The write is an edit that adds nothing to these paths, and so is admitted.
+    pub were_open: bool,
+}
+
+/// `is_enforced` says that a role which opens a path is held back, and not only warned of.
+pub fn find(
+    case: RoleInNamespace,
+    trigger: Trigger,
+    rules: &Rules,
+    policy: &Policy,
+    is_enforced: bool,
+) -> Escalations {
+    let Some(own) = case.role.spec_actions_from(policy) else {
+        return Escalations::default();
+    };
+    let is_admission = !matches!(trigger, Trigger::Sync) && !case.stored.is_from_files();
+    let passes_alone = |role: &ParsedIamrole| match is_admission {
+        // Admission has no time to judge other roles, and takes the controller's word for it.
+        true => ![State::PolicyNotAllowed, State::RolesMaxLimitReached]
+            .iter()
+            .any(|state| is_in_state(role, *state)),
+        false => {
+            let findings = judge_alone(RoleInNamespace { role, ..case }, trigger, rules).findings;
+            !findings.iter().any(Finding::refuses)
+        }
+    };
+    let gather = || Holders::new(case.stored.oldest_first(), is_enforced, passes_alone);
+    let nobody = Holders::default();
+    let holders = match own.has_partial() {
+        true => case.stored.holders.get_or_init(gather),
+        false => &nobody,
+    };
+    if !is_admission {
+        return Escalations {
+            open: as_stored(case, case.role, own, holders),
+            were_open: false,
+        };
+    }
+    let open = holders.open_paths(&case.role.key.name, own, |_| LAST);
+    let were_open = match trigger {
+        Trigger::Update { before } if open.iter().any(|path| !path.confined) => {
+            adds_nothing(case, before, policy, &open, holders)
+        }
+        _ => false,
+    };
+    Escalations { open, were_open }
+}
+
+/// The paths that a stored role answers for.
+fn as_stored(
+    case: RoleInNamespace,
+    role: &ParsedIamrole,
+    own: &EscalationActions,
+    holders: &Holders,
+) -> Vec<OpenPath> {
+    if !own.has_partial() {
+        return holders.open_paths(&role.key.name, own, |_| LAST);
+    }
+    // Among files, a second object of the same name is an edit that comes last.
+    let is_edit = |stored: &ParsedIamrole| case.stored.is_from_files() && stored != role;
+    let position = case.stored.position(role);
+    let position = position.filter(|(_, stored)| !is_edit(stored));
+    let rank = |path: &_| position.map_or(LAST, |(at, _)| (presence(role, path), at));
+    holders.open_paths(&role.key.name, own, rank)
+}
+
+/// Refusing a narrowing would stop a repair. A role that is not held back may also change in
+/// whatever has no part in the paths.
+fn adds_nothing(
+    case: RoleInNamespace,
+    before: &ParsedIamrole,
+    policy: &Policy,
+    open: &[OpenPath],
+    holders: &Holders,
+) -> bool {
+    let Some(old_policy) = before.policy() else {
+        return false;
+    };
+    if policy.narrows(&old_policy) {
+        return true;
+    }
+    let is_held_back = before.spec_actions_from(&old_policy).is_none_or(|old| {
+        let stored = as_stored(case, before, old, holders);
+        stored.iter().any(|path| !path.confined)
+    });
+    let paths = open.iter().filter(|it| !it.confined).map(|it| it.path);
+    let actions: Vec<_> = paths.flat_map(EscalationPath::actions).collect();
+    !is_held_back && policy.limited_to(&actions).narrows(&old_policy)
+}

@@ -1,0 +1,262 @@
+//! Which of a namespace's roles hold which steps of each escalation path.
+//!
+//! Roles are ranked: what IAM already holds comes before what is only asked for, and then the
+//! older role comes first. A role answers for a path that it completes with those ranked before it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    policy::{EscalationActions, EscalationPath, Steps},
+    role::{
+        guardrail::{Contribution, OpenPath},
+        iamrole::{parsed::ParsedIamrole, resource::State},
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Presence {
+    InIam,
+    /// There is an IAM role, but no record of its actions, and it is not in step with its spec.
+    PerhapsInIam,
+    Requested,
+}
+
+/// A presence, and a position by age.
+pub type Rank = (Presence, usize);
+
+/// The rank of a write that is being admitted.
+pub const LAST: Rank = (Presence::Requested, usize::MAX);
+
+#[derive(Default)]
+pub struct Holders {
+    /// By a path's index, the first two roles that hold each set of its steps. One of the two may
+    /// be the role that is being judged. A path has few such sets, however many roles there are.
+    by_path: BTreeMap<usize, BTreeMap<Steps, Vec<Holder>>>,
+    /// The first two Iamroles with an IAM role of which nothing is known.
+    unreadable: Vec<Arc<ParsedIamrole>>,
+}
+
+struct Holder {
+    rank: Rank,
+    role: Arc<ParsedIamrole>,
+    /// The steps are those in its status, and not those in its spec.
+    is_recorded: bool,
+}
+
+impl Holders {
+    /// `roles` come oldest first. A spec's steps count if IAM has them, or if it will be written:
+    /// `passes_alone` says so, and it completes no path where `is_enforced`.
+    pub fn new<'a>(
+        roles: impl Iterator<Item = &'a Arc<ParsedIamrole>> + Clone,
+        is_enforced: bool,
+        passes_alone: impl Fn(&ParsedIamrole) -> bool,
+    ) -> Self {
+        let unreadable = roles.clone().filter(|role| is_unknown(role));
+        let mut holders = Self {
+            unreadable: unreadable.take(2).cloned().collect(),
+            ..Self::default()
+        };
+        let roles = roles.enumerate();
+        for tier in [Presence::InIam, Presence::PerhapsInIam, Presence::Requested] {
+            for (position, role) in roles.clone() {
+                let rank = (tier, position);
+                let paths = holders.paths_to_add(role, tier);
+                let will_be_written = || {
+                    !role.deleting
+                        && !(is_enforced && holders.is_held_back(role, position))
+                        && passes_alone(role)
+                };
+                if !paths.is_empty() && (tier != Presence::Requested || will_be_written()) {
+                    for (path, steps) in paths {
+                        holders.add(path, steps, role, rank, false);
+                    }
+                }
+                if let (Presence::InIam, Some(recorded)) = (tier, &role.recorded.escalation) {
+                    for (path, steps) in partial_steps(recorded) {
+                        holders.add(path, steps, role, rank, true);
+                    }
+                }
+            }
+        }
+        holders
+    }
+
+    /// The paths in which the spec has steps of this presence that would be news.
+    fn paths_to_add(
+        &self,
+        role: &ParsedIamrole,
+        tier: Presence,
+    ) -> Vec<(&'static EscalationPath, Steps)> {
+        let held = role.spec_actions().into_iter().flat_map(partial_steps);
+        held.filter(|(path, steps)| {
+            self.has_room(path, *steps, role) && presence(role, path) == tier
+        })
+        .collect()
+    }
+
+    fn has_room(&self, path: &EscalationPath, steps: Steps, role: &ParsedIamrole) -> bool {
+        let first = self.by_path.get(&path.index).and_then(|it| it.get(&steps));
+        match first.map(Vec::as_slice) {
+            None | Some([]) => true,
+            Some([only]) => only.role.key.name != role.key.name,
+            Some(_) => false,
+        }
+    }
+
+    fn add(
+        &mut self,
+        path: &EscalationPath,
+        steps: Steps,
+        role: &Arc<ParsedIamrole>,
+        rank: Rank,
+        is_recorded: bool,
+    ) {
+        if self.has_room(path, steps, role) {
+            let sets = self.by_path.entry(path.index).or_default();
+            sets.entry(steps).or_default().push(Holder {
+                rank,
+                role: role.clone(),
+                is_recorded,
+            });
+        }
+    }
+
+    fn is_held_back(&self, role: &ParsedIamrole, position: usize) -> bool {
+        role.spec_actions().is_some_and(|actions| {
+            let rank = |path: &_| (presence(role, path), position);
+            let open = self.open_paths(&role.key.name, actions, rank);
+            open.iter().any(|path| !path.confined)
+        })
+    }
+
+    /// The paths that the role of this name opens, alone or with the roles ranked before it.
+    pub fn open_paths(
+        &self,
+        name: &str,
+        own: &EscalationActions,
+        rank: impl Fn(&EscalationPath) -> Rank,
+    ) -> Vec<OpenPath> {
+        let open = |(path, steps): (&'static EscalationPath, Steps)| {
+            let rank = rank(path);
+            let earlier = self.ranked_before(path, rank, name);
+            let escalating = contributions(path, steps, path.escalating_steps(), &earlier);
+            let escalating = escalating.or_else(|| self.unknown(path, rank, name));
+            let (others, confined) = match escalating {
+                Some(others) => (others, false),
+                None => (
+                    contributions(path, steps, path.every_step(), &earlier)?,
+                    true,
+                ),
+            };
+            Some(OpenPath {
+                path,
+                own: own.taking(path, steps),
+                others,
+                confined,
+            })
+        };
+        own.held_steps().filter_map(open).collect()
+    }
+
+    /// For each set of steps, the first other role that holds it and ranks before `rank`.
+    fn ranked_before(
+        &self,
+        path: &EscalationPath,
+        rank: Rank,
+        name: &str,
+    ) -> Vec<(Steps, &Holder)> {
+        let sets = self.by_path.get(&path.index).into_iter().flatten();
+        let first = sets.filter_map(|(steps, holders)| {
+            let holder = holders.iter().find(|it| it.role.key.name != name)?;
+            (holder.rank < rank).then_some((*steps, holder))
+        });
+        let mut first: Vec<_> = first.collect();
+        first.sort_by_key(|(_, holder)| holder.rank);
+        first
+    }
+
+    /// An unreadable role may hold any step, so no step may be added beside it.
+    fn unknown(
+        &self,
+        path: &EscalationPath,
+        (presence, _): Rank,
+        name: &str,
+    ) -> Option<Vec<Contribution>> {
+        let role = self.unreadable.iter().find(|role| role.key.name != name)?;
+        let contribution = Contribution::Unknown {
+            role: role.key.name.clone(),
+        };
+        (path.can_be_split() && presence == Presence::Requested).then(|| vec![contribution])
+    }
+}
+
+/// What other roles bring to make `own` steps into the `needed` ones. Those roles must lack one of
+/// the role's steps, or it would be blamed for a path that owes it nothing.
+fn contributions(
+    path: &EscalationPath,
+    own: Steps,
+    needed: Steps,
+    earlier: &[(Steps, &Holder)],
+) -> Option<Vec<Contribution>> {
+    let with_roles_that_lack = |step: Steps| {
+        let (mut missing, mut others) = (needed.without(own), Vec::new());
+        for (steps, holder) in earlier.iter().filter(|(steps, _)| !steps.includes(step)) {
+            let left = missing.without(*steps);
+            if left != missing {
+                others.push(holder.contribution(path, missing.without(left)));
+                missing = left;
+            }
+        }
+        (missing == Steps::NONE).then_some(others)
+    };
+    let steps = own.each().filter(|step| needed.includes(*step));
+    steps.filter_map(with_roles_that_lack).min_by_key(Vec::len)
+}
+
+impl Holder {
+    fn contribution(&self, path: &EscalationPath, steps: Steps) -> Contribution {
+        let in_spec = self.role.spec_actions();
+        let held = match self.is_recorded {
+            true => self.role.recorded.escalation.as_ref(),
+            false => in_spec,
+        };
+        Contribution::Actions {
+            role: self.role.key.name.clone(),
+            actions: held.map(|it| it.taking(path, steps)).unwrap_or_default(),
+            only_in_iam: !in_spec.is_some_and(|actions| actions.steps(path).includes(steps)),
+        }
+    }
+}
+
+fn partial_steps(
+    actions: &EscalationActions,
+) -> impl Iterator<Item = (&'static EscalationPath, Steps)> {
+    (actions.held_steps()).filter(|(path, _)| path.can_be_split())
+}
+
+/// Whether IAM has the steps of this path that the role's spec asks for.
+pub fn presence(role: &ParsedIamrole, path: &EscalationPath) -> Presence {
+    let wanted = role.spec_actions().map(|actions| actions.steps(path));
+    match &role.recorded.escalation {
+        Some(held) if held.steps(path).includes(wanted.unwrap_or_default()) => Presence::InIam,
+        Some(_) => Presence::Requested,
+        None if !has_iam_role(role) => Presence::Requested,
+        None if is_in_state(role, State::Ready) => Presence::InIam,
+        None => Presence::PerhapsInIam,
+    }
+}
+
+fn is_unknown(role: &ParsedIamrole) -> bool {
+    has_iam_role(role) && role.recorded.escalation.is_none() && role.spec_actions().is_none()
+}
+
+fn has_iam_role(role: &ParsedIamrole) -> bool {
+    role.recorded.id.is_some()
+}
+
+/// Whether the status gives this state, and is about the present spec.
+pub fn is_in_state(role: &ParsedIamrole, state: State) -> bool {
+    let generations = role.generation.zip(role.recorded.observed_generation);
+    role.recorded.state.as_deref() == Some(state.name())
+        && generations.is_none_or(|(present, observed)| present == observed)
+}

@@ -1,0 +1,234 @@
+//! Rules for an Iamrole's names and annotations.
+
+use super::{RoleInNamespace, Trigger};
+use crate::{
+    iam_sync::{
+        naming,
+        settings::Settings,
+        trust::{
+            MOST_SERVICE_ACCOUNTS, {self},
+        },
+    },
+    model::{FieldPath, Finding, Rule, is_object_name, quoted},
+    policy::{
+        MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, {self},
+    },
+    role::iamrole::{
+        document::{Document, statements},
+        parsed::{ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS},
+    },
+};
+
+const LONGEST_LEGACY_NAME: usize = 52;
+const MOST_DROPPED_NAMED: usize = 10;
+const TRUST: &str = "spec.AssumeRolePolicyDocument";
+
+pub fn judge(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
+    let mut findings = service_accounts(case, trigger);
+    // These guard what is being written. What is already stored has to keep working.
+    if !matches!(trigger, Trigger::Sync) {
+        findings.extend(switches(case, trigger));
+        findings.extend(names(case, trigger, settings));
+        findings.extend(missing_trust(case, settings));
+        findings.extend(long_trust(case.role, trigger, settings));
+        findings.extend(dropped_trust(case.role, settings));
+    }
+    findings
+}
+
+fn service_accounts(case: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
+    let refusal = |why| {
+        Finding::refusal(
+            Rule::IamServiceAccount,
+            FieldPath::annotation(SERVICE_ACCOUNTS),
+            why,
+        )
+    };
+    let names = case.role.service_accounts();
+    if names.len() > MOST_SERVICE_ACCOUNTS {
+        return vec![refusal(format!(
+            "at most {MOST_SERVICE_ACCOUNTS} service accounts can share a role"
+        ))];
+    }
+    let is_new = |name| match trigger {
+        Trigger::Create => true,
+        Trigger::Update { before } => !before.service_accounts().contains(&name),
+        Trigger::Sync => false,
+    };
+    let problem = |name| {
+        if !is_object_name(name) {
+            return Some(format!(
+                "{} is not a ServiceAccount's name; separate names with commas",
+                quoted(name)
+            ));
+        }
+        if !is_new(name) {
+            return None;
+        }
+        let user = case
+            .stored
+            .user_of_service_account(name, &case.role.key.name)?;
+        Some(format!(
+            "the Iamrole {:?} already uses the ServiceAccount {name:?}, which can have only one \
+             role; remove it there first",
+            user.key.name
+        ))
+    };
+    names.into_iter().filter_map(problem).map(refusal).collect()
+}
+
+fn switches(case: RoleInNamespace, trigger: Trigger) -> impl Iterator<Item = Finding> {
+    type Test = fn(&str) -> bool;
+    let rules: [(_, Test, _); 3] = [
+        (
+            DELETION_POLICY,
+            |value| ["Retain", "Delete"].contains(&value),
+            "write Retain or Delete",
+        ),
+        (
+            PAUSED,
+            |value| ["true", "false"].contains(&value),
+            "write \"true\" or \"false\"",
+        ),
+        (
+            ADDITIONAL_ROLE,
+            |value| value.len() <= 3 && value.chars().all(naming::is_name_character),
+            "use 1 to 3 letters, digits and _+=,.@-",
+        ),
+    ];
+    rules.into_iter().filter_map(move |(name, is_valid, advice)| {
+        let value = case.role.annotation(name).filter(|value| !is_valid(value))?;
+        let was_there = matches!(trigger, Trigger::Update { before } if before.annotation(name) == Some(value));
+        let why = format!("{} is not allowed; {advice}", quoted(value));
+        (!was_there).then(|| Finding::refusal(Rule::IamAnnotation, FieldPath::annotation(name), why))
+    })
+}
+
+fn names(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
+    let (role, privileged) = (case.role, case.namespace.privileged);
+    let (mut findings, is_new) = (Vec::new(), matches!(trigger, Trigger::Create));
+    if is_new && settings.legacy.is_some() && role.key.name.len() > LONGEST_LEGACY_NAME {
+        let why = format!("must be no more than {LONGEST_LEGACY_NAME} characters");
+        findings.push(Finding::refusal(
+            Rule::IamName,
+            FieldPath::of("metadata.name"),
+            why,
+        ));
+    }
+    let asked = role
+        .spec
+        .as_ref()
+        .ok()
+        .and_then(|spec| spec.role_name.as_deref());
+    let ignored = match (asked, role.recorded.name.as_deref()) {
+        (Some(asked), Some(name)) if asked != name => {
+            Some(format!("the role is already named {name}"))
+        }
+        (Some(_), None) if !privileged => {
+            Some("only a privileged namespace names its roles".into())
+        }
+        _ => None,
+    };
+    if let Some(why) = ignored {
+        let why = format!("is ignored: {why}");
+        findings.push(Finding::warning(
+            Rule::IamName,
+            FieldPath::of("spec.RoleName"),
+            why,
+        ));
+    }
+    // A pattern that works for no role is the platform's to mend, and shows in the status.
+    let names_itself = asked.is_some() && privileged;
+    if let Err(why) = settings.name_of(role, privileged)
+        && (names_itself || settings.pattern().glob().is_ok())
+    {
+        let path = FieldPath::of(if names_itself {
+            "spec.RoleName"
+        } else {
+            "metadata.name"
+        });
+        findings.push(Finding::refusal(Rule::IamName, path, why));
+    }
+    findings
+}
+
+fn missing_trust(case: RoleInNamespace, settings: &Settings) -> Option<Finding> {
+    let trusts_nobody = case
+        .role
+        .spec
+        .as_ref()
+        .is_ok_and(|spec| spec.trust.is_none())
+        && case.role.service_accounts().is_empty()
+        && settings.default_trust().is_none();
+    trusts_nobody.then(|| Finding::warning(Rule::IamNoTrust, FieldPath::of(TRUST), trust::MISSING))
+}
+
+fn own_trust(role: &ParsedIamrole) -> Option<serde_json::Value> {
+    role.spec.as_ref().ok()?.trust.as_ref().map(Document::value)
+}
+
+/// The size of the whole trust policy of a role with ServiceAccounts.
+fn trust_size(role: &ParsedIamrole, settings: &Settings) -> Option<usize> {
+    let names = role.service_accounts();
+    if !(1..=MOST_SERVICE_ACCOUNTS).contains(&names.len()) {
+        return None;
+    }
+    let trust = trust::assemble(own_trust(role), &names, &role.key.namespace, settings);
+    Some(policy::size(&trust.ok()?.document))
+}
+
+fn long_trust(role: &ParsedIamrole, trigger: Trigger, settings: &Settings) -> Option<Finding> {
+    let size = trust_size(role, settings).filter(|size| *size > USUAL_TRUST_CHARACTERS)?;
+    let (path, advice) = (
+        FieldPath::annotation(SERVICE_ACCOUNTS),
+        "name fewer, or split the role",
+    );
+    let has = format!("with these ServiceAccounts the trust policy has {size} characters");
+    // Refusing an edit that adds nothing to it would only stop a narrowing.
+    let has_grown = match trigger {
+        Trigger::Update { before } => trust_size(before, settings).is_none_or(|old| size > old),
+        Trigger::Create | Trigger::Sync => true,
+    };
+    Some(if size > MOST_TRUST_CHARACTERS && has_grown {
+        let why = format!("{has}, and IAM allows at most {MOST_TRUST_CHARACTERS}; {advice}");
+        Finding::refusal(Rule::IamSize, path, why)
+    } else {
+        let why = format!(
+            "{has}, and IAM allows {USUAL_TRUST_CHARACTERS} unless the account's quota was \
+             raised; {advice}"
+        );
+        Finding::warning(Rule::IamSize, path, why)
+    })
+}
+
+fn dropped_trust(role: &ParsedIamrole, settings: &Settings) -> Vec<Finding> {
+    if settings.legacy.is_none() {
+        return Vec::new();
+    }
+    let own = own_trust(role);
+    let is_own = own.is_some();
+    // A default that cannot be used is the platform's to mend, and shows in the status.
+    let Ok(Some(document)) = trust::own_or_default(own, &role.key.namespace, settings) else {
+        return Vec::new();
+    };
+    let why = "is left out of the role: of grants to one principal whose :sub ends in :*, \
+               iam-manager keeps only the last; list the subjects in one statement";
+    let warning = |index| {
+        let (path, what) = if is_own {
+            (
+                FieldPath::of(TRUST).key("Statement").index(index),
+                String::new(),
+            )
+        } else {
+            let all = statements(&document).len();
+            let what = format!(
+                "statement {} of {all} in the default trust policy ",
+                index + 1
+            );
+            (FieldPath::of(TRUST), what)
+        };
+        Finding::warning(Rule::IamTrustDropped, path, format!("{what}{why}"))
+    };
+    let dropped = trust::dropped(&document, settings).into_iter();
+    dropped.take(MOST_DROPPED_NAMED).map(warning).collect()
+}

@@ -1,0 +1,125 @@
+//! The IAM feature's metrics. Only the leader exports the counts, so they can be summed.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+
+use crate::{
+    aws::{
+        iam::{CALLS, Error},
+        redact,
+    },
+    cluster::Cluster,
+    role::iamrole::{parsed::ParsedIamrole, resource::State},
+};
+
+pub struct Metrics {
+    roles: Family<[(&'static str, &'static str); 1], Gauge>,
+    violations: Family<[(&'static str, String); 1], Gauge>,
+    with_added_grants: Gauge,
+    pub orphans: Gauge,
+    missing_permissions: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+/// Clears the counts when dropped.
+pub struct Leading<'a>(&'a Metrics);
+
+impl Metrics {
+    pub fn register(cluster: &Cluster) -> Self {
+        cluster.metric(
+            "portreeve_iam_calls",
+            "Calls to IAM, by action and outcome",
+            CALLS.clone(),
+        );
+        Self {
+            roles: cluster.metric(
+                "portreeve_iam_roles",
+                "Iamroles, by state",
+                Family::default(),
+            ),
+            violations: cluster.metric(
+                "portreeve_iam_guardrail_violations",
+                "Stored Iamroles that break each guardrail",
+                Family::default(),
+            ),
+            with_added_grants: cluster.metric(
+                "portreeve_iam_roles_with_added_grants",
+                "Iamroles whose role has granting policies that were added outside Portreeve",
+                Gauge::default(),
+            ),
+            orphans: cluster.metric(
+                "portreeve_iam_orphaned_roles",
+                "IAM roles that are tagged as this cluster's and that no Iamrole keeps",
+                Gauge::default(),
+            ),
+            missing_permissions: cluster.metric(
+                "portreeve_iam_missing_permissions",
+                "Whether IAM denies a call that Portreeve goes on without",
+                Family::default(),
+            ),
+        }
+    }
+
+    pub fn while_leading(&self) -> Leading<'_> {
+        Leading(self)
+    }
+
+    pub fn count_roles(&self, roles: &[Arc<ParsedIamrole>]) {
+        for state in State::ALL.map(State::name) {
+            let count = roles
+                .iter()
+                .filter(|role| role.recorded.state.as_deref() == Some(state))
+                .count();
+            self.roles
+                .get_or_create(&[("state", state)])
+                .set(count as i64);
+        }
+        let widened = roles.iter().filter(|role| role.recorded.has_added_grants);
+        self.with_added_grants.set(widened.count() as i64);
+    }
+
+    /// The answer to a call that Portreeve can do without, or `None` if it was denied. A denial
+    /// is logged once, with what is `lost` by it.
+    pub fn unless_denied<T>(
+        &self,
+        action: &'static str,
+        lost: &str,
+        answer: Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let missing = self
+            .missing_permissions
+            .get_or_create(&[("action", action)]);
+        match answer {
+            Err(error) if error.is_denied() => {
+                if missing.set(1) == 0 {
+                    tracing::warn!(
+                        error = redact(&error.to_string()),
+                        "Portreeve's IAM policy lacks a call, so {lost}; all else goes on, and \
+                         `portreeve credentials` prints a policy that allows it"
+                    );
+                }
+                Ok(None)
+            }
+            other => other.map(Some).inspect(|_| _ = missing.set(0)),
+        }
+    }
+
+    /// `None` for a guardrail that has gone.
+    pub fn count_violations(&self, guardrail: &str, count: Option<usize>) {
+        let labels = [("guardrail", guardrail.to_owned())];
+        match count {
+            Some(count) => _ = self.violations.get_or_create(&labels).set(count as i64),
+            None => _ = self.violations.remove(&labels),
+        }
+    }
+}
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.roles.clear();
+        self.0.violations.clear();
+        self.0.missing_permissions.clear();
+        self.0.with_added_grants.set(0);
+        self.0.orphans.set(0);
+    }
+}

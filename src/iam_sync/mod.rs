@@ -1,0 +1,234 @@
+//! Iamroles: admitted by what they permit, and kept in step with AWS IAM.
+
+mod controller;
+#[cfg(test)]
+mod fixtures;
+pub mod fuzz;
+mod inputs;
+mod judge;
+mod legacy;
+mod metrics;
+mod naming;
+mod offline;
+mod overlaps;
+pub mod preview;
+mod scope;
+mod settings;
+mod tags;
+mod template;
+mod trust;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use self::{
+    inputs::Inputs,
+    judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
+    metrics::Metrics,
+    settings::Settings,
+};
+pub use self::{
+    legacy::{CONFIG_MAP as IAM_MANAGER_CONFIG_MAP, NAMESPACE as IAM_MANAGER_NAMESPACE},
+    offline::{Described, Offline},
+};
+pub use crate::role::iamrole::resource::GROUP;
+use crate::{
+    aws::Aws,
+    cluster::{
+        Cluster, Needs, Readiness, rule, rule_for, {self},
+    },
+    model::{ClusterIdentity, FieldPath, Finding, Review, Rule},
+    role::{
+        guardrail,
+        guardrail::IamGuardrail,
+        iamrole::{document, parsed::ParsedIamrole, resource, resource::Iamrole},
+    },
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// This cluster's name, for role names and ownership tags; unique in the AWS account
+    #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = cluster_name)]
+    cluster_name: Option<String>,
+    /// Obey iam-manager's ConfigMap
+    #[arg(long, env = "PORTREEVE_IAM_MANAGER_CONFIG")]
+    iam_manager_config: bool,
+    /// How often to check each role for drift [default: iam-manager's setting, or 30m]
+    #[arg(long, env = "PORTREEVE_RESYNC", value_parser = cluster::positive_duration)]
+    resync: Option<Duration>,
+}
+
+/// A cluster's name has to fit in both a role's name and a tag.
+pub fn cluster_name(text: &str) -> Result<String, String> {
+    let fits = |c| naming::is_name_character(c) && c != ',';
+    match (1..=100).contains(&text.len()) && text.chars().all(fits) {
+        true => Ok(text.to_owned()),
+        false => Err("use 1 to 100 letters, digits and _+=.@-".into()),
+    }
+}
+
+pub struct Iam {
+    cluster: Cluster,
+    aws: Arc<Aws>,
+    inputs: Inputs,
+    metrics: Metrics,
+    cluster_name: Option<String>,
+    resync: Option<Duration>,
+}
+
+impl Iam {
+    pub fn start(cluster: &Cluster, aws: Arc<Aws>, options: Options) -> Arc<Self> {
+        let iam = Arc::new(Self {
+            cluster: cluster.clone(),
+            aws,
+            inputs: Inputs::watch(cluster, options.iam_manager_config),
+            metrics: Metrics::register(cluster),
+            cluster_name: options.cluster_name,
+            resync: options.resync,
+        });
+        let probed = iam.clone();
+        cluster.health.report("iam", move || probed.readiness());
+        cluster.health.spawn("AWS scope", iam.clone().keep_scope());
+        iam
+    }
+
+    pub async fn lead(self: Arc<Self>) {
+        tokio::join!(controller::run(&self), self.report_overlaps());
+    }
+
+    pub async fn admit(&self, review: &mut Review) -> Vec<Finding> {
+        let namespace = match self.cluster.await_namespace(&review.namespace).await {
+            Ok(namespace) => namespace,
+            Err(unknown) => return vec![unknown],
+        };
+        if let Some(why) = self.inputs.loading() {
+            let why = format!("Portreeve is still starting ({why}); try again");
+            return vec![Finding::refusal(Rule::NotReady, FieldPath::default(), why)];
+        }
+        let mut role = ParsedIamrole::take_from(&mut review.object);
+        role.key.namespace.clone_from(&review.namespace);
+        let before = review.old_object.as_mut().map(ParsedIamrole::take_from);
+        // A status is the platform's, and this one came with the request.
+        role.recorded = before
+            .as_ref()
+            .map(|before| before.recorded.clone())
+            .unwrap_or_default();
+        let trigger = before
+            .as_ref()
+            .map_or(Trigger::Create, |before| Trigger::Update { before });
+        let stored = NamespaceRoles::new(self.inputs.roles.in_namespace(&review.namespace));
+        judge(
+            RoleInNamespace {
+                role: &role,
+                namespace: &namespace,
+                stored: &stored,
+            },
+            trigger,
+            &self.rules(),
+        )
+        .findings
+    }
+
+    fn rules(&self) -> Rules {
+        let known = self.aws.known();
+        let settings = Settings {
+            identity: ClusterIdentity {
+                cluster: self.cluster_name.clone(),
+                account: known.account,
+                region: known.region,
+                oidc_issuer: self.inputs.issuer(),
+            },
+            // No verdict rests on an unusable AwsConfig, and the controller waits for a good one.
+            config: self.aws.config().unwrap_or_default(),
+            legacy: self.inputs.config_map(),
+        };
+        Rules {
+            settings,
+            guardrails: self.inputs.guardrails.all(),
+        }
+    }
+
+    fn readiness(&self) -> Readiness {
+        if let Some(why) = self.inputs.loading() {
+            return Readiness::NotReady(why);
+        }
+        let wait = match self.inputs.iam_manager_is_running() {
+            Ok(true) => Some(legacy::lease::WHY_STANDING_BY.to_owned()),
+            Ok(false) => self.rules().settings.blocker(),
+            Err(why) => Some(why),
+        };
+        wait.map_or(Readiness::Ready, Readiness::Waiting)
+    }
+}
+
+/// The verdict on an `IamGuardrail`, or on the role settings of an `AwsConfig`.
+pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
+    object
+        .get("apiVersion")?
+        .as_str()
+        .filter(|version| version.starts_with("portreeve.dev/"))?;
+    match object.get("kind")?.as_str()? {
+        "IamGuardrail" => Some(guardrail::judge_config(object)),
+        "AwsConfig" => Some(settings::judge(object)),
+        _ => None,
+    }
+}
+
+/// What the mutating webhook adds to an Iamrole.
+pub fn defaults(object: &Value) -> Option<json_patch::Patch> {
+    object
+        .pointer("/spec/PolicyDocument")
+        .filter(|policy| document::lacks_version(policy))?;
+    let add =
+        json!([{"op": "add", "path": "/spec/PolicyDocument/Version", "value": document::VERSION}]);
+    serde_json::from_value(add).ok()
+}
+
+pub fn needs() -> Needs {
+    let watch = &["list", "watch"];
+    let discovery = PolicyRule {
+        non_resource_urls: Some(vec![inputs::DISCOVERY_PATH.into()]),
+        verbs: vec!["get".into()],
+        ..PolicyRule::default()
+    };
+    let iam_managers = vec![
+        rule_for(legacy::CONFIG_MAP, "", &["configmaps"], watch),
+        rule_for(
+            legacy::lease::NAME,
+            "coordination.k8s.io",
+            &["leases"],
+            watch,
+        ),
+    ];
+    Needs {
+        crds: vec![resource::crd(), IamGuardrail::crd()],
+        cluster_rules: vec![
+            rule(GROUP, &["iamroles"], &["get", "list", "watch", "patch"]),
+            rule(GROUP, &["iamroles/status"], &["patch"]),
+            rule(
+                "portreeve.dev",
+                &["iamguardrails"],
+                &["get", "list", "watch"],
+            ),
+            rule("portreeve.dev", &["iamguardrails/status"], &["patch"]),
+            rule(
+                "",
+                &["serviceaccounts"],
+                &["list", "watch", "create", "patch"],
+            ),
+            rule_for(
+                Iamrole::crd_name(),
+                "apiextensions.k8s.io",
+                &["customresourcedefinitions"],
+                &["get"],
+            ),
+            discovery,
+        ],
+        foreign_rules: vec![(legacy::NAMESPACE, iam_managers)],
+        ..Needs::default()
+    }
+}

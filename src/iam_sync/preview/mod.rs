@@ -1,0 +1,367 @@
+//! What a sync would do, found with the controller's own functions and no write.
+
+mod difference;
+mod going_back;
+mod scope;
+mod snapshot;
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use self::difference::Write;
+pub use self::{
+    going_back::{Harm, Hazard},
+    snapshot::{Snapshot, Target},
+};
+pub use super::controller::owned::Orphan;
+use super::{
+    controller::{
+        intent::{Desired, Hold, Intent, intent},
+        observe::{Found, Tagged, among_tagged, is_settled, observe},
+        ownership::may_delete,
+        plan,
+    },
+    judge::{RoleInNamespace, Trigger, judge},
+};
+use crate::{
+    aws::{iam, redact},
+    model::Key,
+    role::iamrole::parsed::{ParsedIamrole, Recorded},
+};
+
+const READERS: usize = 8;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    pub account: String,
+    pub region: String,
+    pub notes: Vec<String>,
+    pub roles: Vec<Forecast>,
+    /// `None` if the account's roles could not be listed. A note says why.
+    pub orphans: Option<Vec<Orphan>>,
+    pub going_back: Vec<Hazard>,
+}
+
+/// What a sync would do about one Iamrole.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub namespace: String,
+    pub name: String,
+    pub action: Action,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub changes: Vec<Write>,
+    /// Those that would be pointed at the role.
+    pub service_accounts: Vec<String>,
+    /// Granting policies that someone else added, and that stay.
+    pub added_grants: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Create,
+    Adopt,
+    Change,
+    Delete,
+    Refuse,
+    Foreign,
+    /// IAM could not be read.
+    Unknown,
+    #[default]
+    Nothing,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Adopt => "adopt",
+            Self::Change => "change",
+            Self::Delete => "delete",
+            Self::Refuse => "refuse",
+            Self::Foreign => "foreign",
+            Self::Unknown => "unknown",
+            Self::Nothing => "nothing",
+        }
+    }
+}
+
+impl Serialize for Action {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl Forecast {
+    fn because(action: Action, reason: impl Into<String>) -> Self {
+        Self {
+            action,
+            reason: Some(reason.into()),
+            ..Self::default()
+        }
+    }
+}
+
+/// Why IAM could not be read.
+struct Unread(String);
+
+impl From<iam::Error> for Unread {
+    fn from(error: iam::Error) -> Self {
+        Self(redact(&error.to_string()))
+    }
+}
+
+impl Snapshot {
+    /// Reads IAM for each Iamrole, calling `progress` as each is done.
+    pub async fn preview(&self, progress: impl Fn()) -> Preview {
+        let (mut roles, mut going_back) = (Vec::new(), self.hazards.clone());
+        let mut forecasts = stream::iter(self.cases())
+            .map(|case| self.look(case))
+            .buffered(READERS);
+        while let Some((forecast, hazards)) = forecasts.next().await {
+            roles.push(forecast);
+            going_back.extend(hazards);
+            progress();
+        }
+        settle_rivals(&mut roles);
+        going_back.sort_by(|a, b| (a.effect, &a.object).cmp(&(b.effect, &b.object)));
+        let (mut notes, settings) = (self.notes.clone(), &self.rules.settings);
+        let named = self.cases().map(|case| {
+            let name = settings.name_of(case.role, case.namespace.privileged);
+            (case.role, name.ok())
+        });
+        let orphans = match &self.owned {
+            Ok(owned) => Some(owned.orphans(named)),
+            Err(why) => {
+                notes.push(format!("the account's roles could not be listed: {why}"));
+                None
+            }
+        };
+        Preview {
+            account: self.session.account.clone(),
+            region: self.session.region.clone(),
+            notes,
+            roles,
+            orphans,
+            going_back,
+        }
+    }
+
+    async fn look(&self, case: RoleInNamespace<'_>) -> (Forecast, Vec<Hazard>) {
+        let findings = judge(case, Trigger::Sync, &self.rules).findings;
+        let intend = |case| intent(case, &findings, &self.rules.settings);
+        let mut forecast = self.forecast(case, intend(case)).await;
+        // The controller forgets a recorded name that proves foreign, and tries the pattern's.
+        let unnamed = ParsedIamrole {
+            recorded: Recorded::default(),
+            ..case.role.clone()
+        };
+        if forecast.action == Action::Foreign && case.role.recorded.name.is_some() {
+            let case = RoleInNamespace {
+                role: &unnamed,
+                ..case
+            };
+            forecast = self.forecast(case, intend(case)).await;
+        }
+        let Key { namespace, name } = case.role.key.clone();
+        let hazards = going_back::in_verdict(case.role, &findings, forecast.action);
+        (
+            Forecast {
+                namespace,
+                name,
+                ..forecast
+            },
+            hazards,
+        )
+    }
+
+    async fn forecast(&self, case: RoleInNamespace<'_>, intent: Intent) -> Forecast {
+        let without_iam = |action, why| {
+            (
+                case.role.recorded.name.clone(),
+                Ok(Forecast::because(action, why)),
+            )
+        };
+        let (role_name, forecast) = match intent {
+            Intent::Keep(mut desired) => {
+                let forecast = self.keep(case, &mut desired).await;
+                (Some(desired.name), forecast)
+            }
+            Intent::Narrow { desired, why, .. } => {
+                let forecast = self.narrow(case, &desired, why).await;
+                (Some(desired.name), forecast)
+            }
+            Intent::Delete { mut name } => {
+                let forecast = self.delete(case, &mut name).await;
+                (Some(name), forecast)
+            }
+            Intent::Retain => without_iam(
+                Action::Nothing,
+                "the Iamrole is being deleted; its role stays".into(),
+            ),
+            Intent::Hold(Hold::StandingBy(why)) => without_iam(Action::Nothing, why),
+            Intent::Hold(Hold::Refused(_, why) | Hold::Waiting(why)) => {
+                without_iam(Action::Refuse, why)
+            }
+        };
+        let unread = |Unread(why)| Forecast::because(Action::Unknown, why);
+        Forecast {
+            role_name,
+            ..forecast.unwrap_or_else(unread)
+        }
+    }
+
+    /// Looks for the role by its tags if `role`, which has the name `tried`, is not the Iamrole's.
+    async fn by_tags(
+        &self,
+        case: RoleInNamespace<'_>,
+        role: Option<&iam::Role>,
+        tried: &str,
+    ) -> Result<Tagged, Unread> {
+        let settings = &self.rules.settings;
+        if is_settled(role, case, settings) {
+            return Ok(Tagged::None);
+        }
+        let listed = self.owned.as_ref().map_err(|why| Unread(why.clone()))?;
+        let listed = listed.tagged_for(&case.role.key);
+        Ok(among_tagged(&self.session.iam, listed, tried, case, settings).await?)
+    }
+
+    async fn keep(
+        &self,
+        case: RoleInNamespace<'_>,
+        desired: &mut Desired,
+    ) -> Result<Forecast, Unread> {
+        let iam = &self.session.iam;
+        let mut role = iam.role(&desired.name).await?;
+        match self.by_tags(case, role.as_ref(), &desired.name).await? {
+            Tagged::None => {}
+            Tagged::One(name) => (role, desired.name) = (iam.role(&name).await?, name),
+            Tagged::Several(why) => return Ok(Forecast::because(Action::Refuse, why)),
+        }
+        let found = observe(iam, role, desired, case, &self.rules.settings).await?;
+        let (observed, action) = match found {
+            Found::Foreign(why) => return Ok(Forecast::because(Action::Foreign, why)),
+            Found::Nothing => (None, Action::Create),
+            Found::Own {
+                observed,
+                adopting: true,
+            } => (Some(observed), Action::Adopt),
+            Found::Own { observed, .. } => (Some(observed), Action::Change),
+        };
+        let plan = match plan::plan(desired, observed.as_deref()) {
+            Ok(plan) => plan,
+            Err(why) => return Ok(Forecast::because(Action::Refuse, why)),
+        };
+        let changes = match &observed {
+            Some(it) => difference::writes(plan.writes(), &it.role.settings, &it.grants),
+            None => difference::writes(plan.writes(), &Default::default(), &Default::default()),
+        };
+        let is_bound = |name: &String| {
+            let held = self
+                .bound_roles
+                .get(&Key::new(&case.role.key.namespace, name));
+            observed
+                .as_ref()
+                .is_some_and(|observed| held == Some(&observed.role.arn))
+        };
+        let mut service_accounts = desired.service_accounts.clone();
+        service_accounts.retain(|name| !is_bound(name));
+        let is_idle = changes.is_empty() && service_accounts.is_empty();
+        Ok(Forecast {
+            action: match &plan.withheld {
+                Some(_) => Action::Refuse,
+                None if is_idle => Action::Nothing,
+                None => action,
+            },
+            reason: plan.withheld.map(|withheld| withheld.why),
+            changes,
+            service_accounts,
+            added_grants: plan.added_grants,
+            ..Forecast::default()
+        })
+    }
+
+    async fn narrow(
+        &self,
+        case: RoleInNamespace<'_>,
+        desired: &Desired,
+        why: String,
+    ) -> Result<Forecast, Unread> {
+        let (iam, mut forecast) = (&self.session.iam, Forecast::because(Action::Refuse, why));
+        let role = iam.role(&desired.name).await?;
+        if let Found::Own { observed, .. } =
+            observe(iam, role, desired, case, &self.rules.settings).await?
+        {
+            let change = plan::narrowing(desired, &observed);
+            forecast.changes =
+                difference::writes(change.iter(), &observed.role.settings, &observed.grants);
+        }
+        Ok(forecast)
+    }
+
+    async fn delete(
+        &self,
+        case: RoleInNamespace<'_>,
+        name: &mut String,
+    ) -> Result<Forecast, Unread> {
+        let mut role = self.session.iam.role(name).await?;
+        if case.role.recorded.name.is_none()
+            && let Tagged::One(tagged) = self.by_tags(case, role.as_ref(), name).await?
+        {
+            (role, *name) = (self.session.iam.role(&tagged).await?, tagged);
+        }
+        let Some(role) = role.filter(|role| may_delete(role, case, &self.rules.settings)) else {
+            let why = "the Iamrole is being deleted, and has no role of its own";
+            return Ok(Forecast::because(Action::Nothing, why));
+        };
+        let grants = self.session.iam.grants(name).await?;
+        let changes = difference::writes(plan::deletion(&grants).iter(), &role.settings, &grants);
+        Ok(Forecast {
+            action: Action::Delete,
+            changes,
+            ..Forecast::default()
+        })
+    }
+
+    pub fn cases(&self) -> impl Iterator<Item = RoleInNamespace<'_>> {
+        self.namespaces.iter().flat_map(|(namespace, stored)| {
+            let roles = stored
+                .iter()
+                .map(Arc::as_ref)
+                .filter(|role| role.may_hold_a_role());
+            roles.map(move |role| RoleInNamespace {
+                role,
+                namespace,
+                stored,
+            })
+        })
+    }
+}
+
+/// IAM holds one role of a name, whatever its case, so only one of several Iamroles can make it.
+fn settle_rivals(roles: &mut [Forecast]) {
+    let mut makers = HashMap::new();
+    for role in roles
+        .iter_mut()
+        .filter(|role| role.action == Action::Create)
+    {
+        let key = Key::new(&role.namespace, &role.name);
+        let name = role.role_name.as_deref().unwrap_or_default().to_lowercase();
+        let first = makers.entry(name).or_insert_with(|| key.clone());
+        if *first != key {
+            let why = format!(
+                "the Iamrole {first} wants the same name, and whichever is synced first gets it; \
+                 rename one"
+            );
+            (role.action, role.reason) = (Action::Foreign, Some(why));
+            (role.changes, role.service_accounts) = Default::default();
+        }
+    }
+}

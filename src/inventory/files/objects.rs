@@ -1,0 +1,183 @@
+//! Gathers the Kubernetes objects from files and folders.
+
+use std::{
+    collections::{HashMap, HashSet},
+    iter,
+    path::PathBuf,
+};
+
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::{BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit, find};
+use crate::model::{FieldPath, Step, at_mut, group_and_kind, pod_template_path, text_at};
+
+/// Kinds that Portreeve reads and that have no namespace, beside those that begin with `Cluster`.
+const CLUSTER_SCOPED: &[&str] = &[
+    "CustomResourceDefinition",
+    "DeletingPolicy",
+    "ExceptionGuardrail",
+    "GeneratingPolicy",
+    "IamGuardrail",
+    "ImageValidatingPolicy",
+    "K8sAllowedRepos",
+    "MutatingPolicy",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "PersistentVolume",
+    "PolicyBypass",
+    "ValidatingPolicy",
+    "ValidatingWebhookConfiguration",
+];
+
+#[derive(Default)]
+pub struct Inputs {
+    /// Each has an `apiVersion` and a `kind`.
+    pub objects: Vec<Document>,
+    pub errors: Vec<Error>,
+    /// Flaws that change nothing in what was read.
+    pub warnings: Vec<Error>,
+    /// Documents that are something else, such as a chart's values.
+    pub other_documents: usize,
+}
+
+/// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
+pub fn gather(paths: &[PathBuf], limit: &MemoryLimit) -> Inputs {
+    let mut inputs = Inputs::default();
+    // A file is read once, however many paths and links lead to it, but counts for each path.
+    let (mut files, mut known, mut files_of_paths) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut given = HashSet::new();
+    for path in paths.iter().filter(|path| given.insert(*path)) {
+        let indexes = find::find(path, limit).into_iter().map(|file| {
+            let index = match file.as_ref().ok().and_then(|file| file.identity) {
+                Some(identity) => *known.entry(identity).or_insert(files.len()),
+                None => files.len(),
+            };
+            if index == files.len() {
+                files.push(file);
+            }
+            index
+        });
+        files_of_paths.push((path, indexes.collect::<Vec<_>>()));
+    }
+    let files = files.into_par_iter();
+    let files: Vec<_> = files
+        .map(|file| Ok(Contents::read(&file?, limit)))
+        .collect();
+
+    let mut yielded = Vec::new();
+    for contents in files {
+        let before = inputs.objects.len() + inputs.errors.len();
+        match contents {
+            Ok(contents) => inputs.add_file(contents, limit),
+            Err(error) => inputs.errors.push(error),
+        }
+        yielded.push(inputs.objects.len() + inputs.errors.len() > before);
+    }
+    // A command that failed before a pipe, or a folder that was never filled, must not pass.
+    for (path, indexes) in files_of_paths {
+        if !indexes
+            .iter()
+            .any(|index| yielded.get(*index) == Some(&true))
+        {
+            let cause = "found no Kubernetes object (a document with apiVersion and kind)";
+            inputs.errors.push(Error::new(path.display(), cause));
+        }
+    }
+    inputs
+}
+
+impl Inputs {
+    fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
+        limit.give_back(contents.text_bytes);
+        self.errors.extend(contents.errors);
+        self.warnings.extend(contents.warnings);
+        for document in contents.documents {
+            self.add(document, limit);
+        }
+    }
+
+    fn add(&mut self, mut document: Document, limit: &MemoryLimit) {
+        let root = FieldPath::default();
+        if let Value::Array(items) = &mut document.value {
+            let items = std::mem::take(items);
+            let objects = items.iter().filter(|item| resembles_an_object(item));
+            if let Err(cause) = limit.take(objects.count() * BYTES_PER_DOCUMENT) {
+                return self.errors.push(document.error(&root, cause));
+            }
+            for (index, value) in items.into_iter().enumerate() {
+                let (item, mut opened) = (
+                    document.part(&Step::Index(index), value),
+                    Contents::default(),
+                );
+                if let Err(problem) = opened.open_lists(item, limit) {
+                    opened.fail(&document.file, problem);
+                }
+                self.add_file(opened, limit);
+            }
+            return;
+        }
+        let missing = ["apiVersion", "kind"].into_iter().find(|field| {
+            let text = document.value.get(field).and_then(Value::as_str);
+            text.is_none_or(str::is_empty)
+        });
+        match missing {
+            None => self.objects.push(document),
+            Some(field) if resembles_an_object(&document.value) => {
+                self.errors.push(document.error(
+                    &root,
+                    format!("this object needs a field {field:?} that holds text"),
+                ))
+            }
+            Some(_) => self.other_documents += 1,
+        }
+    }
+
+    /// The API server stores a blank label, annotation or ConfigMap value as empty text.
+    pub fn fill_blanks(&mut self) {
+        for document in &mut self.objects {
+            fill_blanks(&mut document.value);
+        }
+    }
+
+    /// Puts the objects that name no namespace into this one, as `kubectl --namespace` does.
+    pub fn default_to(&mut self, namespace: &str) {
+        for Document { value, .. } in &mut self.objects {
+            let kind = text_at(value, "kind");
+            let namespaced = !kind.starts_with("Cluster") && !CLUSTER_SCOPED.contains(&kind);
+            if namespaced
+                && text_at(value, "metadata.namespace").is_empty()
+                && let Some(Value::Object(metadata)) = value.get_mut("metadata")
+            {
+                metadata.insert("namespace".into(), namespace.into());
+            }
+        }
+    }
+}
+
+fn fill_blanks(object: &mut Value) {
+    fn fill(object: &mut Value, path: &str) {
+        if let Some(Value::Object(map)) = at_mut(object, path) {
+            let blanks = map.values_mut().filter(|value| value.is_null());
+            blanks.for_each(|value| *value = "".into());
+        }
+    }
+    if group_and_kind(object) == ("", "ConfigMap") {
+        fill(object, "data");
+    }
+    for path in iter::once("").chain(pod_template_path(object)) {
+        if let Some(part) = at_mut(object, path) {
+            fill(part, "metadata.labels");
+            fill(part, "metadata.annotations");
+        }
+    }
+}
+
+/// Skipping a broken object in silence would pass it as clean.
+fn resembles_an_object(value: &Value) -> bool {
+    let keys = value.as_object().into_iter().flat_map(|map| map.keys());
+    let telling = ["apiversion", "kind", "metadata"];
+    keys.filter(|key| telling.contains(&key.trim().to_lowercase().as_str()))
+        .count()
+        >= 2
+}

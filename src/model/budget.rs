@@ -1,0 +1,41 @@
+//! Work is counted in steps, not seconds, so that a verdict never depends on load.
+
+use std::cell::Cell;
+
+/// The steps that one question may take. Memory that is kept is charged too, so this bounds both.
+///
+/// Once the steps run out, every loop ends early and its result means nothing. Whoever draws a
+/// conclusion asks `is_spent` first.
+#[derive(Debug)]
+pub struct Budget {
+    left: Cell<usize>,
+}
+
+impl Budget {
+    pub const STEPS: usize = 10_000_000;
+
+    pub fn of(steps: usize) -> Self {
+        Self { left: steps.into() }
+    }
+
+    /// For input that only the platform team can write.
+    pub fn unlimited() -> Self {
+        Self::of(usize::MAX)
+    }
+
+    /// Takes the steps, and says whether work may go on.
+    pub fn spend(&self, steps: usize) -> bool {
+        self.left.set(self.left.get().saturating_sub(steps));
+        !self.is_spent()
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.left.get() == 0
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::of(Self::STEPS)
+    }
+}

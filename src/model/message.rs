@@ -1,0 +1,57 @@
+//! Users' text as it is shown in messages.
+
+use std::borrow::Cow;
+
+/// The candidate most like a misspelt name, if any is close enough to suggest.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let (name, allowed) = (name.to_lowercase(), (name.len() / 3).clamp(2, 8));
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed)
+        .map(|candidate| {
+            (
+                strsim::osa_distance(&name, &candidate.to_lowercase()),
+                candidate,
+            )
+        })
+        .filter(|(distance, _)| *distance <= allowed)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// Users' text with control characters escaped, so that it cannot forge a line or drive a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape = |c: char| match c.is_control() {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// Users' text, quoted and cut to a length that suits a message.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", shortened(text, 160))
+}
+
+/// The text cut to at most `bytes`, ending in `...` if anything was lost.
+pub fn shortened(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let (kept, _) = text.split_at(text.floor_char_boundary(bytes.saturating_sub(3)));
+    format!("{kept}...").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_on_one_line_and_within_its_size() {
+        assert_eq!(printable("a\n\u{1b}[2J"), r"a\n\u{1b}[2J");
+        assert_eq!(shortened("ééééé", 8), "éé...");
+    }
+}

@@ -1,0 +1,37 @@
+//! The values that every other module shares. Nothing here has a client or reads a clock.
+
+pub mod arn;
+mod budget;
+mod condition;
+mod field;
+mod field_path;
+mod finding;
+mod identity;
+mod kind;
+pub mod limits;
+mod message;
+mod name;
+mod namespace;
+pub mod owner_tags;
+mod raw;
+mod review;
+mod rule;
+pub mod unparsed;
+mod workload;
+
+pub use self::{
+    budget::Budget,
+    condition::{ConditionState, set_condition},
+    field::{annotation, at, at_mut, items, items_at, keys, malformed, parse, text_at, texts_at},
+    field_path::{FieldPath, Step},
+    finding::{Effect, Enforcement, Finding, RuleSource, Severity},
+    identity::ClusterIdentity,
+    kind::{GroupKind, OWN_GROUP, group_and_kind},
+    message::{nearest, printable, quoted, shortened},
+    name::{LONGEST_ROLE_NAME, is_namespace_name, is_object_name},
+    namespace::{NAME_LABEL, NamespaceInfo},
+    raw::{Key, Raw, any_object},
+    review::Review,
+    rule::Rule,
+    workload::{pod_template, pod_template_path},
+};

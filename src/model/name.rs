@@ -1,0 +1,19 @@
+//! The names that Kubernetes and IAM allow.
+
+/// The most characters in the name of an IAM role.
+pub const LONGEST_ROLE_NAME: usize = 64;
+
+/// Whether Kubernetes allows this name for most objects, such as a ServiceAccount.
+pub fn is_object_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label = |label: &str| {
+        label.starts_with(is_plain)
+            && label.ends_with(is_plain)
+            && label.chars().all(|c| is_plain(c) || c == '-')
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
+pub fn is_namespace_name(name: &str) -> bool {
+    name.len() <= 63 && !name.contains('.') && is_object_name(name)
+}

@@ -1,0 +1,40 @@
+//! What decisions need to know about a namespace.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// The API server gives every namespace this label.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+const PRIVILEGED: &str = "iammanager.keikoproj.io/privileged";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamespaceInfo {
+    pub labels: BTreeMap<String, String>,
+    /// Whether its Iamroles may choose their own role names.
+    pub privileged: bool,
+}
+
+impl NamespaceInfo {
+    /// Adds the name label as the API server does, so that a file and a cluster agree.
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        let mut labels = metadata.labels.clone().unwrap_or_default();
+        labels.extend(metadata.name.clone().map(|name| (NAME_LABEL.into(), name)));
+        let privileged = metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(PRIVILEGED));
+        Self {
+            labels,
+            privileged: privileged.is_some_and(|value| value == "true"),
+        }
+    }
+
+    /// A namespace of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        Self::of(&ObjectMeta {
+            name: Some(name.to_owned()),
+            ..Default::default()
+        })
+    }
+}

@@ -1,0 +1,292 @@
+//! `IamGuardrail`: read once, then asked about each role. Pure.
+
+mod escalation;
+mod overlap;
+mod permissions;
+mod read;
+mod resource;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::core::{Expression, Selector, SelectorExt};
+use serde_json::Value;
+
+pub use self::{
+    escalation::{Contribution, OpenPath},
+    resource::IamGuardrail,
+};
+use self::{overlap::OpenEnded, permissions::Forbidden, trust::Trust};
+use crate::{
+    model::{Budget, Enforcement, FieldPath, Finding, Rule, quoted},
+    policy::{Pattern, Policy, Template, TemplateValues},
+};
+
+/// What a team asks for.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub policy: &'a Policy,
+    /// The spec's own statements, without the platform's.
+    pub trust: Option<&'a Policy>,
+    pub tag_keys: &'a [&'a str],
+    pub retains: bool,
+    pub pauses: bool,
+    /// The escalation paths that the role opens in its namespace.
+    pub open_paths: &'a [OpenPath],
+    /// The write is an edit that adds nothing to those paths.
+    pub paths_were_open: bool,
+}
+
+/// Where the role would live.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub namespace: &'a str,
+    pub cluster: Option<&'a str>,
+    pub account: Option<&'a str>,
+    pub region: Option<&'a str>,
+    /// Its host and path, without `https://`.
+    pub oidc_issuer: Option<&'a str>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Guardrail {
+    name: String,
+    /// What is wrong with the guardrail itself. If any of it refuses, every role breaks the guardrail.
+    problems: Vec<Finding>,
+    selector: Selector,
+    enforcement: Enforcement,
+    ceiling: Option<Template>,
+    forbidden: Option<Forbidden>,
+    allow_escalation: bool,
+    trust: Trust,
+    /// In lower case, as IAM ignores the case of a tag's key.
+    tag_keys: Vec<Pattern>,
+    allow_retain_and_pause: bool,
+    max_roles: Option<u32>,
+    open_ended: Vec<OpenEnded>,
+}
+
+/// What the checks of one verdict share.
+struct Evaluation<'a> {
+    place: &'a Place<'a>,
+    filling: TemplateValues<'a>,
+    judge: Judge<'a>,
+    budget: Budget,
+    /// The keys of the tags that a role may set, in lower case.
+    tag_keys: &'a [Pattern],
+}
+
+/// The guardrail that messages name, if there is one.
+struct Judge<'a>(Option<&'a str>);
+
+pub fn judge_config(object: &Value) -> Vec<Finding> {
+    Guardrail::read(object).problems
+}
+
+/// What any guardrail would find in the role's trust and escalation, as warnings.
+pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
+    let evaluation = Evaluation::new(place, None, &[]);
+    let mut findings = escalation::judge(proposal, &evaluation);
+    findings.extend(Trust::default().judge(proposal.trust, &evaluation));
+    let as_warning = |it: Finding| Finding::warning(it.rule, it.path, it.message);
+    findings.into_iter().map(as_warning).collect()
+}
+
+impl Guardrail {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn problems(&self) -> &[Finding] {
+        &self.problems
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    /// Whether a namespace's other labels could decide if it is selected. `name_label` holds the
+    /// one label that the API server gives every namespace.
+    pub fn depends_on_other_labels(&self, name_label: &BTreeMap<String, String>) -> bool {
+        let reads_name = |expression: &Expression| match expression {
+            Expression::In(key, _)
+            | Expression::NotIn(key, _)
+            | Expression::Equal(key, _)
+            | Expression::NotEqual(key, _)
+            | Expression::Exists(key)
+            | Expression::DoesNotExist(key) => name_label.contains_key(key),
+        };
+        let (by_name, by_others): (Vec<_>, _) =
+            self.selector.clone().into_iter().partition(reads_name);
+        !by_others.is_empty() && by_name.iter().all(|it| it.matches(name_label))
+    }
+
+    pub fn opens_namespace(&self) -> bool {
+        self.enforcement == Enforcement::Deny && self.ceiling.is_some() && self.fault().is_none()
+    }
+
+    pub fn bans_escalation(&self) -> bool {
+        !self.allow_escalation && self.fault().is_none()
+    }
+
+    /// The first thing that makes the guardrail invalid.
+    fn fault(&self) -> Option<&Finding> {
+        self.problems.iter().find(|problem| problem.refuses())
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        self.enforcement
+    }
+
+    pub fn max_roles(&self) -> Option<u32> {
+        self.max_roles
+    }
+
+    /// Everything but the quota, which needs the namespace's other roles.
+    pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
+        let evaluation = Evaluation::new(place, Some(&self.name), &self.tag_keys);
+        if let Some(problem) = self.fault() {
+            let outcome = match self.enforcement {
+                Enforcement::Deny => "refuses every role",
+                Enforcement::Warn | Enforcement::Audit => "can clear no role",
+            };
+            let message = format!(
+                "{} is invalid, and {outcome} until the platform team repairs it: {problem}",
+                evaluation.judge
+            );
+            let finding = Finding::refusal(Rule::InvalidGuardrail, FieldPath::of("spec"), message);
+            return vec![finding.under(self.enforcement)];
+        }
+        let role = proposal.policy;
+        let mut findings = Vec::new();
+        findings.extend(
+            self.forbidden
+                .iter()
+                .flat_map(|rules| rules.judge(role, &evaluation)),
+        );
+        findings.extend(
+            self.ceiling
+                .iter()
+                .flat_map(|c| permissions::ceiling(role, c, &evaluation)),
+        );
+        if !self.allow_escalation {
+            findings.extend(escalation::judge(proposal, &evaluation));
+        }
+        findings.extend(self.trust.judge(proposal.trust, &evaluation));
+        findings.extend(self.tags(proposal.tag_keys, &evaluation));
+        findings.extend(self.annotations(proposal, &evaluation));
+        findings
+            .into_iter()
+            .map(|finding| finding.under(self.enforcement))
+            .collect()
+    }
+
+    fn tags(&self, keys: &[&str], evaluation: &Evaluation) -> Option<Finding> {
+        let is_listed = |key: &str| {
+            let (key, budget) = (key.to_lowercase(), Budget::default());
+            evaluation
+                .tag_keys
+                .iter()
+                .any(|listed| listed.matches(&key, &budget))
+        };
+        let unlisted: Vec<_> = keys.iter().copied().filter(|key| !is_listed(key)).collect();
+        if unlisted.is_empty() {
+            return None;
+        }
+        let listed = match self.tag_keys.as_slice() {
+            [] => "no tags".to_owned(),
+            listed => format!(
+                "only {}",
+                some_of(listed.iter().map(|key| key.text.as_str()))
+            ),
+        };
+        let (unlisted, judge) = (some_of(unlisted), &evaluation.judge);
+        let message = format!(
+            "sets the tag {unlisted}, but tags can grant access and {judge} allows {listed} (tagKeys)"
+        );
+        let path = FieldPath::annotation("iammanager.keikoproj.io/tags");
+        Some(Finding::refusal(Rule::IamTags, path, message))
+    }
+
+    fn annotations(
+        &self,
+        proposal: &Proposal,
+        evaluation: &Evaluation,
+    ) -> impl Iterator<Item = Finding> {
+        let uses = [
+            (
+                proposal.retains,
+                "portreeve.dev/deletion-policy",
+                "a retained role outlives its object",
+            ),
+            (
+                proposal.pauses,
+                "portreeve.dev/paused",
+                "a paused role keeps what it was granted",
+            ),
+        ];
+        let refused = uses
+            .into_iter()
+            .filter(|(used, ..)| *used && !self.allow_retain_and_pause);
+        refused.map(|(_, name, risk)| {
+            let judge = &evaluation.judge;
+            let message = format!(
+                "{risk}, which {judge} does not allow (allowRetainAndPause); remove the annotation"
+            );
+            Finding::refusal(Rule::IamRetainOrPause, FieldPath::annotation(name), message)
+        })
+    }
+}
+
+impl<'a> Evaluation<'a> {
+    fn new(place: &'a Place<'a>, guardrail: Option<&'a str>, tag_keys: &'a [Pattern]) -> Self {
+        Self {
+            place,
+            filling: TemplateValues::new(
+                place.namespace,
+                place.cluster,
+                place.account,
+                place.region,
+            ),
+            judge: Judge(guardrail),
+            budget: Budget::default(),
+            tag_keys,
+        }
+    }
+
+    /// The refusal of something that depends on a template with no value.
+    fn unknown(&self, path: FieldPath, what: &str, template: &str) -> Finding {
+        let message = format!(
+            "{what} cannot be judged, as {} uses {template} and its value is not known; try again \
+             once it is",
+            self.judge
+        );
+        Finding::refusal(Rule::IamUnknownPlace, path, message)
+    }
+}
+
+impl fmt::Display for Judge<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(name) => write!(f, "guardrail {}", quoted(name)),
+            None => f.write_str("a guardrail by default"),
+        }
+    }
+}
+
+/// The first few texts, quoted.
+fn some_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut texts = texts.into_iter();
+    let shown = texts
+        .by_ref()
+        .take(3)
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(", ");
+    match texts.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,334 @@
+//! Who may assume a role. Each principal is either listed by the guardrail, or must be confined
+//! by the statement's conditions, which is a `within` question like any other.
+
+mod read;
+mod session_tags;
+
+use self::read::ListedProvider;
+use super::{Evaluation, some_of};
+use crate::{
+    model::{Finding, Rule, quoted},
+    policy::{
+        ASSUME, Breach, Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Provider,
+        Question, Statement, Test, arn_fields, whole_account,
+    },
+};
+
+const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
+const POD_NAMESPACE: &str = "aws:RequestTag/kubernetes-namespace";
+const PARTITIONS: [&str; 3] = ["aws", "aws-cn", "aws-us-gov"];
+const MOST_FINDINGS: usize = 10;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Trust {
+    principals: Vec<Pattern>,
+    services: Vec<Pattern>,
+    /// Each provider and its subjects.
+    federated: Vec<(ListedProvider, Vec<Pattern>)>,
+}
+
+/// What a guardrail asks of a statement that names some principal.
+enum Demand {
+    Nothing,
+    /// The statement lets in only those whose `key` matches one of `values`.
+    Confine {
+        key: String,
+        values: Vec<Pattern>,
+        /// What the principal itself says about the key.
+        given: Option<Pattern>,
+        /// Who gets in otherwise.
+        exposes: &'static str,
+    },
+    /// No condition would do.
+    Refuse(Finding),
+}
+
+impl Trust {
+    pub fn judge(&self, policy: Option<&Policy>, evaluation: &Evaluation) -> Vec<Finding> {
+        let Some(policy) = policy else {
+            return Vec::new();
+        };
+        // Once the budget is spent nothing can be ruled out, so every statement is judged.
+        let lets_in = |allow: &&Statement| {
+            ASSUME
+                .iter()
+                .any(|action| allow.action.passes(action, &evaluation.budget))
+                || evaluation.budget.is_spent()
+        };
+        let allows = policy.allows().filter(lets_in);
+        let named = allows.flat_map(|allow| allow.principals.iter().map(move |who| (allow, who)));
+        let findings = named.filter_map(|(allow, who)| self.entry(who, allow, policy, evaluation));
+        let findings = findings.chain(session_tags::judge(policy, evaluation));
+        findings.take(MOST_FINDINGS).collect()
+    }
+
+    fn entry(
+        &self,
+        who: &Principal,
+        allow: &Statement,
+        policy: &Policy,
+        evaluation: &Evaluation,
+    ) -> Option<Finding> {
+        let demand = match (who.provider(), who.kind) {
+            (Some(provider), _) => self.of_provider(who, provider, evaluation),
+            (None, PrincipalKind::Service) => self.of_service(who, evaluation),
+            (None, _) => self.of_identity(who, evaluation),
+        };
+        let (key, values, given, exposes) = match demand {
+            Demand::Nothing => return None,
+            Demand::Refuse(finding) => return Some(finding),
+            Demand::Confine {
+                key,
+                values,
+                given,
+                exposes,
+            } => (key, values, given, exposes),
+        };
+        let given = given.map(|given| Test::condition(&key, vec![given]));
+        let confined = confined_to(Test::condition(&key, values.clone()));
+        let breach = first_breach(who, allow, given, policy, &confined, evaluation)?;
+
+        let (name, judge) = (quoted(&who.name), &evaluation.judge);
+        if let Some(template) = confined.allows().find_map(Statement::unfilled) {
+            return Some(evaluation.unknown(who.path.clone(), &name, template));
+        }
+        let problem = match (&breach.example, &breach.doubt) {
+            (Err(reason), _) => format!("cannot be shown to keep {judge}: {reason}"),
+            (Ok(_), Some((doubted, why))) => format!(
+                "may let in {exposes}, which {judge} does not allow ({doubted} does not count, \
+                 because {why})"
+            ),
+            (Ok(example), None) => {
+                let mut context = example.context.iter();
+                let shown = context.find(|(name, _)| name.eq_ignore_ascii_case(&key));
+                let shown = shown.and_then(|(_, given)| given.values().first());
+                let shown = shown.map(|value| format!(", such as {}", quoted(value)));
+                format!(
+                    "lets in {exposes}{}, which {judge} does not allow",
+                    shown.unwrap_or_default()
+                )
+            }
+        };
+        let way_out = match values.as_slice() {
+            [] => "it lists no trust.principals".to_owned(),
+            values => format!(
+                "add a condition that limits {key} to {}",
+                some_of(values.iter().map(|value| value.text.as_str()))
+            ),
+        };
+        Some(refusal(who, format!("{problem}; {way_out}")))
+    }
+
+    fn of_identity(&self, who: &Principal, evaluation: &Evaluation) -> Demand {
+        let listed = filled(&self.principals, evaluation);
+        let confine = |values, given, exposes| Demand::Confine {
+            key: PRINCIPAL_ARN.into(),
+            values,
+            given,
+            exposes,
+        };
+        if who.is_anyone() {
+            return confine(listed, None, "anyone, in any AWS account");
+        }
+        let Some(account) = whole_account(&who.name) else {
+            return require_listed(who, &who.name, &listed, "trust.principals", evaluation);
+        };
+        let is_covered = |partition| {
+            let all = Pattern::plain(&format!("arn:{partition}:iam::{account}:*"), Form::Arn);
+            listed
+                .iter()
+                .any(|entry| entry.glob.covers(&all.glob, &evaluation.budget))
+        };
+        let is_listed = match arn_fields(&who.name) {
+            Some([partition, ..]) => is_covered(partition),
+            None => PARTITIONS.into_iter().any(is_covered),
+        };
+        if is_listed {
+            return Demand::Nothing;
+        }
+        let members = Pattern::plain(&format!("arn:*:*::{account}:*"), Form::Arn);
+        confine(listed, Some(members), "every identity of that account")
+    }
+
+    fn of_service(&self, who: &Principal, evaluation: &Evaluation) -> Demand {
+        if who.is_pod_identity() {
+            return Demand::Confine {
+                key: POD_NAMESPACE.into(),
+                values: vec![own_pattern("{{namespace}}", Form::Exact, evaluation)],
+                given: None,
+                exposes: "pods of other namespaces",
+            };
+        }
+        let (name, listed) = (who.name.to_lowercase(), filled(&self.services, evaluation));
+        require_listed(who, &name, &listed, "trust.services", evaluation)
+    }
+
+    fn of_provider(&self, who: &Principal, provider: Provider, evaluation: &Evaluation) -> Demand {
+        let key = match provider {
+            Provider::Saml(_) => "SAML:sub".to_owned(),
+            Provider::Oidc(host @ "graph.facebook.com") => format!("{host}:id"),
+            Provider::Oidc(host @ "www.amazon.com") => format!("{host}:user_id"),
+            Provider::Oidc(host) => format!("{host}:sub"),
+        };
+        let entries = self
+            .federated
+            .iter()
+            .filter(|(listed, _)| listed.names(who));
+        let mut values: Vec<_> = entries
+            .flat_map(|(_, subjects)| filled(subjects, evaluation))
+            .collect();
+        let exposes = if is_clusters_issuer(who, evaluation) {
+            let own = own_pattern(
+                "system:serviceaccount:{{namespace}}:*",
+                Form::Like,
+                evaluation,
+            );
+            values.insert(0, own);
+            "service accounts of other namespaces"
+        } else if values.is_empty() {
+            return Demand::Refuse(unlisted_provider(who, provider, evaluation));
+        } else {
+            "other subjects of that provider"
+        };
+        Demand::Confine {
+            key,
+            values,
+            given: None,
+            exposes,
+        }
+    }
+}
+
+/// A request by which `who` gets past the reference, through this Allow and the Denies that name
+/// it. `given` is what the principal itself says about the request.
+fn first_breach(
+    who: &Principal,
+    allow: &Statement,
+    given: Option<Test>,
+    policy: &Policy,
+    reference: &Policy,
+    evaluation: &Evaluation,
+) -> Option<Breach> {
+    let denies = policy.denies().filter(|deny| {
+        evaluation.budget.spend(8 + deny.principals.len());
+        deny.principals.iter().any(|denied| includes(denied, who))
+    });
+    let asked = [allow.without_principals().when(given)]
+        .into_iter()
+        .chain(denies.map(Statement::without_principals));
+    let asked = Policy::of(asked.collect());
+    let steps = |statement: &Statement| 40 * statement.tests().count();
+    evaluation
+        .budget
+        .spend(asked.statements.iter().map(steps).sum());
+    Question::Within
+        .breaches(&asked, reference, 1, &evaluation.budget)
+        .pop()
+}
+
+fn filled(listed: &[Pattern], evaluation: &Evaluation) -> Vec<Pattern> {
+    evaluation
+        .budget
+        .spend(listed.iter().map(|entry| entry.text.len()).sum());
+    listed
+        .iter()
+        .map(|entry| evaluation.filling.pattern(entry))
+        .collect()
+}
+
+fn is_clusters_issuer(who: &Principal, evaluation: &Evaluation) -> bool {
+    let issuer = evaluation.place.oidc_issuer;
+    let issuer = issuer.map(|issuer| Provider::Oidc(issuer.trim_end_matches('/')));
+    issuer.is_some() && who.provider() == issuer && who.name.starts_with("arn:")
+}
+
+/// Allows every action that lets nobody in, and the rest only under the condition.
+fn confined_to(condition: Test) -> Policy {
+    let mut harmless = Test::actions(ASSUME);
+    harmless.negated = true;
+    Policy::of(vec![
+        Statement::allow(Test::actions(["*"]), Test::resource("*")).when([condition]),
+        Statement::allow(harmless, Test::resource("*")),
+    ])
+}
+
+/// Whether a Deny's principal surely takes in an Allow's.
+fn includes(denied: &Principal, allowed: &Principal) -> bool {
+    let is_identity = matches!(allowed.kind, PrincipalKind::Bare | PrincipalKind::Aws);
+    (denied.is_anyone() && is_identity)
+        || (denied.kind, &denied.name) == (allowed.kind, &allowed.name)
+}
+
+fn refusal(who: &Principal, problem: String) -> Finding {
+    Finding::refusal(
+        Rule::IamTrust,
+        who.path.clone(),
+        format!("{} {problem}", quoted(&who.name)),
+    )
+}
+
+fn require_listed(
+    who: &Principal,
+    name: &str,
+    listed: &[Pattern],
+    field: &str,
+    evaluation: &Evaluation,
+) -> Demand {
+    if listed
+        .iter()
+        .any(|entry| entry.matches(name, &evaluation.budget))
+    {
+        return Demand::Nothing;
+    }
+    let name = Pattern::plain(name, Form::Exact);
+    let near = listed
+        .iter()
+        .filter(|entry| entry.glob.may_overlap(&name.glob, &evaluation.budget));
+    if let Some(template) = near.flat_map(|entry| &entry.glob.variables).next() {
+        return Demand::Refuse(evaluation.unknown(
+            who.path.clone(),
+            &quoted(&who.name),
+            &template.name,
+        ));
+    }
+    let lists = match listed {
+        [] => format!("it lists no {field}"),
+        _ => format!(
+            "its {field} are {}",
+            some_of(listed.iter().map(|entry| entry.text.as_str()))
+        ),
+    };
+    let judge = &evaluation.judge;
+    Demand::Refuse(refusal(
+        who,
+        format!("may assume the role, which {judge} does not allow; {lists}"),
+    ))
+}
+
+fn unlisted_provider(who: &Principal, provider: Provider, evaluation: &Evaluation) -> Finding {
+    let problem = format!(
+        "is a provider that {} does not list in trust.federated",
+        evaluation.judge
+    );
+    if let Provider::Saml(name) = provider {
+        let entry = quoted(&format!("saml-provider/{name}"));
+        return refusal(who, format!("{problem}, where it would be {entry}"));
+    }
+    if !who.name.starts_with("arn:") || evaluation.place.oidc_issuer.is_some() {
+        return refusal(who, problem);
+    }
+    let unknown =
+        "the cluster's own OIDC issuer is not known (AwsConfig's roles.oidcIssuer sets it)";
+    Finding {
+        rule: Rule::IamUnknownPlace,
+        ..refusal(who, format!("{problem}, and {unknown}"))
+    }
+}
+
+/// One of this file's own templates, filled in. Were it malformed, it would match only itself.
+fn own_pattern(text: &str, form: Form, evaluation: &Evaluation) -> Pattern {
+    let pattern = Pattern::parse(text, form, Dialect::TEMPLATES);
+    evaluation
+        .filling
+        .pattern(&pattern.unwrap_or_else(|_| Pattern::plain(text, Form::Exact)))
+}

@@ -1,0 +1,8 @@
+//! The Iamrole resource, and how it is read.
+
+pub mod actions;
+pub mod conversion;
+pub mod document;
+pub mod numbers;
+pub mod parsed;
+pub mod resource;

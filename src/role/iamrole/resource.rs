@@ -1,0 +1,165 @@
+//! The `Iamrole` resource: iam-manager's own, widened to the whole policy grammar.
+
+#![expect(
+    clippy::duplicated_attributes,
+    reason = "each printer column has its own type"
+)]
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub const GROUP: &str = "iammanager.keikoproj.io";
+/// The condition that is true while the role has granting policies that someone else added.
+pub const ADDED_GRANTS: &str = "AddedGrants";
+/// Lists the unique IDs of deleted principals whose namesakes may be trusted in their place.
+pub const TRUST_AGAIN: &str = "portreeve.dev/trust-again";
+pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "iammanager.keikoproj.io",
+    version = "v1alpha1",
+    kind = "Iamrole",
+    shortname = "iam",
+    namespaced,
+    status = "IamroleStatus",
+    doc = "An AWS IAM role, kept as declared.",
+    printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
+    printcolumn(name = "RoleName", type_ = "string", json_path = ".status.roleName"),
+    printcolumn(
+        name = "RetryCount",
+        type_ = "integer",
+        json_path = ".status.retryCount"
+    ),
+    printcolumn(
+        name = "LastUpdatedTimestamp",
+        type_ = "string",
+        format = "date-time",
+        json_path = ".status.lastUpdatedTimestamp"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(
+        name = "Why",
+        type_ = "string",
+        priority = 1,
+        json_path = ".status.errorDescription"
+    )
+)]
+#[serde(rename_all = "PascalCase")]
+pub struct IamroleSpec {
+    /// What the role may do: an IAM policy. `Version` is 2012-10-17 unless given.
+    #[schemars(schema_with = "crate::model::any_object")]
+    pub policy_document: Value,
+    /// Who may assume the role: an IAM trust policy. Without it, the platform's default applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::model::any_object")]
+    pub assume_role_policy_document: Option<Value>,
+    /// The name of a new role. Obeyed only in a namespace that the platform marked as privileged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct IamroleStatus {
+    /// Ready, PolicyNotAllowed, RolesMaxLimitReached, RoleNameNotAvailable or Error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// The role's name in IAM. Once set, it never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role_name: Option<String>,
+    #[serde(rename = "roleARN", skip_serializing_if = "Option::is_none")]
+    pub role_arn: Option<String>,
+    /// The unique ID that IAM gave the role.
+    #[serde(rename = "roleID", skip_serializing_if = "Option::is_none")]
+    pub role_id: Option<String>,
+    /// Why the role is not being kept as declared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_description: Option<String>,
+    /// When the role was last written to, or a sync last failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_updated_timestamp: Option<Time>,
+    /// How many syncs in a row have failed.
+    pub retry_count: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// A hash of the annotations that shape the role, since editing them changes no generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_annotations: Option<String>,
+    /// A hash of the role that IAM was last found or made to hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_hash: Option<String>,
+    /// The ARNs of the roles and users that have been written into the trust policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_principals: Vec<String>,
+    /// The unique IDs of trusted roles and users that have since been deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deleted_principals: Vec<String>,
+    /// The role's actions in IAM with which another role could complete an escalation path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalation_actions: Option<Vec<String>>,
+    /// `Ready`, `Synced` and `AddedGrants`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+impl IamroleStatus {
+    pub fn has_added_grants(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.any(|it| it.type_ == ADDED_GRANTS && it.status == "True")
+    }
+}
+
+/// iam-manager's states. Each is also the reason of an Event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    Ready,
+    PolicyNotAllowed,
+    RolesMaxLimitReached,
+    RoleNameNotAvailable,
+    Error,
+}
+
+impl State {
+    pub const ALL: [Self; 5] = [
+        Self::Ready,
+        Self::PolicyNotAllowed,
+        Self::RolesMaxLimitReached,
+        Self::RoleNameNotAvailable,
+        Self::Error,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::PolicyNotAllowed => "PolicyNotAllowed",
+            Self::RolesMaxLimitReached => "RolesMaxLimitReached",
+            Self::RoleNameNotAvailable => "RoleNameNotAvailable",
+            Self::Error => "Error",
+        }
+    }
+}
+
+/// iam-manager's CRD stores objects with no `spec`, and those must stay writable.
+pub fn crd() -> CustomResourceDefinition {
+    let mut crd = Iamrole::crd();
+    let schemas = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|version| version.schema.as_mut());
+    for schema in schemas.filter_map(|schema| schema.open_api_v3_schema.as_mut()) {
+        schema.required = None;
+    }
+    crd
+}

@@ -1,0 +1,2 @@
+pub mod guardrail;
+pub mod iamrole;
