@@ -7,6 +7,7 @@ mod certs;
 mod cli;
 mod cluster;
 mod exceptions;
+mod guardrail;
 mod iam_sync;
 mod install;
 mod inventory;

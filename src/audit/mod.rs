@@ -23,7 +23,6 @@ mod settings;
 mod validate;
 
 use kube::CustomResourceExt;
-use serde_json::Value;
 
 use self::config::{AuditConfig, CONFIG_NAME};
 pub use self::{

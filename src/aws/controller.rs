@@ -15,7 +15,7 @@ use super::{
     route::{Facts, Wait},
 };
 use crate::{
-    cluster::{Requeue, control},
+    cluster::{Requeue, run_controller},
     model::{ConditionState, Key, set_condition},
 };
 
@@ -29,7 +29,7 @@ type Outcome = Result<String, Wait>;
 impl Aws {
     pub async fn lead(self: Arc<Self>) {
         let logged = Mutex::default();
-        control(self.any_change(), 1, |()| self.reconcile(&logged)).await;
+        run_controller(self.any_change(), 1, |()| self.reconcile(&logged)).await;
     }
 
     async fn reconcile(&self, logged: &Mutex<Option<Wait>>) -> Requeue {

@@ -16,7 +16,6 @@ mod namespaces;
 mod needs;
 mod queue;
 mod response;
-mod selector;
 mod source;
 mod splitter;
 mod status;
@@ -35,10 +34,8 @@ use prometheus_client::{
     collector::Collector,
     registry::{Metric, Registry},
 };
-pub use queue::{Priority, Requeue, Work, control, run_controller_by_priority};
-pub use selector::namespace_selector;
+pub use queue::{Priority, Requeue, Work, run_controller, run_controller_by_priority};
 pub use source::Source;
-pub use status::{GuardrailStatus, Violation};
 pub use watch::{Update, Watcher, follow};
 
 use crate::model::NamespaceInfo;

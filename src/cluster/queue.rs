@@ -76,7 +76,7 @@ const RETRIES_AS_A_CHANGE: usize = 5;
 
 /// Reconciles each trigger, `workers` at a time and never one twice at once. Repeated triggers
 /// are folded. It never returns, and spawns nothing: dropping it stops all work.
-pub async fn control<W: Work, F: Future<Output = Requeue>>(
+pub async fn run_controller<W: Work, F: Future<Output = Requeue>>(
     triggers: impl Stream<Item = W>,
     workers: usize,
     mut reconcile: impl FnMut(W) -> F,

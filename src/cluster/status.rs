@@ -1,20 +1,15 @@
-//! Conditions, and the status that both kinds of guardrail share.
+//! Writes an object's status.
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Api,
     api::{Patch, PatchParams},
     core::ApiResource,
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
 use super::Cluster;
-use crate::model::{ConditionState, Finding, Key, Raw, set_condition, shortened};
-
-const VIOLATIONS_NAMED: usize = 50;
+use crate::model::{Key, Raw};
 
 impl Cluster {
     /// The objects of one kind in one namespace, or cluster-wide for `""`.
@@ -45,107 +40,5 @@ impl Cluster {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             other => other.map(drop),
         }
-    }
-}
-
-/// Whether the guardrail is in force (`Ready`), and whether stored objects keep it (`Compliant`).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct GuardrailStatus {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
-    pub conditions: Vec<Condition>,
-    /// How many stored objects break this guardrail.
-    pub violation_count: u32,
-    /// The first 50 of them.
-    pub violations: Vec<Violation>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Violation {
-    pub namespace: String,
-    pub name: String,
-    /// The object's first problem.
-    pub message: String,
-}
-
-impl Violation {
-    pub fn new(key: &Key, problem: &Finding) -> Self {
-        let message = shortened(&problem.to_string(), 512).into_owned();
-        Self {
-            namespace: key.namespace.clone(),
-            name: key.name.clone(),
-            message,
-        }
-    }
-}
-
-impl GuardrailStatus {
-    /// The status that follows this one. `problems` are what is wrong with the guardrail itself.
-    pub fn next(
-        &self,
-        generation: Option<i64>,
-        problems: &[Finding],
-        mut violations: Vec<Violation>,
-        now: Timestamp,
-    ) -> Self {
-        let mut conditions = self.conditions.clone();
-        let faults: Vec<_> = problems
-            .iter()
-            .filter(|p| p.refuses())
-            .map(Finding::to_string)
-            .collect();
-        let (holds, message) = (faults.is_empty(), &faults.join("; "));
-        let reason = if holds { "InForce" } else { "Invalid" };
-        set_condition(
-            &mut conditions,
-            "Ready",
-            ConditionState {
-                holds,
-                reason,
-                message,
-            },
-            generation,
-            now,
-        );
-
-        let violation_count = u32::try_from(violations.len()).unwrap_or(u32::MAX);
-        let holds = violations.is_empty();
-        let reason = if holds { "NoViolations" } else { "Violations" };
-        let message = &format!("stored objects that break this guardrail: {violation_count}");
-        let compliant = ConditionState {
-            holds,
-            reason,
-            message,
-        };
-        set_condition(&mut conditions, "Compliant", compliant, generation, now);
-
-        violations.sort();
-        violations.truncate(VIOLATIONS_NAMED);
-        Self {
-            observed_generation: generation,
-            conditions,
-            violation_count,
-            violations,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{FieldPath, Rule};
-
-    #[test]
-    fn an_unchanged_state_gives_an_equal_status_later() {
-        let problem = Finding::refusal(Rule::Malformed, FieldPath::of("spec"), "too wide");
-        let many = || {
-            (0..60)
-                .map(|n| Violation::new(&Key::new("a", n.to_string()), &problem))
-                .collect()
-        };
-        let first = GuardrailStatus::default().next(Some(1), &[], many(), Timestamp::UNIX_EPOCH);
-        assert_eq!((first.violation_count, first.violations.len()), (60, 50));
-        assert_eq!(first.next(Some(1), &[], many(), Timestamp::now()), first);
     }
 }

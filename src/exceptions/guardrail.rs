@@ -1,21 +1,15 @@
 //! `ExceptionGuardrail`: what the platform team requires of exceptions.
 
-use std::collections::BTreeMap;
-
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::{
-    CustomResource,
-    core::{Selector, SelectorExt},
-};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{lifetime::Lifetime, own_spec, quoted};
+use super::{lifetime::Lifetime, quoted};
 use crate::{
-    cluster::{GuardrailStatus, namespace_selector},
-    model::{Enforcement, FieldPath, Finding, NAME_LABEL, Rule, text_at},
+    guardrail::{GuardrailRules, GuardrailStatus},
+    model::{Enforcement, FieldPath, Finding, Rule},
 };
 
 /// What the PolicyExceptions in the selected namespaces must keep to.
@@ -74,47 +68,24 @@ fn yes() -> bool {
     true
 }
 
-#[derive(Debug, Default)]
-pub struct Guardrail {
-    pub name: String,
-    selector: Selector,
-    pub enforcement: Enforcement,
+pub type Guardrail = crate::guardrail::Guardrail<ExceptionRules>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct ExceptionRules {
     pub protected: Vec<String>,
     pub own_namespace_only: bool,
     pub max_lifetime: Option<SignedDuration>,
     pub required_annotations: Vec<String>,
-    /// What is wrong with the guardrail itself. With any, every exception it selects breaks it.
-    pub problems: Vec<Finding>,
 }
 
-impl Guardrail {
-    pub fn read(object: &Value) -> Self {
-        let name = text_at(object, "metadata.name").to_owned();
-        let selector = namespace_selector(object);
-        let spec: ExceptionGuardrailSpec = match own_spec(object) {
-            Ok(spec) => spec,
-            Err(problem) => {
-                let mode = object
-                    .pointer("/spec/enforcement")
-                    .map(Enforcement::deserialize);
-                return Self {
-                    name,
-                    selector: selector.unwrap_or_default(),
-                    enforcement: mode.and_then(Result::ok).unwrap_or_default(),
-                    // There is no telling what it was meant to protect.
-                    protected: vec!["*".into()],
-                    problems: vec![problem],
-                    ..Self::default()
-                };
-            }
-        };
+impl GuardrailRules for ExceptionRules {
+    type Spec = ExceptionGuardrailSpec;
+    const JUDGES: &str = "exception";
+
+    fn compile(spec: ExceptionGuardrailSpec, problems: &mut Vec<Finding>) -> Self {
         let max_lifetime = spec.max_lifetime.as_deref().map(max_lifetime).transpose();
-        let problems = [selector.as_ref().err(), max_lifetime.as_ref().err()];
+        problems.extend(max_lifetime.clone().err());
         Self {
-            name,
-            problems: problems.into_iter().flatten().cloned().collect(),
-            selector: selector.unwrap_or_default(),
-            enforcement: spec.enforcement,
             protected: spec.protected_policies,
             own_namespace_only: spec.own_namespace_only,
             max_lifetime: max_lifetime.unwrap_or_default(),
@@ -122,28 +93,20 @@ impl Guardrail {
         }
     }
 
-    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.selector.matches(labels)
+    /// There is no telling what it was meant to protect, so a bypass may except nothing.
+    fn unreadable() -> Self {
+        Self {
+            protected: vec!["*".into()],
+            ..Self::default()
+        }
     }
+}
 
+impl Guardrail {
     /// Whether it admits the exception only because of Kyverno's `ttl` label.
     pub fn relies_on_ttl(&self, lifetime: &Lifetime, now: Timestamp) -> bool {
         let relies = |longest| lifetime.relies_on_ttl(longest, now);
-        self.problems.is_empty() && self.max_lifetime.is_some_and(relies)
-    }
-
-    /// Whether a namespace's name is too little to tell if it is selected.
-    pub fn reads_labels(&self) -> bool {
-        use kube::core::Expression::{DoesNotExist, Equal, Exists, In, NotEqual, NotIn};
-        self.selector.clone().into_iter().any(|expression| {
-            let (In(key, _)
-            | NotIn(key, _)
-            | Equal(key, _)
-            | NotEqual(key, _)
-            | Exists(key)
-            | DoesNotExist(key)) = expression;
-            key != NAME_LABEL
-        })
+        self.is_valid() && self.rules.max_lifetime.is_some_and(relies)
     }
 }
 

@@ -25,7 +25,6 @@ mod testing;
 mod workloads;
 
 use kube::{CustomResourceExt, Resource};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::{
@@ -41,7 +40,7 @@ pub use self::{
 use crate::{
     cluster::{Needs, rule},
     model::{
-        FieldPath, Finding, Rule, quoted, text_at, {self},
+        Finding, quoted, text_at, {self},
     },
 };
 
@@ -100,22 +99,6 @@ impl OwnKind {
             kind if kind == PolicyBypass::kind(&()) => Some(Self::Bypass),
             _ => None,
         }
-    }
-}
-
-/// The spec of one of Portreeve's own kinds. As to the API server, a null field is an absent one.
-fn own_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Finding> {
-    let mut spec = object.get("spec").cloned().unwrap_or_default();
-    if let Value::Object(fields) = &mut spec {
-        fields.retain(|_, value| !value.is_null());
-    }
-    match spec {
-        Value::Null => Err(Finding::refusal(
-            Rule::Malformed,
-            FieldPath::of("spec"),
-            "is required",
-        )),
-        spec => model::parse(&spec, &FieldPath::of("spec")),
     }
 }
 

@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{
     cluster::Source,
-    model::{FieldPath, Finding, NamespaceInfo, Raw, Rule, items_at, text_at},
+    model::{Finding, NamespaceInfo, Raw, items_at, text_at},
 };
 
 pub struct Offline<'a> {
@@ -168,20 +168,9 @@ impl<'a> Offline<'a> {
             },
         };
         let mut findings = self.rules.judge(read, &place, conflicts, self.now);
-        if let (None, Some(guardrail)) = (
-            given,
-            self.rules.guardrails.iter().find(|g| g.reads_labels()),
-        ) {
-            let why = format!(
-                "the guardrail {} selects by label, and this Namespace is not among the inputs, so it was \
-                 taken to have no labels; add it",
-                guardrail.name
-            );
-            findings.push(Finding::warning(
-                Rule::NamespaceUnknown,
-                FieldPath::of("metadata.namespace"),
-                why,
-            ));
+        if given.is_none() {
+            let mut guardrails = self.rules.guardrails.iter();
+            findings.extend(guardrails.find_map(|it| it.unknown_namespace(&exception.namespace)));
         }
         findings
     }

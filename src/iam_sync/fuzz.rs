@@ -10,7 +10,7 @@ use super::{
         intent::{Intent, intent},
         plan::plan,
     },
-    judge::{NamespaceRoles, RoleInNamespace, Rules, StoredGuardrail, Trigger, judge},
+    judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     legacy, naming,
     settings::Settings,
 };
@@ -42,11 +42,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
             legacy,
             ..Settings::default()
         },
-        guardrails: vec![Arc::new(StoredGuardrail {
-            uid: None,
-            generation: None,
-            compiled,
-        })],
+        guardrails: vec![Arc::new(compiled)],
     }
 });
 

@@ -12,11 +12,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use super::{judge::StoredGuardrail, legacy};
+use super::legacy;
 use crate::{
     cluster::{Cache, Cluster, Source, ticks},
     role::{
-        guardrail::IamGuardrail,
+        guardrail::{Guardrail, IamGuardrail},
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
     },
 };
@@ -26,7 +26,7 @@ const ASK_FOR_ISSUER_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Inputs {
     pub roles: Cache<ParsedIamrole>,
-    pub guardrails: Cache<StoredGuardrail>,
+    pub guardrails: Cache<Guardrail>,
     config_map: Option<Cache<legacy::Config>>,
     lease: Cache<Timestamp>,
     issuer: watch::Receiver<Issuer>,
@@ -56,7 +56,7 @@ impl Inputs {
                 Some(ParsedIamrole::from_raw(raw))
             }),
             guardrails: cluster.cache(Source::of::<IamGuardrail>(), |raw| {
-                Some(StoredGuardrail::from_raw(raw))
+                Some(Guardrail::from_raw(raw))
             }),
             config_map: obey_config_map.then(config_map),
             lease: cluster.cache(legacy::lease::source(), legacy::lease::expiry()),

@@ -10,12 +10,13 @@ use crate::{
         redact,
     },
     cluster::Cluster,
+    guardrail::ViolationGauges,
     role::iamrole::{parsed::ParsedIamrole, resource::State},
 };
 
 pub struct Metrics {
     roles: Family<[(&'static str, &'static str); 1], Gauge>,
-    violations: Family<[(&'static str, String); 1], Gauge>,
+    pub violations: ViolationGauges,
     with_added_grants: Gauge,
     pub orphans: Gauge,
     missing_permissions: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -37,10 +38,10 @@ impl Metrics {
                 "Iamroles, by state",
                 Family::default(),
             ),
-            violations: cluster.metric(
+            violations: ViolationGauges::by_guardrail(
+                cluster,
                 "portreeve_iam_guardrail_violations",
                 "Stored Iamroles that break each guardrail",
-                Family::default(),
             ),
             with_added_grants: cluster.metric(
                 "portreeve_iam_roles_with_added_grants",
@@ -103,21 +104,11 @@ impl Metrics {
             other => other.map(Some).inspect(|_| _ = missing.set(0)),
         }
     }
-
-    /// `None` for a guardrail that has gone.
-    pub fn count_violations(&self, guardrail: &str, count: Option<usize>) {
-        let labels = [("guardrail", guardrail.to_owned())];
-        match count {
-            Some(count) => _ = self.violations.get_or_create(&labels).set(count as i64),
-            None => _ = self.violations.remove(&labels),
-        }
-    }
 }
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
         self.0.roles.clear();
-        self.0.violations.clear();
         self.0.missing_permissions.clear();
         self.0.with_added_grants.set(0);
         self.0.orphans.set(0);

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    judge::{NamespaceRoles, RoleInNamespace, Rules, StoredGuardrail, Trigger, judge},
+    judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     legacy,
     settings::Settings,
 };
@@ -74,7 +74,7 @@ impl Offline {
         offline
             .rules
             .guardrails
-            .sort_by(|a, b| a.compiled.name().cmp(b.compiled.name()));
+            .sort_by(|a, b| a.name.as_str().cmp(b.name.as_str()));
         offline
     }
 
@@ -110,13 +110,9 @@ impl Offline {
             ("portreeve.dev", "IamGuardrail") => {
                 rules
                     .guardrails
-                    .retain(|earlier| earlier.compiled.name() != name);
+                    .retain(|earlier| earlier.name.as_str() != name);
                 let compiled = Guardrail::read(object);
-                rules.guardrails.push(Arc::new(StoredGuardrail {
-                    uid: None,
-                    generation: None,
-                    compiled,
-                }));
+                rules.guardrails.push(Arc::new(compiled));
             }
             _ => {}
         }
@@ -138,25 +134,9 @@ impl Offline {
             stored: self.roles.get(name).unwrap_or(&none),
         };
         let mut findings = judge(case, Trigger::Create, &self.rules).findings;
-        let mut guardrails = self.rules.guardrails.iter().map(|stored| &stored.compiled);
-        if given.is_none()
-            && let Some(unsure) =
-                guardrails.find(|it| it.depends_on_other_labels(&namespace.labels))
-        {
-            let applied = match unsure.selects(&namespace.labels) {
-                true => "applied",
-                false => "not applied",
-            };
-            let why = format!(
-                "the Namespace {name:?} is not among the inputs, so it is taken to have no labels \
-                 and guardrail {:?} is {applied}; add the Namespace to be sure",
-                unsure.name()
-            );
-            findings.push(Finding::warning(
-                Rule::NamespaceUnknown,
-                FieldPath::of("metadata.namespace"),
-                why,
-            ));
+        if given.is_none() {
+            let mut guardrails = self.rules.guardrails.iter();
+            findings.extend(guardrails.find_map(|it| it.unknown_namespace(name)));
         }
         Some(findings)
     }

@@ -35,8 +35,8 @@ impl Iam {
         while changes.next().await.is_some() {
             let before = std::mem::take(&mut reported);
             for guardrail in guardrails.all() {
-                let name = guardrail.compiled.name();
-                for warning in self.overlaps(&guardrail.compiled) {
+                let name = guardrail.name.as_str();
+                for warning in self.overlaps(&guardrail) {
                     let note = warning.to_string();
                     let key = (guardrail.uid.clone(), note.clone());
                     if !before.contains(&key) {

@@ -53,6 +53,28 @@ pub fn parse<T: DeserializeOwned>(value: &Value, at: &FieldPath) -> Result<T, Fi
     serde_path_to_error::deserialize(value).map_err(|error| malformed(&error, at))
 }
 
+/// The spec of one of Portreeve's own kinds. As to the API server, a null field is an absent one,
+/// but for inside an IAM document, which is stored as it is written.
+pub fn parse_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Finding> {
+    let (mut spec, path) = (at(object, "spec").clone(), FieldPath::of("spec"));
+    if spec.is_null() {
+        return Err(Finding::refusal(Rule::Malformed, path, "is required"));
+    }
+    drop_nulls(&mut spec);
+    parse(&spec, &path)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) if !fields.contains_key("Statement") => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
 /// The refusal for a field that serde could not read.
 pub fn malformed(error: &serde_path_to_error::Error<serde_json::Error>, at: &FieldPath) -> Finding {
     use serde_path_to_error::Segment;

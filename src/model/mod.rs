@@ -22,11 +22,14 @@ mod workload;
 pub use self::{
     budget::Budget,
     condition::{ConditionState, set_condition},
-    field::{annotation, at, at_mut, items, items_at, keys, malformed, parse, text_at, texts_at},
+    field::{
+        annotation, at, at_mut, items, items_at, keys, malformed, parse, parse_spec, text_at,
+        texts_at,
+    },
     field_path::{FieldPath, Step},
     finding::{Effect, Enforcement, Finding, RuleSource, Severity},
     identity::ClusterIdentity,
-    kind::{GroupKind, OWN_GROUP, group_and_kind},
+    kind::group_and_kind,
     message::{nearest, printable, quoted, shortened},
     name::{LONGEST_ROLE_NAME, is_namespace_name, is_object_name},
     namespace::{NAME_LABEL, NamespaceInfo},

@@ -44,7 +44,7 @@ use super::{
     report,
 };
 use crate::{
-    cluster::{Cache, CacheState, Cluster, NAME, Readiness, Source, control},
+    cluster::{Cache, CacheState, Cluster, NAME, Readiness, Source, run_controller},
     model::Key,
 };
 
@@ -102,7 +102,7 @@ impl Audit {
             controller.follow_config(),
             controller.keep_crd(true),
             controller.keep_crd(false),
-            control(triggers, WORKERS, |target| controller.reconcile(target)).boxed(),
+            run_controller(triggers, WORKERS, |target| controller.reconcile(target)).boxed(),
         );
     }
 }

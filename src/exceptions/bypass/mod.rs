@@ -15,9 +15,8 @@ use super::{
     kyverno::{
         Group, exception::Fingerprint, glob::overlaps_any, kinds::Kinds, policy::PolicyKind,
     },
-    own_spec,
 };
-use crate::model::{Budget, Enforcement, Finding, text_at};
+use crate::model::{Budget, Finding, parse_spec, text_at};
 
 /// A native policy may not repeat a condition's name, so each bypass puts its own before this.
 pub const CONDITION_SUFFIX: &str = "/portreeve-bypass";
@@ -53,7 +52,7 @@ type Matching<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 impl Bypass {
     pub fn read(object: &Value) -> Self {
         let name = text_at(object, "metadata.name").to_owned();
-        match own_spec::<PolicyBypassSpec>(object) {
+        match parse_spec::<PolicyBypassSpec>(object) {
             Ok(spec) => {
                 let problems = spec.problems();
                 Self {
@@ -85,15 +84,12 @@ impl Bypass {
         };
         let budget = Budget::unlimited();
         // A bypass reaches every namespace, so it answers to every guardrail that is enforced.
-        let enforced = || {
-            rules
-                .guardrails
-                .iter()
-                .filter(|g| g.enforcement == Enforcement::Deny)
-        };
+        let enforced = || rules.guardrails.iter().filter(|g| g.denies());
         let (protected, excepted): (Matching, Matching) = matching(spec, group, rules)
             .into_iter()
-            .partition(|(name, _)| enforced().any(|g| overlaps_any(name, &g.protected, &budget)));
+            .partition(|(name, _)| {
+                enforced().any(|g| overlaps_any(name, &g.rules.protected, &budget))
+            });
         Wanted {
             spec: (!excepted.is_empty()).then(|| match group {
                 Group::Classic => classic_spec(spec, &excepted),

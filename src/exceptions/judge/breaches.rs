@@ -14,29 +14,18 @@ use crate::{
         quoted,
         summary::Summary,
     },
-    model::{Budget, Enforcement, FieldPath, Finding, Rule},
+    model::{Budget, FieldPath, Finding, Rule},
 };
 
 /// `escape` says how the exception reaches past its namespace, if it does.
-pub fn of(
+pub fn find(
     exception: &Summary,
     guardrail: &Guardrail,
     escape: Option<&Finding>,
     now: Timestamp,
 ) -> Vec<Finding> {
-    if let Some(problem) = guardrail.problems.first() {
-        let outcome = match guardrail.enforcement {
-            Enforcement::Deny => "admitted",
-            Enforcement::Warn | Enforcement::Audit => "found to comply",
-        };
-        let why = format!(
-            "no exception is {outcome} here until the platform team repairs the guardrail's {problem}"
-        );
-        let path = FieldPath::default();
-        return vec![Finding::refusal(Rule::InvalidGuardrail, path, why)];
-    }
     // Nothing is kept of the annotations of an exception that cannot be read.
-    let missing = (guardrail.required_annotations.iter())
+    let missing = (guardrail.rules.required_annotations.iter())
         .filter(|key| exception.scope.is_ok() && !exception.annotated.contains(key));
     let missing = missing.map(|key| {
         let why = "is required; add it, with a value";
@@ -46,7 +35,9 @@ pub fn of(
             why,
         )
     });
-    let escape = escape.filter(|_| guardrail.own_namespace_only).cloned();
+    let escape = escape
+        .filter(|_| guardrail.rules.own_namespace_only)
+        .cloned();
     (escape.map(escape::with_central_hint).into_iter())
         .chain(protected(exception, guardrail))
         .chain(lifetime(exception, guardrail, now))
@@ -60,7 +51,7 @@ fn protected(exception: &Summary, guardrail: &Guardrail) -> Vec<Finding> {
         let in_any_namespace = exception
             .policy_kind(index)
             .is_some_and(CelKind::is_namespaced);
-        let mut patterns = guardrail.protected.iter();
+        let mut patterns = guardrail.rules.protected.iter();
         let Some(pattern) = patterns.find(|it| protects(it, name, in_any_namespace, &budget))
         else {
             continue;
@@ -101,7 +92,7 @@ fn protects(pattern: &str, name: &str, in_any_namespace: bool, budget: &Budget) 
 }
 
 fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
-    let longest = guardrail.max_lifetime?;
+    let longest = guardrail.rules.max_lifetime?;
     let (path, why) = match exception.lifetime.earliest() {
         Some(expiry) if now.duration_until(expiry.at) <= longest => return None,
         Some(expiry) => (
@@ -126,9 +117,7 @@ fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Optio
 /// that Kyverno has left.
 pub fn outlived(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
     let ttl = exception.lifetime.ttl.as_ref().filter(|ttl| {
-        ttl.at <= now
-            && guardrail.enforcement != Enforcement::Deny
-            && guardrail.relies_on_ttl(&exception.lifetime, now)
+        ttl.at <= now && !guardrail.denies() && guardrail.relies_on_ttl(&exception.lifetime, now)
     })?;
     let why = format!(
         "ran out at {}, and Kyverno has not deleted the exception; delete it, or renew it",

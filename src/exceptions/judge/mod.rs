@@ -94,7 +94,7 @@ impl Rules {
             return findings;
         }
         let applying = self.selecting(place.labels);
-        let denies = |guardrail: &&Guardrail| guardrail.enforcement == Enforcement::Deny;
+        let denies = |guardrail: &&Guardrail| guardrail.denies();
         let enforcement = if applying.iter().any(denies) || summary.scope.is_err() {
             Enforcement::Deny
         } else {
@@ -108,10 +108,12 @@ impl Rules {
             .as_ref()
             .and_then(|reach| escape::finding(summary, reach, place.neighbours));
         for guardrail in &applying {
-            let breaches = breaches::of(summary, guardrail, escape.as_ref(), now);
-            findings.extend(breaches.into_iter().map(|mut breach| {
-                breach.message += &format!(" (guardrail {})", guardrail.name);
-                breach.under(guardrail.enforcement)
+            findings.extend(guardrail.findings(|| {
+                let mut breaches = breaches::find(summary, guardrail, escape.as_ref(), now);
+                for breach in &mut breaches {
+                    breach.message += &format!(" (guardrail {})", guardrail.name);
+                }
+                breaches
             }));
         }
         if applying.is_empty() {
@@ -142,8 +144,10 @@ impl Rules {
         let fault = self.faults(exception).into_iter().chain(conflicts).next();
         let reach = self.reach(exception);
         let escape = reach.and_then(|reach| escape::finding(exception, &reach, &|_| Vec::new()));
-        let first_problem = |guardrail| {
-            let breaches = || breaches::of(exception, guardrail, escape.as_ref(), now);
+        let first_problem = |guardrail: &Guardrail| {
+            let breaches = || {
+                guardrail.findings(|| breaches::find(exception, guardrail, escape.as_ref(), now))
+            };
             (fault.clone())
                 .or_else(|| breaches().into_iter().next())
                 .or_else(|| breaches::outlived(exception, guardrail, now))

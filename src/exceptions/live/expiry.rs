@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Exceptions, stored::StoredException};
 use crate::{
-    cluster::{CacheState, EventType, Requeue, control},
+    cluster::{CacheState, EventType, Requeue, run_controller},
     exceptions::{
         guardrail::Guardrail,
         kyverno::Group,
@@ -17,7 +17,7 @@ use crate::{
             Trimmed, {self},
         },
     },
-    model::{Enforcement, Key},
+    model::Key,
 };
 
 /// How long before the end an Event gives notice. Events last an hour, so one would be missed.
@@ -49,7 +49,7 @@ impl Exceptions {
             keys.map(move |key| (group, key)).boxed()
         });
         let given = Given::default();
-        control(stream::select_all(keys), WORKERS, |work| {
+        run_controller(stream::select_all(keys), WORKERS, |work| {
             self.watch_the_clock(work, &given)
         })
         .await;
@@ -102,12 +102,12 @@ impl Exceptions {
     fn deadline(&self, lifetime: &Lifetime, namespace: &str) -> Option<Timestamp> {
         let (now, namespace) = (Timestamp::now(), self.cluster.namespaces.get("", namespace));
         let relies = |guardrail: &Guardrail| {
-            guardrail.enforcement == Enforcement::Deny
+            guardrail.denies()
                 && guardrail.relies_on_ttl(lifetime, now)
                 && (namespace.as_ref()).is_some_and(|known| guardrail.selects(&known.labels))
         };
         let guardrails = || self.caches.guardrails.all();
-        if lifetime.ttl.is_some() && guardrails().iter().any(|stored| relies(&stored.read)) {
+        if lifetime.ttl.is_some() && guardrails().iter().any(|guardrail| relies(guardrail)) {
             return lifetime.end();
         }
         lifetime.expiry.as_ref().map(|expiry| expiry.at)

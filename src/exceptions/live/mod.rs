@@ -2,11 +2,11 @@
 
 mod admission;
 mod bypasses;
-mod compliance;
 mod expiry;
 mod plan;
 mod stored;
 mod unread;
+mod violators;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
-use self::stored::{Stored, StoredBypass, StoredException, StoredGuardrail};
+use self::stored::{Stored, StoredBypass, StoredException};
 pub use self::stored::{reduce_exception, reduce_policy};
 use super::{
     bypass::{Bypass, resource::PolicyBypass},
@@ -25,7 +25,10 @@ use super::{
         policy::{Policy, PolicyKind},
     },
 };
-use crate::cluster::{Cache, CacheState, Cluster, Readiness, Requeue, Source, control};
+use crate::{
+    cluster::{Cache, CacheState, Cluster, Readiness, Requeue, Source, run_controller},
+    guardrail::{Compliance, ViolationGauges},
+};
 
 /// A pass waits for the policies to be still this long, so that a burst costs one write.
 const QUIET: Duration = Duration::from_millis(800);
@@ -43,7 +46,7 @@ pub struct Exceptions {
 
 #[derive(Clone)]
 struct Caches {
-    guardrails: Cache<StoredGuardrail>,
+    guardrails: Cache<Guardrail>,
     bypasses: Cache<StoredBypass>,
     cluster_policies: [Cache<Policy>; 3],
     namespaced_policies: Cache<Policy>,
@@ -51,7 +54,7 @@ struct Caches {
 }
 
 struct Metrics {
-    violations: compliance::Gauges,
+    violations: ViolationGauges,
     bypasses_ready: bypasses::Gauges,
     expired: prometheus_client::metrics::counter::Counter,
 }
@@ -59,7 +62,6 @@ struct Metrics {
 /// The caches at one moment, so that a pass judges what it has just repaired.
 struct Snapshot {
     rules: Rules,
-    guardrails: Vec<Arc<StoredGuardrail>>,
     bypasses: Vec<Arc<StoredBypass>>,
     exceptions: Vec<Arc<StoredException>>,
 }
@@ -84,10 +86,10 @@ impl Exceptions {
             .health
             .report("exceptions", move || probed.readiness());
         let metrics = Metrics {
-            violations: cluster.metric(
+            violations: ViolationGauges::by_namespace(
+                cluster,
                 "portreeve_exception_violations",
                 "Stored exceptions that break a guardrail, by guardrail and namespace",
-                Default::default(),
             ),
             bypasses_ready: cluster.metric(
                 "portreeve_bypass_ready",
@@ -125,26 +127,31 @@ impl Exceptions {
                 .chain(policies)
                 .collect::<Vec<_>>(),
         );
-        let told = compliance::Told::default();
+        let (compliance, results) =
+            Compliance::new::<ExceptionGuardrail>(&self.cluster, &self.metrics.violations);
         tokio::join!(
             self.expire(),
             self.report_unread(),
-            control(triggers, 1, |()| self.pass(&told))
+            run_controller(triggers, 1, |()| self.pass(&compliance)),
+            compliance.run(results)
         );
     }
 
     /// Brings the bypasses up to date, then judges every stored exception.
-    async fn pass(&self, told: &compliance::Told) -> Requeue {
+    async fn pass(&self, compliance: &Compliance) -> Requeue {
         self.caches.settled().await;
         if self.caches.loading().is_some() || !self.cluster.namespaces.is_loaded() {
             return Requeue::Done;
         }
-        let snapshot = Arc::new(self.caches.snapshot());
+        let snapshot = self.caches.snapshot();
         let kept = self.keep_bypasses(&snapshot).await;
-        match self.report_violations(snapshot, kept.handled, told).await {
-            _ if kept.failed => Requeue::Retry,
-            Requeue::Done => Requeue::After(RESYNC),
-            next => next,
+        let namespaces = &self.cluster.namespaces;
+        let violators = block_in_place(|| violators::find(&snapshot, &kept.handled, namespaces));
+        compliance.publish(&snapshot.rules.guardrails, violators);
+        if kept.failed {
+            Requeue::Retry
+        } else {
+            Requeue::After(RESYNC)
         }
     }
 }
@@ -154,7 +161,6 @@ struct Leading<'a>(&'a Metrics);
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
-        self.0.violations.clear();
         self.0.bypasses_ready.clear();
     }
 }
@@ -174,7 +180,7 @@ impl Caches {
         };
         Self {
             guardrails: cluster.cache(Source::of::<ExceptionGuardrail>(), |raw| {
-                Some(Stored::own(raw, Guardrail::read))
+                Some(Guardrail::from_raw(raw))
             }),
             bypasses: cluster.cache(Source::of::<PolicyBypass>(), |raw| {
                 Some(Stored::own(raw, Bypass::read))
@@ -228,9 +234,9 @@ impl Caches {
         }
     }
 
-    fn rules(&self, guardrails: &[Arc<StoredGuardrail>], bypasses: &[Arc<StoredBypass>]) -> Rules {
+    fn rules(&self, guardrails: &[Arc<Guardrail>], bypasses: &[Arc<StoredBypass>]) -> Rules {
         Rules::new(
-            guardrails.iter().map(|it| it.read.clone()).collect(),
+            guardrails.to_vec(),
             bypasses.iter().map(|it| it.read.clone()).collect(),
             self.cluster_policies.iter().flat_map(Cache::all).collect(),
         )
@@ -246,7 +252,6 @@ impl Caches {
             .collect();
         Snapshot {
             rules: self.rules(&guardrails, &bypasses),
-            guardrails,
             bypasses,
             exceptions,
         }

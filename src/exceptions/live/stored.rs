@@ -9,13 +9,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{GuardrailStatus, NAME},
+    cluster::NAME,
     exceptions::{
         bypass::{
             Bypass,
             resource::{PolicyBypass, PolicyBypassStatus},
         },
-        guardrail::Guardrail,
         kyverno::{
             Group,
             exception::{
@@ -38,7 +37,6 @@ pub const KEPT_AT: &str = "portreeve.dev/kept-at";
 /// The API server sets no limit on the fields of an owner reference.
 const LONGEST_NAME: usize = 253;
 
-pub type StoredGuardrail = Stored<Guardrail, GuardrailStatus>;
 pub type StoredBypass = Stored<Bypass, PolicyBypassStatus>;
 pub type StoredException = Stored<Summary, Option<Claim>>;
 

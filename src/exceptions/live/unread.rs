@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Exceptions;
 use crate::{
-    cluster::{EventType, Requeue, control},
+    cluster::{EventType, Requeue, run_controller},
     exceptions::kyverno::Group,
     model::Key,
 };
@@ -23,7 +23,7 @@ impl Exceptions {
         });
         let reported = Reported::default();
         let report = |work| self.report_if_unread(work, &reported);
-        control(stream::select_all(keys), 1, report).await;
+        run_controller(stream::select_all(keys), 1, report).await;
     }
 
     async fn report_if_unread(&self, work: (Group, Key), reported: &Reported) -> Requeue {

@@ -9,7 +9,6 @@
 //! `intent`, `ownership`, `plan`, `trust_plan` and `status` are pure.
 
 mod account;
-mod compliance;
 mod escalation;
 pub mod intent;
 mod live;
@@ -37,7 +36,6 @@ use tokio::{sync::watch, time::Instant};
 pub use self::service_accounts::Binding;
 use self::{
     account::Account,
-    compliance::Compliance,
     intent::{Hold, Intent},
     triggers::Tracked,
 };
@@ -48,9 +46,10 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    cluster::{Cache, Priority, control, run_controller_by_priority},
+    cluster::{Cache, Priority, run_controller, run_controller_by_priority},
+    guardrail::Compliance,
     model::Key,
-    role::iamrole::resource::State,
+    role::{guardrail::IamGuardrail, iamrole::resource::State},
 };
 
 /// For each priority.
@@ -109,7 +108,8 @@ impl Surroundings {
 
 /// Runs the controllers until dropped.
 pub async fn run(iam: &Iam) {
-    let (compliance, compliance_changes) = Compliance::new();
+    let (compliance, compliance_changes) =
+        Compliance::new::<IamGuardrail>(&iam.cluster, &iam.metrics.violations);
     let (to_sync, requests) = mpsc::unbounded();
     let controller = Controller {
         iam,
@@ -137,13 +137,12 @@ pub async fn run(iam: &Iam) {
         );
         let triggers = stream::select(edits, requests);
         let reconcile = |key, priority| controller.reconcile(key, priority);
-        let report_compliance = |key| controller.report_compliance(key);
         let settings_changes = stream::select(iam.inputs.changes(), iam.aws.changes());
         tokio::join!(
-            control(settings_changes, 1, |()| controller.read_account()),
+            run_controller(settings_changes, 1, |()| controller.read_account()),
             run_controller_by_priority(triggers, WORKERS, reconcile),
             controller.survey(),
-            control(compliance_changes, 1, report_compliance),
+            controller.compliance.run(compliance_changes),
             controller.retry_with_new_credentials(),
             controller.watch_oidc_provider(),
             controller.report_orphans(),

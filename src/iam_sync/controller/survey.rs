@@ -2,7 +2,7 @@
 //! guardrails' statuses never wait for IAM, and only roles whose intent changed cost any call.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
@@ -14,16 +14,19 @@ use futures::{
         BoxStream, {self},
     },
 };
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
 
 use super::{Controller, Surroundings, intent::Intent, triggers::what_its_author_wrote};
 use crate::{
-    cluster::{Priority, Violation},
+    cluster::Priority,
+    guardrail::{Violation, Violator},
     iam_sync::judge::{NamespaceRoles, RoleInNamespace, Rules},
-    model::{Key, NamespaceInfo},
+    model::{Finding, Key, NamespaceInfo},
     policy::EscalationActions,
     role::iamrole::{
         parsed::{ADDITIONAL_ROLE, ParsedIamrole},
-        resource::State,
+        resource::{Iamrole, State},
     },
 };
 
@@ -38,7 +41,7 @@ struct Judged {
     /// A hash of what the statuses say of the roles' escalation actions.
     escalation_records: u64,
     /// For each Iamrole, the guardrails that it breaks.
-    breaches: HashMap<String, Vec<(String, Violation)>>,
+    breaches: HashMap<String, Vec<(String, Violator)>>,
 }
 
 #[derive(Default)]
@@ -81,7 +84,7 @@ impl Controller<'_> {
                 self.sync_all_in(State::RoleNameNotAvailable);
             }
             self.compliance
-                .publish(&surroundings.rules.guardrails, survey.violations());
+                .publish(&surroundings.rules.guardrails, survey.violators());
             self.iam.metrics.count_roles(&roles.all());
             survey.surroundings = Some(surroundings);
             tokio::time::sleep(PAUSE).await;
@@ -149,7 +152,7 @@ impl Controller<'_> {
             if has_changed.unwrap_or_else(|| is_first_pass && is_out_of_date(role, &intent)) {
                 self.sync(role.key.clone(), Priority::FollowUp);
             }
-            let named = |(guardrail, first)| (guardrail, Violation::new(&role.key, &first));
+            let named = |(guardrail, first)| (guardrail, violator(role, &first));
             let breaches = judgement.breaches.into_iter().map(named).collect();
             judged.breaches.insert(role.key.name.clone(), breaches);
             tokio::task::yield_now().await;
@@ -183,10 +186,7 @@ pub(super) fn verdict_inputs(
     mut hasher: impl Hasher,
 ) -> u64 {
     for guardrail in &rules.guardrails {
-        guardrail
-            .compiled
-            .selects(&namespace.labels)
-            .hash(&mut hasher);
+        guardrail.selects(&namespace.labels).hash(&mut hasher);
     }
     let mut by_age: Vec<_> = stored.iter().collect();
     by_age.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
@@ -216,15 +216,30 @@ fn escalation_record(role: &ParsedIamrole) -> impl Hash {
     )
 }
 
+fn violator(role: &ParsedIamrole, first: &Finding) -> Violator {
+    let object = ObjectReference {
+        api_version: Some(Iamrole::api_version(&()).into()),
+        kind: Some(Iamrole::kind(&()).into()),
+        namespace: Some(role.key.namespace.clone()),
+        name: Some(role.key.name.clone()),
+        uid: role.uid.clone(),
+        ..ObjectReference::default()
+    };
+    Violator {
+        object,
+        violation: Violation::new(&role.key, first),
+    }
+}
+
 impl Survey {
-    fn violations(&self) -> BTreeMap<&str, Vec<Violation>> {
-        let mut by_guardrail = BTreeMap::<_, Vec<_>>::new();
+    fn violators(&self) -> HashMap<String, Vec<Violator>> {
+        let mut by_guardrail = HashMap::<_, Vec<_>>::new();
         let by_role = self.namespaces.values().flat_map(|it| it.breaches.values());
-        for (guardrail, violation) in by_role.flatten() {
+        for (guardrail, violator) in by_role.flatten() {
             by_guardrail
-                .entry(guardrail.as_str())
+                .entry(guardrail.clone())
                 .or_default()
-                .push(violation.clone());
+                .push(violator.clone());
         }
         by_guardrail
     }

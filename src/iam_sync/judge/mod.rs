@@ -16,7 +16,7 @@ use self::escalation::Escalations;
 pub use self::namespace::NamespaceRoles;
 use super::{legacy, settings::Settings, tags};
 use crate::{
-    model::{Enforcement, FieldPath, Finding, NamespaceInfo, Raw, Rule},
+    model::{FieldPath, Finding, NamespaceInfo, Rule},
     policy::{
         Kind, Policy, {self},
     },
@@ -32,26 +32,7 @@ use crate::{
 #[derive(Clone, Default, PartialEq)]
 pub struct Rules {
     pub settings: Settings,
-    pub guardrails: Vec<Arc<StoredGuardrail>>,
-}
-
-#[derive(PartialEq)]
-pub struct StoredGuardrail {
-    pub uid: Option<String>,
-    pub generation: Option<i64>,
-    pub compiled: Guardrail,
-}
-
-impl StoredGuardrail {
-    /// An object that cannot be read becomes a guardrail that refuses.
-    pub fn from_raw(raw: &Raw) -> Self {
-        let unreadable = |problem: Finding| serde_json::json!({"metadata": {"name": raw.metadata.name}, "spec": problem.to_string()});
-        Self {
-            uid: raw.metadata.uid.clone(),
-            generation: raw.metadata.generation,
-            compiled: Guardrail::read(&raw.parse().unwrap_or_else(unreadable)),
-        }
-    }
+    pub guardrails: Vec<Arc<Guardrail>>,
 }
 
 /// An Iamrole in its namespace.
@@ -102,7 +83,7 @@ fn judge_with(
     find_escalations: &dyn Fn(&Policy, bool) -> Escalations,
 ) -> Judgement {
     let (role, settings) = (case.role, &rules.settings);
-    let guardrails = rules.guardrails.iter().map(|stored| &stored.compiled);
+    let guardrails = rules.guardrails.iter().map(Arc::as_ref);
     let guardrails: Vec<_> = guardrails
         .filter(|g| g.selects(&case.namespace.labels))
         .collect();
@@ -128,7 +109,7 @@ fn judge_with(
     let mut bans = guardrails.iter().filter(|g| g.bans_escalation()).peekable();
     let escalations = match &documents {
         Some((policy, _)) if only_advises || bans.peek().is_some() => {
-            find_escalations(policy, bans.any(|g| g.enforcement() == Enforcement::Deny))
+            find_escalations(policy, bans.any(|g| g.denies()))
         }
         _ => Escalations::default(),
     };
@@ -162,7 +143,7 @@ fn judge_with(
             .iter()
             .chain(unreadable)
             .find(|finding| finding.is_violation);
-        breaches.extend(breach.map(|first| (guardrail.name().to_owned(), first.clone())));
+        breaches.extend(breach.map(|first| (guardrail.name.as_str().to_owned(), first.clone())));
         findings.extend(own);
     }
     Judgement { findings, breaches }

@@ -46,10 +46,10 @@ pub fn of_guardrail(
 ) -> Option<Finding> {
     let (limit, source) = (
         guardrail.max_roles()? as usize,
-        format_args!("guardrail {:?}", guardrail.name()),
+        format_args!("guardrail {:?}", guardrail.name.as_str()),
     );
     let finding = over(case, trigger, |(all, _)| all, limit, "role", source)?;
-    Some(finding.under(guardrail.enforcement()))
+    Some(guardrail.enforce(finding))
 }
 
 /// How many roles come before this one, and how many of those are additional roles.

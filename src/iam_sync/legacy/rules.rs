@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::Config;
 use crate::{
-    model::{FieldPath, Finding, Rule},
+    model::{FieldPath, Finding, Rule, RuleSource},
     role::iamrole::document::{is_grant, one_or_many, statements},
 };
 
@@ -48,6 +48,9 @@ pub fn judge(policy: &Value, config: &Config) -> Vec<Finding> {
                 why,
             ));
         }
+    }
+    for finding in &mut findings {
+        finding.source = RuleSource::IamManagerConfigMap;
     }
     findings
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Action;
 use crate::{
     iam_sync::settings::Settings,
-    model::{FieldPath, Finding, Key, Rule},
+    model::{FieldPath, Finding, Key, Rule, RuleSource},
     role::iamrole::parsed::{DELETION_POLICY, PAUSED, ParsedIamrole},
 };
 
@@ -109,7 +109,7 @@ pub fn in_verdict(role: &ParsedIamrole, findings: &[Finding], action: Action) ->
         .filter(|it| it.refuses() && it.rule != Rule::IamQuota);
     if !refusals
         .clone()
-        .any(|refusal| refusal.id().starts_with("iam-manager-"))
+        .any(|refusal| refusal.source == RuleSource::IamManagerConfigMap)
         && let Some(refusal) = refusals.next()
     {
         add(

@@ -24,13 +24,13 @@ use crate::{
             owned::{LISTING, OwnedRoles, WITHOUT_LISTING},
         },
         inputs::discover_issuer,
-        judge::{NamespaceRoles, Rules, StoredGuardrail},
+        judge::{NamespaceRoles, Rules},
         legacy,
         settings::Settings,
     },
     model::{ClusterIdentity, Key, NamespaceInfo, Raw},
     role::{
-        guardrail::IamGuardrail,
+        guardrail::{Guardrail, IamGuardrail},
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
     },
 };
@@ -83,7 +83,7 @@ impl Snapshot {
             ))
         };
         let namespaces = list(client, Source::of::<Namespace>(), with_roles).await?;
-        let guardrail = |raw: &Raw| Some(Arc::new(StoredGuardrail::from_raw(raw)));
+        let guardrail = |raw: &Raw| Some(Arc::new(Guardrail::from_raw(raw)));
         let guardrails = list(client, Source::of::<IamGuardrail>(), guardrail).await?;
         let bound = |raw: &Raw| Some((raw.key(), Binding::from_raw(raw)?.role_arn?));
         let bound_roles = list(client, Source::of::<ServiceAccount>(), bound).await?;

@@ -9,9 +9,8 @@ mod resource;
 mod tests;
 mod trust;
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use kube::core::{Expression, Selector, SelectorExt};
 use serde_json::Value;
 
 pub use self::{
@@ -20,7 +19,7 @@ pub use self::{
 };
 use self::{overlap::OpenEnded, permissions::Forbidden, trust::Trust};
 use crate::{
-    model::{Budget, Enforcement, FieldPath, Finding, Rule, quoted},
+    model::{Budget, FieldPath, Finding, Rule, quoted},
     policy::{Pattern, Policy, Template, TemplateValues},
 };
 
@@ -50,13 +49,10 @@ pub struct Place<'a> {
     pub oidc_issuer: Option<&'a str>,
 }
 
+pub type Guardrail = crate::guardrail::Guardrail<RoleRules>;
+
 #[derive(Debug, Default, PartialEq)]
-pub struct Guardrail {
-    name: String,
-    /// What is wrong with the guardrail itself. If any of it refuses, every role breaks the guardrail.
-    problems: Vec<Finding>,
-    selector: Selector,
-    enforcement: Enforcement,
+pub struct RoleRules {
     ceiling: Option<Template>,
     forbidden: Option<Forbidden>,
     allow_escalation: bool,
@@ -95,92 +91,46 @@ pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
 }
 
 impl Guardrail {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn problems(&self) -> &[Finding] {
-        &self.problems
-    }
-
-    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.selector.matches(labels)
-    }
-
-    /// Whether a namespace's other labels could decide if it is selected. `name_label` holds the
-    /// one label that the API server gives every namespace.
-    pub fn depends_on_other_labels(&self, name_label: &BTreeMap<String, String>) -> bool {
-        let reads_name = |expression: &Expression| match expression {
-            Expression::In(key, _)
-            | Expression::NotIn(key, _)
-            | Expression::Equal(key, _)
-            | Expression::NotEqual(key, _)
-            | Expression::Exists(key)
-            | Expression::DoesNotExist(key) => name_label.contains_key(key),
-        };
-        let (by_name, by_others): (Vec<_>, _) =
-            self.selector.clone().into_iter().partition(reads_name);
-        !by_others.is_empty() && by_name.iter().all(|it| it.matches(name_label))
-    }
-
     pub fn opens_namespace(&self) -> bool {
-        self.enforcement == Enforcement::Deny && self.ceiling.is_some() && self.fault().is_none()
+        self.denies() && self.is_valid() && self.rules.ceiling.is_some()
     }
 
     pub fn bans_escalation(&self) -> bool {
-        !self.allow_escalation && self.fault().is_none()
-    }
-
-    /// The first thing that makes the guardrail invalid.
-    fn fault(&self) -> Option<&Finding> {
-        self.problems.iter().find(|problem| problem.refuses())
-    }
-
-    pub fn enforcement(&self) -> Enforcement {
-        self.enforcement
+        self.is_valid() && !self.rules.allow_escalation
     }
 
     pub fn max_roles(&self) -> Option<u32> {
-        self.max_roles
+        self.rules.max_roles.filter(|_| self.is_valid())
     }
 
     /// Everything but the quota, which needs the namespace's other roles.
     pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
-        let evaluation = Evaluation::new(place, Some(&self.name), &self.tag_keys);
-        if let Some(problem) = self.fault() {
-            let outcome = match self.enforcement {
-                Enforcement::Deny => "refuses every role",
-                Enforcement::Warn | Enforcement::Audit => "can clear no role",
-            };
-            let message = format!(
-                "{} is invalid, and {outcome} until the platform team repairs it: {problem}",
-                evaluation.judge
-            );
-            let finding = Finding::refusal(Rule::InvalidGuardrail, FieldPath::of("spec"), message);
-            return vec![finding.under(self.enforcement)];
-        }
+        let evaluation = Evaluation::new(place, Some(&self.name), &self.rules.tag_keys);
+        self.findings(|| self.rules.judge(proposal, &evaluation))
+    }
+}
+
+impl RoleRules {
+    fn judge(&self, proposal: &Proposal, evaluation: &Evaluation) -> Vec<Finding> {
         let role = proposal.policy;
         let mut findings = Vec::new();
         findings.extend(
             self.forbidden
                 .iter()
-                .flat_map(|rules| rules.judge(role, &evaluation)),
+                .flat_map(|rules| rules.judge(role, evaluation)),
         );
         findings.extend(
             self.ceiling
                 .iter()
-                .flat_map(|c| permissions::ceiling(role, c, &evaluation)),
+                .flat_map(|c| permissions::ceiling(role, c, evaluation)),
         );
         if !self.allow_escalation {
-            findings.extend(escalation::judge(proposal, &evaluation));
+            findings.extend(escalation::judge(proposal, evaluation));
         }
-        findings.extend(self.trust.judge(proposal.trust, &evaluation));
-        findings.extend(self.tags(proposal.tag_keys, &evaluation));
-        findings.extend(self.annotations(proposal, &evaluation));
+        findings.extend(self.trust.judge(proposal.trust, evaluation));
+        findings.extend(self.tags(proposal.tag_keys, evaluation));
+        findings.extend(self.annotations(proposal, evaluation));
         findings
-            .into_iter()
-            .map(|finding| finding.under(self.enforcement))
-            .collect()
     }
 
     fn tags(&self, keys: &[&str], evaluation: &Evaluation) -> Option<Finding> {

@@ -77,7 +77,7 @@ impl Guardrail {
         namespaces: impl Iterator<Item = &'a str>,
         is_selected: impl Fn(&str) -> bool,
     ) -> Vec<Finding> {
-        if self.open_ended.is_empty() {
+        if self.rules.open_ended.is_empty() {
             return Vec::new();
         }
         let namespaces: BTreeSet<_> = namespaces.collect();
@@ -109,7 +109,7 @@ impl Guardrail {
             let path = pattern.path.clone();
             Some(Finding::warning(Rule::DoubtfulGuardrail, path, message))
         };
-        let warnings = self.open_ended.iter().filter_map(warning);
+        let warnings = self.rules.open_ended.iter().filter_map(warning);
         warnings.take(MOST_WARNINGS).collect()
     }
 }

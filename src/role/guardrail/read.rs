@@ -2,12 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Guardrail, permissions::Forbidden, resource::IamGuardrailSpec, trust::Trust};
+use super::{RoleRules, permissions::Forbidden, resource::IamGuardrailSpec, trust::Trust};
 use crate::{
-    cluster::namespace_selector,
-    model::{
-        FieldPath, Finding, Rule, quoted, {self},
-    },
+    guardrail::GuardrailRules,
+    model::{FieldPath, Finding, Rule, quoted},
     policy::{Form, MOST_PROBLEMS, Pattern, Template},
     role::iamrole::numbers,
 };
@@ -28,40 +26,13 @@ pub fn note(problems: &mut Vec<Finding>, problem: Finding) {
     }
 }
 
-impl Guardrail {
-    /// One that cannot be read is broken by every role that it may select. It keeps its mode, if
-    /// that can be read.
-    pub fn read(object: &Value) -> Self {
-        let name = object.pointer("/metadata/name").and_then(Value::as_str);
-        let name = name.unwrap_or_default().to_owned();
-        let mut spec = object.get("spec").cloned().unwrap_or_default();
-        drop_nulls(&mut spec);
-
-        let mut problems = Vec::new();
-        let selector = namespace_selector(object).map_err(|problem| problems.push(problem));
-        let selector = selector.unwrap_or_default();
-        let compiled = match model::parse(&spec, &FieldPath::of("spec")) {
-            Ok(spec) => Some(Self::compile(spec, &mut problems)),
-            Err(problem) => {
-                problems = vec![problem];
-                None
-            }
-        };
-        let rules = compiled.filter(|_| !problems.iter().any(Finding::refuses));
-        let enforcement = spec.get("enforcement").cloned().map(serde_json::from_value);
-        Self {
-            enforcement: enforcement.and_then(Result::ok).unwrap_or_default(),
-            open_ended: super::overlap::open_ended(&spec),
-            name,
-            selector,
-            problems,
-            ..rules.unwrap_or_default()
-        }
-    }
+impl GuardrailRules for RoleRules {
+    type Spec = IamGuardrailSpec;
+    const JUDGES: &str = "role";
 
     fn compile(spec: IamGuardrailSpec, problems: &mut Vec<Finding>) -> Self {
         Self {
-            enforcement: spec.enforcement,
+            open_ended: super::overlap::open_ended(&serde_json::json!(spec)),
             ceiling: spec
                 .ceiling
                 .and_then(|document| ceiling(&document, problems)),
@@ -71,22 +42,11 @@ impl Guardrail {
             tag_keys: tag_keys(&spec.tag_keys, problems),
             allow_retain_and_pause: spec.allow_retain_and_pause,
             max_roles: spec.max_roles,
-            ..Self::default()
         }
     }
-}
 
-/// A field left empty in YAML is absent, as it is once the API server has stored it. A ceiling is
-/// stored as it is written.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            let typed = fields.iter_mut().filter(|(name, _)| *name != "ceiling");
-            typed.for_each(|(_, field)| drop_nulls(field));
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+    fn unreadable() -> Self {
+        Self::default()
     }
 }
 

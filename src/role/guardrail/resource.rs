@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{cluster::GuardrailStatus, model::Enforcement};
+use crate::{guardrail::GuardrailStatus, model::Enforcement};
 
 /// What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
 /// values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}} and {{region}}.

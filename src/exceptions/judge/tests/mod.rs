@@ -66,10 +66,7 @@ fn a_guardrail_selects_by_the_labels_of_the_holding_namespace() {
         &refusals(&[strict.clone(), namespace("shop", "{env: test}")], &wide()),
         &[],
     );
-    assert_lines(
-        &judge(&[strict], &confined()),
-        &["this Namespace is not among the inputs"],
-    );
+    assert_lines(&judge(&[strict], &confined()), &["is not among the inputs"]);
 }
 
 #[test]

@@ -57,11 +57,9 @@ fn rules(specs: &[Value]) -> Rules {
         let mut spec = spec.clone();
         spec["ceiling"] = ceiling.clone();
         spec["allowRetainAndPause"] = true.into();
-        Arc::new(StoredGuardrail {
-            uid: None,
-            generation: None,
-            compiled: Guardrail::read(&json!({"metadata": {"name": "teams"}, "spec": spec})),
-        })
+        Arc::new(Guardrail::read(
+            &json!({"metadata": {"name": "teams"}, "spec": spec}),
+        ))
     };
     Rules {
         guardrails: specs.iter().map(stored).collect(),

@@ -65,7 +65,7 @@ fn a_bad_guardrail_is_refused_and_refuses() {
     ];
     for (spec, says) in cases {
         let guardrail = guardrail(spec);
-        assert!(only(guardrail.problems().to_vec(), says).refuses());
+        assert!(only(guardrail.problems.to_vec(), says).refuses());
         assert!(guardrail.selects(&labels("any")) && !guardrail.opens_namespace());
         assert!(only(judge(&guardrail, json!([]), &SHOP), "refuses every role").refuses());
     }
@@ -75,7 +75,7 @@ fn a_bad_guardrail_is_refused_and_refuses() {
 fn a_bad_guardrail_with_a_good_selector_refuses_only_where_it_selects() {
     let guardrail =
         guardrail(json!({"namespaceSelector": {"matchLabels": {"tier": "a"}}, "ceiling": 7}));
-    assert!(guardrail.problems()[0].refuses());
+    assert!(guardrail.problems[0].refuses());
     assert!(guardrail.selects(&labels("a")) && !guardrail.selects(&labels("b")));
 }
 
@@ -115,7 +115,7 @@ fn a_doubtful_guardrail_is_in_force_with_a_warning() {
     ];
     for (spec, says) in cases {
         let guardrail = guardrail(spec);
-        assert!(!only(guardrail.problems().to_vec(), says).refuses());
+        assert!(!only(guardrail.problems.to_vec(), says).refuses());
         assert_eq!(judge(&guardrail, json!([]), &SHOP), []);
     }
 }
@@ -125,7 +125,7 @@ fn a_guardrail_may_use_wildcards_that_iam_would_not_store_and_leave_fields_empty
     let ceiling = document(allow("*:Describe*", "arn:aws:*:*:*:{{namespace}}/*"));
     let guardrail =
         guardrail(json!({"ceiling": ceiling, "forbidden": null, "trust": {"services": null}}));
-    assert_eq!(guardrail.problems(), []);
+    assert_eq!(guardrail.problems, []);
     assert_eq!(
         judge(
             &guardrail,
@@ -139,6 +139,6 @@ fn a_guardrail_may_use_wildcards_that_iam_would_not_store_and_leave_fields_empty
 #[test]
 fn a_guardrails_problems_are_capped_and_a_refusal_is_never_lost() {
     let spec = json!({"trust": {"principals": vec!["*"; 1_000]}, "tagKeys": vec![""; 1_000]});
-    let problems = guardrail(spec).problems().to_vec();
+    let problems = guardrail(spec).problems.to_vec();
     assert!(problems.len() == 51 && problems[50].refuses());
 }

@@ -16,7 +16,7 @@ fn an_invalid_guardrail_keeps_the_enforcement_that_can_be_read() {
         for fault in [json!([""]), json!(7)] {
             let spec = json!({"enforcement": enforcement, "ceiling": ceiling, "tagKeys": fault});
             let guardrail = guardrail(spec);
-            assert!(guardrail.problems()[0].refuses() && !guardrail.opens_namespace());
+            assert!(guardrail.problems[0].refuses() && !guardrail.opens_namespace());
             let finding = only(judge(&guardrail, json!([]), &SHOP), "is invalid");
             assert_eq!(finding.effect, effect, "{enforcement}");
         }

@@ -189,7 +189,7 @@ fn a_forbidden_rule_that_is_a_field_short_still_forbids_and_draws_a_warning() {
         only(forbidding(&arn(rule), read("prod")), "forbids");
         assert_eq!(forbidding(&arn(rule), read("dev")), []);
         let spec = json!({"forbidden": [{"actions": ["*"], "resources": [arn(rule)]}]});
-        let problems = guardrail(spec).problems().to_vec();
+        let problems = guardrail(spec).problems.to_vec();
         assert!(!only(problems, "spec.forbidden[0].resources[0]: ").refuses());
     }
 }
@@ -262,6 +262,6 @@ fn a_deny_with_an_empty_operator_does_not_count() {
 fn a_template_in_a_field_that_the_service_lacks_draws_a_warning() {
     let payroll = "arn:aws:s3:{{region}}:{{account}}:payroll/*";
     let spec = json!({"forbidden": [{"actions": ["s3:*"], "resources": [payroll]}]});
-    let problems = guardrail(spec).problems().to_vec();
+    let problems = guardrail(spec).problems.to_vec();
     assert!(!only(problems, "matches nothing").refuses());
 }
