@@ -11,6 +11,7 @@ mod guardrail;
 mod iam_sync;
 mod install;
 mod inventory;
+mod kinds;
 mod model;
 mod policy;
 mod role;

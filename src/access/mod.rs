@@ -12,10 +12,10 @@ pub mod page;
 mod power;
 mod risk;
 mod role;
-mod scene;
 #[cfg(test)]
 mod tests;
 pub mod who_can;
+mod workload;
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -25,14 +25,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::{host::HostAccess, role::Roles};
-pub use self::{
-    role::Role,
-    scene::{Scene, Subject},
-};
+pub use self::{role::Role, workload::Subject};
 use crate::{
     audit, exceptions,
+    inventory::Inventory,
     model::{ClusterIdentity, Finding, Severity},
 };
+
+const NEVER_SEEN: &str = "AWS was not read. Managed policies, permission boundaries, service \
+    control policies, resource policies and Pod Identity associations can add to or take from \
+    what an Iamrole declares.";
 
 /// Exceptions that each reach every workload would make the answer grow as their product. Each
 /// workload gets its share of the first number, and no less than the second.
@@ -73,14 +75,19 @@ pub struct AuditFinding {
     pub accepted: Option<String>,
 }
 
-/// Calls `done` once for each workload.
-pub fn explain(scene: &Scene, identity: ClusterIdentity, done: impl Fn() + Sync) -> Explanation {
-    let (context, now) = (scene.context(), Timestamp::now());
-    let roles = Roles::new(&context, identity);
-    let exceptions = exceptions::Offline::new(&context, now);
-    let audit = audit::Offline::new(&context, now);
+/// Explains the workloads of one namespace, or of all, and calls `done` once for each.
+pub fn explain(
+    inventory: &Inventory,
+    namespace: Option<&str>,
+    identity: ClusterIdentity,
+    done: impl Fn() + Sync,
+) -> Explanation {
+    let roles = Roles::new(inventory, identity);
+    let exceptions = exceptions::InventoryJudge::new(inventory, Timestamp::now());
+    let audit = audit::InventoryJudge::new(inventory);
 
-    let objects: Vec<_> = scene.workloads.iter().map(|(object, _)| object).collect();
+    let found = workload::find(inventory, namespace);
+    let objects: Vec<_> = found.iter().map(|(object, _)| *object).collect();
     let most = MOST_EXCEPTIONS_EACH.max(MOST_EXCEPTIONS_IN_ALL / objects.len().max(1));
     let reached = exceptions.reaching(&objects, most);
     let cut_short = match reached.iter().filter(|reached| reached.more).count() {
@@ -91,13 +98,13 @@ pub fn explain(scene: &Scene, identity: ClusterIdentity, done: impl Fn() + Sync)
         )),
     };
 
-    let workloads = scene.workloads.par_iter().zip(reached);
-    let workloads = workloads.map(|((object, footprint), reached)| {
-        let subject = Subject::of(object, footprint);
+    let workloads = found.par_iter().zip(reached);
+    let workloads = workloads.map(|((object, privileges), reached)| {
+        let subject = Subject::of(object, privileges);
         let mut workload = Workload {
-            roles: roles.held_by(&subject.namespace, footprint),
+            roles: roles.held_by(&subject.namespace, privileges),
             subject,
-            host_access: footprint.host_access.clone(),
+            host_access: privileges.host_access.clone(),
             exceptions: reached.exceptions,
             findings: findings(&audit, object),
             risk: Severity::Low,
@@ -120,11 +127,17 @@ pub fn explain(scene: &Scene, identity: ClusterIdentity, done: impl Fn() + Sync)
     });
 
     let held = workloads.iter().flat_map(|workload| &workload.roles);
-    let unseen = scene.unseen(cut_short.into_iter().chain(role::unseen(held)));
+    let unseen = unseen(inventory, cut_short.into_iter().chain(role::unseen(held)));
     Explanation { workloads, unseen }
 }
 
-fn findings(audit: &audit::Offline, object: &Value) -> Vec<AuditFinding> {
+/// All that an answer could not take into account.
+fn unseen(inventory: &Inventory, more: impl IntoIterator<Item = String>) -> Vec<String> {
+    let unread = inventory.unseen.iter().cloned();
+    unread.chain(more).chain([NEVER_SEEN.into()]).collect()
+}
+
+fn findings(audit: &audit::InventoryJudge, object: &Value) -> Vec<AuditFinding> {
     let show = |finding: Finding, accepted| AuditFinding {
         path: finding.path.to_string(),
         id: finding.id().to_owned(),

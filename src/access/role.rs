@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
@@ -14,13 +13,14 @@ use super::{
     power::{
         Power, {self},
     },
-    scene::Footprint,
+    workload::PodPrivileges,
 };
 use crate::{
     iam_sync,
-    model::{ClusterIdentity, Key, annotation, text_at},
+    inventory::Inventory,
+    model::{ClusterIdentity, GroupKind, Key, annotation, text_at},
     policy::Policy,
-    role::iamrole::conversion,
+    role::{iamrole, iamrole::conversion},
 };
 
 const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
@@ -53,9 +53,10 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    pub fn new(objects: &[&Value], identity: ClusterIdentity) -> Self {
-        let iam = iam_sync::Offline::new(objects, Timestamp::now(), identity);
-        let described = objects.par_iter().filter_map(|object| {
+    pub fn new(inventory: &Inventory, identity: ClusterIdentity) -> Self {
+        let iam = iam_sync::InventoryJudge::new(inventory, identity);
+        let iamroles: Vec<_> = inventory.of_kind(iamrole::KIND).collect();
+        let described = iamroles.par_iter().filter_map(|object| {
             let described = iam.describe(object)?;
             let namespace = &described.key.namespace;
             let accounts = described.service_accounts.iter();
@@ -76,11 +77,8 @@ impl Roles {
             namesakes.or_default().push(role.clone());
             roles.declared.push(role);
         }
-        for object in objects {
-            if text_at(object, "kind") == "ServiceAccount"
-                && text_at(object, "apiVersion") == "v1"
-                && let Some(arn) = annotation(object, ROLE_ARN)
-            {
+        for object in inventory.of_kind(GroupKind::new("", "ServiceAccount")) {
+            if let Some(arn) = annotation(object, ROLE_ARN) {
                 let [namespace, name] =
                     ["metadata.namespace", "metadata.name"].map(|at| text_at(object, at));
                 roles
@@ -92,7 +90,7 @@ impl Roles {
     }
 
     /// A pod can assume any role that trusts its ServiceAccount, whichever the annotation names.
-    pub fn held_by(&self, namespace: &str, pod: &Footprint) -> Vec<Arc<Role>> {
+    pub fn held_by(&self, namespace: &str, pod: &PodPrivileges) -> Vec<Arc<Role>> {
         let account = Key::new(namespace, &pod.service_account);
         let mut held = self.trusting.get(&account).cloned().unwrap_or_default();
         let references = self.annotated.get(&account).into_iter();

@@ -8,7 +8,13 @@ fn explained(objects: Vec<Value>) -> Value {
         cluster: Some("prod".into()),
         ..ClusterIdentity::default()
     };
-    json!(explain(&Scene::of_files(objects, None), identity, || ()))["workloads"].take()
+    json!(explain(
+        &Inventory::from_iter(&objects),
+        None,
+        identity,
+        || ()
+    ))["workloads"]
+        .take()
 }
 
 fn names(workloads: &Value) -> Vec<&str> {
@@ -147,11 +153,16 @@ fn a_role_ranks_by_what_it_permits_after_its_denies() {
 
 #[test]
 fn no_name_can_end_the_pages_data() {
-    let scene = Scene::of_files(vec![pod("</script><!--", "a")], None);
+    let pod = pod("</script><!--", "a");
     let mut html = Vec::new();
     page::write(
         &mut html,
-        &explain(&scene, ClusterIdentity::default(), || ()),
+        &explain(
+            &Inventory::from_iter([&pod]),
+            None,
+            ClusterIdentity::default(),
+            || (),
+        ),
     )
     .unwrap();
     let html = String::from_utf8(html).unwrap();

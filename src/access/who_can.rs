@@ -7,12 +7,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Role, Scene, Subject,
+    Role, Subject,
     role::{
         Roles, {self},
     },
 };
 use crate::{
+    inventory::Inventory,
     model::{ClusterIdentity, FieldPath, Finding},
     policy::{
         Policy, {self},
@@ -46,17 +47,18 @@ pub struct Statement {
 
 /// The action and the resource may be patterns.
 pub fn ask(
-    scene: &Scene,
+    inventory: &Inventory,
+    namespace: Option<&str>,
     identity: ClusterIdentity,
     action: &str,
     resource: Option<&str>,
 ) -> Holders {
-    let roles = Roles::new(&scene.context(), identity);
+    let roles = Roles::new(inventory, identity);
     let mut users: HashMap<String, Vec<Subject>> = HashMap::new();
     let mut unknown = Vec::new();
-    for (object, footprint) in &scene.workloads {
-        let subject = Subject::of(object, footprint);
-        for role in roles.held_by(&subject.namespace, footprint) {
+    for (object, privileges) in &super::workload::find(inventory, namespace) {
+        let subject = Subject::of(object, privileges);
+        for role in roles.held_by(&subject.namespace, privileges) {
             match &role.iamrole {
                 Some(iamrole) => users
                     .entry(iamrole.clone())
@@ -71,8 +73,8 @@ pub fn ask(
         let iamrole = role.iamrole.clone()?;
         let mut workloads = users.get(&iamrole).cloned().unwrap_or_default();
         workloads.sort();
-        let in_scope = |own: &String| iamrole.split('/').next() == Some(own);
-        let wanted = !workloads.is_empty() || scene.namespace.iter().all(in_scope);
+        let in_scope = |own: &str| iamrole.split('/').next() == Some(own);
+        let wanted = !workloads.is_empty() || namespace.is_none_or(in_scope);
         let statements = statements(role, action, resource);
         (wanted && !statements.is_empty()).then(|| Holder {
             name: role.name.clone(),
@@ -95,7 +97,7 @@ pub fn ask(
     let unread = role::unseen(roles.declared.iter().chain(&unknown));
     Holders {
         roles: holders,
-        unseen: scene.unseen(stale.chain(unread)),
+        unseen: super::unseen(inventory, stale.chain(unread)),
     }
 }
 

@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Severity;
 
-/// The only AuditConfig that is read.
-pub const CONFIG_NAME: &str = "default";
 pub const DEFAULT_SCAN_USER: NonZeroU32 = NonZeroU32::new(65532).unwrap();
 
 /// Sets what the configuration audit checks, and how. Only the one named `default` in Portreeve's

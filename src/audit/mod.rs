@@ -1,7 +1,7 @@
 //! The configuration audit: a report of misconfigurations for each workload and RBAC object.
 //!
 //! ```text
-//! AuditConfig ──▶ Settings ──┬─ scan: `checks`, `custom` ─┬─▶ Failure ──▶ Finding (`offline`)
+//! AuditConfig ──▶ Settings ──┬─ scan: `checks`, `custom` ─┬─▶ Failure ──▶ Finding (`inventory_judge`)
 //!                            └─ a Job: `plugins` ─────────┘           └─▶ `report` (`controller`)
 //! ```
 
@@ -13,26 +13,29 @@ mod custom;
 mod digest;
 mod failure;
 pub mod fuzz;
+mod inventory_judge;
 mod kinds;
 mod limits;
 mod names;
-mod offline;
 mod plugins;
 mod report;
 mod settings;
 mod validate;
 
-use kube::CustomResourceExt;
-
-use self::config::{AuditConfig, CONFIG_NAME};
 pub use self::{
+    config::AuditConfig,
     controller::Audit,
+    inventory_judge::{InventoryJudge, judge_config},
     kinds::{KINDS, is_skipped},
-    offline::{Offline, judge_config},
 };
-use crate::cluster::{Needs, rule, rule_for};
+use crate::{
+    cluster::{Needs, rule, rule_for},
+    model::{GroupKind, OWN_GROUP},
+};
 
-/// The report CRDs are not among these: they may belong to trivy-operator, so the server installs
+pub const CONFIG_KIND: GroupKind = GroupKind::new(OWN_GROUP, "AuditConfig");
+
+/// The report CRDs are not installed with Portreeve: they may belong to trivy-operator, so the server installs
 /// them only where they are absent, and nothing ever removes them.
 pub fn needs() -> Needs {
     let mut groups: Vec<_> = KINDS.iter().map(|kind| kind.group).collect();
@@ -61,21 +64,8 @@ pub fn needs() -> Needs {
         ));
     }
     Needs {
-        crds: vec![AuditConfig::crd()],
         cluster_rules,
         own_rules: vec![
-            rule_for(
-                CONFIG_NAME,
-                "portreeve.dev",
-                &["auditconfigs"],
-                &["list", "watch"],
-            ),
-            rule_for(
-                CONFIG_NAME,
-                "portreeve.dev",
-                &["auditconfigs/status"],
-                &["patch"],
-            ),
             rule("batch", &["jobs"], &["create", "delete"]),
             rule("", &["secrets"], &["create"]),
             rule("", &["pods/log"], &["get"]),

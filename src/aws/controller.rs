@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{
     Aws,
-    config::{AwsConfig, AwsConfigStatus, CONFIG_NAME, Identity},
+    config::{AwsConfig, AwsConfigStatus, Identity},
     inputs::StoredConfig,
     link::Link,
     requester::WRITE_FAILED,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cluster::{Requeue, run_controller},
-    model::{ConditionState, Key, set_condition},
+    model::{CONFIG_NAME, ConditionState, Key, set_condition},
 };
 
 const REQUESTED: &str = "CredentialsRequested";

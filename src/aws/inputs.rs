@@ -9,15 +9,12 @@ use futures::{
     },
 };
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    CustomResourceExt,
-    core::{ApiResource, GroupVersionKind},
-};
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    config::{AwsConfig, AwsConfigSpec, AwsConfigStatus, CONFIG_NAME, read_spec},
+    config::{AwsConfig, AwsConfigSpec, AwsConfigStatus, read_spec},
     environment::Environment,
     openshift::{Mode, Platform, SINGLETON, text},
     permissions::Scope,
@@ -31,7 +28,7 @@ use super::{
 };
 use crate::{
     cluster::{Cache, Cluster, Needs, Source, Watcher, rule_for},
-    model::Raw,
+    model::{CONFIG_NAME, Raw},
 };
 
 const CONFIG_GROUP: &str = "config.openshift.io";
@@ -42,23 +39,13 @@ const WATCH: &[&str] = &["list", "watch"];
 /// What the `iam` and `credentials` features both need.
 pub fn needs() -> Needs {
     Needs {
-        crds: vec![AwsConfig::crd()],
         cluster_rules: vec![rule_for(
             SINGLETON,
             CONFIG_GROUP,
             &["infrastructures"],
             WATCH,
         )],
-        own_rules: vec![
-            rule_for(CONFIG_NAME, "portreeve.dev", &["awsconfigs"], WATCH),
-            rule_for(
-                CONFIG_NAME,
-                "portreeve.dev",
-                &["awsconfigs/status"],
-                &["patch"],
-            ),
-            rule_for(SECRET_NAME, "", &["secrets"], WATCH),
-        ],
+        own_rules: vec![rule_for(SECRET_NAME, "", &["secrets"], WATCH)],
         ..Needs::default()
     }
 }

@@ -35,7 +35,7 @@ use tokio::sync::watch;
 
 pub use self::{
     command::read_config,
-    config::{AwsConfigSpec, DeletionPolicy, judge_config, read_spec, tag_problem},
+    config::{AwsConfig, AwsConfigSpec, DeletionPolicy, judge_config, read_spec, tag_problem},
     inputs::{needs, request_needs},
     openshift::Mode,
     permissions::{Account, Scope},
@@ -43,7 +43,12 @@ pub use self::{
     session::{Session, redact},
 };
 use self::{inputs::Inputs, link::Link};
-use crate::cluster::{Cluster, Readiness, ticks};
+use crate::{
+    cluster::{Cluster, Readiness, ticks},
+    model::{GroupKind, OWN_GROUP},
+};
+
+pub const CONFIG_KIND: GroupKind = GroupKind::new(OWN_GROUP, "AwsConfig");
 
 pub struct Options {
     /// IAM calls a second.

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail, ensure};
-use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{Exit, output};
 use crate::{
@@ -13,11 +11,14 @@ use crate::{
     },
     cluster::DEFAULT_NAMESPACE,
     iam_sync::{self},
-    inventory::files::{
-        Document, {self},
+    inventory::{
+        Inventory,
+        files::{
+            Document, {self},
+        },
     },
-    model::{ClusterIdentity, arn, arn::is_account_id},
-    server,
+    kinds,
+    model::{ClusterIdentity, GroupKind, arn, arn::is_account_id},
 };
 
 #[derive(clap::Args)]
@@ -58,12 +59,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         documents.extend(files::read(file)?);
     }
     let config = config_among(&documents)?;
-    let objects: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
+    let inventory: Inventory = documents.iter().map(|document| &document.value).collect();
     let identity = ClusterIdentity {
         cluster: args.cluster_name,
         ..ClusterIdentity::default()
     };
-    let scope = iam_sync::Offline::new(&objects, Timestamp::now(), identity)
+    let scope = iam_sync::InventoryJudge::new(&inventory, identity)
         .scope()
         .map_err(|why| anyhow!(why))?;
     let region = [&args.region, &config.region, &scope.fallback_region]
@@ -101,9 +102,9 @@ fn config_among(documents: &[Document]) -> anyhow::Result<AwsConfigSpec> {
     let mut config = AwsConfigSpec::default();
     for document in documents
         .iter()
-        .filter(|it| aws::judge_config(&it.value).is_some())
+        .filter(|it| GroupKind::of(&it.value) == aws::CONFIG_KIND)
     {
-        let findings = server::judge_config(&document.value).unwrap_or_default();
+        let findings = kinds::judge_alone(&document.value).unwrap_or_default();
         if let Some(fault) = findings.iter().find(|finding| finding.refuses()) {
             bail!(
                 "{}:{}: {fault}",

@@ -13,26 +13,21 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
     Exit,
-    check::{
-        IdentityArgs, MemoryArgs, all_were_read,
-        context::{
-            Purpose, {self},
-        },
-        refused_context, warn_of,
-    },
+    check::{IdentityArgs, MemoryArgs, all_were_read, warn_of},
     output::{
         BOLD, DIM, colour, counted, {self},
     },
 };
 use crate::{
     access::{
-        AuditFinding, Explanation, Role, Scene, Workload,
-        live::Reader,
-        {self},
+        AuditFinding, Explanation, Role, Workload, live, {self},
     },
     cluster::{
         DEFAULT_NAMESPACE, {self},
     },
+    inventory::{Inventory, cluster::Reader, files},
+    kinds,
+    kinds::Purpose,
     model::{Severity, printable},
 };
 
@@ -71,12 +66,18 @@ pub(super) struct Origin {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let progress = progress()?;
     let own = args.portreeve_namespace.as_deref();
-    let read = async |reader: Reader<'_>| reader.everything(own.unwrap_or(DEFAULT_NAMESPACE)).await;
-    let scene = args.origin.scene(args.namespace, own, &progress, read)?;
+    let namespace = args.namespace.as_deref();
+    let read = async |reader: &mut Reader<'_>| {
+        live::read_roles_and_workloads(reader).await?;
+        live::read_exceptions_and_settings(reader, own.unwrap_or(DEFAULT_NAMESPACE)).await
+    };
+    let inventory = args.origin.inventory(namespace, own, &progress, read)?;
 
     progress.set_position(0);
-    progress.set_message(format!("of {} workloads explained", scene.workload_count()));
-    let explanation = access::explain(&scene, args.identity.into(), || progress.inc(1));
+    progress.set_message("workloads explained");
+    let explanation = access::explain(&inventory, namespace, args.identity.into(), || {
+        progress.inc(1)
+    });
     drop(progress);
 
     match args.format {
@@ -98,43 +99,46 @@ pub(super) fn progress() -> anyhow::Result<ProgressBar> {
 }
 
 impl Origin {
-    pub(super) fn scene(
+    pub(super) fn inventory(
         &self,
-        namespace: Option<String>,
+        namespace: Option<&str>,
         portreeve_namespace: Option<&str>,
         progress: &ProgressBar,
-        read_cluster: impl AsyncFnOnce(Reader) -> kube::Result<Scene>,
-    ) -> anyhow::Result<Scene> {
+        read_cluster: impl AsyncFnOnce(&mut Reader) -> kube::Result<()>,
+    ) -> anyhow::Result<Inventory<'static>> {
         if self.files.is_empty() {
             return super::block_on(async {
                 let reading = async {
-                    read_cluster(Reader {
-                        client: cluster::connect().await?,
-                        namespace,
-                        progress: &|| progress.inc(1),
-                    })
-                    .await
+                    let (client, count) = (cluster::connect().await?, || progress.inc(1));
+                    let mut reader = Reader::new(client, namespace.map(str::to_owned), &count);
+                    read_cluster(&mut reader).await.map(|()| reader.inventory)
                 };
                 let advice = "cannot read the cluster; set KUBECONFIG, or give files with --file";
                 // kube's errors already spell out their causes.
                 reading.await.map_err(|error| anyhow!("{advice}: {error}"))
             });
         }
-        let default = Some(namespace.as_deref().unwrap_or("default"));
-        let mut loaded = context::load(
-            &self.files,
-            default,
+        let options = files::Options {
+            namespace: Some(namespace.unwrap_or("default")),
             portreeve_namespace,
-            Purpose::Access,
-            &self.memory.limit(),
-        );
+            kinds: &Purpose::Access,
+            limit: &self.memory.limit(),
+        };
+        let mut loaded = files::load(&self.files, &options);
         all_were_read(&loaded.inputs.errors)?;
         let inputs = &mut loaded.inputs;
-        inputs
-            .warnings
-            .splice(..0, inputs.objects.iter().filter_map(refused_context));
+        let refused = inputs.objects.iter().filter_map(|document| {
+            let refusal = kinds::refusal_of_context(&document.value)?;
+            let why = format!("the cluster would refuse this object: {refusal}");
+            Some(document.error(&refusal.path, why))
+        });
+        inputs.warnings.splice(..0, refused);
         progress.suspend(|| warn_of(&inputs.warnings));
-        Ok(Scene::of_files(loaded.into_values(), namespace))
+        let mut inventory = loaded.into_inventory();
+        let only_files = "No cluster was read. Roles, ServiceAccounts and exceptions that are not \
+            in the files are missing.";
+        inventory.unseen.push(only_files.into());
+        Ok(inventory)
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     access::{
-        live::Reader,
+        live,
         who_can::{
             Holders, {self},
         },
@@ -56,9 +56,17 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
 
     let progress = progress()?;
-    let read = async |reader: Reader<'_>| reader.roles_and_workloads().await;
-    let scene = args.origin.scene(args.namespace, None, &progress, read)?;
-    let holders = who_can::ask(&scene, args.identity.into(), action, resource);
+    let namespace = args.namespace.as_deref();
+    let inventory =
+        args.origin
+            .inventory(namespace, None, &progress, live::read_roles_and_workloads)?;
+    let holders = who_can::ask(
+        &inventory,
+        namespace,
+        args.identity.into(),
+        action,
+        resource,
+    );
     drop(progress);
 
     match args.format {

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::{
-    api::rbac::v1::PolicyRule,
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use super::{NAME, source::is_built_in};
 
@@ -23,7 +20,6 @@ pub enum Feature {
 
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    pub crds: Vec<CustomResourceDefinition>,
     pub cluster_rules: Vec<PolicyRule>,
     /// In Portreeve's own namespace.
     pub own_rules: Vec<PolicyRule>,

@@ -4,13 +4,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Offline,
+    InventoryJudge,
     bypass::Bypass,
     judge::Rules,
-    judge_config,
+    judge_guardrail,
     kyverno::{Group, exception::Exception, policy::Policy},
     reach::Reach,
 };
+use crate::inventory::Inventory;
 
 /// Reads the input as the spec of every kind that this feature knows, or else as CEL.
 pub fn exercise(input: &[u8]) {
@@ -38,12 +39,13 @@ pub fn exercise(input: &[u8]) {
         .collect();
     let rules = Rules::new(Vec::new(), Vec::new(), policies);
     for object in &context {
-        judge_config(object);
+        judge_guardrail(object);
         for group in Group::ALL {
             Bypass::read(object).wanted(group, &rules);
         }
     }
-    let offline = Offline::new(&context.each_ref(), Timestamp::UNIX_EPOCH);
+    let inventory = Inventory::from_iter(&context);
+    let offline = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
     for api_version in ["kyverno.io/v2", "policies.kyverno.io/v1"] {
         let exception = object(api_version, "PolicyException", "shop");
         offline.judge(&exception);
@@ -63,7 +65,8 @@ fn misses_other_namespaces(exception: &Value) {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shop", "namespace": name}});
-        let offline = Offline::new(&[exception, &namespace], Timestamp::UNIX_EPOCH);
+        let inventory = Inventory::from_iter([exception, &namespace]);
+        let offline = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
         assert!(
             offline
                 .reaching(&[&pod], 0)

@@ -3,13 +3,14 @@
 //! ```text
 //! limits ──▶ kyverno, cel ──▶ summary, reach ──▶ judge ◀── guardrail, bypass, native     pure
 //!                                                  │
-//!                                            live, offline               the cluster, or files
+//!                                            live, inventory_judge       the cluster, or files
 //! ```
 
 mod bypass;
 mod cel;
 pub mod fuzz;
 mod guardrail;
+mod inventory_judge;
 mod judge;
 mod kyverno;
 mod lifetime;
@@ -17,55 +18,47 @@ mod limits;
 mod live;
 mod names;
 mod native;
-mod offline;
 mod reach;
 mod summary;
 #[cfg(test)]
 mod testing;
 mod workloads;
 
-use kube::{CustomResourceExt, Resource};
 use serde_json::Value;
 
 use self::{
-    bypass::{Bypass, resource::PolicyBypass},
-    guardrail::{ExceptionGuardrail, Guardrail},
+    bypass::Bypass,
+    guardrail::Guardrail,
     kyverno::{Group, exception, policy::PolicyKind},
 };
 pub use self::{
+    bypass::resource::PolicyBypass,
+    guardrail::ExceptionGuardrail,
+    inventory_judge::{InventoryJudge, exception_sources, policy_sources, trimmed},
+    lifetime::TTL as TTL_LABEL,
     live::{Exceptions, reduce_exception, reduce_policy},
-    offline::Offline,
     workloads::Reaching,
 };
 use crate::{
     cluster::{Needs, rule},
     model::{
-        Finding, quoted, text_at, {self},
+        Finding, GroupKind, OWN_GROUP, quoted, {self},
     },
 };
 
-/// The verdict on an ExceptionGuardrail or a PolicyBypass; `None` for any other kind.
-pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
-    Some(match OwnKind::of(object)? {
-        OwnKind::Guardrail => Guardrail::read(object).problems,
-        OwnKind::Bypass => Bypass::read(object).problems,
-    })
+pub const GUARDRAIL_KIND: GroupKind = GroupKind::new(OWN_GROUP, "ExceptionGuardrail");
+pub const BYPASS_KIND: GroupKind = GroupKind::new(OWN_GROUP, "PolicyBypass");
+
+pub fn judge_guardrail(object: &Value) -> Vec<Finding> {
+    Guardrail::read(object).problems
+}
+
+pub fn judge_bypass(object: &Value) -> Vec<Finding> {
+    Bypass::read(object).problems
 }
 
 pub fn needs() -> Needs {
-    let own = "portreeve.dev";
-    let mut cluster_rules = vec![
-        rule(
-            own,
-            &["exceptionguardrails", "policybypasses"],
-            &["list", "watch"],
-        ),
-        rule(
-            own,
-            &["exceptionguardrails/status", "policybypasses/status"],
-            &["patch"],
-        ),
-    ];
+    let mut cluster_rules = Vec::new();
     for group in Group::ALL {
         let kinds = PolicyKind::ALL
             .into_iter()
@@ -79,26 +72,8 @@ pub fn needs() -> Needs {
         cluster_rules.push(rule(group.name(), &[exception::PLURAL], &verbs));
     }
     Needs {
-        crds: vec![ExceptionGuardrail::crd(), PolicyBypass::crd()],
         cluster_rules,
         ..Needs::default()
-    }
-}
-
-enum OwnKind {
-    Guardrail,
-    Bypass,
-}
-
-impl OwnKind {
-    fn of(object: &Value) -> Option<Self> {
-        let (group, _) = text_at(object, "apiVersion").split_once('/')?;
-        match text_at(object, "kind") {
-            _ if group != PolicyBypass::group(&()) => None,
-            kind if kind == ExceptionGuardrail::kind(&()) => Some(Self::Guardrail),
-            kind if kind == PolicyBypass::kind(&()) => Some(Self::Bypass),
-            _ => None,
-        }
     }
 }
 

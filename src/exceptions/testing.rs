@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Offline;
-use crate::model::Finding;
+use super::InventoryJudge;
+use crate::{inventory::Inventory, model::Finding};
 
 pub const NOW: &str = "2030-01-01T00:00:00Z";
 
@@ -85,12 +85,14 @@ pub fn validating_policy(name: &str, spec: &str) -> Value {
     )
 }
 
-pub fn offline(context: &[Value]) -> Offline<'_> {
-    Offline::new(&context.iter().collect::<Vec<_>>(), NOW.parse().unwrap())
+pub fn offline<'a>(inventory: &'a Inventory) -> InventoryJudge<'a> {
+    InventoryJudge::new(inventory, NOW.parse().unwrap())
 }
 
 pub fn judge(context: &[Value], exception: &Value) -> Vec<Finding> {
-    offline(context).judge(exception).unwrap()
+    offline(&Inventory::from_iter(context))
+        .judge(exception)
+        .unwrap()
 }
 
 pub fn refusals(context: &[Value], exception: &Value) -> Vec<String> {

@@ -5,11 +5,11 @@ mod controller;
 mod fixtures;
 pub mod fuzz;
 mod inputs;
+mod inventory_judge;
 mod judge;
 mod legacy;
 mod metrics;
 mod naming;
-mod offline;
 mod overlaps;
 pub mod preview;
 mod scope;
@@ -31,8 +31,9 @@ use self::{
     settings::Settings,
 };
 pub use self::{
-    legacy::{CONFIG_MAP as IAM_MANAGER_CONFIG_MAP, NAMESPACE as IAM_MANAGER_NAMESPACE},
-    offline::{Described, Offline},
+    inventory_judge::{Described, InventoryJudge},
+    legacy::is_config_map as is_iam_managers_config_map,
+    settings::judge as judge_role_settings,
 };
 pub use crate::role::iamrole::resource::GROUP;
 use crate::{
@@ -41,11 +42,7 @@ use crate::{
         Cluster, Needs, Readiness, rule, rule_for, {self},
     },
     model::{ClusterIdentity, FieldPath, Finding, Review, Rule},
-    role::{
-        guardrail,
-        guardrail::IamGuardrail,
-        iamrole::{document, parsed::ParsedIamrole, resource, resource::Iamrole},
-    },
+    role::iamrole::{document, parsed::ParsedIamrole, resource::Iamrole},
 };
 
 #[derive(clap::Args)]
@@ -165,19 +162,6 @@ impl Iam {
     }
 }
 
-/// The verdict on an `IamGuardrail`, or on the role settings of an `AwsConfig`.
-pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
-    object
-        .get("apiVersion")?
-        .as_str()
-        .filter(|version| version.starts_with("portreeve.dev/"))?;
-    match object.get("kind")?.as_str()? {
-        "IamGuardrail" => Some(guardrail::judge_config(object)),
-        "AwsConfig" => Some(settings::judge(object)),
-        _ => None,
-    }
-}
-
 /// What the mutating webhook adds to an Iamrole.
 pub fn defaults(object: &Value) -> Option<json_patch::Patch> {
     object
@@ -205,16 +189,7 @@ pub fn needs() -> Needs {
         ),
     ];
     Needs {
-        crds: vec![resource::crd(), IamGuardrail::crd()],
         cluster_rules: vec![
-            rule(GROUP, &["iamroles"], &["get", "list", "watch", "patch"]),
-            rule(GROUP, &["iamroles/status"], &["patch"]),
-            rule(
-                "portreeve.dev",
-                &["iamguardrails"],
-                &["get", "list", "watch"],
-            ),
-            rule("portreeve.dev", &["iamguardrails/status"], &["patch"]),
             rule(
                 "",
                 &["serviceaccounts"],

@@ -18,11 +18,8 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(2);
 
 impl Iam {
-    /// The warnings on an `IamGuardrail` that depend on the cluster. Nothing for another kind.
+    /// The warnings on an `IamGuardrail` that depend on the cluster.
     pub fn judge_guardrail(&self, object: &Value) -> Vec<Finding> {
-        if object.get("kind").is_none_or(|kind| kind != "IamGuardrail") {
-            return Vec::new();
-        }
         self.overlaps(&Guardrail::read(object))
     }
 

@@ -13,15 +13,15 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::webhooks::{
-    Endpoint, {self},
-};
+use super::webhooks::Endpoint;
 use crate::{
     audit, aws, certs,
     cluster::{
-        Feature, Needs, {self},
+        Feature, Needs, rule, rule_for, {self},
     },
-    exceptions, iam_sync,
+    exceptions, iam_sync, kinds,
+    kinds::{KINDS, Scope},
+    model::CONFIG_NAME,
 };
 
 /// Serialized, this is what the chart reads from `generated/NAME.yaml`.
@@ -41,34 +41,53 @@ pub struct Part {
 /// Every part, by name, which is also the order in which the chart finds them.
 pub fn all(endpoint: Endpoint) -> Vec<Part> {
     use Feature::{Audit, Credentials, Exceptions, Iam};
+    let part = |name, features: &[Feature], needs| Part::new(name, features, needs, endpoint);
     vec![
-        Part::new("audit", &[Audit], audit::needs()),
-        Part::new("aws", &[Iam, Credentials], aws::needs()),
-        Part::new("certs", &[], certs::needs()),
-        Part {
-            validating: vec![webhooks::CONFIG.validating(endpoint)],
-            ..Part::new("cluster", &[], cluster::needs())
-        },
-        Part::new("credentials", &[Credentials], aws::request_needs()),
-        Part {
-            validating: vec![webhooks::POLICY_EXCEPTION.validating(endpoint)],
-            ..Part::new("exceptions", &[Exceptions], exceptions::needs())
-        },
-        Part {
-            mutating: vec![webhooks::IAMROLE.mutating(endpoint)],
-            validating: vec![webhooks::IAMROLE.validating(endpoint)],
-            ..Part::new("iam", &[Iam], iam_sync::needs())
-        },
+        part("audit", &[Audit], audit::needs()),
+        part("aws", &[Iam, Credentials], aws::needs()),
+        part("certs", &[], certs::needs()),
+        part("cluster", &[], cluster::needs()),
+        part("credentials", &[Credentials], aws::request_needs()),
+        part("exceptions", &[Exceptions], exceptions::needs()),
+        part("iam", &[Iam], iam_sync::needs()),
     ]
 }
 
+/// The CRDs that the registry gives a part. `needs` gains the rules for their objects.
+fn own_kinds(part: &str, needs: &mut Needs) -> Vec<CustomResourceDefinition> {
+    let mut definitions = Vec::new();
+    for kind in KINDS {
+        let Some(crd) = kind.crd.as_ref().filter(|crd| crd.part == part) else {
+            continue;
+        };
+        let mut definition = (crd.definition)();
+        definition.annotations_mut().extend(never_prune());
+        let (group, plural) = (kind.name.group, &definition.spec.names.plural);
+        for (resource, verbs) in [
+            (plural, crd.verbs),
+            (&format!("{plural}/status"), &["patch"]),
+        ] {
+            if kind.scope == Scope::OwnNamespace {
+                needs
+                    .own_rules
+                    .push(rule_for(CONFIG_NAME, group, &[resource], verbs));
+            } else {
+                needs.cluster_rules.push(rule(group, &[resource], verbs));
+            }
+        }
+        definitions.push(definition);
+    }
+    definitions
+}
+
 impl Part {
-    fn new(name: &'static str, features: &[Feature], mut needs: Needs) -> Self {
+    fn new(name: &'static str, features: &[Feature], mut needs: Needs, endpoint: Endpoint) -> Self {
+        let crds = own_kinds(name, &mut needs);
         let crd_rule = needs.crd_rule();
         needs.cluster_rules.extend(crd_rule);
-        for crd in &mut needs.crds {
-            crd.annotations_mut().extend(never_prune());
-        }
+        let mut webhooks = kinds::webhooks();
+        webhooks.retain(|webhook| webhook.part == name);
+        let mutating = webhooks.iter().filter(|webhook| webhook.mutate.is_some());
         // Another product's namespace may not exist and is not ours to create, so no Role can go
         // there. Those rules name their objects, and are granted across the cluster instead.
         let foreign = needs.foreign_rules.into_iter().flat_map(|(_, rules)| rules);
@@ -77,9 +96,9 @@ impl Part {
             features: features.iter().map(feature_name).collect(),
             cluster_rules: needs.cluster_rules.into_iter().chain(foreign).collect(),
             own_rules: needs.own_rules,
-            mutating: Vec::new(),
-            validating: Vec::new(),
-            crds: needs.crds,
+            mutating: mutating.map(|it| it.mutating(endpoint)).collect(),
+            validating: webhooks.iter().map(|it| it.validating(endpoint)).collect(),
+            crds,
         }
     }
 

@@ -69,15 +69,23 @@ fn no_gitops_tool_may_prune_a_crd_or_the_namespace() {
 
 #[test]
 fn a_part_may_watch_the_crds_of_its_own_kinds_and_no_others() {
-    let names = |needs: cluster::Needs| needs.crd_rule().map(|rule| rule.resource_names.unwrap());
+    let names = |part| {
+        let parts = parts::all(Endpoint::Service("any")).into_iter();
+        let mut rules = parts
+            .filter(|it| it.name == part)
+            .flat_map(|it| it.cluster_rules);
+        let on_crds =
+            rules.find(|rule| rule.resources == Some(vec!["customresourcedefinitions".into()]));
+        on_crds.map(|rule| rule.resource_names.unwrap())
+    };
     assert_eq!(
-        names(aws::needs()).unwrap(),
+        names("aws").unwrap(),
         [
             "awsconfigs.portreeve.dev",
             "infrastructures.config.openshift.io"
         ]
     );
-    assert_eq!(names(cluster::needs()), None);
+    assert_eq!(names("cluster"), None);
 }
 
 #[test]

@@ -12,40 +12,14 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::{cluster::NAME, iam_sync, role::iamrole::conversion};
+use crate::{cluster::NAME, kinds::Webhook, role::iamrole::conversion};
 
 /// Finalizers and labels can be changed with no replica up. Being deleted is no reason to skip:
 /// a finalizer can hold such an object in force for ever.
 const CHANGES_WHAT_IS_JUDGED: &str = "request.operation != 'UPDATE' \
     || object.?spec != oldObject.?spec \
     || object.metadata.?annotations != oldObject.metadata.?annotations";
-/// This label is an exception's expiry.
-const OR_THE_TTL: &str = " || object.metadata.?labels[?'cleanup.kyverno.io/ttl'] \
-    != oldObject.metadata.?labels[?'cleanup.kyverno.io/ttl']";
-
 const TIMEOUT_SECONDS: i32 = 10;
-
-pub const IAMROLE: Hook = Hook {
-    route: "iamrole",
-    groups: &[iam_sync::GROUP],
-    version: "v1alpha1",
-    resource: "iamroles",
-    also_judged: "",
-};
-pub const POLICY_EXCEPTION: Hook = Hook {
-    route: "policyexception",
-    groups: &["kyverno.io", "policies.kyverno.io"],
-    version: "*",
-    resource: "policyexceptions",
-    also_judged: OR_THE_TTL,
-};
-pub const CONFIG: Hook = Hook {
-    route: "config",
-    groups: &["portreeve.dev"],
-    version: "v1alpha1",
-    resource: "*",
-    also_judged: "",
-};
 
 /// Where the API server finds Portreeve.
 #[derive(Clone, Copy)]
@@ -75,17 +49,7 @@ impl Endpoint<'_> {
     }
 }
 
-/// The writes that one route judges.
-pub struct Hook {
-    route: &'static str,
-    groups: &'static [&'static str],
-    version: &'static str,
-    resource: &'static str,
-    /// More terms for the match condition.
-    also_judged: &'static str,
-}
-
-impl Hook {
+impl Webhook {
     pub fn validating(&self, endpoint: Endpoint) -> ValidatingWebhook {
         ValidatingWebhook {
             name: format!("{}.portreeve.dev", self.route),
@@ -95,10 +59,10 @@ impl Hook {
             match_policy: Some("Equivalent".into()),
             match_conditions: Some(vec![MatchCondition {
                 name: "changes-spec-or-annotations".into(),
-                expression: format!("{CHANGES_WHAT_IS_JUDGED}{}", self.also_judged),
+                expression: self.match_condition(),
             }]),
             rules: Some(vec![RuleWithOperations {
-                api_groups: Some(self.groups.iter().map(ToString::to_string).collect()),
+                api_groups: Some(self.groups().iter().map(ToString::to_string).collect()),
                 api_versions: Some(vec![self.version.into()]),
                 operations: Some(vec!["CREATE".into(), "UPDATE".into()]),
                 resources: Some(vec![self.resource.into()]),
@@ -108,6 +72,14 @@ impl Hook {
             timeout_seconds: Some(TIMEOUT_SECONDS),
             ..Default::default()
         }
+    }
+
+    fn match_condition(&self) -> String {
+        let Some(label) = self.judged_label else {
+            return CHANGES_WHAT_IS_JUDGED.into();
+        };
+        let value = format!("metadata.?labels[?'{label}']");
+        format!("{CHANGES_WHAT_IS_JUDGED} || object.{value} != oldObject.{value}")
     }
 
     pub fn mutating(&self, endpoint: Endpoint) -> MutatingWebhook {

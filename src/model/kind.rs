@@ -7,6 +7,9 @@ use super::text_at;
 /// The group of Portreeve's own kinds.
 pub const OWN_GROUP: &str = "portreeve.dev";
 
+/// The name of the one `AwsConfig` and the one `AuditConfig` that are read.
+pub const CONFIG_NAME: &str = "default";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupKind<'a> {
     /// The core group is empty.

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use super::{at, text_at};
 
 /// The API server gives every namespace this label.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -28,6 +31,21 @@ impl NamespaceInfo {
             labels,
             privileged: privileged.is_some_and(|value| value == "true"),
         }
+    }
+
+    /// The same for a Namespace from a file, in which a label may be blank.
+    pub fn from_value(namespace: &Value) -> Self {
+        let texts = |path| {
+            let entries = at(namespace, path).as_object().into_iter().flatten();
+            let owned = entries.map(|(key, value)| (key.clone(), text_at(value, "").to_owned()));
+            Some(owned.collect())
+        };
+        Self::of(&ObjectMeta {
+            name: Some(text_at(namespace, "metadata.name").to_owned()),
+            labels: texts("metadata.labels"),
+            annotations: texts("metadata.annotations"),
+            ..ObjectMeta::default()
+        })
     }
 
     /// A namespace of which only the name is known.

@@ -15,6 +15,8 @@ use crate::model::{
     FieldPath, Finding, {self},
 };
 
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The schema of a field that holds an IAM document. Any stricter one would make the API server drop
 /// a misspelt `Condition`; left whole, the document reaches admission, which refuses it.
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {

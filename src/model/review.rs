@@ -4,6 +4,8 @@ use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::at;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Review<Object = Value> {
@@ -39,14 +41,15 @@ pub struct Requester {
 impl Review {
     /// Deleting, and edits such as removing a finalizer, change nothing that is judged. The
     /// webhook configurations skip these too; this holds where someone has edited that out.
-    pub fn changes_nothing_judged(&self) -> bool {
-        let same = |old: &Value, part| old.pointer(part) == self.object.pointer(part);
+    pub fn changes_nothing_judged(&self, judged_label: Option<&str>) -> bool {
         match (self.operation, &self.old_object) {
             (Operation::Delete | Operation::Connect, _) => true,
             (Operation::Update, Some(old)) => {
-                let same_expiry = self.kind.kind != "PolicyException"
-                    || same(old, "/metadata/labels/cleanup.kyverno.io~1ttl");
-                same(old, "/spec") && same(old, "/metadata/annotations") && same_expiry
+                let is_same = |path| at(old, path) == at(&self.object, path);
+                let [old_labels, labels] = [old, &self.object].map(|it| at(it, "metadata.labels"));
+                is_same("spec")
+                    && is_same("metadata.annotations")
+                    && judged_label.is_none_or(|key| old_labels.get(key) == labels.get(key))
             }
             _ => false,
         }

@@ -15,6 +15,7 @@ use crate::{
     cluster::{Cluster, Feature, lease::Term},
     exceptions::Exceptions,
     iam_sync::Iam,
+    kinds::LiveJudges,
 };
 
 /// Writes go through the webhooks, so controllers let the CA bundle land first. A target that
@@ -23,8 +24,8 @@ const WAIT_FOR_THE_BUNDLE: Duration = Duration::from_secs(10);
 
 pub struct Features {
     pub certificates: Arc<Certificates>,
-    pub iam: Option<Arc<Iam>>,
-    pub exceptions: Option<Arc<Exceptions>>,
+    iam: Option<Arc<Iam>>,
+    exceptions: Option<Arc<Exceptions>>,
     audit: Option<Arc<Audit>>,
     aws: Option<Arc<Aws>>,
 }
@@ -52,6 +53,13 @@ impl Features {
             exceptions: on(Feature::Exceptions).then(|| Exceptions::start(cluster)),
             audit: on(Feature::Audit).then(|| Audit::start(cluster)),
             aws,
+        }
+    }
+
+    pub fn judges(&self) -> LiveJudges {
+        LiveJudges {
+            iam: self.iam.clone(),
+            exceptions: self.exceptions.clone(),
         }
     }
 

@@ -19,7 +19,6 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::admission::judge_config;
 use self::features::Features;
 use crate::{
     certs,
@@ -109,7 +108,7 @@ async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()>
     cluster.watch_namespaces();
     let features = Arc::new(Features::start(&cluster, options));
     let stopping = CancellationToken::new();
-    let routes = admission::routes(&cluster, features.clone()).merge(conversion::routes());
+    let routes = admission::routes(&cluster, features.judges()).merge(conversion::routes());
     let webhooks = listen::Webhooks::new(webhook_socket, features.certificates.resolver())?;
     let handle = webhooks.handle();
     let mut webhooks = tokio::spawn(webhooks.serve(routes, stopping.clone()));

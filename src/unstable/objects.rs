@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use crate::{
     audit, exceptions, iam_sync,
-    model::{ClusterIdentity, Raw, text_at},
+    inventory::Inventory,
+    kinds,
+    kinds::InventoryJudges,
+    model::{ClusterIdentity, Raw},
     server::{
         admission::{Answer, request},
         {self},
@@ -24,10 +27,10 @@ pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
         region: Some("us-west-2".into()),
         oidc_issuer: Some("https://oidc.example.com/id/TEST".into()),
     };
+    let inventory = Inventory::from_iter(context.iter().copied());
     let findings = (request.problem.map(|problem| vec![problem]))
-        .or_else(|| server::judge_config(object))
-        .or_else(|| iam_sync::Offline::new(context, now, identity).judge(object))
-        .or_else(|| exceptions::Offline::new(context, now).judge(object))
+        .or_else(|| kinds::judge_alone(object))
+        .or_else(|| InventoryJudges::new(&inventory, identity, now).admit(object))
         .ok_or("no webhook judges this kind")?;
     Ok(Answer::new(request.review.uid, &findings).allows())
 }
@@ -54,18 +57,12 @@ pub fn watch(kind: &str, json: &str) -> Result<Box<dyn Any>, String> {
 /// Reads one of the platform's objects into the rules that verdicts use.
 pub fn read_rules(json: &str) -> Result<(), String> {
     let object: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    let (objects, now) = ([&object], Timestamp::now());
-    match text_at(&object, "kind") {
-        "IamGuardrail" | "AwsConfig" | "Namespace" => {
-            drop(iam_sync::Offline::new(
-                &objects,
-                now,
-                ClusterIdentity::default(),
-            ));
-        }
-        "AuditConfig" => drop(audit::Offline::new(&objects, now)),
-        _ => drop(exceptions::Offline::new(&objects, now)),
-    }
+    let inventory = Inventory::from_iter([&object]);
+    drop(InventoryJudges::new(
+        &inventory,
+        ClusterIdentity::default(),
+        Timestamp::now(),
+    ));
     Ok(())
 }
 

@@ -11,14 +11,14 @@ use serde_json::Value;
 use super::{Controller, summary::Summary};
 use crate::{
     audit::{
-        config::{AuditConfig, AuditConfigStatus, CONFIG_NAME},
+        config::{AuditConfig, AuditConfigStatus},
         digest::Digest,
         kinds::Kind,
         names::Stamp,
         settings::Settings,
     },
     model::{
-        ConditionState, FieldPath, Finding, Key, Raw, at, set_condition, {self},
+        CONFIG_NAME, ConditionState, FieldPath, Finding, Key, Raw, at, set_condition, {self},
     },
 };
 

@@ -38,14 +38,14 @@ use self::{
     summary::{StoredReport, Summary},
 };
 use super::{
-    config::{AuditConfig, CONFIG_NAME},
+    config::AuditConfig,
     kinds::{KINDS, Kind},
     names::{Stamp, Target},
     report,
 };
 use crate::{
     cluster::{Cache, CacheState, Cluster, NAME, Readiness, Source, run_controller},
-    model::Key,
+    model::{CONFIG_NAME, Key},
 };
 
 const WORKERS: usize = 8;

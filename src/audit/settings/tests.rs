@@ -1,23 +1,24 @@
-use jiff::Timestamp;
-
 use super::*;
-use crate::audit::{
-    Offline,
-    checks::tests::{hardened, patched},
-    judge_config,
+use crate::{
+    audit::{
+        InventoryJudge,
+        checks::tests::{hardened, patched},
+        judge_config,
+    },
+    inventory::Inventory,
 };
 
 fn config(spec: Value) -> Value {
     json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "AuditConfig", "metadata": {"name": "default"}, "spec": spec})
 }
 
-fn offline(spec: Value) -> Offline {
+fn offline(spec: Value) -> InventoryJudge {
     let config = config(spec);
-    assert_eq!(judge_config(&config), Some(Vec::new()));
-    Offline::new(&[&config], Timestamp::UNIX_EPOCH)
+    assert_eq!(judge_config(&config), []);
+    InventoryJudge::new(&Inventory::from_iter([&config]))
 }
 
-fn ids(offline: &Offline, object: &Value) -> Vec<String> {
+fn ids(offline: &InventoryJudge, object: &Value) -> Vec<String> {
     offline
         .judge(object)
         .unwrap()
@@ -187,7 +188,7 @@ fn a_faulty_config_is_refused_at_the_field() {
             "spec.jobs.labels.a: this is not a valid label",
         ),
     ] {
-        let [finding] = judge_config(&config(spec)).unwrap().try_into().unwrap();
+        let [finding] = judge_config(&config(spec)).try_into().unwrap();
         assert!(
             finding.refuses() && finding.to_string().contains(expected),
             "{finding}"
@@ -201,7 +202,7 @@ fn an_unknown_check_draws_a_warning_and_another_name_is_refused() {
         config(json!({"disabledChecks": ["KSV-9999"]})),
         &json!({"metadata": {"name": "mine"}}),
     );
-    let findings = judge_config(&misnamed).unwrap();
+    let findings = judge_config(&misnamed);
     let paths: Vec<_> = findings
         .iter()
         .map(|it| (it.path.to_string(), it.refuses()))

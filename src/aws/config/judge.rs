@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::{AwsConfigSpec, CONFIG_NAME};
+use super::AwsConfigSpec;
 use crate::{
     aws::permissions::{
         Permission, {self},
     },
-    model::{FieldPath, Finding, Rule, Step, arn::is_region, parse},
+    model::{CONFIG_NAME, FieldPath, Finding, Rule, Step, arn::is_region, parse, text_at},
     policy::{Kind, Policy, lint},
 };
 
@@ -18,13 +18,9 @@ const MOST_TAGS: usize = 42;
 const OWNERSHIP_TAGS: [&str; 3] = ["managedby", "namespace", "cluster"];
 
 /// The problems of an `AwsConfig`, or `None` for any other kind.
-pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
-    let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-    if text("/kind")? != "AwsConfig" || !text("/apiVersion")?.starts_with("portreeve.dev/") {
-        return None;
-    }
+pub fn judge_config(object: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if text("/metadata/name") != Some(CONFIG_NAME) {
+    if text_at(object, "metadata.name") != CONFIG_NAME {
         let message = format!("only the AwsConfig named {CONFIG_NAME:?} is read; use that name");
         findings.push(Finding::refusal(
             Rule::AwsConfig,
@@ -39,7 +35,7 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
         }
         Err(malformed) => findings.push(malformed),
     }
-    Some(findings)
+    findings
 }
 
 /// The spec of a stored `AwsConfig`, unless roles cannot be made from it. Faulty
@@ -169,7 +165,6 @@ mod tests {
 
     fn problems(spec: Value) -> Vec<String> {
         judge_config(&config(spec))
-            .unwrap()
             .iter()
             .map(Finding::to_string)
             .collect()
@@ -239,15 +234,10 @@ mod tests {
     }
 
     #[test]
-    fn another_name_is_refused_and_another_kind_is_not_judged() {
+    fn another_name_is_refused() {
         let mut object = config(json!({}));
         object["metadata"]["name"] = "prod".into();
-        assert_eq!(
-            judge_config(&object).unwrap()[0].path.to_string(),
-            "metadata.name"
-        );
-        object["kind"] = "AuditConfig".into();
-        assert_eq!(judge_config(&object), None);
+        assert_eq!(judge_config(&object)[0].path.to_string(), "metadata.name");
     }
 
     #[test]

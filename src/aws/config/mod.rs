@@ -13,9 +13,6 @@ use serde_json::Value;
 pub use self::judge::{judge_config, judge_permissions, read_spec, tag_problem};
 use super::permissions::Permission;
 
-/// The only name under which an `AwsConfig` is read.
-pub const CONFIG_NAME: &str = "default";
-
 /// Portreeve's region, the tags and settings of the roles it makes, and any further permissions
 /// that it asks OpenShift for. Only the one named `default`, in Portreeve's namespace, is read.
 #[allow(clippy::duplicated_attributes, reason = "each column has its own type")]

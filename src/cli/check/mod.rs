@@ -1,9 +1,7 @@
 //! `portreeve check`: the server's verdicts, on files.
 
-pub(super) mod context;
-mod kinds;
+mod json;
 mod sarif;
-mod schema;
 mod text;
 
 use std::{cmp::Reverse, path::PathBuf, sync::OnceLock};
@@ -11,21 +9,25 @@ use std::{cmp::Reverse, path::PathBuf, sync::OnceLock};
 use anyhow::bail;
 use clap::ValueEnum;
 use jiff::Timestamp;
-use rayon::prelude::*;
-use serde::{Serialize, Serializer, ser::SerializeStruct};
-use serde_json::Value;
+use rayon::{iter::Either, prelude::*};
+use serde::Serialize;
 
-use self::context::{Loaded, Purpose};
+use self::json::{NotJudged, Report};
 use super::{Exit, output};
 use crate::{
-    audit, exceptions, iam_sync,
-    inventory::files::{
-        Document, MemoryLimit, {self},
+    iam_sync,
+    inventory::{
+        Inventory,
+        files::{
+            Document, Loaded, MemoryLimit, {self},
+        },
     },
+    kinds,
+    kinds::{InventoryJudges, Purpose},
     model::{ClusterIdentity, FieldPath, Finding, Rule, Severity, Step, text_at},
-    server,
 };
 
+const STOPPED: &str = "judging stopped at the limit on memory";
 const MOST_ERRORS_SHOWN: usize = 20;
 /// A finding's share of its list, and the allocator's headers.
 const BYTES_PER_FINDING: usize = 2 * size_of::<Located>() + 64;
@@ -128,23 +130,29 @@ struct Located {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let limit = args.memory.limit();
-    let mut loaded = context::load(
-        &args.paths,
-        args.namespace.as_deref(),
-        args.portreeve_namespace.as_deref(),
-        Purpose::Verdicts,
-        &limit,
-    );
+    let options = files::Options {
+        namespace: args.namespace.as_deref(),
+        portreeve_namespace: args.portreeve_namespace.as_deref(),
+        kinds: &Purpose::Verdicts,
+        limit: &limit,
+    };
+    let mut loaded = files::load(&args.paths, &options);
     let mut errors = std::mem::take(&mut loaded.inputs.errors);
-    let (verdicts, unjudged) = judge(&loaded, args.identity.into(), Timestamp::now(), &limit);
-    errors.extend(unjudged);
+    let (verdicts, mut not_judged, stopped) =
+        judge(&loaded, args.identity.into(), Timestamp::now(), &limit);
+    errors.extend(stopped);
 
     match args.format {
         Format::Text => output::print_text(|out| text::write(out, &verdicts, &loaded.inputs))?,
         Format::Json => {
             let errors = errors.iter().map(ToString::to_string).collect();
-            let objects = &verdicts;
-            output::print_json(&Report { objects, errors })?;
+            let others = loaded.inputs.other_documents.keys();
+            not_judged.extend(others.map(|file| NotJudged::other_documents(file)));
+            output::print_json(&Report {
+                objects: &verdicts,
+                not_judged,
+                errors,
+            })?;
         }
         Format::Sarif => output::print_json(&sarif::log(&verdicts, &errors))?,
     }
@@ -188,93 +196,55 @@ pub(super) fn warn_of(warnings: &[files::Error]) {
     }
 }
 
-/// For the commands that give no verdicts: why the cluster would never hold this object, if it
-/// is context or only a slip in its type keeps it from being read.
-pub(super) fn refused_context(document: &Document) -> Option<files::Error> {
-    let object = &document.value;
-    let refusal = kinds::misspelt(object).or_else(|| {
-        let findings = context::is_context(object).then(|| server::judge_config(object))?;
-        with_unknown_fields(object, findings)?
-            .into_iter()
-            .find(Finding::refuses)
-    })?;
-    let why = format!("the cluster would refuse this object: {refusal}");
-    Some(document.error(&refusal.path, why))
-}
-
 /// The error says where judging stopped, if the findings outgrew the limit.
 fn judge<'a>(
     loaded: &'a Loaded,
     identity: ClusterIdentity,
     now: Timestamp,
     limit: &MemoryLimit,
-) -> (Vec<Verdict<'a>>, Option<files::Error>) {
+) -> (Vec<Verdict<'a>>, Vec<NotJudged<'a>>, Option<files::Error>) {
     let documents = &loaded.inputs.objects;
-    let own_verdicts: Vec<_> = documents
+    let alone: Vec<_> = documents
         .par_iter()
-        .map(|it| server::judge_config(&it.value))
+        .map(|it| kinds::judge_alone(&it.value))
         .collect();
     // As at admission, nothing more is done with an object that is past the limit.
     let is_too_large =
-        |own: &Option<Vec<Finding>>| own.iter().flatten().any(|it| it.rule == Rule::TooLarge);
-    let counted = documents.iter().zip(&own_verdicts).zip(&loaded.left_out);
-    let objects: Vec<&Value> = counted
-        .filter(|((_, own), left_out)| !**left_out && !is_too_large(own))
+        |alone: &Option<Vec<Finding>>| alone.iter().flatten().any(|it| it.rule == Rule::TooLarge);
+    let inventory: Inventory = (documents.iter().zip(&alone).zip(&loaded.left_out))
+        .filter(|((_, alone), left_out)| !**left_out && !is_too_large(alone))
         .map(|((document, _), _)| &document.value)
         .collect();
-    let iam = iam_sync::Offline::new(&objects, now, identity);
-    let exceptions = exceptions::Offline::new(&objects, now);
-    let audit = audit::Offline::new(&objects, now);
-    let findings_of = |object, own| {
-        if is_too_large(&own) {
-            return own;
-        }
-        let opinions = [
-            kinds::misspelt(object).map(|finding| vec![finding]),
-            schema::invalid_name(object).map(|finding| vec![finding]),
-            own,
-            iam.judge(object),
-            exceptions.judge(object),
-            audit.judge(object),
-        ];
-        let findings = opinions.into_iter().flatten().reduce(|mut all, more| {
-            all.extend(more);
-            all
-        });
-        with_unknown_fields(object, findings)
-    };
+    let judges = InventoryJudges::new(&inventory, identity, now);
 
     let stopped = OnceLock::new();
-    let waiting = documents
-        .par_iter()
-        .zip(own_verdicts)
-        .filter(|_| stopped.get().is_none());
-    let verdicts = waiting.filter_map(|(document, own)| {
-        let findings = findings_of(&document.value, own)?;
+    let judge = |(document, alone): (&'a Document, _)| {
+        let object = &document.value;
+        if stopped.get().is_some() {
+            return Either::Right(Some(NotJudged::object(document, STOPPED)));
+        }
+        let findings = if is_too_large(&alone) {
+            alone
+        } else {
+            judges.judge(object, alone)
+        };
+        let Some(findings) = findings else {
+            return Either::Right(NotJudged::without_rules(document));
+        };
         if let Err(cause) = limit.take(findings.iter().map(memory_of).sum()) {
             let why = format!("judging stopped at this object's findings: {cause}");
             stopped.get_or_init(|| document.error(&FieldPath::default(), why));
-            return None;
+            return Either::Right(Some(NotJudged::object(document, STOPPED)));
         }
-        let accepted = audit.accepted(&document.value).len();
-        Some(Verdict::new(document, findings, accepted))
-    });
-    (verdicts.collect(), stopped.into_inner())
-}
-
-/// A kind's own judge may have refused the same field already.
-fn with_unknown_fields(object: &Value, findings: Option<Vec<Finding>>) -> Option<Vec<Finding>> {
-    let mut unknown = schema::unknown_fields(object);
-    if unknown.is_empty() {
-        return findings;
-    }
-    let findings = findings.unwrap_or_default();
-    unknown.retain(|field| {
-        !findings
-            .iter()
-            .any(|it| it.refuses() && it.path == field.path)
-    });
-    Some([findings, unknown].concat())
+        let accepted = judges.audit.accepted(object).len();
+        Either::Left(Verdict::new(document, findings, accepted))
+    };
+    let (verdicts, not_judged): (_, Vec<_>) = documents.par_iter().zip(alone).partition_map(judge);
+    (
+        verdicts,
+        not_judged.into_iter().flatten().collect(),
+        stopped.into_inner(),
+    )
 }
 
 fn memory_of(finding: &Finding) -> usize {
@@ -312,24 +282,5 @@ impl<'a> Verdict<'a> {
     fn subject(&self) -> String {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         format!("{} {}{slash}{}", self.kind, self.namespace, self.name)
-    }
-}
-
-#[derive(Serialize)]
-struct Report<'a> {
-    objects: &'a [Verdict<'a>],
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    errors: Vec<String>,
-}
-
-impl Serialize for Located {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Finding", 5)?;
-        fields.serialize_field("id", self.finding.id())?;
-        fields.serialize_field("severity", &self.finding.severity)?;
-        fields.serialize_field("line", &self.line)?;
-        fields.serialize_field("path", &self.finding.path.to_string())?;
-        fields.serialize_field("message", &self.finding.message)?;
-        fields.end()
     }
 }

@@ -47,7 +47,7 @@ fn summary(verdicts: &[Verdict], inputs: &Inputs) -> String {
     if accepted > 0 {
         summary += &format!(", {accepted} accepted");
     }
-    match inputs.objects.len() - verdicts.len() + inputs.other_documents {
+    match inputs.objects.len() - verdicts.len() + inputs.other_documents.values().sum::<usize>() {
         0 => summary + ".",
         others => format!("{summary}. Not judged: {}.", counted(others, "document")),
     }

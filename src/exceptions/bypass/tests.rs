@@ -5,7 +5,7 @@ use crate::exceptions::{
     cel,
     guardrail::Guardrail,
     judge::Rules,
-    judge_config,
+    judge_bypass,
     kyverno::{Group, policy::Policy},
     testing::{
         annotated, assert_lines, cluster_policy, exception, guardrail, object, refusals,
@@ -274,7 +274,7 @@ fn a_bypass_that_would_be_wider_than_it_looks_is_refused_and_excepts_nothing() {
     ] {
         let mut bypass = bypass(&["Namespace"]);
         bypass["spec"][field] = yaml(value);
-        assert_lines(&judge_config(&bypass).unwrap(), &[expected]);
+        assert_lines(&judge_bypass(&bypass), &[expected]);
         assert_eq!(wanted(&bypass, Group::Classic, &policy).spec, None);
     }
 }

@@ -5,6 +5,7 @@ use crate::{
         assert_lines, cel, cluster_policy, guardrail, judge, matching, object, offline, refusals,
         validating_policy, yaml,
     },
+    inventory::Inventory,
     model::Effect,
 };
 
@@ -37,7 +38,8 @@ fn numbered(prefix: &str, count: usize) -> Vec<String> {
 /// Checks the refusal of each exception among the inputs; an empty text stands for none.
 #[track_caller]
 fn assert_in_turn(inputs: &[Value], expected: &[&str]) {
-    let offline = offline(inputs);
+    let inventory = Inventory::from_iter(inputs);
+    let offline = offline(&inventory);
     let verdicts: Vec<_> = inputs.iter().filter_map(|it| offline.judge(it)).collect();
     assert_eq!(verdicts.len(), expected.len());
     for (mut findings, text) in verdicts.into_iter().zip(expected) {

@@ -9,6 +9,7 @@ use crate::{
         kyverno::{filter::Filter, glob::GLOB_STEPS},
         testing::{annotated, cel, classic, matching, offline, yaml},
     },
+    inventory::Inventory,
     model::{Budget, NamespaceInfo},
 };
 
@@ -18,7 +19,7 @@ fn reaches(exception: Value, namespace: &str) -> Option<bool> {
         "{{apiVersion: apps/v1, kind: Deployment, metadata: {{namespace: {namespace}, name: web}},
               spec: {{template: {{metadata: {{labels: {{app: web}}}}}}}}}}"
     ));
-    offline(&[exception]).reaching(&[&workload], 1)[0]
+    offline(&Inventory::from_iter(&[exception])).reaching(&[&workload], 1)[0]
         .exceptions
         .first()
         .map(|reaching| reaching.confined)
@@ -191,7 +192,9 @@ fn past_the_most_it_keeps_those_that_last_longest() {
         (2, &["late", "never"][..], true),
         (3, &["late", "soon", "never"], false),
     ] {
-        let reached = offline(&exceptions).reaching(&[&workload], most).remove(0);
+        let reached = offline(&Inventory::from_iter(&exceptions))
+            .reaching(&[&workload], most)
+            .remove(0);
         let names: Vec<_> = reached.exceptions.iter().map(|it| &*it.name).collect();
         assert_eq!((&*names, reached.more), (expected, more));
     }

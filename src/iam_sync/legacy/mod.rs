@@ -11,11 +11,18 @@ use serde_json::Value;
 use crate::{
     cluster::Source,
     model::{
-        FieldPath, Raw, {self},
+        FieldPath, GroupKind, Raw, text_at, {self},
     },
 };
 
 pub const NAMESPACE: &str = "iam-manager-system";
+pub const KIND: GroupKind = GroupKind::new("", "ConfigMap");
+
+/// Whether a ConfigMap from a file is iam-manager's.
+pub fn is_config_map(object: &Value) -> bool {
+    text_at(object, "metadata.name") == CONFIG_MAP
+        && ["", NAMESPACE].contains(&text_at(object, "metadata.namespace"))
+}
 pub const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
 const SHORTEST_RESYNC: u64 = 1800;
 

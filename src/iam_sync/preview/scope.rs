@@ -1,8 +1,8 @@
 //! What Portreeve's own permissions would have to cover, from files alone.
 
-use crate::{aws::Scope, iam_sync::Offline};
+use crate::{aws::Scope, iam_sync::InventoryJudge};
 
-impl Offline {
+impl InventoryJudge<'_> {
     /// Fails if the settings could name no role.
     pub fn scope(&self) -> Result<Scope, String> {
         let settings = &self.rules.settings;

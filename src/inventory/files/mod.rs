@@ -5,6 +5,7 @@
 //! path ─▶ files ─▶ split ─▶ scan ─▶ values ─▶ objects
 //! ```
 
+mod context;
 mod find;
 mod lines;
 mod memory;
@@ -20,15 +21,17 @@ use std::{borrow::Cow, path::Path, sync::Arc};
 
 use serde_json::Value;
 
+pub use self::{
+    context::{ContextScope, Kinds, Loaded, Options, load},
+    memory::{DEFAULT_MEMORY_MIB, MemoryLimit},
+    objects::Inputs,
+};
 use self::{
     find::File,
     lines::{Lines, PathHash, Position},
     memory::PastMemoryLimit,
+    objects::gather,
     split::DocumentText,
-};
-pub use self::{
-    memory::{DEFAULT_MEMORY_MIB, MemoryLimit},
-    objects::{Inputs, gather},
 };
 use crate::model::{FieldPath, Step, printable, shortened, text_at};
 

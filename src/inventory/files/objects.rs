@@ -1,9 +1,10 @@
 //! Gathers the Kubernetes objects from files and folders.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     iter,
     path::PathBuf,
+    sync::Arc,
 };
 
 use rayon::prelude::*;
@@ -12,24 +13,6 @@ use serde_json::Value;
 use super::{BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit, find};
 use crate::model::{FieldPath, Step, at_mut, group_and_kind, pod_template_path, text_at};
 
-/// Kinds that Portreeve reads and that have no namespace, beside those that begin with `Cluster`.
-const CLUSTER_SCOPED: &[&str] = &[
-    "CustomResourceDefinition",
-    "DeletingPolicy",
-    "ExceptionGuardrail",
-    "GeneratingPolicy",
-    "IamGuardrail",
-    "ImageValidatingPolicy",
-    "K8sAllowedRepos",
-    "MutatingPolicy",
-    "MutatingWebhookConfiguration",
-    "Namespace",
-    "PersistentVolume",
-    "PolicyBypass",
-    "ValidatingPolicy",
-    "ValidatingWebhookConfiguration",
-];
-
 #[derive(Default)]
 pub struct Inputs {
     /// Each has an `apiVersion` and a `kind`.
@@ -37,8 +20,8 @@ pub struct Inputs {
     pub errors: Vec<Error>,
     /// Flaws that change nothing in what was read.
     pub warnings: Vec<Error>,
-    /// Documents that are something else, such as a chart's values.
-    pub other_documents: usize,
+    /// The files with documents that are something else, such as a chart's values, and how many.
+    pub other_documents: BTreeMap<Arc<str>, usize>,
 }
 
 /// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
@@ -129,7 +112,7 @@ impl Inputs {
                     format!("this object needs a field {field:?} that holds text"),
                 ))
             }
-            Some(_) => self.other_documents += 1,
+            Some(_) => *self.other_documents.entry(document.file).or_default() += 1,
         }
     }
 
@@ -141,11 +124,9 @@ impl Inputs {
     }
 
     /// Puts the objects that name no namespace into this one, as `kubectl --namespace` does.
-    pub fn default_to(&mut self, namespace: &str) {
+    pub fn default_to(&mut self, namespace: &str, is_namespaced: impl Fn(&Value) -> bool) {
         for Document { value, .. } in &mut self.objects {
-            let kind = text_at(value, "kind");
-            let namespaced = !kind.starts_with("Cluster") && !CLUSTER_SCOPED.contains(&kind);
-            if namespaced
+            if is_namespaced(value)
                 && text_at(value, "metadata.namespace").is_empty()
                 && let Some(Value::Object(metadata)) = value.get_mut("metadata")
             {

@@ -343,7 +343,7 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
     write("typo.yaml", &POD.replace("kind", "Kind"));
 
     let inputs = gather(&[folder.path().to_owned(), pod], &roomy());
-    assert_eq!((inputs.objects.len(), inputs.other_documents), (2, 1));
+    assert_eq!((inputs.objects.len(), inputs.other_documents.len()), (2, 1));
     let [error] = inputs.errors.as_slice() else {
         panic!("{:?}", inputs.errors);
     };
@@ -411,7 +411,7 @@ fn only_namespaced_objects_that_name_none_get_the_default_namespace() {
         objects: from_bytes(text).unwrap(),
         ..Inputs::default()
     };
-    inputs.default_to("shop");
+    inputs.default_to("shop", |object| object["kind"] == "Pod");
     let objects = inputs.objects.iter();
     let namespaces: Vec<_> = objects
         .map(|one| text_at(&one.value, "metadata.namespace"))

@@ -19,9 +19,11 @@ pub use self::{
 };
 use self::{overlap::OpenEnded, permissions::Forbidden, trust::Trust};
 use crate::{
-    model::{Budget, FieldPath, Finding, Rule, quoted},
+    model::{Budget, FieldPath, Finding, GroupKind, OWN_GROUP, Rule, quoted},
     policy::{Pattern, Policy, Template, TemplateValues},
 };
+
+pub const KIND: GroupKind = GroupKind::new(OWN_GROUP, "IamGuardrail");
 
 /// What a team asks for.
 #[derive(Clone, Copy)]

@@ -6,3 +6,7 @@ pub mod document;
 pub mod numbers;
 pub mod parsed;
 pub mod resource;
+
+use crate::model::GroupKind;
+
+pub const KIND: GroupKind = GroupKind::new(resource::GROUP, "Iamrole");

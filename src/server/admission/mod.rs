@@ -22,75 +22,54 @@ use prometheus_client::metrics::{
 use serde_json::Value;
 
 pub use self::answer::Answer;
-use self::{
-    fairness::Fairness,
-    request::{OBJECT_LIMIT, Request},
-};
-use super::{
-    body::{
-        Received, Unread, {self},
-    },
-    features::Features,
+use self::{fairness::Fairness, request::Request};
+use super::body::{
+    Received, Unread, {self},
 };
 use crate::{
-    audit, aws,
     cluster::Cluster,
-    exceptions, iam_sync,
-    model::{FieldPath, Finding, shortened, text_at, unparsed::size_of_parsed},
+    kinds,
+    kinds::{LiveJudges, Webhook},
+    model::{Finding, GroupKind, shortened},
 };
 
-#[derive(Clone, Copy)]
-enum Route {
-    ValidateIamrole,
-    MutateIamrole,
-    ValidateException,
-    ValidateConfig,
+#[derive(Clone)]
+struct Route {
+    path: Arc<str>,
+    webhook: &'static Webhook,
+    mutates: bool,
 }
 
 impl Route {
-    const ALL: [Self; 4] = [
-        Self::ValidateIamrole,
-        Self::MutateIamrole,
-        Self::ValidateException,
-        Self::ValidateConfig,
-    ];
-
-    fn path(self) -> &'static str {
-        match self {
-            Self::ValidateIamrole => "/validate/iamrole",
-            Self::MutateIamrole => "/mutate/iamrole",
-            Self::ValidateException => "/validate/policyexception",
-            Self::ValidateConfig => "/validate/config",
+    fn all() -> Vec<Self> {
+        let mut routes = Vec::new();
+        for webhook in kinds::webhooks() {
+            let route = |verb, mutates| Self {
+                path: format!("/{verb}/{}", webhook.route).into(),
+                webhook,
+                mutates,
+            };
+            routes.push(route("validate", false));
+            routes.extend(webhook.mutate.map(|_| route("mutate", true)));
         }
-    }
-
-    fn serves(self, group: &str, kind: &str) -> bool {
-        match self {
-            Self::ValidateIamrole | Self::MutateIamrole => {
-                (group, kind) == (iam_sync::GROUP, "Iamrole")
-            }
-            Self::ValidateException => {
-                kind == "PolicyException" && ["kyverno.io", "policies.kyverno.io"].contains(&group)
-            }
-            Self::ValidateConfig => group == "portreeve.dev",
-        }
+        routes
     }
 }
 
 type Outcome = Result<Answer, (StatusCode, String)>;
-type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Labels<const N: usize> = [(&'static str, Arc<str>); N];
 
 struct Admission {
-    features: Arc<Features>,
+    judges: LiveJudges,
     fairness: Fairness,
     requests: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
 }
 
-pub fn routes(cluster: &Cluster, features: Arc<Features>) -> Router {
+pub fn routes(cluster: &Cluster, judges: LiveJudges) -> Router {
     let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 9));
     let admission = Admission {
-        features,
+        judges,
         fairness: Fairness::new(cluster),
         requests: cluster.metric(
             "portreeve_admission_requests",
@@ -105,11 +84,11 @@ pub fn routes(cluster: &Cluster, features: Arc<Features>) -> Router {
     };
     let add = |router: Router<Arc<Admission>>, route: Route| {
         router.route(
-            route.path(),
+            &route.path.clone(),
             post(move |state, body| handle(route, state, body)),
         )
     };
-    Route::ALL
+    Route::all()
         .into_iter()
         .fold(Router::new(), add)
         .with_state(Arc::new(admission))
@@ -117,15 +96,15 @@ pub fn routes(cluster: &Cluster, features: Arc<Features>) -> Router {
 
 async fn handle(route: Route, State(admission): State<Arc<Admission>>, body: Body) -> Response {
     let started = Instant::now();
-    let (outcome, response) = match admission.answer(route, body).await {
+    let (outcome, response) = match admission.answer(&route, body).await {
         Ok(answer) if answer.allows() => ("allowed", answer.into_response()),
         Ok(answer) => ("refused", answer.into_response()),
         Err((code, why)) => ("unreadable", (code, why + "\n").into_response()),
     };
-    let route = ("route", route.path());
+    let route = ("route", route.path);
     admission
         .requests
-        .get_or_create(&[route, ("outcome", outcome)])
+        .get_or_create(&[route.clone(), ("outcome", outcome.into())])
         .inc();
     admission
         .durations
@@ -135,7 +114,7 @@ async fn handle(route: Route, State(admission): State<Arc<Admission>>, body: Bod
 }
 
 impl Admission {
-    async fn answer(&self, route: Route, body: Body) -> Outcome {
+    async fn answer(&self, route: &Route, body: Body) -> Outcome {
         let body = match body::read(body).await {
             Ok(body) => body,
             Err(Unread { error, uid }) => return unanswerable(uid, error.status(), error),
@@ -145,7 +124,7 @@ impl Admission {
             .unwrap_or_else(|busy| unanswerable(body.uid(), StatusCode::SERVICE_UNAVAILABLE, busy))
     }
 
-    async fn decide(&self, route: Route, body: &Received) -> Outcome {
+    async fn decide(&self, route: &Route, body: &Received) -> Outcome {
         let mut request = match request::read(&body.bytes) {
             Ok(request) => request,
             Err(error) => {
@@ -169,74 +148,39 @@ impl Admission {
             );
             tracing::info!(kind, namespace, name, user, rule = first.id(), "refused");
         }
-        let patch = match route {
-            Route::MutateIamrole if !request.changes_nothing_judged => {
-                iam_sync::defaults(&review.object)
-            }
-            _ => None,
-        };
+        let mutate = route.webhook.mutate;
+        let mutate = mutate.filter(|_| route.mutates && !request.changes_nothing_judged);
+        let patch = mutate.and_then(|mutate| mutate(&review.object));
         Ok(Answer::new(review.uid, &findings).with_patch(patch))
     }
 
-    async fn judge(&self, route: Route, request: &mut Request) -> Vec<Finding> {
+    async fn judge(&self, route: &Route, request: &mut Request) -> Vec<Finding> {
         let review = &mut request.review;
-        let (group, kind) = (&review.kind.group, &review.kind.kind);
-        let wrong_kind = || {
-            let path = route.path();
-            refusal(format!(
-                "{path} does not judge {kind:?} of {group:?}; correct the webhook's rules"
-            ))
+        let name = GroupKind::new(&review.kind.group, &review.kind.kind);
+        let Some(kind) = kinds::find(name).filter(|kind| kind.is_served_by(route.webhook)) else {
+            return refusal(format!(
+                "{} does not judge {:?} of {:?}; correct the webhook's rules",
+                route.path, name.kind, name.group
+            ));
         };
-        let off = |feature| {
-            refusal(format!(
-                "the {feature} feature is off; add it to --features"
-            ))
-        };
-        if !route.serves(group, kind) {
-            return wrong_kind();
-        }
         if request.changes_nothing_judged {
             return Vec::new();
         }
         if let Some(problem) = request.problem.take() {
             return vec![problem];
         }
-        match (route, &self.features.iam, &self.features.exceptions) {
-            (Route::MutateIamrole, ..) => Vec::new(),
-            (Route::ValidateIamrole, Some(iam), _) => iam.admit(review).await,
-            (Route::ValidateIamrole, None, _) => off("iam"),
-            (Route::ValidateException, _, Some(exceptions)) => exceptions.admit(review).await,
-            (Route::ValidateException, _, None) => off("exceptions"),
-            (Route::ValidateConfig, iam, _) => {
-                let mut findings = judge_config(&review.object).unwrap_or_else(wrong_kind);
-                findings.extend(iam.iter().flat_map(|it| it.judge_guardrail(&review.object)));
-                findings
-            }
+        if route.mutates {
+            return Vec::new();
         }
+        let mut findings = kind
+            .judge_alone
+            .map(|judge| judge(&review.object))
+            .unwrap_or_default();
+        if let Some(admit) = kind.admit {
+            findings.extend(admit(&self.judges, review).await);
+        }
+        findings
     }
-}
-
-/// The verdict on one of Portreeve's own kinds, or the refusal of any admitted kind that is too
-/// large to judge. `None` for anything else.
-pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
-    // Admission has checked this already, but `check` has not.
-    let api_version = text_at(object, "apiVersion").split_once('/');
-    let (group, kind) = (api_version.unwrap_or_default().0, text_at(object, "kind"));
-    if Route::ALL.iter().any(|route| route.serves(group, kind))
-        && let Err(too_large) =
-            OBJECT_LIMIT.check(size_of_parsed(object, &[]), &FieldPath::default())
-    {
-        return Some(vec![too_large]);
-    }
-    [
-        aws::judge_config,
-        iam_sync::judge_config,
-        exceptions::judge_config,
-        audit::judge_config,
-    ]
-    .into_iter()
-    .filter_map(|judge| judge(object))
-    .reduce(|first, second| [first, second].concat())
 }
 
 /// An HTTP error's text never reaches the user, so this refuses in a review wherever it can.

@@ -3,20 +3,16 @@
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use crate::model::{
-    FieldPath, Finding, Review, Rule,
-    limits::Limit,
-    unparsed::UnparsedObject,
-    {self},
+use crate::{
+    kinds,
+    kinds::OBJECT_LIMIT,
+    model::{
+        FieldPath, Finding, GroupKind, Review, Rule,
+        unparsed::UnparsedObject,
+        {self},
+    },
 };
 
-pub const OBJECT_LIMIT: Limit = Limit {
-    what: "an object that it admits",
-    // The most that the API server takes in a request.
-    bytes: 3 << 20,
-    values: 10_000,
-    advice: "split it into several",
-};
 const DEEPEST: usize = 64;
 
 pub struct Request {
@@ -62,8 +58,10 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
         old_object: old.map(|old| old.and_then(parse_old).unwrap_or_default()),
         dry_run: request.dry_run,
     };
+    let kind = kinds::find(GroupKind::new(&review.kind.group, &review.kind.kind));
+    let judged_label = kind.and_then(|kind| kind.webhook?.judged_label);
     let changes_nothing_judged = match problem {
-        None => review.changes_nothing_judged(),
+        None => review.changes_nothing_judged(judged_label),
         Some(_) => is_unchanged,
     };
     Ok(Request {

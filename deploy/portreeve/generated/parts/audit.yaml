@@ -123,23 +123,6 @@ clusterRules:
   - watch
 ownRules:
 - apiGroups:
-  - portreeve.dev
-  resourceNames:
-  - default
-  resources:
-  - auditconfigs
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - portreeve.dev
-  resourceNames:
-  - default
-  resources:
-  - auditconfigs/status
-  verbs:
-  - patch
-- apiGroups:
   - batch
   resources:
   - jobs
@@ -158,6 +141,23 @@ ownRules:
   - pods/log
   verbs:
   - get
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - auditconfigs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resourceNames:
+  - default
+  resources:
+  - auditconfigs/status
+  verbs:
+  - patch
 mutating: []
 validating: []
 crds:

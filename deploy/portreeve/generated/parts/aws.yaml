@@ -25,6 +25,15 @@ clusterRules:
   - watch
 ownRules:
 - apiGroups:
+  - ""
+  resourceNames:
+  - portreeve-aws
+  resources:
+  - secrets
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - portreeve.dev
   resourceNames:
   - default
@@ -41,15 +50,6 @@ ownRules:
   - awsconfigs/status
   verbs:
   - patch
-- apiGroups:
-  - ""
-  resourceNames:
-  - portreeve-aws
-  resources:
-  - secrets
-  verbs:
-  - list
-  - watch
 mutating: []
 validating: []
 crds:

@@ -4,21 +4,6 @@ features:
 - exceptions
 clusterRules:
 - apiGroups:
-  - portreeve.dev
-  resources:
-  - exceptionguardrails
-  - policybypasses
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - portreeve.dev
-  resources:
-  - exceptionguardrails/status
-  - policybypasses/status
-  verbs:
-  - patch
-- apiGroups:
   - kyverno.io
   resources:
   - clusterpolicies
@@ -58,6 +43,32 @@ clusterRules:
   - update
   - patch
   - delete
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - exceptionguardrails
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - exceptionguardrails/status
+  verbs:
+  - patch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - policybypasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - policybypasses/status
+  verbs:
+  - patch
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:

@@ -4,35 +4,6 @@ features:
 - iam
 clusterRules:
 - apiGroups:
-  - iammanager.keikoproj.io
-  resources:
-  - iamroles
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-- apiGroups:
-  - iammanager.keikoproj.io
-  resources:
-  - iamroles/status
-  verbs:
-  - patch
-- apiGroups:
-  - portreeve.dev
-  resources:
-  - iamguardrails
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - portreeve.dev
-  resources:
-  - iamguardrails/status
-  verbs:
-  - patch
-- apiGroups:
   - ""
   resources:
   - serviceaccounts
@@ -53,6 +24,34 @@ clusterRules:
   - /.well-known/openid-configuration
   verbs:
   - get
+- apiGroups:
+  - iammanager.keikoproj.io
+  resources:
+  - iamroles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - iammanager.keikoproj.io
+  resources:
+  - iamroles/status
+  verbs:
+  - patch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - iamguardrails
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - iamguardrails/status
+  verbs:
+  - patch
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:

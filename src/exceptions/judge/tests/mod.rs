@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     exceptions::{
-        judge_config,
+        judge_guardrail,
         testing::{
             annotated, assert_lines, cel, guardrail, judge, matching, refusals, with_ttl, yaml,
         },
@@ -234,7 +234,7 @@ fn a_broken_guardrail_is_refused_and_refuses() {
         ("{protectedPolicy: [a]}", "protectedPolicy"),
         ("{enforcement: deny}", "spec.enforcement"),
     ] {
-        assert_lines(&judge_config(&guardrail(spec)).unwrap(), &[field]);
+        assert_lines(&judge_guardrail(&guardrail(spec)), &[field]);
         assert_lines(&refusals(&[guardrail(spec)], &confined()), &[field]);
     }
 }

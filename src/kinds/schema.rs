@@ -8,14 +8,13 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::Value;
 
-use super::kinds::OWN_GROUP;
 use crate::{
-    audit, aws, exceptions, iam_sync,
+    kinds::KINDS,
     model::{
-        FieldPath, Finding, Rule, group_and_kind, is_namespace_name, is_object_name, nearest,
-        text_at,
+        FieldPath, Finding, OWN_GROUP, Rule, group_and_kind, is_namespace_name, is_object_name,
+        nearest, text_at,
     },
-    role::iamrole::conversion,
+    role::iamrole::{conversion, resource::GROUP},
 };
 
 const MOST_UNKNOWN_FIELDS: usize = 20;
@@ -39,24 +38,20 @@ const METADATA_FIELDS: [&str; 15] = [
 ];
 
 static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| {
-    let needs = [
-        audit::needs(),
-        aws::needs(),
-        exceptions::needs(),
-        iam_sync::needs(),
-    ];
     let every_version = |crd: CustomResourceDefinition| match crd.spec.group.as_str() {
-        iam_sync::GROUP => conversion::with_v1beta1(crd),
+        GROUP => conversion::with_v1beta1(crd),
         _ => crd,
     };
-    let crds = needs.into_iter().flat_map(|needs| needs.crds);
+    let crds = KINDS
+        .iter()
+        .filter_map(|kind| Some((kind.crd.as_ref()?.definition)()));
     crds.map(every_version).collect()
 });
 
 /// `None` for other products' kinds, and for a version that is not served.
 pub fn of(object: &Value) -> Option<&'static JSONSchemaProps> {
     let (group, kind) = group_and_kind(object);
-    if group != OWN_GROUP && group != iam_sync::GROUP {
+    if group != OWN_GROUP && group != GROUP {
         return None;
     }
     let (_, version) = text_at(object, "apiVersion").split_once('/')?;

@@ -1,4 +1,4 @@
-//! The same decisions from a set of objects, for `check` and `explain`.
+//! The same decisions from an inventory, for `check` and `explain`.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,17 +8,16 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{
-    OwnKind,
+    BYPASS_KIND, GUARDRAIL_KIND,
     bypass::Bypass,
     guardrail::Guardrail,
     judge::{MOST_NEIGHBOURS, Place, Rules},
     kyverno::{
-        Group,
+        Group, exception,
         exception::Exception,
         policy::{Policy, PolicyKind},
     },
@@ -33,12 +32,13 @@ use super::{
 };
 use crate::{
     cluster::Source,
-    model::{Finding, NamespaceInfo, Raw, items_at, text_at},
+    inventory::Inventory,
+    model::{Finding, GroupKind, NamespaceInfo, Raw, items_at, text_at},
 };
 
-pub struct Offline<'a> {
+pub struct InventoryJudge<'a> {
     rules: Rules,
-    namespaces: BTreeMap<String, NamespaceInfo>,
+    namespaces: &'a BTreeMap<String, NamespaceInfo>,
     /// Policies in name order, by their namespace.
     own_policies: HashMap<String, Vec<Arc<Policy>>>,
     exceptions: Vec<&'a Value>,
@@ -47,57 +47,41 @@ pub struct Offline<'a> {
     now: Timestamp,
 }
 
-impl<'a> Offline<'a> {
-    pub fn new(objects: &[&'a Value], now: Timestamp) -> Self {
-        let (mut guardrails, mut bypasses, mut policies) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut namespaces, mut exceptions) = (BTreeMap::new(), Vec::new());
-        let mut own_policies = HashMap::<_, Vec<Arc<Policy>>>::new();
-        for &object in objects {
-            match (
-                OwnKind::of(object),
-                Policy::read(object),
-                text_at(object, "kind"),
-            ) {
-                (Some(OwnKind::Guardrail), ..) => guardrails.push(Guardrail::read(object).into()),
-                (Some(OwnKind::Bypass), ..) => bypasses.push(Bypass::read(object).into()),
-                (_, Some(policy), _) if policy.namespace.is_empty() => policies.push(policy.into()),
-                (_, Some(policy), _) => own_policies
-                    .entry(policy.namespace.clone())
-                    .or_default()
-                    .push(policy.into()),
-                (.., "Namespace") if text_at(object, "apiVersion") == "v1" => {
-                    namespaces.insert(
-                        text_at(object, "metadata.name").to_owned(),
-                        namespace(object),
-                    );
+impl<'a> InventoryJudge<'a> {
+    pub fn new(inventory: &'a Inventory, now: Timestamp) -> Self {
+        let guardrails = inventory.of_kind(GUARDRAIL_KIND).map(Guardrail::read);
+        let bypasses = inventory.of_kind(BYPASS_KIND).map(Bypass::read);
+        let (mut policies, mut own_policies) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for kind in PolicyKind::ALL {
+            let objects = inventory.of_kind(GroupKind::new(kind.group.name(), kind.name));
+            for policy in objects.filter_map(Policy::read).map(Arc::new) {
+                match policy.namespace.as_str() {
+                    "" => policies.push(policy),
+                    namespace => own_policies
+                        .entry(namespace.to_owned())
+                        .or_default()
+                        .push(policy),
                 }
-                _ => exceptions.extend(Exception::group_of(object).map(|_| object)),
             }
         }
+        let exceptions = Group::ALL
+            .into_iter()
+            .flat_map(|group| inventory.of_kind(GroupKind::new(group.name(), exception::KIND)));
         for policies in own_policies.values_mut() {
             policies.sort_by(|left, right| left.name.cmp(&right.name));
         }
         Self {
-            rules: Rules::new(guardrails, bypasses, policies),
-            namespaces,
+            rules: Rules::new(
+                guardrails.map(Arc::new).collect(),
+                bypasses.map(Arc::new).collect(),
+                policies,
+            ),
+            namespaces: inventory.namespaces(),
             own_policies,
-            exceptions,
+            exceptions: exceptions.collect(),
             in_turn: OnceLock::new(),
             now,
         }
-    }
-
-    /// What to list from a live cluster for [`Self::reaching`], beside its Namespaces.
-    pub fn sources() -> Vec<Source> {
-        let exceptions = Group::ALL.map(Group::exception_source);
-        let policies = [PolicyKind::VALIDATING, PolicyKind::MUTATING].map(PolicyKind::source);
-        exceptions.into_iter().chain(policies).collect()
-    }
-
-    /// What [`Self::reaching`] reads of a stored exception, and why its spec is missing if it is.
-    pub fn trimmed(exception: &Raw) -> (Value, Option<Finding>) {
-        let Trimmed { object, unread } = Trimmed::of(exception, Some(&limits::EXCEPTION));
-        (object, unread)
     }
 
     /// What admission would say of a PolicyException; `None` for any other kind.
@@ -179,7 +163,7 @@ impl<'a> Offline<'a> {
     pub fn reaching(&self, workloads: &[&Value], most: usize) -> Vec<Reached> {
         let read = |object: &&Value| Exception::read(object, self.now);
         let exceptions = self.exceptions.par_iter().filter_map(read).collect();
-        workloads::reached(workloads, &self.namespaces, exceptions, &self.rules, most)
+        workloads::reached(workloads, self.namespaces, exceptions, &self.rules, most)
     }
 }
 
@@ -188,18 +172,17 @@ fn address(object: &Value) -> usize {
     ptr::from_ref(object).addr()
 }
 
-fn namespace(object: &Value) -> NamespaceInfo {
-    let labels = object
-        .pointer("/metadata/labels")
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten();
-    let labels =
-        labels.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned()));
-    let name = text_at(object, "metadata.name").to_owned();
-    NamespaceInfo::of(&ObjectMeta {
-        name: Some(name),
-        labels: Some(labels.collect()),
-        ..Default::default()
-    })
+pub fn exception_sources() -> [Source; 2] {
+    Group::ALL.map(Group::exception_source)
+}
+
+/// The policies that bear on which workloads an exception reaches.
+pub fn policy_sources() -> [Source; 2] {
+    [PolicyKind::VALIDATING, PolicyKind::MUTATING].map(PolicyKind::source)
+}
+
+/// What `reaching` reads of a stored exception, and why its spec is missing if it is.
+pub fn trimmed(exception: &Raw) -> (Value, Option<Finding>) {
+    let Trimmed { object, unread } = Trimmed::of(exception, Some(&limits::EXCEPTION));
+    (object, unread)
 }

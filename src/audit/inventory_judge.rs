@@ -1,27 +1,29 @@
-//! The audit of objects that come from files.
+//! The audit of the objects of an inventory.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
     accept::Acceptances,
     checks::{self},
-    config::CONFIG_NAME,
     failure::Failure,
     kinds::{Kind, built_in_kind},
     settings::Settings,
 };
-use crate::model::{FieldPath, Finding, Rule, at, pod_template_path, text_at};
+use crate::{
+    audit::CONFIG_KIND,
+    inventory::Inventory,
+    model::{CONFIG_NAME, FieldPath, Finding, Rule, at, pod_template_path, text_at},
+};
 
 /// Always runs the built-in and the custom checks: outside scanners need a cluster.
-pub struct Offline {
+pub struct InventoryJudge {
     settings: Settings,
 }
 
-impl Offline {
+impl InventoryJudge {
     /// An AuditConfig that is refused, which `judge_config` reports, leaves the defaults in force.
-    pub fn new(objects: &[&Value], _now: Timestamp) -> Self {
-        let config = objects.iter().find(|object| is_default_config(object));
+    pub fn new(inventory: &Inventory) -> Self {
+        let config = inventory.named(CONFIG_KIND, CONFIG_NAME);
         let settings = config.and_then(|config| Settings::read(at(config, "spec")).0);
         Self {
             settings: settings.unwrap_or_default(),
@@ -69,19 +71,10 @@ impl Offline {
     }
 }
 
-fn is_config(object: &Value) -> bool {
-    text_at(object, "kind") == "AuditConfig"
-        && text_at(object, "apiVersion").starts_with("portreeve.dev/")
-}
-
-fn is_default_config(object: &Value) -> bool {
-    is_config(object) && text_at(object, "metadata.name") == CONFIG_NAME
-}
-
-/// The verdict on an AuditConfig; `None` for any other kind.
-pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
-    let (_, mut findings) = is_config(object).then(|| Settings::read(at(object, "spec")))?;
-    if !is_default_config(object) {
+/// The verdict on an AuditConfig.
+pub fn judge_config(object: &Value) -> Vec<Finding> {
+    let (_, mut findings) = Settings::read(at(object, "spec"));
+    if text_at(object, "metadata.name") != CONFIG_NAME {
         let message = format!("only the AuditConfig named {CONFIG_NAME:?} is read; use that name");
         findings.push(Finding::refusal(
             Rule::AuditConfig,
@@ -89,5 +82,5 @@ pub fn judge_config(object: &Value) -> Option<Vec<Finding>> {
             message,
         ));
     }
-    Some(findings)
+    findings
 }

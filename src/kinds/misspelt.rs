@@ -4,28 +4,10 @@ use serde_json::Value;
 
 use super::schema;
 use crate::{
-    audit, iam_sync,
-    model::{FieldPath, Finding, Rule, group_and_kind, nearest, quoted, text_at},
+    audit,
+    kinds::KINDS,
+    model::{FieldPath, Finding, GroupKind, Rule, group_and_kind, nearest, quoted, text_at},
 };
-
-pub const OWN_GROUP: &str = "portreeve.dev";
-const OWN_KINDS: [(&str, &str); 6] = [
-    (iam_sync::GROUP, "Iamrole"),
-    (OWN_GROUP, "AuditConfig"),
-    (OWN_GROUP, "AwsConfig"),
-    (OWN_GROUP, "ExceptionGuardrail"),
-    (OWN_GROUP, "IamGuardrail"),
-    (OWN_GROUP, "PolicyBypass"),
-];
-const OTHER_KINDS: [(&str, &str); 7] = [
-    ("", "Namespace"),
-    ("kyverno.io", "ClusterPolicy"),
-    ("kyverno.io", "Policy"),
-    ("policies.kyverno.io", "MutatingPolicy"),
-    ("policies.kyverno.io", "ValidatingPolicy"),
-    ("kyverno.io", "PolicyException"),
-    ("policies.kyverno.io", "PolicyException"),
-];
 
 /// The API server would refuse such an object. Other products' kinds are left alone.
 pub fn misspelt(object: &Value) -> Option<Finding> {
@@ -49,7 +31,7 @@ pub fn misspelt(object: &Value) -> Option<Finding> {
     let near = nearest(kind, in_group.clone());
     // These groups' kinds are not all listed here, and some differ by only a few letters.
     let one_slip = |near: &str| strsim::osa_distance(kind, near) == 1;
-    let impossible = OWN_KINDS.iter().any(|own| own.0 == group)
+    let impossible = own_kinds().any(|own| own.group == group)
         || kind.contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
         || near.is_some_and(|near| one_slip(near) || near == "Namespace")
         || in_group.any(|known| known.eq_ignore_ascii_case(kind));
@@ -64,7 +46,15 @@ pub fn misspelt(object: &Value) -> Option<Finding> {
 
 fn known() -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
     let audited = audit::KINDS.iter().map(|kind| (kind.group, kind.name));
-    audited.chain(OWN_KINDS).chain(OTHER_KINDS)
+    audited.chain(KINDS.iter().map(|kind| (kind.name.group, kind.name.kind)))
+}
+
+/// The kinds that Portreeve installs.
+fn own_kinds() -> impl Iterator<Item = GroupKind<'static>> {
+    KINDS
+        .iter()
+        .filter(|kind| kind.crd.is_some())
+        .map(|kind| kind.name)
 }
 
 /// Where the kind belongs, if its `apiVersion` is a slip and not another product's.
@@ -79,13 +69,13 @@ fn proper_api_version(object: &Value) -> Option<String> {
         let mut words = home.split('.').filter(|word| word.len() > 3);
         nearest(group, [home]).is_some() || words.any(|word| group.contains(word))
     };
-    if let Some((home, _)) = OWN_KINDS.iter().find(|own| own.1 == kind) {
+    if let Some(GroupKind { group: home, .. }) = own_kinds().find(|own| own.kind == kind) {
         let is_slip = is_built_in || resembles(home) || known().any(|known| known.0 == group);
         return (is_slip && schema::of(object).is_none()).then(|| format!("{home}/v1alpha1"));
     }
-    let (home, _) = OTHER_KINDS.iter().find(|other| other.1 == kind)?;
+    let (home, _) = known().find(|known| known.0.ends_with("kyverno.io") && known.1 == kind)?;
     let is_slip = nearest(group, ["kyverno.io", "policies.kyverno.io"]).is_some();
-    (is_slip && !OTHER_KINDS.contains(&(group, kind))).then(|| format!("the group {home}"))
+    (is_slip && !known().any(|known| known == (group, kind))).then(|| format!("the group {home}"))
 }
 
 #[cfg(test)]

@@ -1,31 +1,49 @@
 //! The objects that the rest are judged under. Each must be readable, and there is one of each
 //! name, so that no file can replace or hide another's.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{borrow::Cow, collections::HashMap, path::PathBuf};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::{kinds::OWN_GROUP, schema};
+use super::{Error, gather};
 use crate::{
     cluster::DEFAULT_NAMESPACE,
-    iam_sync::{IAM_MANAGER_CONFIG_MAP, IAM_MANAGER_NAMESPACE},
-    inventory::files::{
-        Document, Inputs, MemoryLimit, {self},
+    inventory::{
+        Inventory,
+        files::{Document, Inputs, MemoryLimit},
     },
     model::{
-        FieldPath, Finding, NAME_LABEL, Rule, group_and_kind, text_at, {self},
+        FieldPath, Finding, LAST_APPLIED, NAME_LABEL, OWN_GROUP, Rule, group_and_kind, text_at,
+        {self},
     },
 };
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// What must be known of kinds to read files as a cluster would store them.
+pub trait Kinds {
+    fn is_namespaced(&self, object: &Value) -> bool;
 
-/// What the inputs are read for, which decides what is context.
+    /// `None` unless other objects are judged under this one.
+    fn context_scope(&self, object: &Value) -> Option<ContextScope>;
+
+    fn apply_defaults(&self, object: &mut Value);
+}
+
+/// Where a context object's name is unique.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Verdicts,
-    /// ServiceAccounts are context too.
-    Access,
+pub enum ContextScope {
+    Cluster,
+    Namespace,
+    /// The cluster, since it counts only in Portreeve's own namespace.
+    OwnNamespace,
+}
+
+pub struct Options<'a> {
+    /// The namespace of objects that name none.
+    pub namespace: Option<&'a str>,
+    pub portreeve_namespace: Option<&'a str>,
+    pub kinds: &'a dyn Kinds,
+    pub limit: &'a MemoryLimit,
 }
 
 pub struct Loaded {
@@ -36,26 +54,21 @@ pub struct Loaded {
 }
 
 /// Reads the objects as the cluster would store them.
-pub fn load(
-    paths: &[PathBuf],
-    namespace: Option<&str>,
-    portreeve_namespace: Option<&str>,
-    purpose: Purpose,
-    limit: &MemoryLimit,
-) -> Loaded {
-    let mut inputs = files::gather(paths, limit);
+pub fn load(paths: &[PathBuf], options: &Options) -> Loaded {
+    let kinds = options.kinds;
+    let mut inputs = gather(paths, options.limit);
     let is_ignored: Vec<_> = (inputs.objects.iter())
         .map(|document| {
-            let (is_ignored, warning) = settings_elsewhere(document, portreeve_namespace).unzip();
+            let (is_ignored, warning) = settings_elsewhere(document, options).unzip();
             inputs.warnings.extend(warning);
             is_ignored == Some(true)
         })
         .collect();
-    if let Some(namespace) = namespace {
-        inputs.default_to(namespace);
+    if let Some(namespace) = options.namespace {
+        inputs.default_to(namespace, |object| kinds.is_namespaced(object));
     }
     for document in &mut inputs.objects {
-        schema::apply_defaults(&mut document.value);
+        kinds.apply_defaults(&mut document.value);
     }
     let mut errors = blank_labels_that_matter(&inputs.objects);
     let (mut first_of_name, mut left_out) = (HashMap::new(), Vec::new());
@@ -65,14 +78,14 @@ pub fn load(
             continue;
         }
         let first =
-            key(&document.value, purpose).map(|key| *first_of_name.entry(key).or_insert(document));
+            key(&document.value, kinds).map(|key| *first_of_name.entry(key).or_insert(document));
         let earlier = first.filter(|first| !std::ptr::eq(*first, document));
         errors.extend(earlier.and_then(|earlier| agree(earlier, document).err()));
         left_out.push(earlier.is_some());
     }
     inputs.fill_blanks();
     for (document, left_out) in inputs.objects.iter().zip(&mut left_out) {
-        if key(&document.value, purpose).is_some()
+        if key(&document.value, kinds).is_some()
             && let Err(error) = readable(document)
         {
             errors.push(error);
@@ -85,13 +98,10 @@ pub fn load(
 
 /// The server reads its settings only from its own namespace. For settings that name another,
 /// gives whether that is certain, so that they are ignored, and a warning.
-fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, files::Error)> {
-    let object = &document.value;
+fn settings_elsewhere(document: &Document, options: &Options) -> Option<(bool, Error)> {
+    let (object, own) = (&document.value, options.portreeve_namespace);
     let given = text_at(object, "metadata.namespace");
-    let is_settings = matches!(
-        group_and_kind(object),
-        (OWN_GROUP, "AuditConfig" | "AwsConfig")
-    );
+    let is_settings = options.kinds.context_scope(object) == Some(ContextScope::OwnNamespace);
     if !is_settings || given.is_empty() || given == own.unwrap_or(DEFAULT_NAMESPACE) {
         return None;
     }
@@ -110,17 +120,20 @@ fn settings_elsewhere(document: &Document, own: Option<&str>) -> Option<(bool, f
 }
 
 impl Loaded {
-    /// The objects, each context object once.
-    pub fn into_values(self) -> Vec<Value> {
-        let objects = self.inputs.objects.into_iter().zip(self.left_out);
-        let counted = objects.filter(|(_, left_out)| !left_out);
-        counted.map(|(document, _)| document.value).collect()
+    pub fn into_inventory(self) -> Inventory<'static> {
+        let mut inventory = Inventory::default();
+        for (document, left_out) in self.inputs.objects.into_iter().zip(self.left_out) {
+            if !left_out {
+                inventory.add(Cow::Owned(document.value));
+            }
+        }
+        inventory
     }
 }
 
 /// `kubectl apply` drops a blank label, and `kubectl create` stores it as empty text. That is
 /// ambiguous where a guardrail's selector can tell the two apart.
-fn blank_labels_that_matter(documents: &[Document]) -> Vec<files::Error> {
+fn blank_labels_that_matter(documents: &[Document]) -> Vec<Error> {
     let mut selected_by = HashMap::new();
     for Document { value, .. } in documents
         .iter()
@@ -172,31 +185,18 @@ fn blank_labels_that_matter(documents: &[Document]) -> Vec<files::Error> {
     namespaces.filter_map(first_that_matters).collect()
 }
 
-pub fn is_context(object: &Value) -> bool {
-    key(object, Purpose::Verdicts).is_some()
-}
-
 /// The group, kind, namespace and name of a context object; `None` for any other.
-fn key(object: &Value, purpose: Purpose) -> Option<[&str; 4]> {
-    let (group, kind) = group_and_kind(object);
-    let name = text_at(object, "metadata.name");
-    let given = text_at(object, "metadata.namespace");
-    let own_namespace = if given.is_empty() { "default" } else { given };
-    let namespace = match (group, kind) {
-        // Settings in another namespace than Portreeve's have been left out, if that is known.
-        (OWN_GROUP, _) | ("", "Namespace") | ("kyverno.io", "ClusterPolicy") => "",
-        ("", "ConfigMap")
-            if name == IAM_MANAGER_CONFIG_MAP && ["", IAM_MANAGER_NAMESPACE].contains(&given) =>
-        {
-            ""
-        }
-        ("", "ServiceAccount") if purpose == Purpose::Access => own_namespace,
-        ("kyverno.io", "Policy") => own_namespace,
-        ("policies.kyverno.io", _) if kind.starts_with("Namespaced") => own_namespace,
-        ("policies.kyverno.io", _) if kind.ends_with("Policy") => "",
-        _ => return None,
+fn key<'a>(object: &'a Value, kinds: &dyn Kinds) -> Option<[&'a str; 4]> {
+    let namespace = match (
+        kinds.context_scope(object)?,
+        text_at(object, "metadata.namespace"),
+    ) {
+        (ContextScope::Cluster | ContextScope::OwnNamespace, _) => "",
+        (ContextScope::Namespace, "") => "default",
+        (ContextScope::Namespace, given) => given,
     };
-    Some([group, kind, namespace, name])
+    let (group, kind) = group_and_kind(object);
+    Some([group, kind, namespace, text_at(object, "metadata.name")])
 }
 
 fn subject(object: &Value) -> String {
@@ -205,7 +205,7 @@ fn subject(object: &Value) -> String {
 }
 
 /// A Namespace that was passed over would lose its labels, and with them its guardrails.
-fn readable(document: &Document) -> Result<(), files::Error> {
+fn readable(document: &Document) -> Result<(), Error> {
     let object = &document.value;
     let unreadable = |problem: Finding| {
         let why = format!("{} cannot be read: {problem}", subject(object));
@@ -232,7 +232,7 @@ fn readable(document: &Document) -> Result<(), files::Error> {
     Ok(())
 }
 
-fn agree(first: &Document, second: &Document) -> Result<(), files::Error> {
+fn agree(first: &Document, second: &Document) -> Result<(), Error> {
     let Some(path) = difference(&first.value, &second.value) else {
         return Ok(());
     };

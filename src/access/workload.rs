@@ -1,4 +1,4 @@
-//! The objects to explain, from a cluster or from files, and what is missing from them.
+//! The workloads of an inventory, without those that their owner stands for.
 
 use std::{collections::HashMap, fmt};
 
@@ -11,27 +11,17 @@ use super::host::{
 };
 use crate::{
     audit,
+    inventory::Inventory,
     model::{annotation, at, pod_template, text_at},
 };
 
-const NEVER_SEEN: &str = "AWS was not read. Managed policies, permission boundaries, service \
-    control policies, resource policies and Pod Identity associations can add to or take from \
-    what an Iamrole declares.";
-
+/// The privileges of the workloads seen so far that can own others, by kind, namespace and name.
 #[derive(Default)]
-pub struct Scene {
-    /// Workloads elsewhere are left out.
-    pub(super) namespace: Option<String>,
-    pub(super) workloads: Vec<(Value, Footprint)>,
-    context: Vec<Value>,
-    /// By kind, namespace and name.
-    owners: HashMap<[String; 3], Footprint>,
-    pub(super) gaps: Vec<String>,
-}
+pub struct Owners(HashMap<[String; 3], PodPrivileges>);
 
 /// The privileges that a pod template asks for.
 #[derive(Clone, PartialEq)]
-pub struct Footprint {
+pub struct PodPrivileges {
     pub service_account: String,
     pub host_access: Vec<HostAccess>,
     /// The role that kube2iam or kiam is asked for.
@@ -48,60 +38,41 @@ pub struct Subject {
     pub service_account: String,
 }
 
-impl Scene {
-    pub(super) fn new(namespace: Option<String>) -> Self {
-        Self {
-            namespace,
-            ..Self::default()
-        }
-    }
+/// The workloads of one namespace, or of all.
+pub fn find<'a>(
+    inventory: &'a Inventory,
+    namespace: Option<&str>,
+) -> Vec<(&'a Value, PodPrivileges)> {
+    let is_wanted =
+        |it: &&Value| namespace.is_none_or(|own| own == text_at(it, "metadata.namespace"));
+    let mut objects: Vec<_> = inventory.objects().filter(is_wanted).collect();
+    objects.sort_by_cached_key(|object| generation(text_at(object, "kind")));
+    let mut owners = Owners::default();
+    objects.retain(|object| !owners.covers(object));
+    let with_privileges = |object| Some((object, PodPrivileges::of(object)?));
+    objects.into_iter().filter_map(with_privileges).collect()
+}
 
-    pub fn of_files(mut objects: Vec<Value>, namespace: Option<String>) -> Self {
-        let mut scene = Self::new(namespace);
-        objects.sort_by_cached_key(|object| generation(text_at(object, "kind")));
-        objects.into_iter().for_each(|object| scene.add(object));
-        let only_files = "No cluster was read. Roles, ServiceAccounts and exceptions that are not \
-            in the files are missing.";
-        scene.gaps.push(only_files.into());
-        scene
-    }
-
-    pub fn workload_count(&self) -> usize {
-        self.workloads.len()
-    }
-
-    /// Takes objects in the order of `generation`, and leaves out those that their owner stands
-    /// for. Anyone can write an owner reference, and a pod can differ from its template, so that
-    /// owner must exist and hold the same privileges.
-    pub(super) fn add(&mut self, object: Value) {
-        let Some(footprint) = Footprint::of(&object) else {
-            return self.context.push(object);
+impl Owners {
+    /// Whether the object is a workload that its owner stands for. Objects must come in the order
+    /// of `generation`. Anyone can write an owner reference, and a pod can differ from its
+    /// template, so that owner must exist and hold the same privileges.
+    pub fn covers(&mut self, object: &Value) -> bool {
+        let Some(privileges) = PodPrivileges::of(object) else {
+            return false;
         };
-        let subject = Subject::of(&object, &footprint);
-        let owner = covering_owner(&subject.kind, &object);
-        let elsewhere = self.namespace.iter().any(|own| *own != subject.namespace);
-        if elsewhere || (owner.is_some() && is_over(&object)) {
-            return;
+        let subject = Subject::of(object, &privileges);
+        let owner = covering_owner(&subject.kind, object);
+        if owner.is_some() && is_over(object) {
+            return true;
         }
         let key = |kind, name| [kind, subject.namespace.clone(), name];
-        let covered = owner
-            .is_some_and(|owner| self.owners.get(&key(owner.kind, owner.name)) == Some(&footprint));
+        let is_covered = owner
+            .is_some_and(|owner| self.0.get(&key(owner.kind, owner.name)) == Some(&privileges));
         if subject.kind != "Pod" {
-            let own = key(subject.kind, subject.name);
-            self.owners.insert(own, footprint.clone());
+            self.0.insert(key(subject.kind, subject.name), privileges);
         }
-        if !covered {
-            self.workloads.push((object, footprint));
-        }
-    }
-
-    pub(super) fn context(&self) -> Vec<&Value> {
-        self.context.iter().collect()
-    }
-
-    pub(super) fn unseen(&self, more: impl IntoIterator<Item = String>) -> Vec<String> {
-        let gaps = self.gaps.iter().cloned();
-        gaps.chain(more).chain([NEVER_SEEN.into()]).collect()
+        is_covered
     }
 }
 
@@ -132,7 +103,7 @@ fn is_over(object: &Value) -> bool {
         || !text_at(object, "status.completionTime").is_empty()
 }
 
-impl Footprint {
+impl PodPrivileges {
     /// `None` for what is not a workload.
     fn of(object: &Value) -> Option<Self> {
         let template = pod_template(object)?;
@@ -149,12 +120,12 @@ impl Footprint {
 }
 
 impl Subject {
-    pub(super) fn of(object: &Value, footprint: &Footprint) -> Self {
+    pub(super) fn of(object: &Value, privileges: &PodPrivileges) -> Self {
         Self {
             namespace: text_at(object, "metadata.namespace").to_owned(),
             name: text_at(object, "metadata.name").to_owned(),
             kind: text_at(object, "kind").to_owned(),
-            service_account: footprint.service_account.clone(),
+            service_account: privileges.service_account.clone(),
         }
     }
 }

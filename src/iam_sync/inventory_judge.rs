@@ -1,12 +1,11 @@
-//! Judges Iamroles in files, as if they were applied in order to a cluster that holds the rest.
+//! Judges the Iamroles of an inventory, as if they were applied in order to a cluster that holds the rest.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -16,19 +15,22 @@ use super::{
 };
 use crate::{
     aws,
+    inventory::Inventory,
     model::{
-        ClusterIdentity, FieldPath, Finding, Key, NamespaceInfo, Rule, {self},
+        CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, Key, NamespaceInfo, Rule,
     },
     policy::Policy,
     role::{
+        guardrail,
         guardrail::Guardrail,
+        iamrole,
         iamrole::{conversion, parsed::ParsedIamrole, resource::GROUP},
     },
 };
 
-pub struct Offline {
+pub struct InventoryJudge<'a> {
     pub(super) rules: Rules,
-    pub(super) namespaces: HashMap<String, NamespaceInfo>,
+    pub(super) namespaces: &'a BTreeMap<String, NamespaceInfo>,
     /// By namespace.
     pub(super) roles: HashMap<String, NamespaceRoles>,
 }
@@ -45,84 +47,44 @@ pub struct Described {
     pub service_accounts: Vec<String>,
 }
 
-impl Offline {
-    pub fn new(objects: &[&Value], _now: Timestamp, identity: ClusterIdentity) -> Self {
+impl<'a> InventoryJudge<'a> {
+    pub fn new(inventory: &'a Inventory, identity: ClusterIdentity) -> Self {
+        let config_map = inventory
+            .of_kind(legacy::KIND)
+            .filter(|it| legacy::is_config_map(it));
+        // An AwsConfig that cannot be read is itself refused.
+        let config = inventory
+            .named(aws::CONFIG_KIND, CONFIG_NAME)
+            .map(aws::read_spec);
         let settings = Settings {
             identity,
-            ..Settings::default()
+            config: Arc::new(config.and_then(Result::ok).unwrap_or_default()),
+            legacy: config_map
+                .last()
+                .map(|it| Arc::new(legacy::Config::from_value(it))),
         };
-        let mut offline = Self {
-            rules: Rules {
-                settings,
-                guardrails: Vec::new(),
-            },
-            namespaces: HashMap::new(),
-            roles: HashMap::new(),
-        };
+        let guardrails = inventory.of_kind(guardrail::KIND).map(Guardrail::read);
+        let mut guardrails: Vec<_> = guardrails.map(Arc::new).collect();
+        guardrails.sort_by(|a, b| a.name.cmp(&b.name));
+
         let mut roles = HashMap::<_, Vec<_>>::new();
-        for object in objects {
-            match declared(object) {
-                Some(role) => {
-                    let in_namespace = roles.entry(role.key.namespace.clone()).or_default();
-                    in_namespace.push(Arc::new(role));
-                }
-                None => offline.take_in(object),
-            }
+        for role in inventory.of_kind(iamrole::KIND).filter_map(declared) {
+            let in_namespace = roles.entry(role.key.namespace.clone()).or_default();
+            in_namespace.push(Arc::new(role));
         }
         let in_order = |(namespace, roles)| (namespace, NamespaceRoles::applied_in_order(roles));
-        offline.roles = roles.into_iter().map(in_order).collect();
-        offline
-            .rules
-            .guardrails
-            .sort_by(|a, b| a.name.as_str().cmp(b.name.as_str()));
-        offline
-    }
-
-    /// An object that is given twice counts once, as it last stands.
-    fn take_in(&mut self, object: &Value) {
-        let text = |pointer| {
-            object
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
-        let (name, rules) = (text("/metadata/name"), &mut self.rules);
-        match type_of(object) {
-            ("v1", "Namespace") => {
-                let metadata = object
-                    .get("metadata")
-                    .map(|m| model::parse(m, &FieldPath::default()));
-                if let Some(Ok(metadata)) = metadata {
-                    self.namespaces
-                        .insert(name.to_owned(), NamespaceInfo::of(&metadata));
-                }
-            }
-            ("v1", "ConfigMap")
-                if name == legacy::CONFIG_MAP
-                    && ["", legacy::NAMESPACE].contains(&text("/metadata/namespace")) =>
-            {
-                rules.settings.legacy = Some(Arc::new(legacy::Config::from_value(object)));
-            }
-            ("portreeve.dev", "AwsConfig") if name == "default" => {
-                // One that cannot be read is itself refused.
-                rules.settings.config = Arc::new(aws::read_spec(object).unwrap_or_default());
-            }
-            ("portreeve.dev", "IamGuardrail") => {
-                rules
-                    .guardrails
-                    .retain(|earlier| earlier.name.as_str() != name);
-                let compiled = Guardrail::read(object);
-                rules.guardrails.push(Arc::new(compiled));
-            }
-            _ => {}
+        Self {
+            rules: Rules {
+                settings,
+                guardrails,
+            },
+            namespaces: inventory.namespaces(),
+            roles: roles.into_iter().map(in_order).collect(),
         }
     }
 
-    /// The verdict on an Iamrole, or what the other inputs add to that on a guardrail.
+    /// The verdict on an Iamrole; `None` for any other kind.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
-        if type_of(object) == ("portreeve.dev", "IamGuardrail") {
-            return Some(self.overlaps(&Guardrail::read(object)));
-        }
         let role = declared(object)?;
         let name = &role.key.namespace;
         let (unlabelled, given) = (NamespaceInfo::named(name), self.namespaces.get(name));
@@ -141,8 +103,10 @@ impl Offline {
         Some(findings)
     }
 
-    /// A namespace exists if it is given, or has an Iamrole.
-    fn overlaps(&self, guardrail: &Guardrail) -> Vec<Finding> {
+    /// The warnings on an `IamGuardrail` that depend on the namespaces. One exists if it is given,
+    /// or has an Iamrole.
+    pub fn judge_guardrail(&self, object: &Value) -> Vec<Finding> {
+        let guardrail = Guardrail::read(object);
         let names = self.namespaces.keys().chain(self.roles.keys());
         guardrail.overlaps(names.map(String::as_str), |name| {
             match self.namespaces.get(name) {
@@ -174,22 +138,8 @@ impl Offline {
     }
 }
 
-/// The group, or `v1` for the core one, and the kind.
-fn type_of(object: &Value) -> (&str, &str) {
-    let text = |field| {
-        object
-            .get(field)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-    };
-    (
-        text("apiVersion").split('/').next().unwrap_or_default(),
-        text("kind"),
-    )
-}
-
 fn declared(object: &Value) -> Option<ParsedIamrole> {
-    if type_of(object) != (GROUP, "Iamrole") {
+    if GroupKind::of(object) != iamrole::KIND {
         return None;
     }
     let mut converted = conversion::convert(object.clone(), &format!("{GROUP}/v1alpha1"));

@@ -1,0 +1,190 @@
+//! One entry for each kind that Portreeve admits, or judges others under. The kinds that are only
+//! audited are in `audit::KINDS`.
+
+use kube::CustomResourceExt;
+
+use super::{Context, Crd, Kind, Scope, Webhook, feature_is_off};
+use crate::{
+    audit, aws, exceptions, iam_sync,
+    model::GroupKind,
+    role::{guardrail, iamrole},
+};
+
+const CLASSIC: &str = "kyverno.io";
+const CEL: &str = "policies.kyverno.io";
+
+static IAMROLE_WEBHOOK: Webhook = Webhook {
+    route: "iamrole",
+    part: "iam",
+    version: "v1alpha1",
+    resource: "iamroles",
+    judged_label: None,
+    mutate: Some(iam_sync::defaults),
+};
+static EXCEPTION_WEBHOOK: Webhook = Webhook {
+    route: "policyexception",
+    part: "exceptions",
+    version: "*",
+    resource: "policyexceptions",
+    judged_label: Some(exceptions::TTL_LABEL),
+    mutate: None,
+};
+/// For every kind in Portreeve's own group.
+static CONFIG_WEBHOOK: Webhook = Webhook {
+    route: "config",
+    part: "cluster",
+    version: "v1alpha1",
+    resource: "*",
+    judged_label: None,
+    mutate: None,
+};
+
+pub static KINDS: &[Kind] = &[
+    Kind {
+        crd: Some(Crd {
+            part: "iam",
+            definition: iamrole::resource::crd,
+            verbs: &["get", "list", "watch", "patch"],
+        }),
+        webhook: Some(&IAMROLE_WEBHOOK),
+        admit: Some(|judges, review| {
+            Box::pin(async move {
+                match &judges.iam {
+                    Some(iam) => iam.admit(review).await,
+                    None => feature_is_off("iam"),
+                }
+            })
+        }),
+        judge_in_inventory: Some(|judges, object| judges.iam.judge(object).unwrap_or_default()),
+        ..Kind::new(iamrole::KIND, Scope::Namespace, Context::Never)
+    },
+    Kind {
+        judge_alone: Some(guardrail::judge_config),
+        admit: Some(|judges, review| {
+            Box::pin(async move {
+                let iam = judges.iam.as_ref();
+                iam.map(|iam| iam.judge_guardrail(&review.object))
+                    .unwrap_or_default()
+            })
+        }),
+        judge_in_inventory: Some(|judges, object| judges.iam.judge_guardrail(object)),
+        ..own(
+            guardrail::KIND,
+            Scope::Cluster,
+            "iam",
+            guardrail::IamGuardrail::crd,
+        )
+    },
+    Kind {
+        judge_alone: Some(exceptions::judge_guardrail),
+        ..own(
+            exceptions::GUARDRAIL_KIND,
+            Scope::Cluster,
+            "exceptions",
+            exceptions::ExceptionGuardrail::crd,
+        )
+    },
+    Kind {
+        judge_alone: Some(exceptions::judge_bypass),
+        ..own(
+            exceptions::BYPASS_KIND,
+            Scope::Cluster,
+            "exceptions",
+            exceptions::PolicyBypass::crd,
+        )
+    },
+    Kind {
+        judge_alone: Some(|object| {
+            [
+                aws::judge_config(object),
+                iam_sync::judge_role_settings(object),
+            ]
+            .concat()
+        }),
+        ..own(
+            aws::CONFIG_KIND,
+            Scope::OwnNamespace,
+            "aws",
+            aws::AwsConfig::crd,
+        )
+    },
+    Kind {
+        judge_alone: Some(audit::judge_config),
+        ..own(
+            audit::CONFIG_KIND,
+            Scope::OwnNamespace,
+            "audit",
+            audit::AuditConfig::crd,
+        )
+    },
+    policy_exception(CLASSIC),
+    policy_exception(CEL),
+    context(CLASSIC, "ClusterPolicy", Scope::Cluster),
+    context(CLASSIC, "Policy", Scope::Namespace),
+    context(CEL, "DeletingPolicy", Scope::Cluster),
+    context(CEL, "GeneratingPolicy", Scope::Cluster),
+    context(CEL, "ImageValidatingPolicy", Scope::Cluster),
+    context(CEL, "MutatingPolicy", Scope::Cluster),
+    context(CEL, "ValidatingPolicy", Scope::Cluster),
+    context(CEL, "NamespacedDeletingPolicy", Scope::Namespace),
+    context(CEL, "NamespacedGeneratingPolicy", Scope::Namespace),
+    context(CEL, "NamespacedImageValidatingPolicy", Scope::Namespace),
+    context(CEL, "NamespacedMutatingPolicy", Scope::Namespace),
+    context(CEL, "NamespacedValidatingPolicy", Scope::Namespace),
+    context("", "Namespace", Scope::Cluster),
+    Kind::new(
+        GroupKind::new("", "ConfigMap"),
+        Scope::Namespace,
+        Context::Singleton(iam_sync::is_iam_managers_config_map),
+    ),
+    Kind::new(
+        GroupKind::new("", "ServiceAccount"),
+        Scope::Namespace,
+        Context::ForAccess,
+    ),
+];
+
+/// A kind of Portreeve's own group, which the platform team writes and Portreeve only watches.
+const fn own(
+    name: GroupKind<'static>,
+    scope: Scope,
+    part: &'static str,
+    definition: super::Definition,
+) -> Kind {
+    Kind {
+        crd: Some(Crd {
+            part,
+            definition,
+            verbs: &["list", "watch"],
+        }),
+        webhook: Some(&CONFIG_WEBHOOK),
+        ..Kind::new(name, scope, Context::Always)
+    }
+}
+
+const fn policy_exception(group: &'static str) -> Kind {
+    Kind {
+        webhook: Some(&EXCEPTION_WEBHOOK),
+        admit: Some(|judges, review| {
+            Box::pin(async move {
+                match &judges.exceptions {
+                    Some(exceptions) => exceptions.admit(review).await,
+                    None => feature_is_off("exceptions"),
+                }
+            })
+        }),
+        judge_in_inventory: Some(|judges, object| {
+            judges.exceptions.judge(object).unwrap_or_default()
+        }),
+        ..Kind::new(
+            GroupKind::new(group, "PolicyException"),
+            Scope::Namespace,
+            Context::Never,
+        )
+    }
+}
+
+/// Another product's kind, which others are judged under.
+const fn context(group: &'static str, kind: &'static str, scope: Scope) -> Kind {
+    Kind::new(GroupKind::new(group, kind), scope, Context::Always)
+}
