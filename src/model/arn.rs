@@ -1,29 +1,37 @@
 //! ARNs, regions and partitions.
 
-/// How its regions begin, the partition, and the region of its IAM.
-const PARTITIONS: [(&str, &str, &str); 7] = [
-    ("cn-", "aws-cn", "cn-north-1"),
-    ("us-gov-", "aws-us-gov", "us-gov-west-1"),
-    ("eusc-", "aws-eusc", "eusc-de-east-1"),
-    ("us-iso-", "aws-iso", "us-iso-east-1"),
-    ("us-isob-", "aws-iso-b", "us-isob-east-1"),
-    ("eu-isoe-", "aws-iso-e", "eu-isoe-west-1"),
-    ("us-isof-", "aws-iso-f", "us-isof-south-1"),
+/// The partition, how its regions begin, and the region of its IAM. The last takes all others.
+const PARTITIONS: [(&str, &str, &str); 8] = [
+    ("aws-cn", "cn-", "cn-north-1"),
+    ("aws-us-gov", "us-gov-", "us-gov-west-1"),
+    ("aws-eusc", "eusc-", "eusc-de-east-1"),
+    ("aws-iso", "us-iso-", "us-iso-east-1"),
+    ("aws-iso-b", "us-isob-", "us-isob-east-1"),
+    ("aws-iso-e", "eu-isoe-", "eu-isoe-west-1"),
+    ("aws-iso-f", "us-isof-", "us-isof-south-1"),
+    ("aws", "", "us-east-1"),
 ];
+
+pub fn is_partition(text: &str) -> bool {
+    PARTITIONS.iter().any(|(partition, ..)| *partition == text)
+}
 
 /// The partition that a region belongs to.
 pub fn partition_of(region: &str) -> &'static str {
-    entry_of(region).map_or("aws", |(_, partition, _)| partition)
+    entry_of(region).0
 }
 
 /// A partition has one IAM, which takes only requests that are signed for its own region.
 pub fn iam_region_of(region: &str) -> &'static str {
-    entry_of(region).map_or("us-east-1", |(_, _, iam_region)| iam_region)
+    entry_of(region).2
 }
 
-fn entry_of(region: &str) -> Option<(&'static str, &'static str, &'static str)> {
-    let mut entries = PARTITIONS.into_iter();
-    entries.find(|(prefix, _, _)| region.starts_with(prefix))
+fn entry_of(region: &str) -> (&'static str, &'static str, &'static str) {
+    let [others @ .., commercial] = PARTITIONS;
+    let found = others
+        .into_iter()
+        .find(|(_, prefix, _)| region.starts_with(prefix));
+    found.unwrap_or(commercial)
 }
 
 /// A caller's ARN without the name of its session, which is new at each refresh of credentials.
@@ -51,26 +59,31 @@ pub fn is_account_id(text: &str) -> bool {
     text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// An ARN split at its first five colons. Wildcards in it are plain text here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Arn<'a> {
     pub partition: &'a str,
+    pub service: &'a str,
+    pub region: &'a str,
     pub account: &'a str,
-    service: &'a str,
-    resource: &'a str,
+    pub resource: &'a str,
 }
 
 impl<'a> Arn<'a> {
+    /// `None` unless it has all six fields, with text in the partition, service and resource.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let parts: Vec<_> = text.splitn(6, ':').collect();
-        let ["arn", partition, service, _region, account, resource] = parts[..] else {
-            return None;
-        };
+        let mut fields = text.strip_prefix("arn:")?.splitn(5, ':');
+        let mut next = || fields.next();
+        let [partition, service, region, account, resource] =
+            [next()?, next()?, next()?, next()?, next()?];
         let whole = [partition, service, resource]
             .iter()
             .all(|part| !part.is_empty());
         whole.then_some(Self {
             partition,
-            account,
             service,
+            region,
+            account,
             resource,
         })
     }

@@ -9,17 +9,6 @@ use super::{
 
 const FIELDS: [&str; ARN_COLONS] = ["prefix", "partition", "service", "region", "account"];
 
-pub const PARTITIONS: [&str; 8] = [
-    "aws",
-    "aws-cn",
-    "aws-eusc",
-    "aws-iso",
-    "aws-iso-b",
-    "aws-iso-e",
-    "aws-iso-f",
-    "aws-us-gov",
-];
-
 /// What stands in the account's place in the ARNs of resources that AWS itself owns.
 const AWS_ACCOUNTS: [&str; 4] = ["aws", "amazon", "aws-marketplace", "cloudfront"];
 

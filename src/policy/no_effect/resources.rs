@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{nearest, quoted},
+    model::{arn::is_partition, nearest, quoted},
     policy::{
-        arn_pattern::{ArnPattern, PARTITIONS},
+        arn_pattern::ArnPattern,
         catalogue,
         formats::{
             Format, {self},
@@ -119,7 +119,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
 /// A partition or a region that is spelt like none.
 fn place_problem(arn: &ArnPattern) -> Option<String> {
     let (partition, region) = (arn.outline(arn.partition()), arn.outline(arn.region()));
-    if !partition.contains('*') && !PARTITIONS.contains(&&*partition) {
+    if !partition.contains('*') && !is_partition(&partition) {
         return Some(format!(
             "names no known partition, but {}; most accounts are in \"aws\"",
             quoted(&partition)
