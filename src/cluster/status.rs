@@ -20,25 +20,38 @@ impl Cluster {
         }
     }
 
-    /// Replaces an object's whole status. An object that has gone needs none.
-    ///
-    /// It is a JSON patch because server-side apply fails while a conversion webhook is down.
+    /// Replaces an object's whole status. It is not an error if the object has been deleted.
     pub async fn write_status(
         &self,
         resource: &ApiResource,
         key: &Key,
         status: &(impl Serialize + Sync),
     ) -> kube::Result<()> {
-        let patch = json!([{"op": "add", "path": "/status", "value": status}]);
-        let patch =
-            Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
-        let api = self.api(resource, &key.namespace);
-        match api
-            .patch_status(&key.name, &PatchParams::default(), &patch)
-            .await
-        {
+        match self.write_status_of(resource, key, None, status).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            other => other.map(drop),
+            other => other,
         }
+    }
+
+    /// Replaces an object's whole status, and returns every error, including "not found".
+    /// With a `uid`, it fails if the object has been replaced by another of the same name.
+    ///
+    /// It sends a JSON patch because server-side apply fails while a conversion webhook is down.
+    pub async fn write_status_of(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+        uid: Option<&str>,
+        status: &(impl Serialize + Sync),
+    ) -> kube::Result<()> {
+        let test = uid.map(|uid| json!({"op": "test", "path": "/metadata/uid", "value": uid}));
+        let add = json!({"op": "add", "path": "/status", "value": status});
+        let operations = test.into_iter().chain([add]).collect();
+        let patch = serde_json::from_value(operations).map_err(kube::Error::SerdeError)?;
+        let patch = Patch::<()>::Json(patch);
+        self.api(resource, &key.namespace)
+            .patch_status(&key.name, &PatchParams::default(), &patch)
+            .await?;
+        Ok(())
     }
 }
