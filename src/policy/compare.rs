@@ -3,6 +3,8 @@
 //! For each Allow of the candidate, such a request escapes the candidate's Denies and:
 //! - `within`: escapes every Allow of the reference, or meets one of its Denies;
 //! - `disjoint`: meets one Allow of the reference, and escapes all its Denies.
+//!
+//! If the candidate has limits, such as a boundary, the request also meets one Allow of each.
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -48,22 +50,7 @@ pub(super) struct Failure<'a> {
 
 impl Question {
     pub fn ask(self, candidate: &Policy, reference: &Policy, budget: &Budget) -> Answer {
-        let mut best: Option<Failure> = None;
-        let comparison = Comparison::new(self, candidate, reference, budget);
-        comparison.each_failure(|failure| {
-            let is_ideal = failure.is_ideal();
-            failure.replace_if_better(&mut best);
-            if is_ideal {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
-        match best.map(|failure| failure.example) {
-            None => Answer::Holds,
-            Some(Ok(request)) => Answer::Refuted(request),
-            Some(Err(reason)) => Answer::Undecided(reason),
-        }
+        Comparison::new(self, candidate, reference, budget).answer()
     }
 }
 
@@ -88,6 +75,7 @@ impl Failure<'_> {
 pub(super) struct Comparison<'a> {
     question: Question,
     candidate: &'a Policy,
+    limits: &'a [Policy],
     reference: &'a Policy,
     budget: &'a Budget,
     example_budget: Budget,
@@ -103,6 +91,7 @@ impl<'a> Comparison<'a> {
         Self {
             question,
             candidate,
+            limits: &[],
             reference,
             budget,
             example_budget: Budget::of(Budget::STEPS / 8),
@@ -117,9 +106,32 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Counts only the requests that an Allow of each limit applies to.
+    pub fn limited_by(self, limits: &'a [Policy]) -> Self {
+        Self { limits, ..self }
+    }
+
+    pub fn answer(&self) -> Answer {
+        let mut best: Option<Failure> = None;
+        self.each_failure(|failure| {
+            let is_ideal = failure.is_ideal();
+            failure.replace_if_better(&mut best);
+            if is_ideal {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+        match best.map(|failure| failure.example) {
+            None => Answer::Holds,
+            Some(Ok(request)) => Answer::Refuted(request),
+            Some(Err(reason)) => Answer::Undecided(reason),
+        }
+    }
+
     /// Shows each failure in the candidate's order. The question holds if there is none.
     pub fn each_failure(&self, mut visit: impl FnMut(Failure<'a>) -> ControlFlow<()>) {
-        let keys = Keys::new(self.candidate, self.reference);
+        let keys = Keys::new(self.candidate, self.reference).with_limits(self.limits);
         let within = self.question == Question::Within;
         let of_reference = |allows| {
             self.reference
@@ -133,6 +145,12 @@ impl<'a> Comparison<'a> {
             met: Indexed::new(met),
             own_denies,
             escaped: Indexed::new(self.candidate.denies().chain(of_reference(within))),
+            limits: self
+                .limits
+                .iter()
+                .filter(|limit| !limit.has_allow_of_everything())
+                .map(|limit| Indexed::new(limit.allows()))
+                .collect(),
             keys: &keys,
         };
         for goal in self.candidate.allows() {
@@ -195,6 +213,7 @@ impl<'a> Comparison<'a> {
                 let query = Query {
                     goal,
                     against,
+                    limit_allows: &[],
                     excluded,
                     keys: lists.keys,
                 };
@@ -203,10 +222,8 @@ impl<'a> Comparison<'a> {
                 (!is_apart).then(|| Search::new(query, &NO_ASSUMPTIONS, self.budget))
             });
             if let Some(search) = search
-                && let Some(found) = search.solve(action).transpose()
+                && let Some(example) = self.counterexample(search, action, &lists.limits)
             {
-                let example = found
-                    .and_then(|found| example(found, search.query, action, &self.example_budget));
                 failure(against, example).replace_if_better(&mut best);
             }
             if !self.budget.spend(8) || best.as_ref().is_some_and(Failure::is_ideal) {
@@ -219,6 +236,43 @@ impl<'a> Comparison<'a> {
                 .then(|| failure(None, Err(Reason::Budget)))
         })
     }
+
+    /// A request that answers the search and that every limit allows. `None` proves that there is
+    /// none. Each Allow of the first limit is required in turn, and then those of the next.
+    fn counterexample(
+        &self,
+        search: &mut Search,
+        action: Option<&Pattern>,
+        limits: &[Indexed],
+    ) -> Option<Result<Request, Reason>> {
+        let found = search.solve(action).transpose()?;
+        let Some((limit, other_limits)) = limits.split_first() else {
+            return Some(
+                found.and_then(|found| example(found, search.query, action, &self.example_budget)),
+            );
+        };
+        let mut undecided = None;
+        for (_, allow) in limit.touching(action, self.budget) {
+            if self.budget.is_spent() {
+                break;
+            }
+            let limit_allows = [search.query.limit_allows, &[allow]].concat();
+            let query = Query {
+                limit_allows: &limit_allows,
+                ..search.query
+            };
+            let mut narrower = Search::new(query, &NO_ASSUMPTIONS, self.budget);
+            match self.counterexample(&mut narrower, action, other_limits) {
+                Some(Ok(request)) => return Some(Ok(request)),
+                Some(Err(reason)) => undecided = Some(reason),
+                None => {}
+            }
+        }
+        if self.budget.is_spent() {
+            return Some(Err(Reason::Budget));
+        }
+        undecided.map(Err)
+    }
 }
 
 /// The parts that statements play in the searches.
@@ -228,6 +282,8 @@ struct Lists<'a, 'k> {
     own_denies: Indexed<'a>,
     /// The candidate's Denies, and the rest of the reference.
     escaped: Indexed<'a>,
+    /// The Allows of each limit that rules something out.
+    limits: Vec<Indexed<'a>>,
     keys: &'k Keys<'a>,
 }
 

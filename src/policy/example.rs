@@ -73,7 +73,8 @@ fn names<'a>(
     let is_settled = action.is_some_and(|action| action.glob.is_literal());
     let ours = action.map(slice::from_ref);
     let theirs = query
-        .against
+        .required()
+        .skip(1)
         .filter(|s| !s.action.negated)
         .map(|s| s.action.patterns());
     let narrowness = |list: &&[Pattern]| list.iter().map(|p| p.glob.specificity()).min();

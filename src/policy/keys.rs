@@ -30,6 +30,7 @@ pub struct KeyUse {
 
 pub struct Keys<'a> {
     candidate: &'a Policy,
+    limits: &'a [Policy],
     reference: &'a Policy,
     uses: OnceCell<BTreeMap<String, KeyUse>>,
 }
@@ -38,9 +39,15 @@ impl<'a> Keys<'a> {
     pub fn new(candidate: &'a Policy, reference: &'a Policy) -> Self {
         Self {
             candidate,
+            limits: &[],
             reference,
             uses: OnceCell::new(),
         }
+    }
+
+    /// Counts the candidate's limits as part of it.
+    pub fn with_limits(self, limits: &'a [Policy]) -> Self {
+        Self { limits, ..self }
     }
 
     pub fn get(&self, key: &str) -> KeyUse {
@@ -60,9 +67,8 @@ impl<'a> Keys<'a> {
 
     /// The key as the policies spell it.
     pub fn spelling(&self, key: &str) -> Option<&'a str> {
-        let statements = self.candidate.statements.iter();
-        let statements = statements.chain(&self.reference.statements);
-        statements
+        self.policies()
+            .flat_map(|(policy, _)| &policy.statements)
             .flat_map(|s| s.tests())
             .find_map(|test| match test.key() {
                 Some(tested) if tested == key => Some(test.spelling.key.as_str()),
@@ -73,9 +79,16 @@ impl<'a> Keys<'a> {
             })
     }
 
+    /// Each policy, and whether it is the reference.
+    fn policies(&self) -> impl Iterator<Item = (&'a Policy, bool)> + use<'a> {
+        let own = [self.candidate].into_iter().chain(self.limits);
+        own.map(|policy| (policy, false))
+            .chain([(self.reference, true)])
+    }
+
     fn gather(&self) -> BTreeMap<String, KeyUse> {
         let mut uses = BTreeMap::<_, KeyUse>::new();
-        for (policy, is_reference) in [(self.candidate, false), (self.reference, true)] {
+        for (policy, is_reference) in self.policies() {
             for test in policy.conditions() {
                 let key = uses
                     .entry(test.key().unwrap_or_default().to_owned())

@@ -63,7 +63,7 @@ impl Test {
         !self.negated && !other.negated && other.patterns().iter().all(misses)
     }
 
-    fn equals(&self, other: &Self, budget: &Budget) -> bool {
+    pub(super) fn equals(&self, other: &Self, budget: &Budget) -> bool {
         let form = |test: &Self| (test.negated, test.set_operator, test.if_absent);
         budget.spend(2)
             && form(self) == form(other)

@@ -29,13 +29,19 @@ pub struct Query<'a> {
     pub goal: &'a Statement,
     /// A statement of the reference that must apply as well.
     pub against: Option<&'a Statement>,
+    /// An Allow from each of the candidate's limits, which must apply too.
+    pub limit_allows: &'a [&'a Statement],
     pub excluded: &'a Indexed<'a>,
     pub keys: &'a Keys<'a>,
 }
 
 impl<'a> Query<'a> {
     pub fn required(self) -> impl Iterator<Item = &'a Statement> {
-        [self.goal].into_iter().chain(self.against)
+        let limit_allows = self.limit_allows.iter().copied();
+        [self.goal]
+            .into_iter()
+            .chain(self.against)
+            .chain(limit_allows)
     }
 
     pub fn statements(self) -> impl Iterator<Item = &'a Statement> {

@@ -25,6 +25,8 @@ pub enum Reason {
     /// The only requests found give this key a value of another type than its operators compare.
     Mistyped(String),
     Conditions,
+    /// The answer depends on a policy whose text is not known.
+    UnknownPolicy,
 }
 
 impl fmt::Display for Reason {
@@ -52,6 +54,9 @@ impl fmt::Display for Reason {
                 "its conditions compare one key as several types, or test over 250 keys; \
                  simplify them",
             ),
+            Self::UnknownPolicy => {
+                f.write_str("the answer depends on a policy whose text is not known")
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 mod answers;
 mod ceilings;
 mod documents;
+mod effective;
 mod naive;
 mod no_effect;
 mod properties;

@@ -35,7 +35,7 @@ struct Key {
 
 /// What policies and requests are made of.
 #[derive(Clone, Copy)]
-struct World {
+pub struct World {
     actions: Words,
     /// The pieces of a resource, and how many it may have.
     resource: (Words, usize),
@@ -161,6 +161,31 @@ const PLAIN: World = World {
     set_operators: &[""],
 };
 
+pub const EVERY_PART: World = World {
+    actions: &["*", "s:*", "S:A", "s:a*", "s:?", "*:a", "t:*b"],
+    resource: (&["a", "*", "*"], 2),
+    letters: ("ab", 2),
+    keys: &[TEXT, BOOL],
+    set_operators: &["", "", "ForAllValues:", "ForAnyValue:"],
+};
+pub const VARIABLES: World = World {
+    resource: (
+        &[
+            "a",
+            "b",
+            "*",
+            "${k:text}",
+            "${k:text, 'a'}",
+            "${k:other}",
+            "${*}",
+        ],
+        2,
+    ),
+    letters: ("ab*", 3),
+    keys: &[VARIABLE, VARIED],
+    ..PLAIN
+};
+
 fn joined(pieces: Words, most: usize) -> impl Strategy<Value = String> {
     vec(select(pieces), 1..=most).prop_map(|pieces| pieces.concat())
 }
@@ -180,7 +205,7 @@ fn condition(world: World) -> impl Strategy<Value = (String, &'static str, Vec<S
     })
 }
 
-fn policy(world: World) -> impl Strategy<Value = Value> {
+pub fn policy(world: World) -> impl Strategy<Value = Value> {
     let is_negated =
         |choices: Words| prop::bool::weighted(if choices.len() > 1 { 0.2 } else { 0.0 });
     let conditions = match world.keys {
@@ -248,8 +273,18 @@ fn request(world: World) -> impl Strategy<Value = Value> {
     })
 }
 
+pub fn sample_requests(world: World, runner: &mut TestRunner) -> Vec<Value> {
+    let cases = runner.config().cases;
+    let requests = request(world);
+    let requests = (0..cases.min(1500) + 100).map(|_| requests.new_tree(runner).unwrap().current());
+    let mut requests: Vec<_> = requests.collect();
+    requests.sort_by_cached_key(Value::to_string);
+    requests.dedup();
+    requests
+}
+
 /// A key holds a set only if one of the policies puts a set operator on it.
-fn is_possible(request: &Value, policies: [&Value; 2]) -> bool {
+pub fn is_possible(request: &Value, policies: [&Value; 2]) -> bool {
     let statements = policies
         .iter()
         .flat_map(|policy| policy["Statement"].as_array().unwrap());
@@ -283,12 +318,7 @@ pub fn runner(times: u32) -> TestRunner {
 fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
     let mut runner = runner(1);
     let cases = runner.config().cases;
-    let requests = request(world);
-    let requests =
-        (0..cases.min(1500) + 100).map(|_| requests.new_tree(&mut runner).unwrap().current());
-    let mut requests: Vec<_> = requests.collect();
-    requests.sort_by_cached_key(Value::to_string);
-    requests.dedup();
+    let requests = sample_requests(world, &mut runner);
 
     let [held, refuted, undecided] = [0, 0, 0].map(Cell::new);
     let outcome = runner.run(
@@ -419,37 +449,12 @@ fn arns() {
 
 #[test]
 fn variables() {
-    let resource = (
-        &[
-            "a",
-            "b",
-            "*",
-            "${k:text}",
-            "${k:text, 'a'}",
-            "${k:other}",
-            "${*}",
-        ][..],
-        2,
-    );
-    let world = World {
-        resource,
-        letters: ("ab*", 3),
-        keys: &[VARIABLE, VARIED],
-        ..PLAIN
-    };
-    agrees_with_the_naive_evaluator(world, 0.1);
+    agrees_with_the_naive_evaluator(VARIABLES, 0.1);
 }
 
 #[test]
 fn every_part_together() {
-    let world = World {
-        actions: &["*", "s:*", "S:A", "s:a*", "s:?", "*:a", "t:*b"],
-        resource: (&["a", "*", "*"], 2),
-        letters: ("ab", 2),
-        keys: &[TEXT, BOOL],
-        set_operators: &["", "", "ForAllValues:", "ForAnyValue:"],
-    };
-    agrees_with_the_naive_evaluator(world, 0.02);
+    agrees_with_the_naive_evaluator(EVERY_PART, 0.02);
 }
 
 #[test]
