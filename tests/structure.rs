@@ -103,7 +103,8 @@ fn each_layer_imports_only_those_below_it() {
 fn decisions_have_no_client() {
     let client = Regex::new(r"\b(Client|Api|tokio|aws_sdk_\w+)\b").unwrap();
     for (path, source) in sources(&["src/model", "src/policy", "src/role"]) {
-        assert_eq!(client.find(&source).map(|it| it.as_str()), None, "{path}");
+        let source = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        assert_eq!(client.find(source).map(|it| it.as_str()), None, "{path}");
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a pod can do to its node. This is read from the pod itself, not from audit findings: a
 //! privilege is still held when its check is disabled or accepted.
 
+use crate::model::at;
+use crate::model::items_at;
 use std::path::{Component, Path};
 
 use serde::{Serialize, Serializer};
@@ -39,11 +41,6 @@ impl Serialize for HostAccess {
     }
 }
 
-fn items<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    let list = value.pointer(pointer).and_then(Value::as_array);
-    list.into_iter().flatten()
-}
-
 /// The worst first.
 pub fn access(pod: &Value) -> Vec<HostAccess> {
     let mut found = Vec::new();
@@ -53,34 +50,34 @@ pub fn access(pod: &Value) -> Vec<HostAccess> {
             phrase,
         });
     };
-    let is_set = |value: &Value, pointer| value.pointer(pointer) == Some(&Value::Bool(true));
-    let lists = ["/containers", "/initContainers", "/ephemeralContainers"];
-    let containers = || lists.into_iter().flat_map(|list| items(pod, list));
+    let is_set = |value: &Value, path| at(value, path) == true;
+    let lists = ["containers", "initContainers", "ephemeralContainers"];
+    let containers = || lists.into_iter().flat_map(|list| items_at(pod, list));
 
-    if containers().any(|it| is_set(it, "/securityContext/privileged")) {
+    if containers().any(|it| is_set(it, "securityContext.privileged")) {
         note(true, "runs privileged".into());
     }
     let mut contexts = containers().chain([pod]);
-    if contexts.any(|it| is_set(it, "/securityContext/windowsOptions/hostProcess")) {
+    if contexts.any(|it| is_set(it, "securityContext.windowsOptions.hostProcess")) {
         note(true, "runs as a process of the node".into());
     }
     for capability in NODE_CAPABILITIES {
-        let added = containers().flat_map(|it| items(it, "/securityContext/capabilities/add"));
+        let added = containers().flat_map(|it| items_at(it, "securityContext.capabilities.add"));
         let mut added = added.filter_map(Value::as_str).map(str::to_uppercase);
         if added.any(|name| name.trim_start_matches("CAP_") == *capability) {
             note(true, format!("has the capability {capability}"));
         }
     }
     for (field, takes_over_node, what) in [
-        ("/hostPID", true, "processes"),
-        ("/hostNetwork", false, "network"),
-        ("/hostIPC", false, "shared memory"),
+        ("hostPID", true, "processes"),
+        ("hostNetwork", false, "network"),
+        ("hostIPC", false, "shared memory"),
     ] {
         if is_set(pod, field) {
             note(takes_over_node, format!("shares the node's {what}"));
         }
     }
-    for volume in items(pod, "/volumes") {
+    for volume in items_at(pod, "volumes") {
         match text_at(volume, "hostPath.path") {
             "" => {}
             path => note(opens_node(path), format!("mounts the node's {path}")),

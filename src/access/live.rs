@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 
-use super::workload::{Owners, generation};
+use super::workload::{Owners, ownership_depth};
 use crate::{
     audit,
     cluster::Source,
@@ -16,7 +16,7 @@ pub async fn read_roles_and_workloads(reader: &mut Reader<'_>) -> kube::Result<(
     let workloads = audit::KINDS.iter().filter(|kind| kind.workload);
     let mut sources: Vec<_> = workloads.map(|kind| Source::new(kind.resource())).collect();
     sources.push(Source::of::<ServiceAccount>());
-    sources.sort_by_key(|source| generation(source.kind()));
+    sources.sort_by_key(|source| ownership_depth(source.kind()));
     // Most of a cluster's objects are pods that their owner stands for, so those are never held.
     let mut owners = Owners::default();
     let mut unless_covered = |raw, resource: &_| {

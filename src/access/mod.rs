@@ -6,10 +6,10 @@
 //!    └──────▶ its access to the node, and its audit findings
 //! ```
 
+mod capability;
 mod host;
 pub mod live;
 pub mod page;
-mod power;
 mod risk;
 mod role;
 #[cfg(test)]
@@ -100,7 +100,7 @@ pub fn explain(
 
     let workloads = found.par_iter().zip(reached);
     let workloads = workloads.map(|((object, privileges), reached)| {
-        let subject = Subject::of(object, privileges);
+        let subject = Subject::new(object, privileges);
         let mut workload = Workload {
             roles: roles.held_by(&subject.namespace, privileges),
             subject,

@@ -1,10 +1,10 @@
 //! Ranks a workload by what it holds in three places: on its node, under Kyverno, and in AWS.
 
-use super::{Workload, power::Power};
+use super::{Workload, capability::Capability};
 use crate::model::Severity;
 
 /// The worst that a workload holds in one place.
-struct Holding {
+struct RiskFactor {
     points: u8,
     phrase: String,
 }
@@ -24,27 +24,27 @@ pub fn assess(workload: &Workload) -> (u8, String) {
     let others = [under_kyverno(workload), in_aws(workload)];
     let on_node = on_node(workload);
     let verb = if on_node.is_some() { "" } else { "runs " };
-    let holdings: Vec<_> = on_node
+    let factors: Vec<_> = on_node
         .into_iter()
         .chain(others.into_iter().flatten())
         .collect();
-    if holdings.is_empty() {
+    if factors.is_empty() {
         return (0, "has no role, exception or host access".into());
     }
-    let phrases: Vec<_> = holdings.iter().map(|it| it.phrase.as_str()).collect();
-    let points = holdings.iter().map(|it| it.points).sum();
+    let phrases: Vec<_> = factors.iter().map(|it| it.phrase.as_str()).collect();
+    let points = factors.iter().map(|it| it.points).sum();
     (points, format!("{verb}{}", phrases.join(", ")))
 }
 
-fn on_node(workload: &Workload) -> Option<Holding> {
+fn on_node(workload: &Workload) -> Option<RiskFactor> {
     let worst = workload.host_access.first()?;
-    Some(Holding {
+    Some(RiskFactor {
         points: if worst.takes_over_node { 3 } else { 1 },
         phrase: worst.phrase.clone(),
     })
 }
 
-fn under_kyverno(workload: &Workload) -> Option<Holding> {
+fn under_kyverno(workload: &Workload) -> Option<RiskFactor> {
     let exceptions = workload.exceptions.iter();
     let longest = exceptions.max_by_key(|it| (it.expires.is_none(), it.expires))?;
     let (points, lifetime) = match longest.expires {
@@ -52,21 +52,21 @@ fn under_kyverno(workload: &Workload) -> Option<Holding> {
         Some(time) => (1, format!("until {}", time.strftime("%F"))),
     };
     let phrase = format!("under an exception {lifetime}");
-    Some(Holding { points, phrase })
+    Some(RiskFactor { points, phrase })
 }
 
-fn in_aws(workload: &Workload) -> Option<Holding> {
-    let holdings = workload.roles.iter().map(|role| {
-        let (points, what) = match role.powers.first() {
-            Some(power @ Power::Escalates(..)) => (4, format!("that can {power}")),
-            Some(power @ Power::ReadsAll(_)) => (3, format!("that can {power}")),
-            Some(power @ Power::Reads(_)) => (2, format!("that can {power}")),
+fn in_aws(workload: &Workload) -> Option<RiskFactor> {
+    let factors = workload.roles.iter().map(|role| {
+        let (points, what) = match role.capabilities.first() {
+            Some(capability @ Capability::Escalates(..)) => (4, format!("that can {capability}")),
+            Some(capability @ Capability::ReadsAll(_)) => (3, format!("that can {capability}")),
+            Some(capability @ Capability::Reads(_)) => (2, format!("that can {capability}")),
             None if role.policy.is_none() => (2, "whose policy was not seen".into()),
             None if role.services.is_empty() => (0, "that allows nothing".into()),
             None => (1, format!("for {}", role.services.join(", "))),
         };
         let phrase = format!("with a role {what}");
-        Holding { points, phrase }
+        RiskFactor { points, phrase }
     });
-    holdings.max_by_key(|holding| holding.points)
+    factors.max_by_key(|factor| factor.points)
 }

@@ -1,5 +1,6 @@
 //! Which IAM roles there are, and which pods get them.
 
+use crate::model::arn::Arn;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -10,8 +11,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    power::{
-        Power, {self},
+    capability::{
+        Capability, {self},
     },
     workload::PodPrivileges,
 };
@@ -36,7 +37,8 @@ pub struct Role {
     pub caveat: Option<String>,
     pub services: Vec<String>,
     /// The worst first.
-    pub powers: Vec<Power>,
+    #[serde(rename = "powers")]
+    pub capabilities: Vec<Capability>,
     #[serde(skip)]
     pub(super) policy: Option<Policy>,
 }
@@ -110,7 +112,7 @@ impl Roles {
         let name = reference.rsplit('/').next().unwrap_or(reference);
         let arn = reference.starts_with("arn:").then_some(reference);
         let same_account = |role: &&Arc<Role>| match (&role.arn, arn) {
-            (Some(own), Some(arn)) => own.split(':').nth(4) == arn.split(':').nth(4),
+            (Some(own), Some(arn)) => account_of(own) == account_of(arn),
             _ => true,
         };
         let namesakes = self.by_name.get(&name.to_lowercase()).into_iter().flatten();
@@ -137,15 +139,15 @@ impl Role {
             )),
         };
         let stored = conversion::convert(object.clone(), &format!("{}/v1alpha1", iam_sync::GROUP));
-        let powers =
-            (policy.iter().zip(&stored)).flat_map(|(policy, stored)| power::of(policy, stored));
+        let capabilities = (policy.iter().zip(&stored))
+            .flat_map(|(policy, stored)| capability::find(policy, stored));
         Self {
             name: (described.role_name).unwrap_or_else(|| described.key.to_string()),
             arn: described.arn,
             iamrole: Some(described.key.to_string()),
             caveat,
             services: policy.iter().flat_map(Policy::service_names).collect(),
-            powers: powers.collect(),
+            capabilities: capabilities.collect(),
             policy,
         }
     }
@@ -162,4 +164,8 @@ pub(super) fn unseen<'a>(roles: impl Iterator<Item = &'a Arc<Role>>) -> BTreeSet
         ),
     });
     lines.collect()
+}
+
+fn account_of(arn: &str) -> Option<&str> {
+    Arn::parse(arn).map(|arn| arn.account)
 }

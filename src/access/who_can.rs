@@ -57,7 +57,7 @@ pub fn ask(
     let mut users: HashMap<String, Vec<Subject>> = HashMap::new();
     let mut unknown = Vec::new();
     for (object, privileges) in &super::workload::find(inventory, namespace) {
-        let subject = Subject::of(object, privileges);
+        let subject = Subject::new(object, privileges);
         for role in roles.held_by(&subject.namespace, privileges) {
             match &role.iamrole {
                 Some(iamrole) => users

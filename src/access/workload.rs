@@ -46,22 +46,22 @@ pub fn find<'a>(
     let is_wanted =
         |it: &&Value| namespace.is_none_or(|own| own == text_at(it, "metadata.namespace"));
     let mut objects: Vec<_> = inventory.objects().filter(is_wanted).collect();
-    objects.sort_by_cached_key(|object| generation(text_at(object, "kind")));
+    objects.sort_by_cached_key(|object| ownership_depth(text_at(object, "kind")));
     let mut owners = Owners::default();
     objects.retain(|object| !owners.covers(object));
-    let with_privileges = |object| Some((object, PodPrivileges::of(object)?));
+    let with_privileges = |object| Some((object, PodPrivileges::read(object)?));
     objects.into_iter().filter_map(with_privileges).collect()
 }
 
 impl Owners {
     /// Whether the object is a workload that its owner stands for. Objects must come in the order
-    /// of `generation`. Anyone can write an owner reference, and a pod can differ from its
+    /// of `ownership_depth`. Anyone can write an owner reference, and a pod can differ from its
     /// template, so that owner must exist and hold the same privileges.
     pub fn covers(&mut self, object: &Value) -> bool {
-        let Some(privileges) = PodPrivileges::of(object) else {
+        let Some(privileges) = PodPrivileges::read(object) else {
             return false;
         };
-        let subject = Subject::of(object, &privileges);
+        let subject = Subject::new(object, &privileges);
         let owner = covering_owner(&subject.kind, object);
         if owner.is_some() && is_over(object) {
             return true;
@@ -77,7 +77,7 @@ impl Owners {
 }
 
 /// Owners sort before what they make.
-pub(super) fn generation(kind: &str) -> u8 {
+pub(super) fn ownership_depth(kind: &str) -> u8 {
     match kind {
         "Pod" => 2,
         "Job" | "ReplicaSet" => 1,
@@ -86,7 +86,7 @@ pub(super) fn generation(kind: &str) -> u8 {
 }
 
 fn covering_owner(kind: &str, object: &Value) -> Option<OwnerReference> {
-    let owners = Vec::deserialize(object.pointer("/metadata/ownerReferences")?).ok()?;
+    let owners = Vec::deserialize(at(object, "metadata.ownerReferences")).ok()?;
     let metadata = ObjectMeta {
         owner_references: Some(owners),
         ..ObjectMeta::default()
@@ -98,14 +98,14 @@ fn covering_owner(kind: &str, object: &Value) -> Option<OwnerReference> {
 
 /// An old revision, or a pod or Job that has finished.
 fn is_over(object: &Value) -> bool {
-    object.pointer("/spec/replicas") == Some(&0.into())
+    at(object, "spec.replicas") == 0
         || matches!(text_at(object, "status.phase"), "Succeeded" | "Failed")
         || !text_at(object, "status.completionTime").is_empty()
 }
 
 impl PodPrivileges {
     /// `None` for what is not a workload.
-    fn of(object: &Value) -> Option<Self> {
+    fn read(object: &Value) -> Option<Self> {
         let template = pod_template(object)?;
         let pod = at(template, "spec");
         let names = ["serviceAccountName", "serviceAccount"].map(|field| text_at(pod, field));
@@ -120,7 +120,7 @@ impl PodPrivileges {
 }
 
 impl Subject {
-    pub(super) fn of(object: &Value, privileges: &PodPrivileges) -> Self {
+    pub(super) fn new(object: &Value, privileges: &PodPrivileges) -> Self {
         Self {
             namespace: text_at(object, "metadata.namespace").to_owned(),
             name: text_at(object, "metadata.name").to_owned(),

@@ -173,7 +173,7 @@ fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
     );
     for role in &workload.roles {
         facts.push(("role", describe(role)));
-        facts.extend(role.powers.iter().map(|power| ("", format!("can {power}"))));
+        facts.extend(role.capabilities.iter().map(|it| ("", format!("can {it}"))));
     }
     facts.extend(workload.exceptions.iter().map(|it| {
         let expiry = it

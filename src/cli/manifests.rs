@@ -1,8 +1,9 @@
 //! `portreeve manifests`.
 
+use crate::model::is_namespace_name;
+use crate::model::is_object_name;
 use anyhow::ensure;
 use axum::http::Uri;
-use regex::Regex;
 
 use super::{Exit, output};
 use crate::{
@@ -68,7 +69,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
 pub(super) fn namespace(text: &str) -> anyhow::Result<String> {
     ensure!(
-        Regex::new("^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")?.is_match(text),
+        is_namespace_name(text),
         "a namespace is at most 63 lower-case letters, digits and inner hyphens"
     );
     Ok(text.to_owned())
@@ -76,7 +77,7 @@ pub(super) fn namespace(text: &str) -> anyhow::Result<String> {
 
 fn config_map(text: &str) -> anyhow::Result<String> {
     ensure!(
-        Regex::new("^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$")?.is_match(text),
+        is_object_name(text),
         "give the name of a ConfigMap that holds the CAs, not a file"
     );
     Ok(text.to_owned())

@@ -37,9 +37,10 @@ pub fn by_severity(severities: impl Iterator<Item = Severity>) -> String {
     let counts: Vec<_> = counts
         .map(|(severity, count)| format!("{count} {severity}"))
         .collect();
-    match counts.is_empty() {
-        true => String::new(),
-        false => format!(" ({})", counts.join(", ")),
+    if counts.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", counts.join(", "))
     }
 }
 

@@ -75,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let answer = question.ask(&candidate, &reference, &Budget::default());
     match args.format {
         Format::Text => print_text(|out| write_text(out, question, &answer))?,
-        Format::Json => print_json(&Report::of(&answer))?,
+        Format::Json => print_json(&Report::new(&answer))?,
     }
     Ok(if answer == Answer::Holds {
         Exit::Clean
@@ -107,7 +107,7 @@ fn read(path: &Path) -> anyhow::Result<Policy> {
 }
 
 impl<'a> Report<'a> {
-    fn of(answer: &'a Answer) -> Self {
+    fn new(answer: &'a Answer) -> Self {
         let (example, reason) = match answer {
             Answer::Holds => (None, None),
             Answer::Refuted(example) => (Some(example), None),

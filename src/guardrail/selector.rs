@@ -10,13 +10,11 @@ use crate::model::{
 
 /// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
 pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
-    let at = FieldPath::of("spec.namespaceSelector");
-    let Some(written) = guardrail
-        .pointer("/spec/namespaceSelector")
-        .filter(|written| !written.is_null())
-    else {
+    let written = model::at(guardrail, "spec.namespaceSelector");
+    if written.is_null() {
         return Ok(Selector::default());
-    };
+    }
+    let at = FieldPath::of("spec.namespaceSelector");
     let selector: LabelSelector = model::parse(written, &at)?;
     let mut fields = written
         .as_object()

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! deploy/portreeve/objects.yaml ──┬──▶ `portreeve manifests`
-//! each feature's `needs()` ───────┴──▶ crds/, deploy/portreeve/generated/ ──▶ the Helm chart
+//! `kinds`, each part's `needs()` ─┴──▶ crds/, deploy/portreeve/generated/ ──▶ the Helm chart
 //! ```
 
 #[cfg(test)]
@@ -89,9 +89,10 @@ pub fn manifests(settings: &Settings) -> Result<Vec<Value>, serde_saphyr::Error>
         }
     }
     let crds = crds.into_iter().map(|crd| {
-        match settings.with_v1beta1 && crd.spec.names.kind == "Iamrole" {
-            true => json!(webhooks::with_conversion(crd, endpoint)),
-            false => json!(crd),
+        if settings.with_v1beta1 && crd.spec.names.kind == "Iamrole" {
+            json!(webhooks::with_conversion(crd, endpoint))
+        } else {
+            json!(crd)
         }
     });
     webhooks::ask_for_bundle(objects.mutating_webhooks.labels_mut());

@@ -71,7 +71,8 @@ fn proper_api_version(object: &Value) -> Option<String> {
     };
     if let Some(GroupKind { group: home, .. }) = own_kinds().find(|own| own.kind == kind) {
         let is_slip = is_built_in || resembles(home) || known().any(|known| known.0 == group);
-        return (is_slip && schema::of(object).is_none()).then(|| format!("{home}/v1alpha1"));
+        return (is_slip && schema::schema_of(object).is_none())
+            .then(|| format!("{home}/v1alpha1"));
     }
     let (home, _) = known().find(|known| known.0.ends_with("kyverno.io") && known.1 == kind)?;
     let is_slip = nearest(group, ["kyverno.io", "policies.kyverno.io"]).is_some();

@@ -49,7 +49,7 @@ static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(|| {
 });
 
 /// `None` for other products' kinds, and for a version that is not served.
-pub fn of(object: &Value) -> Option<&'static JSONSchemaProps> {
+pub fn schema_of(object: &Value) -> Option<&'static JSONSchemaProps> {
     let (group, kind) = group_and_kind(object);
     if group != OWN_GROUP && group != GROUP {
         return None;
@@ -77,7 +77,7 @@ fn item(schema: &JSONSchemaProps) -> Option<&JSONSchemaProps> {
 }
 
 pub fn apply_defaults(object: &mut Value) {
-    if let Some(schema) = of(object) {
+    if let Some(schema) = schema_of(object) {
         default_below(object, schema);
     }
 }
@@ -108,7 +108,7 @@ fn default_below(value: &mut Value, schema: &JSONSchemaProps) {
 
 /// Why the API server would refuse the name or the namespace of one of Portreeve's kinds.
 pub fn invalid_name(object: &Value) -> Option<Finding> {
-    of(object)?;
+    schema_of(object)?;
     let [name, prefix, namespace] = [
         "metadata.name",
         "metadata.generateName",
@@ -137,7 +137,7 @@ pub fn invalid_name(object: &Value) -> Option<Finding> {
 /// whose misplaced labels would otherwise cost it its guardrails.
 pub fn unknown_fields(object: &Value) -> Vec<Finding> {
     let (mut found, root) = (Vec::new(), FieldPath::default());
-    if let Some(schema) = of(object) {
+    if let Some(schema) = schema_of(object) {
         unknown_below(object, schema, &root, &mut found);
     } else if group_and_kind(object) == ("", "Namespace") {
         let known = HEAD_FIELDS.into_iter().chain(["spec", "status"]);

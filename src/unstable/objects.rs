@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -18,8 +19,8 @@ use crate::{
 };
 
 /// Answers an AdmissionReview under the guardrails and policies in `context`. True if admitted.
-pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
-    let request = request::read(review).map_err(|error| error.to_string())?;
+pub fn admit(review: &[u8], context: &[&Value]) -> anyhow::Result<bool> {
+    let request = request::read(review)?;
     let (object, now) = (&request.review.object, Timestamp::now());
     let identity = ClusterIdentity {
         cluster: Some("test".into()),
@@ -31,32 +32,32 @@ pub fn admit(review: &[u8], context: &[&Value]) -> Result<bool, String> {
     let findings = (request.problem.map(|problem| vec![problem]))
         .or_else(|| kinds::judge_alone(object))
         .or_else(|| InventoryJudges::new(&inventory, identity, now).admit(object))
-        .ok_or("no webhook judges this kind")?;
+        .context("no webhook judges this kind")?;
     Ok(Answer::new(request.review.uid, &findings).allows())
 }
 
 /// Answers a ConversionReview.
-pub fn convert(review: &[u8]) -> Result<Vec<u8>, String> {
-    let answer = server::conversion::answer(review).map_err(|(_, why)| why)?;
-    serde_json::to_vec(&answer).map_err(|error| error.to_string())
+pub fn convert(review: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let answer = server::conversion::answer(review).map_err(|(_, why)| anyhow!(why))?;
+    Ok(serde_json::to_vec(&answer)?)
 }
 
 /// Takes an object as its watch does, audits it if its kind is audited, and gives what the cache
 /// keeps of it.
-pub fn watch(kind: &str, json: &str) -> Result<Box<dyn Any>, String> {
-    let raw: Raw = serde_json::from_str(json).map_err(|error| error.to_string())?;
+pub fn watch(kind: &str, json: &str) -> anyhow::Result<Box<dyn Any>> {
+    let raw: Raw = serde_json::from_str(json)?;
     Ok(match kind {
         "Iamrole" => Box::new(iam_sync::fuzz::reduce_role(&raw)),
         "ServiceAccount" => Box::new(iam_sync::fuzz::reduce_service_account(&raw)),
         "PolicyException" => Box::new(exceptions::reduce_exception(&raw)),
         "Policy" => Box::new(exceptions::reduce_policy(&raw)),
-        _ => audit::fuzz::reduce_and_scan(kind, &raw).ok_or("no cache holds this kind")?,
+        _ => audit::fuzz::reduce_and_scan(kind, &raw).context("no cache holds this kind")?,
     })
 }
 
 /// Reads one of the platform's objects into the rules that verdicts use.
-pub fn read_rules(json: &str) -> Result<(), String> {
-    let object: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+pub fn read_rules(json: &str) -> anyhow::Result<()> {
+    let object: Value = serde_json::from_str(json)?;
     let inventory = Inventory::from_iter([&object]);
     drop(InventoryJudges::new(
         &inventory,

@@ -6,7 +6,7 @@ mod text;
 
 use std::{cmp::Reverse, path::PathBuf, sync::OnceLock};
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use clap::ValueEnum;
 use jiff::Timestamp;
 use rayon::{iter::Either, prelude::*};
@@ -75,9 +75,9 @@ enum Format {
     Sarif,
 }
 
-fn severity(text: &str) -> Result<Severity, &'static str> {
+fn severity(text: &str) -> anyhow::Result<Severity> {
     serde_json::from_value(text.to_uppercase().into())
-        .map_err(|_| "a severity is LOW, MEDIUM, HIGH or CRITICAL")
+        .map_err(|_| anyhow!("a severity is LOW, MEDIUM, HIGH or CRITICAL"))
 }
 
 /// What the server learns from its flags, the cluster and AWS.
@@ -162,9 +162,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let fails =
         |Located { finding, .. }: &Located| finding.refuses() || finding.severity >= args.fail_on;
     let mut findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
-    Ok(match findings.any(fails) {
-        true => Exit::Refused,
-        false => Exit::Clean,
+    Ok(if findings.any(fails) {
+        Exit::Refused
+    } else {
+        Exit::Clean
     })
 }
 

@@ -105,9 +105,10 @@ fn level(finding: &Finding) -> &'static str {
 }
 
 fn uri(file: &str) -> String {
-    let scheme = match Path::new(file).is_absolute() {
-        true => "file://",
-        false => "",
+    let scheme = if Path::new(file).is_absolute() {
+        "file://"
+    } else {
+        ""
     };
     let path = utf8_percent_encode(file.trim_start_matches("./"), ESCAPED_IN_URI);
     format!("{scheme}{path}")

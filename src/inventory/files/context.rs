@@ -1,6 +1,7 @@
 //! The objects that the rest are judged under. Each must be readable, and there is one of each
 //! name, so that no file can replace or hide another's.
 
+use crate::model::at;
 use std::{borrow::Cow, collections::HashMap, path::PathBuf};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -170,7 +171,7 @@ fn blank_labels_that_matter(documents: &[Document]) -> Vec<Error> {
         .iter()
         .filter(|it| group_and_kind(&it.value) == ("", "Namespace"));
     let first_that_matters = |namespace: &Document| {
-        let labels = namespace.value.pointer("/metadata/labels")?.as_object()?;
+        let labels = at(&namespace.value, "metadata.labels").as_object()?;
         let mut blanks = labels.iter().filter(|(_, value)| value.is_null());
         let (key, guardrail) =
             blanks.find_map(|(key, _)| Some((key, selected_by.get(key.as_str())?)))?;

@@ -2,7 +2,7 @@
 //! Portreeve parses a file.
 //!
 //! ```text
-//! path ─▶ files ─▶ split ─▶ scan ─▶ values ─▶ objects
+//! path ─▶ find ─▶ split ─▶ scan ─▶ values ─▶ objects ─▶ context
 //! ```
 
 mod context;

@@ -1,6 +1,7 @@
 //! One pass over a document's events before any value is built. It finds what the values would
 //! cost, where each field stands, and what kubectl would read differently.
 
+use anyhow::bail;
 use std::{borrow::Cow, collections::HashMap, ops::Range};
 
 use serde_saphyr::granit_parser::{
@@ -99,7 +100,7 @@ pub fn scan(document: DocumentText, limit: &MemoryLimit, reserved: usize) -> Res
         }
         scanner
             .take(&event, span, line)
-            .map_err(|why| Problem::syntax(document, span.start.line(), why))?;
+            .map_err(|why| Problem::syntax(document, span.start.line(), why.to_string()))?;
         limit
             .has_room_for(scanner.scan.memory.saturating_sub(reserved))
             .map_err(|past| Problem::past_limit(first_line, past))?;
@@ -130,7 +131,7 @@ fn standard_name(tag: &Tag) -> Option<Cow<'_, str>> {
 }
 
 impl Scanner<'_> {
-    fn take(&mut self, event: &Event, span: Span, line: usize) -> Result<(), String> {
+    fn take(&mut self, event: &Event, span: Span, line: usize) -> anyhow::Result<()> {
         if let Some(tag) = event.tag() {
             self.tag(tag, event, span, line)?;
         }
@@ -144,7 +145,7 @@ impl Scanner<'_> {
             } => {
                 if value.len() > MAX_SCALAR_BYTES {
                     let mib = MAX_SCALAR_BYTES >> 20;
-                    return Err(format!("this value is longer than the limit of {mib} MiB"));
+                    bail!("this value is longer than the limit of {mib} MiB");
                 }
                 let is_merge_key = self.at_key()
                     && value == MERGE_KEY
@@ -155,7 +156,9 @@ impl Scanner<'_> {
                     self.scan.has_merge_keys |= is_merge_key;
                     self.has_quoted_merge_key |= !is_merge_key;
                     if self.scan.has_merge_keys && self.has_quoted_merge_key {
-                        return Err("<< is both a merge key and an ordinary key here; write the merged values out".into());
+                        bail!(
+                            "<< is both a merge key and an ordinary key here; write the merged values out"
+                        );
                     }
                 }
                 if style.is_plain() {
@@ -175,10 +178,10 @@ impl Scanner<'_> {
                 self.scan.memory += bytes;
                 self.aliased_bytes += bytes;
                 if self.aliased_bytes > MAX_ALIASED_BYTES {
-                    return Err(format!(
+                    bail!(
                         "this document's aliases expand past the limit of {} MiB; write the values out",
                         MAX_ALIASED_BYTES >> 20
-                    ));
+                    );
                 }
             }
             Event::MappingStart {
@@ -188,7 +191,7 @@ impl Scanner<'_> {
                 style, anchor_id, ..
             } => {
                 if self.at_key() {
-                    return Err("a key must be text, not a list or a mapping".into());
+                    bail!("a key must be text, not a list or a mapping");
                 }
                 let path = self.enter(None, line);
                 self.open.push(Collection {
@@ -277,7 +280,7 @@ impl Scanner<'_> {
         is_tagged: bool,
         span: Span,
         line: usize,
-    ) -> Result<(), String> {
+    ) -> anyhow::Result<()> {
         if self.in_flow() {
             let why = || {
                 let value = shortened(value, 80);
@@ -287,7 +290,7 @@ impl Scanner<'_> {
             };
             // To kubectl this starts a key, so it could hide even an object's kind.
             if value.starts_with('?') {
-                return Err(why());
+                bail!(why());
             }
             let after_colon = self.text_after(span).trim_start().strip_prefix(':');
             if value.contains('?')
@@ -309,11 +312,11 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn tag(&mut self, tag: &Tag, event: &Event, span: Span, line: usize) -> Result<(), String> {
+    fn tag(&mut self, tag: &Tag, event: &Event, span: Span, line: usize) -> anyhow::Result<()> {
         // kubectl reads on through a comma or a bracket, and so sees another structure.
         let after = span.tag_span().map_or("", |tag| self.text_after(tag));
         if after.starts_with([',', '[', ']', '{', '}']) {
-            return Err(format!("put a space after the tag {}", tag.original()));
+            bail!("put a space after the tag {}", tag.original());
         }
         let is_read_alike = match (standard_name(tag).as_deref(), event) {
             (Some("map"), Event::MappingStart { .. })
@@ -329,7 +332,7 @@ impl Scanner<'_> {
         };
         // kubectl merges at such a key, so it could hide even an object's kind.
         if !is_read_alike && matches!(event, Event::Scalar { value, .. } if value == MERGE_KEY) {
-            return Err("readers disagree on whether this << merges; remove its tag".into());
+            bail!("readers disagree on whether this << merges; remove its tag");
         }
         if !is_read_alike {
             let tag = tag.original();

@@ -1,6 +1,7 @@
 //! Builds a document's value with the YAML library, set to read as kubectl does. The library
 //! hands repeated keys and merge keys to the visitor here, which refuses those that conflict.
 
+use anyhow::bail;
 use std::{borrow::Cow, cell::Cell, collections::BTreeSet, fmt, ops::Range};
 
 use serde::de::{
@@ -211,23 +212,23 @@ struct Mapping {
 }
 
 impl Mapping {
-    fn insert(&mut self, key: String, value: Value) -> Result<(), String> {
+    fn insert(&mut self, key: String, value: Value) -> anyhow::Result<()> {
         let may_replace = self.merged.remove(&key) && is_only_text(&key);
         match self.fields.entry(key) {
             Entry::Vacant(entry) => drop(entry.insert(value)),
             Entry::Occupied(mut entry) if may_replace => drop(entry.insert(value)),
             Entry::Occupied(entry) if *entry.get() == value => {}
             Entry::Occupied(entry) => {
-                return Err(format!(
+                bail!(
                     "duplicate key {} with another value; readers disagree on which counts, so keep one",
                     quoted(entry.key())
-                ));
+                );
             }
         }
         Ok(())
     }
 
-    fn merge(&mut self, sources: Value) -> Result<(), String> {
+    fn merge(&mut self, sources: Value) -> anyhow::Result<()> {
         let sources = match sources {
             Value::Array(sources) => sources,
             source => vec![source],
@@ -236,7 +237,7 @@ impl Mapping {
         let mut incoming = Self::default();
         for source in sources.into_iter().rev() {
             let Value::Object(fields) = source else {
-                return Err("<< takes a mapping or a list of mappings".into());
+                bail!("<< takes a mapping or a list of mappings");
             };
             for (key, value) in fields {
                 incoming.merged.insert(key.clone());
@@ -251,11 +252,11 @@ impl Mapping {
                 }
                 Some(earlier) if *earlier == value => {}
                 Some(_) => {
-                    return Err(format!(
+                    bail!(
                         "this << is ambiguous: kubectl lets it overwrite the earlier key {}, and \
                          other readers do not; put one << first in the mapping",
                         quoted(&key)
-                    ));
+                    );
                 }
             }
         }

@@ -158,3 +158,31 @@ async fn a_name_cannot_forge_a_line_or_drive_the_terminal() {
     let first = ran.stdout.lines().next().unwrap();
     assert_eq!(first, r"ResourceQuota shop/x\nJudged 0\u{1b}[2J");
 }
+
+#[tokio::test]
+async fn json_gives_each_findings_effect_and_guardrail_and_what_was_not_judged() {
+    let others = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n---\n\
+        {apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}\n---\nreplicas: 1\n";
+    let role = greedy_role();
+    let files = [
+        ("others.yaml", others),
+        ("quota.yaml", QUOTA),
+        ("role.yaml", &role),
+    ];
+    let report = parsed(&check(&files, ". --format json").await);
+    let first_finding = |kind: &str| {
+        let mut objects = report["objects"].as_array().unwrap().iter();
+        let finding = &objects.find(|it| it["kind"] == kind).unwrap()["findings"][0];
+        json!([finding["effect"], finding.get("guardrail")])
+    };
+    assert_eq!(first_finding("Iamrole"), json!(["refuse", "teams"]));
+    assert_eq!(first_finding("ResourceQuota"), json!(["audit", null]));
+    let file = "./others.yaml";
+    assert_eq!(
+        report["notJudged"],
+        json!([
+            {"file": file, "reason": "Portreeve has no rules for this kind", "kind": "Widget", "name": "w"},
+            {"file": file, "reason": "it has a document that is no Kubernetes object"},
+        ])
+    );
+}

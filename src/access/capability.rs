@@ -1,5 +1,7 @@
-//! What makes a role worth stealing: it can gain more access, or it can read data.
+//! What a role can do that matters most: gain more access, or read data.
 
+use crate::model::arn::Arn;
+use crate::model::at;
 use std::{collections::BTreeSet, fmt};
 
 use serde::{Serialize, Serializer};
@@ -50,16 +52,16 @@ const STORES: [Store; 4] = [
 
 /// Sorts the worst first.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Power {
+pub enum Capability {
     Escalates(String),
     ReadsAll(&'static str),
     Reads(String),
 }
 
 /// The Iamrole supplies the resources as its author wrote them.
-pub fn of(policy: &Policy, iamrole: &Value) -> BTreeSet<Power> {
-    let mut powers = BTreeSet::new();
-    powers.extend(escalation(policy));
+pub fn find(policy: &Policy, iamrole: &Value) -> BTreeSet<Capability> {
+    let mut capabilities = BTreeSet::new();
+    capabilities.extend(escalation(policy));
 
     let services = policy.service_names();
     let touched = |store: &&Store| {
@@ -70,17 +72,17 @@ pub fn of(policy: &Policy, iamrole: &Value) -> BTreeSet<Power> {
         let reads = store.reads.iter();
         let grants = reads.flat_map(|action| policy::grants(policy, action, Some(&within)));
         let resources = grants.flat_map(|grant| resources(iamrole, grant.statement));
-        powers.extend(resources.filter_map(|resource| store.power_over(resource)));
+        capabilities.extend(resources.filter_map(|resource| store.capability_over(resource)));
     }
-    powers
+    capabilities
 }
 
-fn escalation(policy: &Policy) -> Option<Power> {
+fn escalation(policy: &Policy) -> Option<Capability> {
     let mut paths = policy::escalations(policy);
     paths.retain(|path| !path.confined);
     let first = paths.iter().min_by_key(|path| !path.proven)?;
     let doubt = if first.proven { "" } else { "perhaps " };
-    Some(Power::Escalates(match paths.len() {
+    Some(Capability::Escalates(match paths.len() {
         1 => format!("{doubt}{}", first.name),
         count => format!("{doubt}{}, one of {count} ways", first.name),
     }))
@@ -88,9 +90,8 @@ fn escalation(policy: &Policy) -> Option<Power> {
 
 /// A statement with `NotResource` covers nearly everything.
 fn resources(iamrole: &Value, statement: usize) -> Vec<&str> {
-    let list = iamrole.pointer("/spec/PolicyDocument/Statement");
-    let statement = list.map(|list| list.get(statement).unwrap_or(list));
-    match statement.and_then(|statement| statement.get("Resource")) {
+    let list = at(iamrole, "spec.PolicyDocument.Statement");
+    match list.get(statement).unwrap_or(list).get("Resource") {
         Some(Value::Array(list)) => list.iter().filter_map(Value::as_str).collect(),
         Some(Value::String(one)) => vec![one],
         _ => vec!["*"],
@@ -99,21 +100,24 @@ fn resources(iamrole: &Value, statement: usize) -> Vec<&str> {
 
 impl Store {
     /// `None` for a resource of another service.
-    fn power_over(&self, resource: &str) -> Option<Power> {
-        let service = resource.split(':').nth(2).unwrap_or("*");
-        let name = resource.splitn(6, ':').nth(5).unwrap_or_default();
+    fn capability_over(&self, resource: &str) -> Option<Capability> {
+        // A pattern that leaves fields out may reach any name.
+        let (service, name) = match Arn::parse(resource) {
+            Some(arn) => (arn.service, arn.resource),
+            None => (resource.split(':').nth(2).unwrap_or("*"), ""),
+        };
         let name = name.trim_start_matches(self.resource_type);
         wildmatch::WildMatch::new(service)
             .matches(self.service)
             .then(|| match name.trim_matches(['*', '?', '/', ':']) {
-                "" => Power::ReadsAll(self.everything),
-                _ => Power::Reads(resource.to_owned()),
+                "" => Capability::ReadsAll(self.everything),
+                _ => Capability::Reads(resource.to_owned()),
             })
     }
 }
 
 /// Follows "can".
-impl fmt::Display for Power {
+impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Escalates(how) => write!(f, "gain more access ({how})"),
@@ -123,7 +127,7 @@ impl fmt::Display for Power {
     }
 }
 
-impl Serialize for Power {
+impl Serialize for Capability {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
