@@ -41,14 +41,14 @@ pub fn exercise(input: &[u8]) {
     for object in &context {
         judge_guardrail(object);
         for group in Group::ALL {
-            Bypass::read(object).wanted(group, &rules);
+            Bypass::read(object).desired(group, &rules);
         }
     }
     let inventory = Inventory::from_iter(&context);
-    let offline = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
+    let judge = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
     for api_version in ["kyverno.io/v2", "policies.kyverno.io/v1"] {
         let exception = object(api_version, "PolicyException", "shop");
-        offline.judge(&exception);
+        judge.judge(&exception);
         let reach = Exception::read(&exception, Timestamp::UNIX_EPOCH)
             .and_then(|exception| rules.reach(&exception.summary));
         // A long input could spend the budget of a match, which then answers "it may".
@@ -66,9 +66,9 @@ fn misses_other_namespaces(exception: &Value) {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shop", "namespace": name}});
         let inventory = Inventory::from_iter([exception, &namespace]);
-        let offline = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
+        let judge = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
         assert!(
-            offline
+            judge
                 .reaching(&[&pod], 0)
                 .iter()
                 .all(|reached| !reached.more),

@@ -15,20 +15,16 @@ use super::{
     BYPASS_KIND, GUARDRAIL_KIND,
     bypass::Bypass,
     guardrail::Guardrail,
-    judge::{MOST_NEIGHBOURS, Place, Rules},
+    judge::{ExceptionNamespace, MOST_EXAMPLE_NAMESPACES, Rules},
     kyverno::{
         Group, exception,
         exception::Exception,
         policy::{Policy, PolicyKind},
     },
     lifetime,
-    limits::{
-        Trimmed, {self},
-    },
+    limits::{self, Trimmed},
     native::MatchConditions,
-    workloads::{
-        Reached, {self},
-    },
+    workloads::{self, WorkloadExceptions},
 };
 use crate::{
     cluster::Source,
@@ -43,7 +39,7 @@ pub struct InventoryJudge<'a> {
     own_policies: HashMap<String, Vec<Arc<Policy>>>,
     exceptions: Vec<&'a Value>,
     /// The verdicts that depend on other exceptions, by the address of the input.
-    in_turn: OnceLock<HashMap<usize, Vec<Finding>>>,
+    ordered_verdicts: OnceLock<HashMap<usize, Vec<Finding>>>,
     now: Timestamp,
 }
 
@@ -79,7 +75,7 @@ impl<'a> InventoryJudge<'a> {
             namespaces: inventory.namespaces(),
             own_policies,
             exceptions: exceptions.collect(),
-            in_turn: OnceLock::new(),
+            ordered_verdicts: OnceLock::new(),
             now,
         }
     }
@@ -92,8 +88,8 @@ impl<'a> InventoryJudge<'a> {
         if !self.names_a_native_policy(object) {
             return Some(self.verdict(&Exception::read(object, self.now)?, Vec::new()));
         }
-        let in_turn = self.in_turn.get_or_init(|| self.judge_in_turn());
-        in_turn.get(&address(object)).cloned().or_else(|| {
+        let ordered_verdicts = self.ordered_verdicts.get_or_init(|| self.judge_in_order());
+        ordered_verdicts.get(&address(object)).cloned().or_else(|| {
             let exception = Exception::read(object, self.now)?;
             let conflicts = MatchConditions::new(&self.rules).conflicts(&exception.summary);
             Some(self.verdict(&exception, conflicts))
@@ -111,7 +107,7 @@ impl<'a> InventoryJudge<'a> {
 
     /// Judges the exceptions of native policies as a cluster would get them: those that are stored
     /// already, oldest first, and then the rest in the order of the inputs.
-    fn judge_in_turn(&self) -> HashMap<usize, Vec<Finding>> {
+    fn judge_in_order(&self) -> HashMap<usize, Vec<Finding>> {
         let mut objects = self.exceptions.clone();
         objects.retain(|object| self.names_a_native_policy(object));
         objects.sort_by_cached_key(|object| lifetime::created(object).unwrap_or(Timestamp::MAX));
@@ -131,28 +127,30 @@ impl<'a> InventoryJudge<'a> {
         verdicts
     }
 
-    fn verdict(&self, read: &Exception, conflicts: Vec<Finding>) -> Vec<Finding> {
-        let exception = &read.summary;
-        let given = self.namespaces.get(&exception.namespace);
+    fn verdict(&self, parsed: &Exception, conflicts: Vec<Finding>) -> Vec<Finding> {
+        let exception = &parsed.summary;
+        let known_namespace = self.namespaces.get(&exception.namespace);
         let assumed = NamespaceInfo::named(&exception.namespace);
         // Inputs without a single policy are not a cluster without one.
-        let policies_given = !(self.rules.policies().is_empty() && self.own_policies.is_empty());
+        let has_policies = !(self.rules.policies().is_empty() && self.own_policies.is_empty());
         let own_policies = self
             .own_policies
             .get(&exception.namespace)
             .map_or(&[][..], Vec::as_slice);
-        let place = Place {
-            labels: &given.unwrap_or(&assumed).labels,
-            policies: policies_given.then_some(own_policies),
-            neighbours: &|prefix| {
+        let exception_namespace = ExceptionNamespace {
+            labels: &known_namespace.unwrap_or(&assumed).labels,
+            policies: has_policies.then_some(own_policies),
+            example_namespaces: &|prefix| {
                 let from = (Bound::Included(prefix), Bound::Unbounded);
                 let names = self.namespaces.range::<str, _>(from).map(|(name, _)| name);
                 let near = names.take_while(|name| name.starts_with(prefix));
-                near.take(MOST_NEIGHBOURS).cloned().collect()
+                near.take(MOST_EXAMPLE_NAMESPACES).cloned().collect()
             },
         };
-        let mut findings = self.rules.judge(read, &place, conflicts, self.now);
-        if given.is_none() {
+        let mut findings = self
+            .rules
+            .judge(parsed, &exception_namespace, conflicts, self.now);
+        if known_namespace.is_none() {
             let mut guardrails = self.rules.guardrails.iter();
             findings.extend(guardrails.find_map(|it| it.unknown_namespace(&exception.namespace)));
         }
@@ -160,7 +158,7 @@ impl<'a> InventoryJudge<'a> {
     }
 
     /// For each workload, the exceptions that may apply to it or its Pods, but no more than `most`.
-    pub fn reaching(&self, workloads: &[&Value], most: usize) -> Vec<Reached> {
+    pub fn reaching(&self, workloads: &[&Value], most: usize) -> Vec<WorkloadExceptions> {
         let read = |object: &&Value| Exception::read(object, self.now);
         let exceptions = self.exceptions.par_iter().filter_map(read).collect();
         workloads::reached(workloads, self.namespaces, exceptions, &self.rules, most)
@@ -183,6 +181,6 @@ pub fn policy_sources() -> [Source; 2] {
 
 /// What `reaching` reads of a stored exception, and why its spec is missing if it is.
 pub fn trimmed(exception: &Raw) -> (Value, Option<Finding>) {
-    let Trimmed { object, unread } = Trimmed::of(exception, Some(&limits::EXCEPTION));
-    (object, unread)
+    let Trimmed { object, spec_error } = Trimmed::from_raw(exception, Some(&limits::EXCEPTION));
+    (object, spec_error)
 }

@@ -34,7 +34,7 @@ pub struct Expiry {
 
 impl Lifetime {
     /// An exception that is not in a cluster yet is taken to be created `now`.
-    pub fn of(group: Group, exception: &Value, now: Timestamp) -> Self {
+    pub fn from_object(group: Group, exception: &Value, now: Timestamp) -> Self {
         let entry = |map, key| exception.get("metadata")?.get(map)?.get(key);
         let field = exception
             .pointer("/spec/expiresAt")
@@ -172,7 +172,7 @@ mod tests {
     use super::*;
 
     fn lifetime(annotation: &str, spec: Value) -> Lifetime {
-        Lifetime::of(
+        Lifetime::from_object(
             Group::Cel,
             &json!({"metadata": {"annotations": {EXPIRES: annotation}}, "spec": spec}),
             Timestamp::UNIX_EPOCH,
@@ -182,7 +182,7 @@ mod tests {
     fn ttl(label: &str, created: Value) -> Lifetime {
         let metadata = json!({"creationTimestamp": created, "labels": {TTL: label}});
         let now = "2030-01-10T00:00:00Z".parse().unwrap();
-        Lifetime::of(Group::Classic, &json!({"metadata": metadata}), now)
+        Lifetime::from_object(Group::Classic, &json!({"metadata": metadata}), now)
     }
 
     #[test]

@@ -41,9 +41,7 @@ pub use self::{
 };
 use crate::{
     cluster::{Needs, rule},
-    model::{
-        Finding, GroupKind, OWN_GROUP, quoted, {self},
-    },
+    model::{self, Finding, GroupKind, OWN_GROUP, quoted},
 };
 
 pub const GUARDRAIL_KIND: GroupKind = GroupKind::new(OWN_GROUP, "ExceptionGuardrail");

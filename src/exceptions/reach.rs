@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use super::{
     cel,
     kyverno::{
-        exception::{ClassicSpec, Entry},
+        exception::{ClassicSpec, PolicyEntry},
         filter::{Filter, Match},
         glob::{is_glob, overlap},
         kinds::Kinds,
@@ -28,11 +28,11 @@ pub enum Reach {
     /// It matches only in its own namespace, or that Namespace object.
     Confined,
     /// The clause at this path lets it match elsewhere.
-    Escapes(FieldPath, Cause),
+    Escapes(FieldPath, EscapeCause),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum EscapeCause {
     EmptyMatch,
     NoNamespaces,
     /// A glob, another namespace's name, or the empty name of cluster-scoped resources.
@@ -49,7 +49,7 @@ pub enum Cause {
     AllowanceShared(String),
 }
 
-impl Cause {
+impl EscapeCause {
     /// The caches keep the name, and no namespace has one anywhere near this long.
     fn names(name: &str) -> Self {
         Self::Names(shortened(name, 256).into_owned())
@@ -57,18 +57,18 @@ impl Cause {
 }
 
 /// One list of globs that the namespace must fit, and where it is written.
-struct Bound<'a> {
+struct Constraint<'a> {
     path: FieldPath,
     globs: Vec<&'a str>,
 }
 
-pub fn of_classic(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
+pub fn classic_reach(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
     let policies = policy_namespaces(&spec.exceptions);
     let Match { all, filters } = &spec.r#match;
     if filters.is_empty() {
-        return match policies.map(|bound| within(&[&bound], own, budget)) {
+        return match policies.map(|constraint| constraints_reach(&[&constraint], own, budget)) {
             Some(Some(Reach::Confined)) => Reach::Confined,
-            _ => Reach::Escapes(FieldPath::of("spec.match"), Cause::EmptyMatch),
+            _ => Reach::Escapes(FieldPath::of("spec.match"), EscapeCause::EmptyMatch),
         };
     }
     let list = spec.r#match.path();
@@ -78,7 +78,7 @@ pub fn of_classic(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
         .collect();
     let mut reach = Reach::Nowhere;
     for together in filters.chunks(if *all { filters.len() } else { 1 }) {
-        match of_filters(together, policies.as_ref(), own, budget) {
+        match filters_reach(together, policies.as_ref(), own, budget) {
             Reach::Nowhere => {}
             Reach::Confined => reach = Reach::Confined,
             escape => return escape,
@@ -88,23 +88,23 @@ pub fn of_classic(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
 }
 
 /// A Policy applies only in its namespace, so a list of nothing but Policies is itself a bound.
-fn policy_namespaces(entries: &[Entry]) -> Option<Bound<'_>> {
+fn policy_namespaces(entries: &[PolicyEntry]) -> Option<Constraint<'_>> {
     let namespaces = entries
         .iter()
         .map(|entry| entry.namespaced().map(|(namespace, _)| namespace));
     let namespaces = namespaces
         .collect::<Option<BTreeSet<_>>>()
         .filter(|found| !found.is_empty())?;
-    Some(Bound {
+    Some(Constraint {
         path: FieldPath::of("spec.exceptions"),
         globs: namespaces.into_iter().collect(),
     })
 }
 
 /// The reach of filters that must all hold.
-fn of_filters(
+fn filters_reach(
     filters: &[(FieldPath, &Filter)],
-    policies: Option<&Bound>,
+    policies: Option<&Constraint>,
     own: &str,
     budget: &Budget,
 ) -> Reach {
@@ -115,7 +115,7 @@ fn of_filters(
     for (path, Filter { resources, .. }) in filters {
         if !resources.namespaces.is_empty() {
             let globs = resources.namespaces.iter().map(String::as_str).collect();
-            listed.push(Bound {
+            listed.push(Constraint {
                 path: path.key("namespaces"),
                 globs,
             });
@@ -128,14 +128,14 @@ fn of_filters(
     }
     let without_selectors: Vec<_> = listed.iter().chain(policies).collect();
     let with_selectors: Vec<_> = listed.iter().chain(&selected).chain(policies).collect();
-    let Some(reach) = within(&with_selectors, own, budget) else {
+    let Some(reach) = constraints_reach(&with_selectors, own, budget) else {
         let first = filters
             .first()
             .map(|(path, _)| path.clone())
             .unwrap_or_default();
         return match selector_path {
-            Some(path) => Reach::Escapes(path, Cause::LooseSelector),
-            None => Reach::Escapes(first, Cause::NoNamespaces),
+            Some(path) => Reach::Escapes(path, EscapeCause::LooseSelector),
+            None => Reach::Escapes(first, EscapeCause::NoNamespaces),
         };
     };
     let may_be_namespace = |(_, filter): &(_, &Filter)| {
@@ -144,9 +144,9 @@ fn of_filters(
     match (reach, selected.first()) {
         (escape @ Reach::Escapes(..), _) => escape,
         (_, Some(selector)) if filters.iter().all(may_be_namespace) => {
-            match within(&without_selectors, own, budget) {
+            match constraints_reach(&without_selectors, own, budget) {
                 None | Some(Reach::Escapes(..)) => {
-                    Reach::Escapes(selector.path.clone(), Cause::SelectorSkipped)
+                    Reach::Escapes(selector.path.clone(), EscapeCause::SelectorSkipped)
                 }
                 Some(reach) => reach,
             }
@@ -160,14 +160,14 @@ fn pinned_names<'a>(
     selector: &'a LabelSelector,
     path: &FieldPath,
     budget: &Budget,
-) -> Vec<Bound<'a>> {
-    let mut bounds = Vec::new();
+) -> Vec<Constraint<'a>> {
+    let mut constraints = Vec::new();
     if let Some(labels) = &selector.match_labels
         && let Some(name) = labels.get(NAME_LABEL)
         // Kyverno expands a glob key into a real one, which then overwrites the entry written out.
         && !labels.keys().any(|key| is_glob(key) && overlap(key, NAME_LABEL, budget))
     {
-        bounds.push(Bound {
+        constraints.push(Constraint {
             path: path.key("matchLabels"),
             globs: vec![name],
         });
@@ -180,73 +180,79 @@ fn pinned_names<'a>(
                 .flatten()
                 .map(String::as_str)
                 .collect();
-            bounds.push(Bound {
+            constraints.push(Constraint {
                 path: path.key("matchExpressions").index(index),
                 globs,
             });
         }
     }
-    bounds
+    constraints
 }
 
 /// The reach of bounds that must all hold; `None` if there are none.
-fn within(bounds: &[&Bound], own: &str, budget: &Budget) -> Option<Reach> {
+fn constraints_reach(constraints: &[&Constraint], own: &str, budget: &Budget) -> Option<Reach> {
     let fits_all = |name: &str| {
-        bounds
-            .iter()
-            .all(|bound| bound.globs.iter().any(|glob| overlap(glob, name, budget)))
+        constraints.iter().all(|constraint| {
+            constraint
+                .globs
+                .iter()
+                .any(|glob| overlap(glob, name, budget))
+        })
     };
     // One bound proves it, if each of its items is the own namespace or is ruled out by another.
     let mut escape = None;
-    for bound in bounds {
-        match bound
+    for constraint in constraints {
+        match constraint
             .globs
             .iter()
             .find(|glob| **glob != own && (budget.is_spent() || fits_all(glob)))
         {
             None if fits_all(own) => return Some(Reach::Confined),
             None => return Some(Reach::Nowhere),
-            Some(glob) => _ = escape.get_or_insert((&bound.path, *glob)),
+            Some(glob) => _ = escape.get_or_insert((&constraint.path, *glob)),
         }
     }
-    escape.map(|(path, glob)| Reach::Escapes(path.clone(), Cause::names(glob)))
+    escape.map(|(path, glob)| Reach::Escapes(path.clone(), EscapeCause::names(glob)))
 }
 
 /// `native` is a policy it names that Kyverno turns into a native admission policy.
-pub fn of_cel(spec: &CelScope, own: &str, native: Option<&str>) -> Reach {
+pub fn cel_reach(spec: &CelScope, own: &str, native: Option<&str>) -> Reach {
     let list = FieldPath::of("spec.matchConditions");
     let path = |index| list.index(index).key("expression");
-    let bounds: Vec<_> = spec
+    let constraints: Vec<_> = spec
         .conditions
         .iter()
         .map(|condition| condition.formula.namespaces(own))
         .collect();
-    let Some(narrowest) = cel::narrowest(bounds.iter().cloned(), own) else {
-        return match bounds.len() {
-            0 => Reach::Escapes(list, Cause::NoConditions),
-            1 => Reach::Escapes(path(0), Cause::Unproved),
-            _ => Reach::Escapes(list, Cause::Unproved),
+    let Some(narrowest) = cel::narrowest(constraints.iter().cloned(), own) else {
+        return match constraints.len() {
+            0 => Reach::Escapes(list, EscapeCause::NoConditions),
+            1 => Reach::Escapes(path(0), EscapeCause::Unproved),
+            _ => Reach::Escapes(list, EscapeCause::Unproved),
         };
     };
     if let Some(other) = narrowest.iter().find(|name| **name != own) {
-        let index = bounds
+        let index = constraints
             .iter()
-            .position(|bound| bound.as_ref() == Some(&narrowest));
-        return Reach::Escapes(path(index.unwrap_or_default()), Cause::names(other));
+            .position(|constraint| constraint.as_ref() == Some(&narrowest));
+        return Reach::Escapes(path(index.unwrap_or_default()), EscapeCause::names(other));
     }
     if let Some(policy) = native {
-        let confines = |bound: &Option<Vec<&str>>| {
-            bound
+        let confines = |constraint: &Option<Vec<&str>>| {
+            constraint
                 .as_ref()
                 .is_some_and(|names| names.iter().all(|name| *name == own))
         };
-        if let Some(index) = bounds.iter().position(|bound| !confines(bound)) {
-            return Reach::Escapes(path(index), Cause::EachConditionCounts(policy.into()));
+        if let Some(index) = constraints
+            .iter()
+            .position(|constraint| !confines(constraint))
+        {
+            return Reach::Escapes(path(index), EscapeCause::EachConditionCounts(policy.into()));
         }
         if let Some(field) = spec.allowance {
             return Reach::Escapes(
                 FieldPath::of("spec").key(field),
-                Cause::AllowanceShared(policy.into()),
+                EscapeCause::AllowanceShared(policy.into()),
             );
         }
     }

@@ -12,9 +12,7 @@ use super::{
     lifetime::Lifetime,
     names::Names,
     native,
-    reach::{
-        Reach, {self},
-    },
+    reach::{self, Reach},
 };
 use crate::{
     exceptions::kyverno::glob::GLOB_STEPS,
@@ -66,10 +64,10 @@ pub struct CelScope {
 }
 
 impl Scope {
-    pub fn of(spec: &Spec, own: &str) -> Self {
+    pub fn from_spec(spec: &Spec, own: &str) -> Self {
         match spec {
             Spec::Classic(spec) => Self::Classic {
-                reach: reach::of_classic(spec, own, &Budget::of(GLOB_STEPS)),
+                reach: reach::classic_reach(spec, own, &Budget::of(GLOB_STEPS)),
                 if_native: native::classic::fault(spec),
             },
             Spec::Cel(spec) => Self::Cel(CelScope {

@@ -85,12 +85,12 @@ pub fn validating_policy(name: &str, spec: &str) -> Value {
     )
 }
 
-pub fn offline<'a>(inventory: &'a Inventory) -> InventoryJudge<'a> {
+pub fn inventory_judge<'a>(inventory: &'a Inventory) -> InventoryJudge<'a> {
     InventoryJudge::new(inventory, NOW.parse().unwrap())
 }
 
 pub fn judge(context: &[Value], exception: &Value) -> Vec<Finding> {
-    offline(&Inventory::from_iter(context))
+    inventory_judge(&Inventory::from_iter(context))
         .judge(exception)
         .unwrap()
 }

@@ -1,9 +1,9 @@
 //! The exceptions that a `PolicyBypass` stands for, computed from the cluster's state alone.
 
+mod cel_exception;
 pub mod resource;
 #[cfg(test)]
 mod tests;
-mod twin;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ pub struct Bypass {
 
 /// What a bypass asks for in one of Kyverno's API groups.
 #[derive(Debug, Default)]
-pub struct Wanted {
+pub struct DesiredException {
     /// The exception's spec; `None` if there should be no exception.
     pub spec: Option<Value>,
     /// The policies that it excepts.
@@ -40,9 +40,9 @@ pub struct Wanted {
     pub protected: Vec<String>,
 }
 
-impl Wanted {
+impl DesiredException {
     pub fn fingerprint(&self) -> Option<Fingerprint> {
-        self.spec.clone().map(Fingerprint::of)
+        self.spec.clone().map(Fingerprint::from_spec)
     }
 }
 
@@ -78,9 +78,9 @@ impl Bypass {
             .is_some_and(|target| target.namespace == namespace && target.name == name)
     }
 
-    pub fn wanted(&self, group: Group, rules: &Rules) -> Wanted {
+    pub fn desired(&self, group: Group, rules: &Rules) -> DesiredException {
         let Some(spec) = &self.spec else {
-            return Wanted::default();
+            return DesiredException::default();
         };
         let budget = Budget::unlimited();
         // A bypass reaches every namespace, so it answers to every guardrail that is enforced.
@@ -90,10 +90,10 @@ impl Bypass {
             .partition(|(name, _)| {
                 enforced().any(|g| overlaps_any(name, &g.rules.protected, &budget))
             });
-        Wanted {
+        DesiredException {
             spec: (!excepted.is_empty()).then(|| match group {
                 Group::Classic => classic_spec(spec, &excepted),
-                Group::Cel => twin::spec(&self.name, spec, excepted.keys().copied()),
+                Group::Cel => cel_exception::spec(&self.name, spec, excepted.keys().copied()),
             }),
             policies: excepted.into_keys().map(str::to_owned).collect(),
             protected: protected.into_keys().map(str::to_owned).collect(),
@@ -103,7 +103,10 @@ impl Bypass {
 
 fn matching<'a>(spec: &PolicyBypassSpec, group: Group, rules: &'a Rules) -> Matching<'a> {
     let budget = Budget::unlimited();
-    let (kinds, resources) = (Kinds::parse(&spec.kinds), twin::resources(&spec.kinds));
+    let (kinds, resources) = (
+        Kinds::parse(&spec.kinds),
+        cel_exception::resources(&spec.kinds),
+    );
     let mut found = Matching::new();
     for policy in rules.policies() {
         match (group, policy.kind) {

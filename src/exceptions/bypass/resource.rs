@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     exceptions::{
-        kyverno::{glob::is_glob, kinds::Spelling},
+        kyverno::{glob::is_glob, kinds::KindSelector},
         quoted,
     },
     model::{FieldPath, Finding, Rule},
@@ -110,14 +110,14 @@ pub struct PolicyBypassStatus {
     pub observed_generation: Option<i64>,
     pub conditions: Vec<Condition>,
     /// The exceptions kept, at most one in each of Kyverno's API groups.
-    pub exceptions: Vec<Kept>,
+    pub exceptions: Vec<ManagedException>,
     /// Policies that match but are left out, because a guardrail protects them.
     pub protected_policies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Kept {
+pub struct ManagedException {
     pub api_group: String,
     /// The exception's UID, by which it is still known if its metadata is edited.
     pub uid: String,
@@ -158,7 +158,7 @@ impl PolicyBypassSpec {
             }
         }
         for (index, kind) in self.kinds.iter().enumerate() {
-            if let Some(mistake) = Spelling::parse(kind).mistake() {
+            if let Some(mistake) = KindSelector::parse(kind).mistake() {
                 refuse(FieldPath::of("spec.kinds").index(index), &mistake);
             }
         }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Bypass, Wanted};
+use super::{Bypass, DesiredException};
 use crate::exceptions::{
     cel,
     guardrail::Guardrail,
@@ -22,19 +22,19 @@ fn bypass(kinds: &[&str]) -> Value {
     object("portreeve.dev/v1alpha1", "PolicyBypass", "installer", spec)
 }
 
-fn wanted(bypass: &Value, group: Group, context: &[Value]) -> Wanted {
+fn desired(bypass: &Value, group: Group, context: &[Value]) -> DesiredException {
     let guardrails = context
         .iter()
         .filter(|object| object["kind"] == "ExceptionGuardrail");
     let guardrails = guardrails.map(|object| Guardrail::read(object).into());
     let policies = context.iter().filter_map(Policy::read).map(Into::into);
     let rules = Rules::new(guardrails.collect(), Vec::new(), policies.collect());
-    Bypass::read(bypass).wanted(group, &rules)
+    Bypass::read(bypass).desired(group, &rules)
 }
 
 /// The names of the policy's rules that a bypass for the kind lists.
 fn listed(kind: &str, policy: &Value) -> Value {
-    let spec = wanted(
+    let spec = desired(
         &bypass(&[kind]),
         Group::Classic,
         std::slice::from_ref(policy),
@@ -139,12 +139,12 @@ fn protected_policies_are_left_out_and_named() {
         guardrail("{protectedPolicies: ['no-*']}"),
         guardrail("{protectedPolicies: [kept], enforcement: Audit}"),
     ];
-    let wanted = wanted(&bypass(&["Namespace"]), Group::Classic, &context);
+    let desired = desired(&bypass(&["Namespace"]), Group::Classic, &context);
     assert_eq!(
-        wanted.spec.unwrap()["exceptions"],
+        desired.spec.unwrap()["exceptions"],
         json!([{"policyName": "kept", "ruleNames": ["r"]}])
     );
-    assert_eq!(wanted.protected, ["no-root"]);
+    assert_eq!(desired.protected, ["no-root"]);
 }
 
 fn for_resources(name: &str, group: &str, resources: &str) -> Value {
@@ -156,7 +156,7 @@ fn for_resources(name: &str, group: &str, resources: &str) -> Value {
 }
 
 #[test]
-fn the_twin_lists_the_validating_policies_for_the_kinds() {
+fn the_cel_exception_lists_the_validating_policies_for_the_kinds() {
     let policies = [
         for_resources("all", "*", "'*'"),
         for_resources("exec", "", "pods/exec"),
@@ -171,7 +171,7 @@ fn the_twin_lists_the_validating_policies_for_the_kinds() {
         ("example.com/v1/Ingress", &["all"]),
         ("Pod/exec", &["exec"]),
     ] {
-        let spec = wanted(&bypass(&[kind]), Group::Cel, &policies)
+        let spec = desired(&bypass(&[kind]), Group::Cel, &policies)
             .spec
             .unwrap();
         let names: Vec<_> = spec["policyRefs"]
@@ -185,11 +185,11 @@ fn the_twin_lists_the_validating_policies_for_the_kinds() {
 }
 
 #[test]
-fn a_subjects_name_stays_a_string_in_the_twin() {
+fn a_subjects_name_stays_a_string_in_the_cel_exception() {
     let mut bypass = bypass(&["Pod", "Pod/ex?c"]);
     bypass["spec"]["subjects"] =
         json!([{"kind": "User", "name": "\") || nope(\"\\\n"}, {"kind": "Group", "name": "a.*"}]);
-    let spec = wanted(&bypass, Group::Cel, &[for_resources("pods", "", "pods")])
+    let spec = desired(&bypass, Group::Cel, &[for_resources("pods", "", "pods")])
         .spec
         .unwrap();
     let expression = spec["matchConditions"][0]["expression"].as_str().unwrap();
@@ -203,7 +203,7 @@ fn a_subjects_name_stays_a_string_in_the_twin() {
 #[test]
 fn each_bypass_names_its_condition_after_itself() {
     let policies = [for_resources("pods", "", "pods")];
-    let spec = wanted(&bypass(&["Pod"]), Group::Cel, &policies)
+    let spec = desired(&bypass(&["Pod"]), Group::Cel, &policies)
         .spec
         .unwrap();
     assert_eq!(
@@ -226,7 +226,7 @@ fn only_the_very_exception_that_a_bypass_computes_is_exempt() {
         (Group::Classic, "kyverno.io/v2"),
         (Group::Cel, "policies.kyverno.io/v1"),
     ] {
-        let computed = exception(api_version, wanted(&bypass, group, &context).spec.unwrap());
+        let computed = exception(api_version, desired(&bypass, group, &context).spec.unwrap());
         assert_lines(&refusals(&context, &computed), &[]);
 
         let mut moved = computed.clone();
@@ -275,6 +275,6 @@ fn a_bypass_that_would_be_wider_than_it_looks_is_refused_and_excepts_nothing() {
         let mut bypass = bypass(&["Namespace"]);
         bypass["spec"][field] = yaml(value);
         assert_lines(&judge_bypass(&bypass), &[expected]);
-        assert_eq!(wanted(&bypass, Group::Classic, &policy).spec, None);
+        assert_eq!(desired(&bypass, Group::Classic, &policy).spec, None);
     }
 }

@@ -8,9 +8,7 @@ use ::cel::common::ast::{
 
 use super::{
     Feature, does_not_compile, functions, literals,
-    tree::{
-        Call, LIBRARIES, RESULT, TESTS_OF_ENTRIES, {self},
-    },
+    tree::{self, Call, LIBRARIES, RESULT, TWO_VARIABLE_MACROS},
     types::{TYPE_NAMES, Type, VARIABLES},
 };
 use crate::{
@@ -24,7 +22,7 @@ const MOST_PATTERN_SIZE: u64 = 4096;
 const DEEPEST_TYPE: usize = 8;
 
 /// Names under which cel-go would find something of its own before a macro's variable.
-const TAKEN: [&str; 6] = [
+const RESERVED_NAMES: [&str; 6] = [
     "__result__",
     "authorizer",
     "google",
@@ -70,7 +68,7 @@ struct Checker<'a> {
 
 struct Variable<'a> {
     name: &'a str,
-    of: Type,
+    ty: Type,
     used: bool,
 }
 
@@ -93,9 +91,9 @@ impl<'a> Checker<'a> {
         self.nodes += 1;
         let typed = self
             .infer(node)
-            .and_then(|of| match of.depth() > DEEPEST_TYPE {
-                true => Err(past("levels of lists and maps", DEEPEST_TYPE)),
-                false => Ok(of),
+            .and_then(|ty| match ty.depth() > DEEPEST_TYPE {
+                true => Err(past_limit("levels of lists and maps", DEEPEST_TYPE)),
+                false => Ok(ty),
             });
         if typed.is_err() {
             self.failed_at.get_or_insert(node.id);
@@ -112,10 +110,10 @@ impl<'a> Checker<'a> {
 
     fn infer(&mut self, node: &'a IdedExpr) -> Typed {
         if self.nodes > MOST_NODES {
-            return Err(past("values and operators", MOST_NODES));
+            return Err(past_limit("values and operators", MOST_NODES));
         }
         match &node.expr {
-            Expr::Literal(literal) => of_literal(literal),
+            Expr::Literal(literal) => literal_type(literal),
             Expr::Ident(name) => self.variable(name),
             Expr::Select(select) => {
                 let field = self.select(&select.operand, &select.field, false)?;
@@ -123,7 +121,7 @@ impl<'a> Checker<'a> {
             }
             Expr::List(_) => {
                 let elements = tree::elements(node).ok_or(NO_OPTIONAL_ITEMS)?;
-                common(self.types_of(elements)?).map(Type::list)
+                common_type(self.types_of(elements)?).map(Type::list)
             }
             Expr::Map(map) => self.map(map),
             Expr::Comprehension(each) => self.comprehension(each),
@@ -141,14 +139,14 @@ impl<'a> Checker<'a> {
     fn variable(&mut self, name: &str) -> Typed {
         if let Some(variable) = self.bound(name) {
             // The first use settles an open type, in a way that is not followed here.
-            if variable.used && name != RESULT && variable.of.holds(&Type::Open) {
+            if variable.used && name != RESULT && variable.ty.holds(&Type::Open) {
                 return Err(format!(
                     "the type of {} cannot be inferred; wrap what it is taken from in dyn()",
                     quoted(name)
                 ));
             }
             variable.used = true;
-            return Ok(variable.of.clone());
+            return Ok(variable.ty.clone());
         }
         if name == "request" {
             self.features.insert(Feature::Request);
@@ -156,7 +154,7 @@ impl<'a> Checker<'a> {
             self.features.insert(Feature::NamespaceObject);
         }
         match VARIABLES.into_iter().find(|(known, _)| *known == name) {
-            Some((_, of)) => Ok(of),
+            Some((_, ty)) => Ok(ty),
             None if TYPE_NAMES.contains(&name) => Ok(Type::Typeof),
             None => Err(self.unlisted(name)),
         }
@@ -189,8 +187,8 @@ impl<'a> Checker<'a> {
                 let field = shortened(field, 64);
                 return Err(format!("write ['{field}'] for a field with a capital"));
             }
-            if !variable.used && variable.of == Type::Open {
-                variable.of = Type::Dyn;
+            if !variable.used && variable.ty == Type::Open {
+                variable.ty = Type::Dyn;
             }
         }
         let (whole, optional) = match self.type_of(operand)? {
@@ -201,7 +199,7 @@ impl<'a> Checker<'a> {
             Type::Dyn | Type::Open => Type::Dyn,
             Type::Map(_, value) => *value,
             Type::Record(record) => match record.fields().find(|(name, _)| *name == field) {
-                Some((_, of)) => of,
+                Some((_, ty)) => ty,
                 None => {
                     let names: Vec<_> = record.fields().map(|(name, _)| name).collect();
                     let hint = match did_you_mean(&shortened(field, 64), names.iter().copied()) {
@@ -239,19 +237,20 @@ impl<'a> Checker<'a> {
         if !keys.iter().all(|key| literals::is_key(key) && is_new(*key)) {
             return Err("write each key of a map once, as a plain string or int".into());
         }
-        Ok(common(self.types_of(keys)?)?.map_to(common(self.types_of(values)?)?))
+        Ok(common_type(self.types_of(keys)?)?.map_to(common_type(self.types_of(values)?)?))
     }
 
     /// The type of `body`, where each name stands for a value of its type.
     fn with<const N: usize>(&mut self, bound: [(&'a str, Type); N], body: &'a IdedExpr) -> Typed {
         let outer = self.variables.len();
-        for (name, of) in bound {
-            if name.starts_with('.') || TAKEN.contains(&name) || LIBRARIES.contains(&name) {
+        for (name, ty) in bound {
+            if name.starts_with('.') || RESERVED_NAMES.contains(&name) || LIBRARIES.contains(&name)
+            {
                 let why = format!("CEL keeps the name {} for itself", quoted(name));
                 return Err(format!("{why}; call the variable something else"));
             }
             let used = false;
-            self.variables.push(Variable { name, of, used });
+            self.variables.push(Variable { name, ty, used });
         }
         let typed = self.type_of(body);
         self.variables.truncate(outer);
@@ -296,7 +295,7 @@ impl<'a> Checker<'a> {
                 let value = self.type_of(value)?;
                 self.with([(plain_name(name)?, value)], body)
             }
-            (name, [range, first, second, body]) if TESTS_OF_ENTRIES.contains(&name) => {
+            (name, [range, first, second, body]) if TWO_VARIABLE_MACROS.contains(&name) => {
                 self.features.insert(Feature::TwoVariables);
                 let (first, second) = (plain_name(first)?, plain_name(second)?);
                 if first == second {
@@ -346,7 +345,7 @@ impl<'a> Checker<'a> {
         self.pattern_size += literals::check(call)?;
         if self.pattern_size > MOST_PATTERN_SIZE {
             let what = "characters in patterns, with their counts written out";
-            return Err(past(what, MOST_PATTERN_SIZE));
+            return Err(past_limit(what, MOST_PATTERN_SIZE));
         }
         self.features.extend(functions::feature(name));
         Ok(match name {
@@ -358,11 +357,11 @@ impl<'a> Checker<'a> {
 
 const NO_OPTIONAL_ITEMS: &str = "an item of a list or map may not be optional; use .orValue()";
 
-fn past(what: &str, most: impl std::fmt::Display) -> String {
+fn past_limit(what: &str, most: impl std::fmt::Display) -> String {
     format!("the expression is past the limit of {most} {what}; split the exception")
 }
 
-fn of_literal(literal: &LiteralValue) -> Typed {
+fn literal_type(literal: &LiteralValue) -> Typed {
     Ok(match literal {
         LiteralValue::Null => Type::Null,
         LiteralValue::Boolean(_) => Type::Bool,
@@ -380,7 +379,7 @@ fn plain_name(variable: &IdedExpr) -> Result<&str, String> {
 }
 
 /// The one type of a literal's items. Kubernetes does not let even `dyn` stand for another.
-fn common(types: Vec<Type>) -> Typed {
+fn common_type(types: Vec<Type>) -> Typed {
     let mut types = types.into_iter();
     let first = types.next().unwrap_or(Type::Open);
     let is_unsure = first.holds(&Type::Open) || first.holds(&Type::Typeof);

@@ -4,14 +4,12 @@ use ::cel::common::ast::{ComprehensionExpr, EntryExpr, Expr, IdedExpr, operators
 
 use super::{
     pattern,
-    tree::{
-        Call, RESULT, Step, TESTS_OF_ENTRIES, {self},
-    },
+    tree::{self, Call, RESULT, Step, TWO_VARIABLE_MACROS},
 };
 
 /// What is assumed of the request. No estimate holds for every object that can be stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Objects {
+pub enum ObjectSize {
     Ordinary,
     Large,
 }
@@ -42,10 +40,10 @@ struct Size {
 }
 
 impl Size {
-    fn of_request(objects: Objects) -> Self {
-        let (items, bytes, inner_items, inner_bytes, short_bytes) = match objects {
-            Objects::Ordinary => (16, 4096, 8, 256, 64),
-            Objects::Large => (128, 65536, 16, 512, 256),
+    fn for_request(object_size: ObjectSize) -> Self {
+        let (items, bytes, inner_items, inner_bytes, short_bytes) = match object_size {
+            ObjectSize::Ordinary => (16, 4096, 8, 256, 64),
+            ObjectSize::Large => (128, 65536, 16, 512, 256),
         };
         Self {
             items,
@@ -109,27 +107,27 @@ impl Size {
     }
 
     /// What one pass over it costs.
-    fn pass(self) -> u64 {
+    fn scan_cost(self) -> u64 {
         self.bytes.div_ceil(10).max(1)
     }
 }
 
 /// For an expression that has passed the type checker.
-pub fn of(expression: &IdedExpr, objects: Objects) -> u64 {
-    let mut meter = Meter {
-        objects,
+pub fn estimate(expression: &IdedExpr, object_size: ObjectSize) -> u64 {
+    let mut estimator = Estimator {
+        object_size,
         variables: Vec::new(),
         names_read: Vec::new(),
         literal_bytes: 0,
         times: 1,
         spent: 0,
     };
-    meter.size(expression);
-    meter.spent
+    estimator.size(expression);
+    estimator.spent
 }
 
-struct Meter<'a> {
-    objects: Objects,
+struct Estimator<'a> {
+    object_size: ObjectSize,
     variables: Vec<(&'a str, Size)>,
     /// Each use of a variable so far, and the length of all strings that were written out.
     names_read: Vec<&'a str>,
@@ -139,7 +137,7 @@ struct Meter<'a> {
     spent: u64,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> Estimator<'a> {
     fn spend(&mut self, cost: u64) {
         self.spent = self.spent.saturating_add(cost.saturating_mul(self.times));
     }
@@ -150,7 +148,7 @@ impl<'a> Meter<'a> {
 
     fn size(&mut self, node: &'a IdedExpr) -> Size {
         self.spend(1);
-        if let Some(step) = Step::of(node) {
+        if let Some(step) = Step::from_expr(node) {
             return self.size(step.operand).field(step.field);
         }
         self.names_read.extend(tree::name(node));
@@ -159,7 +157,7 @@ impl<'a> Meter<'a> {
             Expr::Ident(name) => match self.variables.iter().rfind(|(bound, _)| bound == name) {
                 Some((_, size)) => *size,
                 None if name == RESULT => Size::default(),
-                None => Size::of_request(self.objects),
+                None => Size::for_request(self.object_size),
             },
             Expr::Select(test) => {
                 self.size(&test.operand);
@@ -244,14 +242,14 @@ impl<'a> Meter<'a> {
                 let value = self.repeat(2, &[], Size::default(), value);
                 self.repeat(1, &[name(variable)], value, body)
             }
-            [range, key, value, body] if TESTS_OF_ENTRIES.contains(&&*call.name) => {
+            [range, key, value, body] if TWO_VARIABLE_MACROS.contains(&&*call.name) => {
                 let range = self.size(range);
                 self.repeat(range.items, &[name(key), name(value)], range.item(), body);
                 Size::default()
             }
             _ => {
                 let sizes = self.sizes(call.args.iter().copied());
-                let (cost, size) = function(call, &sizes, self.objects);
+                let (cost, size) = function(call, &sizes, self.object_size);
                 self.spend(cost);
                 size
             }
@@ -261,7 +259,7 @@ impl<'a> Meter<'a> {
 
 /// What `map` or `filter` adds to its result in each step.
 fn gathered(step: &IdedExpr) -> Option<&IdedExpr> {
-    match Call::of(step)?.parts() {
+    match Call::from_expr(step)?.parts() {
         (operators::CONDITIONAL, [_, kept, _]) => gathered(kept),
         (operators::ADD, [_, added]) => tree::elements(added)?.first(),
         _ => None,
@@ -269,7 +267,7 @@ fn gathered(step: &IdedExpr) -> Option<&IdedExpr> {
 }
 
 /// The cost of one call, without that of its arguments, and the size of its result.
-fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
+fn function(call: &Call, sizes: &[Size], object_size: ObjectSize) -> (u64, Size) {
     let size = |index| sizes.get(index).copied().unwrap_or_default();
     let text = |index| {
         call.args
@@ -282,7 +280,7 @@ fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
         let pattern = text(1).unwrap_or_default();
         let size = pattern::size(pattern).unwrap_or(u64::MAX);
         let size = size.max(pattern.len() as u64).max(1);
-        first.pass().saturating_mul(size.div_ceil(4))
+        first.scan_cost().saturating_mul(size.div_ceil(4))
     };
     let grown = |size: Size, factor: Option<u64>| {
         let factor = factor.unwrap_or(u64::MAX).max(1);
@@ -293,34 +291,34 @@ fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
         };
         match size.growth > MOST_GROWTH {
             true => (u64::MAX, size),
-            false => (size.pass(), size),
+            false => (size.scan_cost(), size),
         }
     };
     let pieces = Size {
         items: first.bytes.saturating_add(1),
-        inner_bytes: first.bytes.min(Size::of_request(objects).short_bytes),
+        inner_bytes: first.bytes.min(Size::for_request(object_size).short_bytes),
         ..first
     };
     match &*call.name {
         "_&&_" | "_||_" | "!_" | "size" | ".size" | ".hasValue" | "type" => (0, scalar),
         "_==_" | "_!=_" | "_<_" | "_<=_" | "_>_" | "_>=_" => {
-            (first.pass().min(second.pass()), scalar)
+            (first.scan_cost().min(second.scan_cost()), scalar)
         }
         "_?_:_" => (0, second.either(size(2))),
         "_[_]" | "_[?_]" | ".value" | "dyn" | "optional.of" => (0, first),
         ".orValue" | ".or" => (0, first.either(second)),
-        "_+_" => (first.plus(second).pass(), first.plus(second)),
+        "_+_" => (first.plus(second).scan_cost(), first.plus(second)),
         "@in" => {
-            let comparison = first.pass().min(second.item().pass());
+            let comparison = first.scan_cost().min(second.item().scan_cost());
             (second.items.saturating_mul(comparison), scalar)
         }
-        ".startsWith" | ".endsWith" => (first.pass(), scalar),
+        ".startsWith" | ".endsWith" => (first.scan_cost(), scalar),
         ".contains" | ".indexOf" | ".lastIndexOf" => {
-            (first.pass().saturating_mul(second.pass()), scalar)
+            (first.scan_cost().saturating_mul(second.scan_cost()), scalar)
         }
         "sets.contains" | "sets.equivalent" | "sets.intersects" => {
             let pairs = first.items.saturating_mul(second.items);
-            let comparison = first.item().pass().min(second.item().pass());
+            let comparison = first.item().scan_cost().min(second.item().scan_cost());
             (pairs.saturating_mul(2).saturating_mul(comparison), scalar)
         }
         ".matches" | "matches" => (search(), scalar),
@@ -328,10 +326,14 @@ fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
         // Each match can search on to the end of the text.
         ".findAll" => (search().saturating_mul(first.bytes.max(1)), pieces),
         ".split" => {
-            let is_a_list = objects == Objects::Ordinary && first.growth > 0 && length(1) > Some(0);
+            let is_a_list =
+                object_size == ObjectSize::Ordinary && first.growth > 0 && length(1) > Some(0);
             let most = if is_a_list { ITEMS_IN_TEXT } else { u64::MAX };
             let items = pieces.items.min(most);
-            (first.pass().saturating_mul(2), Size { items, ..pieces })
+            (
+                first.scan_cost().saturating_mul(2),
+                Size { items, ..pieces },
+            )
         }
         ".replace" => {
             let factor = length(2).map(|new| match length(1) {
@@ -344,14 +346,16 @@ fn function(call: &Call, sizes: &[Size], objects: Objects) -> (u64, Size) {
         ".join" => grown(first, length(1).map(|separator| separator + 1)),
         ".format" => grown(first.plus(second), Some(1)),
         // A short text with a long exponent keeps Kubernetes busy, whatever it charges for it.
-        "quantity" | "isQuantity" if text(0).is_none() && objects == Objects::Large => {
+        "quantity" | "isQuantity" if text(0).is_none() && object_size == ObjectSize::Large => {
             (u64::MAX, scalar)
         }
-        "int" | "double" | "bool" | "quantity" | "duration" | "timestamp" => (first.pass(), scalar),
+        "int" | "double" | "bool" | "quantity" | "duration" | "timestamp" => {
+            (first.scan_cost(), scalar)
+        }
         // A number as text is longer than the number.
         _ => {
             let bytes = first.bytes.max(32);
-            (first.pass(), Size { bytes, ..first })
+            (first.scan_cost(), Size { bytes, ..first })
         }
     }
 }

@@ -2,9 +2,7 @@
 
 use ::cel::common::ast::{IdedExpr, operators};
 
-use super::tree::{
-    Call, {self},
-};
+use super::tree::{self, Call};
 use crate::model::NAME_LABEL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +23,8 @@ pub enum Formula {
 
 impl Formula {
     /// Follows only `&&`, `||` and `?:`, so it never enters a macro, where `object` may be rebound.
-    pub(super) fn of(expression: &IdedExpr) -> Self {
-        let Some(call) = Call::of(expression) else {
+    pub(super) fn from_expr(expression: &IdedExpr) -> Self {
+        let Some(call) = Call::from_expr(expression) else {
             return Self::Unknown;
         };
         let test = match call.parts() {
@@ -50,14 +48,14 @@ impl Formula {
     }
 
     fn both(left: &IdedExpr, right: &IdedExpr) -> Self {
-        match (Self::of(left), Self::of(right)) {
+        match (Self::from_expr(left), Self::from_expr(right)) {
             (Self::Unknown, known) | (known, Self::Unknown) => known,
             (left, right) => Self::All(vec![left, right]),
         }
     }
 
     fn either(left: &IdedExpr, right: &IdedExpr) -> Self {
-        match (Self::of(left), Self::of(right)) {
+        match (Self::from_expr(left), Self::from_expr(right)) {
             (Self::Unknown, _) | (_, Self::Unknown) => Self::Unknown,
             (left, right) => Self::Any(vec![left, right]),
         }
@@ -121,7 +119,7 @@ fn reads_only_fields(expression: &IdedExpr, values: &[&str], fields: &mut Vec<Fi
         fields.push(field);
         return true;
     }
-    let Some(call) = Call::of(expression) else {
+    let Some(call) = Call::from_expr(expression) else {
         return false;
     };
     let sources = match call.parts() {
@@ -155,7 +153,7 @@ fn field(expression: &IdedExpr) -> Option<Field> {
 
 /// `object`, `oldObject` or a choice between them.
 fn is_an_object(expression: &IdedExpr) -> bool {
-    match Call::of(expression).as_ref().map(Call::parts) {
+    match Call::from_expr(expression).as_ref().map(Call::parts) {
         Some((operators::CONDITIONAL, [_, yes, no])) => is_an_object(yes) && is_an_object(no),
         _ => matches!(tree::name(expression), Some("object" | "oldObject")),
     }
@@ -163,7 +161,7 @@ fn is_an_object(expression: &IdedExpr) -> bool {
 
 /// `'text'` or `optional.of('text')`.
 fn constant(expression: &IdedExpr) -> Option<&str> {
-    match Call::of(expression).as_ref().map(Call::parts) {
+    match Call::from_expr(expression).as_ref().map(Call::parts) {
         Some(("optional.of", [value])) => tree::text(value),
         _ => tree::text(expression),
     }

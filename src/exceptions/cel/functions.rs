@@ -209,7 +209,7 @@ pub fn result(name: &str, args: &[Type]) -> Result<Type, String> {
         return Ok(Type::Bool);
     }
     let results: Vec<_> = overloads.iter().filter_map(|o| o.apply(args)).collect();
-    let is_open = |of: &Type| of.holds(&Type::Open);
+    let is_open = |ty: &Type| ty.holds(&Type::Open);
     match results.as_slice() {
         [] => Err(does_not_compile(mismatch(name, args, overloads))),
         [only] => Ok(only.clone()),
@@ -297,16 +297,16 @@ fn mismatch(name: &str, args: &[Type], overloads: &[Overload]) -> String {
         {
             "select the field with .? to make it optional".into()
         }
-        (operators::EQUALS | operators::NOT_EQUALS, _) if has(|of| *of == Type::Null) => {
+        (operators::EQUALS | operators::NOT_EQUALS, _) if has(|ty| *ty == Type::Null) => {
             "test for a field with has()".into()
         }
         (operators::EQUALS | operators::NOT_EQUALS | operators::IN, _)
-            if has(|of| matches!(of, Type::Optional(_))) =>
+            if has(|ty| matches!(ty, Type::Optional(_))) =>
         {
             "give the optional value a default with .orValue()".into()
         }
         (operators::EQUALS | operators::NOT_EQUALS, _)
-            if has(|of| matches!(of, Type::Record(_))) =>
+            if has(|ty| matches!(ty, Type::Record(_))) =>
         {
             "compare one of its fields, as in request.kind.kind".into()
         }

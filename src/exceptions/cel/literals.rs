@@ -7,9 +7,7 @@ use regex::Regex;
 
 use super::{
     does_not_compile, pattern,
-    tree::{
-        Call, {self},
-    },
+    tree::{self, Call},
     types::{TYPE_NAMES, Type},
 };
 use crate::exceptions::quoted;
@@ -68,7 +66,7 @@ pub fn is_key(key: &IdedExpr) -> bool {
 
 /// Whether cel-go may work the value out before there is a request.
 fn may_be_constant(expression: &IdedExpr) -> bool {
-    match Call::of(expression).as_ref().map(Call::parts) {
+    match Call::from_expr(expression).as_ref().map(Call::parts) {
         Some((operators::IN, [_, list])) => may_be_constant(list),
         Some((name, [value])) if CONVERSIONS.contains(&name) => may_be_constant(value),
         Some(_) => false,

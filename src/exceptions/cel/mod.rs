@@ -2,16 +2,16 @@
 //!
 //! Kyverno compiles a condition with the policy that it excepts, and runs it for every namespace.
 //! So only what is on a list passes: `check` knows what compiles, `formula` where it can be true,
-//! and `harm` what it does to one policy everywhere else.
+//! and `policy_failure` what it does to one policy everywhere else.
 
 mod check;
 mod cost;
-mod elsewhere;
 mod formula;
 mod functions;
-mod harm;
 mod literals;
+mod other_namespaces;
 mod pattern;
+mod policy_failure;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -24,10 +24,10 @@ use ::cel::{
     parser::{ParseErrors, Parser},
 };
 
-use self::{cost::Objects, elsewhere::Elsewhere};
+use self::{cost::ObjectSize, other_namespaces::OtherNamespaces};
 pub use self::{
     formula::{Field, Formula, narrowest},
-    harm::{Requests, Target, harm},
+    policy_failure::{MatchedRequests, TargetPolicy, policy_failure},
 };
 use crate::model::shortened;
 
@@ -48,7 +48,7 @@ pub struct Condition {
     pub formula: Formula,
     pub fault: Option<Fault>,
     features: Vec<Feature>,
-    elsewhere: Elsewhere,
+    other_namespaces: OtherNamespaces,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,13 +56,13 @@ pub enum Fault {
     /// It does not parse, or is too large to try.
     Invalid(String),
     /// It parses, but cannot be shown to compile and to read nothing but the request.
-    UnknownName(String),
+    NotKnownSafe(String),
 }
 
 impl Fault {
     pub fn why(&self) -> &str {
         match self {
-            Self::Invalid(why) | Self::UnknownName(why) => why,
+            Self::Invalid(why) | Self::NotKnownSafe(why) => why,
         }
     }
 }
@@ -81,7 +81,7 @@ enum Feature {
 
 /// The test of a namespace that no request makes an error, for a policy of this kind.
 /// `request.namespace` is absent for a cluster-scoped object, and `object` is null on DELETE.
-pub fn confining(own: &str, kind: &str) -> String {
+pub fn namespace_test(own: &str, kind: &str) -> String {
     if kind.ends_with("DeletingPolicy") {
         format!("object.metadata.?namespace.orValue('') == '{own}'")
     } else if kind.ends_with("MutatingPolicy") {
@@ -147,19 +147,29 @@ impl Condition {
     fn parse(expression: &str) -> Self {
         let (tree, source) = match parse(expression) {
             Ok(parsed) => parsed,
-            Err(failure) => return Self::invalid(does_not_compile(unparsed(&failure))),
+            Err(failure) => {
+                return Self::invalid(does_not_compile(describe_parse_errors(&failure)));
+            }
         };
-        let formula = Formula::of(&tree);
+        let formula = Formula::from_expr(&tree);
         let named = formula.namespaces("").unwrap_or_default();
-        let (fault, features, elsewhere) = match features(&tree, &source) {
-            Ok(features) => (None, features, Elsewhere::of(&tree, named.first().copied())),
-            Err(why) => (Some(Fault::UnknownName(why)), vec![], Elsewhere::default()),
+        let (fault, features, other_namespaces) = match features(&tree, &source) {
+            Ok(features) => (
+                None,
+                features,
+                OtherNamespaces::analyse(&tree, named.first().copied()),
+            ),
+            Err(why) => (
+                Some(Fault::NotKnownSafe(why)),
+                vec![],
+                OtherNamespaces::default(),
+            ),
         };
         Self {
             formula,
             fault,
             features,
-            elsewhere,
+            other_namespaces,
         }
     }
 
@@ -168,7 +178,7 @@ impl Condition {
             formula: Formula::Unknown,
             fault: Some(Fault::Invalid(why)),
             features: Vec::new(),
-            elsewhere: Elsewhere::default(),
+            other_namespaces: OtherNamespaces::default(),
         }
     }
 
@@ -185,7 +195,7 @@ impl Condition {
             formula: self.formula.namespaces(own).map_or(Formula::Unknown, kept),
             fault: self.fault.clone(),
             features: self.features.clone(),
-            elsewhere: self.elsewhere.clone(),
+            other_namespaces: self.other_namespaces.clone(),
         }
     }
 }
@@ -198,7 +208,7 @@ fn parse(expression: &str) -> Result<(IdedExpr, SourceInfo), ParseErrors> {
         .parse_with_source_info(expression)
 }
 
-fn unparsed(failure: &ParseErrors) -> String {
+fn describe_parse_errors(failure: &ParseErrors) -> String {
     let placed = failure.errors.iter().find(|error| error.pos.0 > 0);
     match placed.or(failure.errors.first()) {
         Some(error) if error.msg.contains("ecursion") || error.pos.0 == 0 => {
@@ -227,7 +237,7 @@ fn features(tree: &IdedExpr, source: &SourceInfo) -> Result<Vec<Feature>, String
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
         format!("at line {line}, column {column}, {}", problem.why)
     })?;
-    if cost::of(tree, Objects::Ordinary) > MOST_COST {
+    if cost::estimate(tree, ObjectSize::Ordinary) > MOST_COST {
         return Err(format!(
             "could cost more than the limit of {MOST_COST} for an ordinary object; nest fewer \
              macros, and give replace() and join() only short literals to add"

@@ -25,7 +25,7 @@ pub fn size(pattern: &str) -> Result<u64, String> {
         true => "it is not a glob, so write .* for *".to_owned(),
         false => error.kind().to_string(),
     })?;
-    Walk(pattern).size(&tree, 1).map_err(|span| {
+    PatternChecker(pattern).size(&tree, 1).map_err(|span| {
         let part = pattern.get(span.start.offset..span.end.offset);
         format!(
             "{} is outside RE2's syntax or limits",
@@ -35,9 +35,9 @@ pub fn size(pattern: &str) -> Result<u64, String> {
 }
 
 /// A failure is the part of the pattern that caused it.
-struct Walk<'a>(&'a str);
+struct PatternChecker<'a>(&'a str);
 
-impl Walk<'_> {
+impl PatternChecker<'_> {
     fn size(&self, tree: &Ast, repeats: u64) -> Result<u64, Span> {
         let sum = |parts: &[Ast]| parts.iter().map(|part| self.size(part, repeats)).sum();
         let is_known = match tree {

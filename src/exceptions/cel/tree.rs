@@ -9,7 +9,7 @@ pub const RESULT: &str = "@result";
 pub const LIBRARIES: [&str; 3] = ["cel", "optional", "sets"];
 
 /// The macros that may bind a key and its value. The parser leaves that form as a call.
-pub const TESTS_OF_ENTRIES: [&str; 4] = [".all", ".exists", ".exists_one", ".existsOne"];
+pub const TWO_VARIABLE_MACROS: [&str; 4] = [".all", ".exists", ".exists_one", ".existsOne"];
 
 /// A call, with a method's receiver as its first argument.
 pub struct Call<'a> {
@@ -19,7 +19,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn of(expression: &'a IdedExpr) -> Option<Self> {
+    pub fn from_expr(expression: &'a IdedExpr) -> Option<Self> {
         match &expression.expr {
             Expr::Call(call) => Some(Self::new(call)),
             _ => None,
@@ -54,7 +54,7 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn of(expression: &'a IdedExpr) -> Option<Self> {
+    pub fn from_expr(expression: &'a IdedExpr) -> Option<Self> {
         let (operand, field, optional) = match &expression.expr {
             Expr::Select(select) if !select.test => (&*select.operand, &*select.field, false),
             Expr::Call(call) => match (&*call.func_name, call.args.as_slice()) {
@@ -77,7 +77,7 @@ impl<'a> Step<'a> {
 /// What a chain of steps starts from, and the fields that it goes through.
 pub fn path(mut expression: &IdedExpr) -> (&IdedExpr, Vec<&str>) {
     let mut fields = Vec::new();
-    while let Some(step) = Step::of(expression) {
+    while let Some(step) = Step::from_expr(expression) {
         fields.push(step.field);
         expression = step.operand;
     }

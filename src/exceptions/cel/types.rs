@@ -152,7 +152,7 @@ impl Record {
         };
         groups
             .into_iter()
-            .flat_map(|(names, of)| names.split(' ').map(move |name| (name, of.clone())))
+            .flat_map(|(names, ty)| names.split(' ').map(move |name| (name, ty.clone())))
     }
 }
 

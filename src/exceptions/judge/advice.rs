@@ -8,10 +8,10 @@ use crate::{
         did_you_mean,
         kyverno::{
             Group,
-            exception::{CelSpec, ClassicSpec, Entry, Exception, Spec},
+            exception::{CelSpec, ClassicSpec, Exception, PolicyEntry, Spec},
             filter::{Filter, WELL_FORMED, is_well_formed},
             glob::{GLOB_STEPS, is_glob, overlap, overlaps_any},
-            kinds::{Kinds, Spelling},
+            kinds::{KindSelector, Kinds},
             policy::{CelKind, KyvernoRule, Policy, PolicyKind},
         },
         quoted,
@@ -30,7 +30,7 @@ struct Adviser<'a> {
     warnings: Vec<Finding>,
 }
 
-pub fn of(
+pub fn warnings(
     exception: &Exception,
     reach: Option<&Reach>,
     rules: &Rules,
@@ -92,12 +92,12 @@ fn around<'a>(sorted: &'a [Arc<Policy>], name: &str) -> impl Iterator<Item = &'a
 
 impl<'a> Adviser<'a> {
     fn warn(&mut self, rule: Rule, path: FieldPath, why: String) {
-        if !self.has_said_enough() {
+        if !self.is_at_limit() {
             self.warnings.push(Finding::warning(rule, path, why));
         }
     }
 
-    fn has_said_enough(&self) -> bool {
+    fn is_at_limit(&self) -> bool {
         self.warnings.len() >= MOST_SHOWN || self.budget.is_spent()
     }
 
@@ -162,7 +162,7 @@ impl<'a> Adviser<'a> {
                 // Another team's Policies are not this author's to learn about.
                 Some(_) => None,
             };
-            if let Some(policy) = policy.filter(|policy| policy.unread) {
+            if let Some(policy) = policy.filter(|policy| policy.unreadable) {
                 let why = format!(
                     "{} is past the limits on a Policy, so the names of its rules were not checked; \
                      split the Policy",
@@ -214,7 +214,7 @@ impl<'a> Adviser<'a> {
             }
         }
         for (index, kind) in filter.resources.kinds.iter().enumerate() {
-            if let Some(mistake) = Spelling::parse(kind).mistake() {
+            if let Some(mistake) = KindSelector::parse(kind).mistake() {
                 self.warn(
                     Rule::ExceptionMatchesNothing,
                     path.key("kinds").index(index),
@@ -235,14 +235,14 @@ impl<'a> Adviser<'a> {
             return None;
         }
         let (cluster, own) = (self.rules.policies(), self.own_policies?);
-        let mut namesakes = with_name(cluster, name).iter().chain(with_name(own, name));
-        if let Some(policy) = namesakes.clone().find(|policy| policy.kind == kind) {
+        let mut same_name = with_name(cluster, name).iter().chain(with_name(own, name));
+        if let Some(policy) = same_name.clone().find(|policy| policy.kind == kind) {
             return Some(policy);
         }
-        if self.has_said_enough() {
+        if self.is_at_limit() {
             return None;
         }
-        let hint = match namesakes.next() {
+        let hint = match same_name.next() {
             Some(other) if other.kind == PolicyKind::NAMESPACED && kind.group == Group::Classic => {
                 format!(
                     " (for the Policy of that name, write \"{}/{name}\")",
@@ -269,9 +269,9 @@ impl<'a> Adviser<'a> {
         None
     }
 
-    fn rule_names(&mut self, entry: &Entry, policy: &Policy, path: &FieldPath) {
+    fn rule_names(&mut self, entry: &PolicyEntry, policy: &Policy, path: &FieldPath) {
         for (index, name) in entry.rule_names.iter().enumerate() {
-            if self.has_said_enough() {
+            if self.is_at_limit() {
                 return;
             }
             if !policy
@@ -345,8 +345,8 @@ impl<'a> Adviser<'a> {
     fn cel(&mut self, spec: &CelSpec) {
         for (index, policy) in spec.policy_refs.iter().enumerate() {
             let path = FieldPath::of("spec.policyRefs").index(index);
-            let namesakes = self.rules.policies_named(&policy.name).iter();
-            let mut native = namesakes.filter(|it| it.native && it.kind.group == Group::Cel);
+            let same_name = self.rules.policies_named(&policy.name).iter();
+            let mut native = same_name.filter(|it| it.native && it.kind.group == Group::Cel);
             if let Some(other) = native.find(|other| other.kind.name != policy.kind) {
                 let why = format!(
                     "Kyverno goes by the name alone for the native admission policy of the {} {}, so \

@@ -1,6 +1,6 @@
 //! Puts into words how an exception reaches past its namespace, and how to confine it.
 
-use super::Neighbours;
+use super::ExampleNamespaces;
 use crate::{
     exceptions::{
         cel,
@@ -9,20 +9,24 @@ use crate::{
             glob::{GLOB_STEPS, is_glob, literal_prefix, overlap},
         },
         quoted,
-        reach::{Cause, Reach},
+        reach::{EscapeCause, Reach},
         summary::{Scope, Summary},
     },
     model::{Budget, Finding, Rule},
 };
 
-pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Option<Finding> {
+pub fn finding(
+    exception: &Summary,
+    reach: &Reach,
+    example_namespaces: ExampleNamespaces,
+) -> Option<Finding> {
     let Reach::Escapes(path, cause) = reach else {
         return None;
     };
     let own = &exception.namespace;
     let such_as = |glob: &str| {
         let budget = Budget::of(GLOB_STEPS);
-        let other = neighbours(literal_prefix(glob))
+        let other = example_namespaces(literal_prefix(glob))
             .into_iter()
             .find(|name| name != own && overlap(glob, name, &budget));
         other
@@ -35,46 +39,52 @@ pub fn finding(exception: &Summary, reach: &Reach, neighbours: Neighbours) -> Op
         Ok(Scope::Cel(scope)) => scope.kinds.iter().flatten().next(),
         _ => None,
     };
-    let test = cel::confining(own, first_kind.map_or("", |kind| kind.name()));
+    let test = cel::namespace_test(own, first_kind.map_or("", |kind| kind.name()));
     let list = format!("namespaces: [{own}]");
     let why = match cause {
-        Cause::EmptyMatch => format!(
+        EscapeCause::EmptyMatch => format!(
             "is empty, which matches every namespace in Kyverno 1.11 and 1.12 and nothing later; \
              add any: [{{resources: {{{list}}}}}]"
         ),
-        Cause::NoNamespaces => format!("matches in every namespace{}; add {list}", such_as("*")),
-        Cause::Names(name) if name.is_empty() => {
+        EscapeCause::NoNamespaces => {
+            format!("matches in every namespace{}; add {list}", such_as("*"))
+        }
+        EscapeCause::Names(name) if name.is_empty() => {
             format!("\"\" matches cluster-scoped resources; name only {own}")
         }
-        Cause::Names(glob) if classic && is_glob(glob) => format!(
+        EscapeCause::Names(glob) if classic && is_glob(glob) => format!(
             "{} can match other namespaces, now or later{}; name only {own}",
             quoted(glob),
             such_as(glob)
         ),
-        Cause::Names(name) => format!("reaches the namespace {}; name only {own}", quoted(name)),
-        Cause::LooseSelector => format!("can select other namespaces, now or later; add {list}"),
-        Cause::SelectorSkipped => format!(
+        EscapeCause::Names(name) => {
+            format!("reaches the namespace {}; name only {own}", quoted(name))
+        }
+        EscapeCause::LooseSelector => {
+            format!("can select other namespaces, now or later; add {list}")
+        }
+        EscapeCause::SelectorSkipped => format!(
             "Kyverno skips this selector for Namespace objects, so it matches other namespaces{}; \
              add {list}, or list kinds that leave Namespace out",
             such_as("*")
         ),
-        Cause::NoConditions => {
+        EscapeCause::NoConditions => {
             format!(
                 "with no conditions it matches in every namespace{}; add the condition {test}",
                 such_as("*")
             )
         }
-        Cause::Unproved => {
+        EscapeCause::Unproved => {
             format!(
                 "cannot be proved to hold only in the namespace {own}; add the condition {test}"
             )
         }
-        Cause::EachConditionCounts(policy) => format!(
+        EscapeCause::EachConditionCounts(policy) => format!(
             "{} generates a native admission policy, where any one condition is enough to match in any \
              namespace; join the conditions with && into one",
             quoted(policy)
         ),
-        Cause::AllowanceShared(policy) => format!(
+        EscapeCause::AllowanceShared(policy) => format!(
             "{} generates a native admission policy, where these values are allowed in every namespace; \
              remove them",
             quoted(policy)

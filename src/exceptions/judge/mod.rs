@@ -1,10 +1,10 @@
 //! The verdict on one exception, for the webhook, the controller and `check` alike.
 
 mod advice;
-mod breaches;
 mod escape;
 #[cfg(test)]
 mod tests;
+mod violations;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -15,9 +15,7 @@ use jiff::Timestamp;
 
 use super::{
     bypass::Bypass,
-    cel::{
-        Fault, {self},
-    },
+    cel::{self, Fault},
     guardrail::Guardrail,
     kyverno::{
         Group,
@@ -25,9 +23,7 @@ use super::{
         policy::{CelKind, Policy},
     },
     native,
-    reach::{
-        Reach, {self},
-    },
+    reach::{self, Reach},
     summary::{CelScope, Scope, Summary, condition_path},
 };
 use crate::model::{Effect, Enforcement, Finding, Rule};
@@ -35,7 +31,7 @@ use crate::model::{Effect, Enforcement, Finding, Rule};
 /// How many findings of one sort are worth showing for one exception.
 pub const MOST_SHOWN: usize = 20;
 /// How many namespaces are tried as an example of what a glob reaches.
-pub const MOST_NEIGHBOURS: usize = 50;
+pub const MOST_EXAMPLE_NAMESPACES: usize = 50;
 
 /// What the platform team has set up.
 #[derive(Debug, Default)]
@@ -46,16 +42,16 @@ pub struct Rules {
     policies: Vec<Arc<Policy>>,
 }
 
-/// The first `MOST_NEIGHBOURS` of today's namespaces whose names start with a text.
-pub type Neighbours<'a> = &'a dyn Fn(&str) -> Vec<String>;
+/// The first `MOST_EXAMPLE_NAMESPACES` of today's namespaces whose names start with a text.
+pub type ExampleNamespaces<'a> = &'a dyn Fn(&str) -> Vec<String>;
 
 /// What is known about the namespace that holds an exception.
-pub struct Place<'a> {
+pub struct ExceptionNamespace<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// Its own Policies in name order; `None` when nothing can be said about which policies exist.
     pub policies: Option<&'a [Arc<Policy>]>,
     /// They serve only as examples in messages.
-    pub neighbours: Neighbours<'a>,
+    pub example_namespaces: ExampleNamespaces<'a>,
 }
 
 impl Rules {
@@ -84,7 +80,7 @@ impl Rules {
     pub fn judge(
         &self,
         exception: &Exception,
-        place: &Place,
+        exception_namespace: &ExceptionNamespace,
         conflicts: Vec<Finding>,
         now: Timestamp,
     ) -> Vec<Finding> {
@@ -93,7 +89,7 @@ impl Rules {
         if self.is_bypass(summary) {
             return findings;
         }
-        let applying = self.selecting(place.labels);
+        let applying = self.selecting(exception_namespace.labels);
         let denies = |guardrail: &&Guardrail| guardrail.denies();
         let enforcement = if applying.iter().any(denies) || summary.scope.is_err() {
             Enforcement::Deny
@@ -104,22 +100,27 @@ impl Rules {
         findings.extend(faults.map(|fault| fault.under(enforcement)));
 
         let reach = self.reach(summary);
-        let escape = reach
-            .as_ref()
-            .and_then(|reach| escape::finding(summary, reach, place.neighbours));
+        let escape = reach.as_ref().and_then(|reach| {
+            escape::finding(summary, reach, exception_namespace.example_namespaces)
+        });
         for guardrail in &applying {
             findings.extend(guardrail.findings(|| {
-                let mut breaches = breaches::find(summary, guardrail, escape.as_ref(), now);
-                for breach in &mut breaches {
-                    breach.message += &format!(" (guardrail {})", guardrail.name);
+                let mut violations = violations::find(summary, guardrail, escape.as_ref(), now);
+                for violation in &mut violations {
+                    violation.message += &format!(" (guardrail {})", guardrail.name);
                 }
-                breaches
+                violations
             }));
         }
         if applying.is_empty() {
             findings.extend(escape.map(|escape| escape.under(Enforcement::Warn)));
         }
-        let mut advice = advice::of(exception, reach.as_ref(), self, place.policies);
+        let mut advice = advice::warnings(
+            exception,
+            reach.as_ref(),
+            self,
+            exception_namespace.policies,
+        );
         advice.retain(|warning| {
             let covers =
                 |shown: &Finding| shown.path == warning.path && shown.effect != Effect::Audit;
@@ -145,12 +146,12 @@ impl Rules {
         let reach = self.reach(exception);
         let escape = reach.and_then(|reach| escape::finding(exception, &reach, &|_| Vec::new()));
         let first_problem = |guardrail: &Guardrail| {
-            let breaches = || {
-                guardrail.findings(|| breaches::find(exception, guardrail, escape.as_ref(), now))
+            let violations = || {
+                guardrail.findings(|| violations::find(exception, guardrail, escape.as_ref(), now))
             };
             (fault.clone())
-                .or_else(|| breaches().into_iter().next())
-                .or_else(|| breaches::outlived(exception, guardrail, now))
+                .or_else(|| violations().into_iter().next())
+                .or_else(|| violations::expired_ttl(exception, guardrail, now))
         };
         applying
             .into_iter()
@@ -172,7 +173,7 @@ impl Rules {
             Scope::Cel(scope) => {
                 let native = self.native_policies(exception);
                 let native = native.first().map(|(_, policy)| &*policy.name);
-                Some(reach::of_cel(scope, &exception.namespace, native))
+                Some(reach::cel_reach(scope, &exception.namespace, native))
             }
         }
     }
@@ -197,7 +198,7 @@ impl Rules {
             .filter(|bypass| bypass.writes_at(&exception.namespace, &exception.name));
         exception.fingerprint.is_some()
             && here.any(|bypass| {
-                bypass.wanted(exception.group, self).fingerprint() == exception.fingerprint
+                bypass.desired(exception.group, self).fingerprint() == exception.fingerprint
             })
     }
 
@@ -220,7 +221,7 @@ impl Rules {
             .collect();
         faults.dedup_by(|(_, next), (_, first)| next == first);
         if faults.is_empty() {
-            faults.extend(self.harm(exception, scope));
+            faults.extend(self.policy_failure(exception, scope));
         }
         let finding = |(index, why)| {
             let path = condition_path(index, "expression");
@@ -230,17 +231,17 @@ impl Rules {
     }
 
     /// A condition that would make one of the policies fail in other namespaces, and how.
-    fn harm(&self, exception: &Summary, scope: &CelScope) -> Option<(usize, String)> {
+    fn policy_failure(&self, exception: &Summary, scope: &CelScope) -> Option<(usize, String)> {
         let mut tried = HashSet::new();
-        let mut harm_to = |policy: cel::Target| {
-            let cel::Requests {
+        let mut failure_of = |policy: cel::TargetPolicy| {
+            let cel::MatchedRequests {
                 deletes,
                 connects,
                 cluster_scoped,
             } = policy.requests;
             let sort = (policy.native, deletes, connects, cluster_scoped);
             let is_new = tried.insert((CelKind::named(policy.kind), sort));
-            is_new.then(|| cel::harm(&scope.conditions, &exception.namespace, &policy))?
+            is_new.then(|| cel::policy_failure(&scope.conditions, &exception.namespace, &policy))?
         };
         let mut references = exception.policies.iter().zip(&scope.kinds);
         references.find_map(|(name, kind)| {
@@ -249,7 +250,7 @@ impl Rules {
                 policy.kind.group == Group::Cel && (policy.native || policy.kind.name == kind)
             });
             let to_known = known.find_map(|policy| {
-                harm_to(cel::Target {
+                failure_of(cel::TargetPolicy {
                     name,
                     kind: policy.kind.name,
                     native: policy.native,
@@ -258,11 +259,11 @@ impl Rules {
             });
             // A policy that is not watched, or that comes later, is asked about at least as much.
             to_known.or_else(|| {
-                harm_to(cel::Target {
+                failure_of(cel::TargetPolicy {
                     name,
                     kind,
                     native: false,
-                    requests: cel::Requests::default(),
+                    requests: cel::MatchedRequests::default(),
                 })
             })
         })

@@ -7,7 +7,7 @@ use std::iter;
 use serde_json::Value;
 
 use super::{
-    kinds::{Kinds, Spelling},
+    kinds::{KindSelector, Kinds},
     policy::{KyvernoRule, matched_kinds},
 };
 use crate::model::{Budget, at, items_at, text_at, texts_at};
@@ -102,7 +102,7 @@ fn policy_is_copied(rules: &[Value]) -> bool {
     };
     let is_workload = |kind: &str| kind == "Pod" || kind == CRON_JOB || CONTROLLERS.contains(&kind);
     !rules.iter().any(generates_or_patches)
-        && !filters().any(is_particular)
+        && !filters().any(is_specific_to_pods)
         && filters().any(|filter| texts_at(filter, "kinds").any(is_workload))
 }
 
@@ -132,7 +132,7 @@ fn generates_or_patches(rule: &Value) -> bool {
 }
 
 /// Whether a filter says something that would not carry over from a Pod to its controller.
-fn is_particular(filter: &Value) -> bool {
+fn is_specific_to_pods(filter: &Value) -> bool {
     !text_at(filter, "name").is_empty()
         || !items_at(filter, "names").is_empty()
         || is_set(filter, "selector")
@@ -140,8 +140,8 @@ fn is_particular(filter: &Value) -> bool {
         || (items_at(filter, "kinds").len() > 1 && texts_at(filter, "kinds").any(is_pod))
 }
 
-fn is_pod(spelling: &str) -> bool {
-    Spelling::parse(spelling).kind == "Pod"
+fn is_pod(selector: &str) -> bool {
+    KindSelector::parse(selector).kind == "Pod"
 }
 
 fn is_set(value: &Value, path: &str) -> bool {
@@ -162,7 +162,7 @@ fn is_blank(block: &Value) -> bool {
 }
 
 /// The controllers that a ValidatingPolicy covers when it matches Pods and nothing else.
-pub fn controller_resources(policy: &Value) -> Vec<Spelling> {
+pub fn controller_resources(policy: &Value) -> Vec<KindSelector> {
     const CHOSEN: &str = "spec.autogen.podControllers.controllers";
     const RESOURCES: [(&str, &str); 6] = [
         ("apps", "daemonsets"),
@@ -193,6 +193,6 @@ pub fn controller_resources(policy: &Value) -> Vec<Spelling> {
     RESOURCES
         .into_iter()
         .filter(|(_, resource)| only_pods && chosen(*resource))
-        .map(|(group, resource)| Spelling::new([group, "v1", resource, ""]))
+        .map(|(group, resource)| KindSelector::new([group, "v1", resource, ""]))
         .collect()
 }

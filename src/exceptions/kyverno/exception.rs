@@ -11,16 +11,12 @@ use super::{Group, filter::Match, schema};
 use crate::{
     exceptions::{
         cel,
-        lifetime::{
-            Lifetime, {self},
-        },
+        lifetime::{self, Lifetime},
         limits,
         names::Names,
         summary::{Scope, Summary},
     },
-    model::{
-        FieldPath, Finding, items_at, text_at, {self},
-    },
+    model::{self, FieldPath, Finding, items_at, text_at},
 };
 
 pub const KIND: &str = "PolicyException";
@@ -32,7 +28,7 @@ const ALLOWANCES: [&str; 2] = ["images", "allowedValues"];
 #[derive(Debug)]
 pub struct Exception {
     pub summary: Arc<Summary>,
-    pub unknown_fields: Vec<schema::Unknown>,
+    pub unknown_fields: Vec<schema::UnknownField>,
     /// `None` if it cannot be read; the summary says why.
     pub spec: Option<Spec>,
 }
@@ -49,7 +45,7 @@ pub enum Spec {
     expecting = "a map with exceptions and match"
 )]
 pub struct ClassicSpec {
-    pub exceptions: Vec<Entry>,
+    pub exceptions: Vec<PolicyEntry>,
     pub r#match: Match,
     pub background: Option<bool>,
     pub conditions: Option<IgnoredAny>,
@@ -62,12 +58,12 @@ pub struct ClassicSpec {
     rename_all = "camelCase",
     expecting = "a map with policyName and ruleNames"
 )]
-pub struct Entry {
+pub struct PolicyEntry {
     pub policy_name: String,
     pub rule_names: Vec<String>,
 }
 
-impl Entry {
+impl PolicyEntry {
     /// The namespace and name, if this names a `Policy` rather than a `ClusterPolicy`.
     pub fn namespaced(&self) -> Option<(&str, &str)> {
         self.policy_name
@@ -96,7 +92,7 @@ pub struct PolicyRef {
 
 impl Exception {
     pub fn group_of(object: &Value) -> Option<Group> {
-        Group::of(object).filter(|_| text_at(object, "kind") == KIND)
+        Group::from_object(object).filter(|_| text_at(object, "kind") == KIND)
     }
 
     /// Reads the object if it is an exception.
@@ -109,21 +105,21 @@ impl Exception {
         Some(Self::new(group, namespace, object, None, now))
     }
 
-    /// `unread` is why the object lacks its spec, if that was too costly to parse.
+    /// `spec_error` is why the object lacks its spec, if that was too costly to parse.
     pub fn new(
         group: Group,
         namespace: &str,
         object: &Value,
-        unread: Option<Finding>,
+        spec_error: Option<Finding>,
         now: Timestamp,
     ) -> Self {
         let mut unknown_fields = Vec::new();
-        let within_limits = unread.map_or_else(|| limits::check(object), Err);
+        let within_limits = spec_error.map_or_else(|| limits::check(object), Err);
         let read = within_limits.and_then(|()| {
             let written = object.get("spec").unwrap_or(&Value::Null);
             let (pruned, unknown) = schema::pruned(group, written);
             unknown_fields = unknown;
-            Ok((Spec::read(group, &pruned)?, Fingerprint::of(pruned)))
+            Ok((Spec::read(group, &pruned)?, Fingerprint::from_spec(pruned)))
         });
         let mut summary = Summary {
             group,
@@ -131,11 +127,11 @@ impl Exception {
             name: text_at(object, "metadata.name").into(),
             created: lifetime::created(object),
             annotated: Names::default(),
-            lifetime: Lifetime::of(group, object, now),
+            lifetime: Lifetime::from_object(group, object, now),
             fingerprint: None,
             policies: Names::default(),
             scope: match &read {
-                Ok((spec, _)) => Ok(Scope::of(spec, namespace)),
+                Ok((spec, _)) => Ok(Scope::from_spec(spec, namespace)),
                 Err(problem) => Err(problem.clone()),
             },
         };
@@ -172,7 +168,7 @@ impl Spec {
     fn read(group: Group, spec: &Value) -> Result<Self, Finding> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase", expecting = "a map with policyRefs")]
-        struct Written {
+        struct RawCelSpec {
             policy_refs: Vec<PolicyRef>,
             #[serde(default)]
             match_conditions: Vec<Condition>,
@@ -189,7 +185,7 @@ impl Spec {
         if group == Group::Classic {
             return model::parse(spec, &at).map(Self::Classic);
         }
-        let written: Written = model::parse(spec, &at)?;
+        let written: RawCelSpec = model::parse(spec, &at)?;
         let expressions: Vec<_> = written
             .match_conditions
             .iter()
@@ -220,7 +216,7 @@ impl Spec {
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
-    pub fn of(mut spec: Value) -> Self {
+    pub fn from_spec(mut spec: Value) -> Self {
         if let Value::Object(fields) = &mut spec {
             // The schema fills in this default, in the releases that have the field.
             fields.retain(|key, value| key != "reportResult" || value != "skip");

@@ -9,7 +9,7 @@ use super::kinds::Kinds;
 use crate::model::{Budget, FieldPath};
 
 #[derive(Debug, Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "RawMatch")]
 pub struct Match {
     /// Whether every filter must hold (`all`), or one is enough (`any`).
     pub all: bool,
@@ -18,16 +18,16 @@ pub struct Match {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a map with any or all")]
-struct Written {
+struct RawMatch {
     any: Option<Vec<Filter>>,
     all: Option<Vec<Filter>>,
 }
 
-impl TryFrom<Written> for Match {
+impl TryFrom<RawMatch> for Match {
     type Error = &'static str;
 
-    fn try_from(written: Written) -> Result<Self, Self::Error> {
-        match (written.any, written.all) {
+    fn try_from(raw: RawMatch) -> Result<Self, Self::Error> {
+        match (raw.any, raw.all) {
             (Some(_), Some(_)) => Err("has both any and all; keep one"),
             (any, all) => Ok(Self {
                 all: all.is_some(),

@@ -13,14 +13,14 @@ use crate::{exceptions::quoted, model::Budget};
 
 /// A glob for each part of what a request is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Spelling {
+pub struct KindSelector {
     pub group: String,
     pub version: String,
     pub kind: String,
     pub subresource: String,
 }
 
-impl Spelling {
+impl KindSelector {
     pub fn new([group, version, kind, subresource]: [&str; 4]) -> Self {
         Self {
             group: group.into(),
@@ -78,9 +78,9 @@ impl Spelling {
     /// A spelling that covers all that fits both.
     fn narrowed(&self, other: &Self) -> Self {
         let mut parts = self.parts();
-        for (part, theirs) in parts.iter_mut().zip(other.parts()) {
-            if *part == "*" || !is_glob(theirs) {
-                *part = theirs;
+        for (part, other_part) in parts.iter_mut().zip(other.parts()) {
+            if *part == "*" || !is_glob(other_part) {
+                *part = other_part;
             }
         }
         Self::new(parts)
@@ -88,7 +88,7 @@ impl Spelling {
 }
 
 /// About how many bytes of memory a `String` takes, with the allocator's share.
-pub fn weight_of(text: &str) -> usize {
+pub fn string_memory(text: &str) -> usize {
     size_of::<String>() + 24 + text.len()
 }
 
@@ -102,14 +102,14 @@ fn is_version(piece: &str) -> bool {
 
 /// Whatever fits one of a set of spellings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Kinds(Arc<[Spelling]>);
+pub struct Kinds(Arc<[KindSelector]>);
 
 impl Kinds {
     /// What a filter's `kinds` match: everything, if there are none.
-    pub fn parse(spellings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let parsed = spellings
+    pub fn parse(selectors: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let parsed = selectors
             .into_iter()
-            .map(|text| Spelling::parse(text.as_ref()));
+            .map(|text| KindSelector::parse(text.as_ref()));
         let kinds: Self = parsed.collect();
         if kinds.is_empty() {
             return Self::exactly(["*"; 4]);
@@ -124,7 +124,7 @@ impl Kinds {
     }
 
     pub fn exactly(parts: [&str; 4]) -> Self {
-        Self([Spelling::new(parts)].into())
+        Self([KindSelector::new(parts)].into())
     }
 
     /// What fits any of the sets.
@@ -136,15 +136,15 @@ impl Kinds {
     pub fn intersection(sets: impl IntoIterator<Item = Self>, budget: &Budget) -> Self {
         let both = |left: Self, right: Self| {
             let mut narrowed = Vec::new();
-            for (mine, theirs) in left
+            for (left_selector, right_selector) in left
                 .0
                 .iter()
-                .flat_map(|mine| iter::repeat(mine).zip(right.0.iter()))
+                .flat_map(|left_selector| iter::repeat(left_selector).zip(right.0.iter()))
             {
-                if mine.overlaps(theirs, budget) {
-                    let kept = mine.narrowed(theirs);
+                if left_selector.overlaps(right_selector, budget) {
+                    let kept = left_selector.narrowed(right_selector);
                     // Paying by the byte bounds the memory as well as the time.
-                    if !budget.spend(size_of::<Spelling>() + kept.parts().concat().len()) {
+                    if !budget.spend(size_of::<KindSelector>() + kept.parts().concat().len()) {
                         return left;
                     }
                     narrowed.push(kept);
@@ -156,9 +156,9 @@ impl Kinds {
     }
 
     /// About how many bytes of memory the spellings take.
-    pub fn weight(&self) -> usize {
-        let parts = self.0.iter().flat_map(Spelling::parts);
-        parts.map(weight_of).sum()
+    pub fn memory(&self) -> usize {
+        let parts = self.0.iter().flat_map(KindSelector::parts);
+        parts.map(string_memory).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -166,24 +166,27 @@ impl Kinds {
     }
 
     pub fn overlap(&self, other: &Self, budget: &Budget) -> bool {
-        self.0
-            .iter()
-            .any(|mine| other.0.iter().any(|theirs| mine.overlaps(theirs, budget)))
+        self.0.iter().any(|left_selector| {
+            other
+                .0
+                .iter()
+                .any(|right_selector| left_selector.overlaps(right_selector, budget))
+        })
     }
 
     /// Whether Kyverno could take a match for a Namespace. It goes by the kind's name alone, so
     /// another group's `Namespace` counts when it is spelt out.
     pub fn include_namespace(&self, budget: &Budget) -> bool {
-        self.0.iter().any(|spelling| spelling.kind == "Namespace")
+        self.0.iter().any(|selector| selector.kind == "Namespace")
             || self.overlap(&Self::exactly(["", "v1", "Namespace", "*"]), budget)
     }
 }
 
-impl FromIterator<Spelling> for Kinds {
-    fn from_iter<I: IntoIterator<Item = Spelling>>(spellings: I) -> Self {
+impl FromIterator<KindSelector> for Kinds {
+    fn from_iter<I: IntoIterator<Item = KindSelector>>(selectors: I) -> Self {
         // Collecting would hold every repeat until the end.
         let mut distinct = BTreeSet::new();
-        distinct.extend(spellings);
+        distinct.extend(selectors);
         Self(distinct.into_iter().collect())
     }
 }
@@ -212,7 +215,11 @@ mod tests {
             ),
             ("a/b/c/d/e", ["", "", "", ""]),
         ] {
-            assert_eq!(Spelling::parse(text), Spelling::new(parts), "{text}");
+            assert_eq!(
+                KindSelector::parse(text),
+                KindSelector::new(parts),
+                "{text}"
+            );
         }
     }
 

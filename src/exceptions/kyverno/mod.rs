@@ -29,7 +29,7 @@ impl Group {
         }
     }
 
-    pub fn of(object: &Value) -> Option<Self> {
+    pub fn from_object(object: &Value) -> Option<Self> {
         let (group, _) = text_at(object, "apiVersion").split_once('/')?;
         Self::ALL.into_iter().find(|known| known.name() == group)
     }

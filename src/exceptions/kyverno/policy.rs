@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Group, autogen,
-    kinds::{Kinds, Spelling, weight_of},
+    kinds::{KindSelector, Kinds, string_memory},
 };
 use crate::{
     exceptions::{cel, kyverno::glob::GLOB_STEPS, limits},
@@ -101,14 +101,14 @@ pub struct Policy {
     /// A `kyverno.io` policy's rules, with their autogen copies.
     pub rules: Vec<KyvernoRule>,
     /// Whether it is a team's Policy that is past a limit, so that its rules are not known.
-    pub unread: bool,
+    pub unreadable: bool,
     /// What a ValidatingPolicy matches, with plural resource names in place of kinds.
     pub resources: Kinds,
     /// Whether Kyverno turns it into a native admission policy.
     pub native: bool,
     /// The names of a CEL policy's own match conditions.
     pub condition_names: Vec<String>,
-    pub requests: cel::Requests,
+    pub requests: cel::MatchedRequests,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,17 +124,17 @@ pub struct KyvernoRule {
 impl Policy {
     /// Reads the object if it is a policy.
     pub fn read(object: &Value) -> Option<Self> {
-        let kind = PolicyKind::named(Group::of(object)?, text_at(object, "kind"))?;
-        Some(Self::of_kind(kind, object))
+        let kind = PolicyKind::named(Group::from_object(object)?, text_at(object, "kind"))?;
+        Some(Self::from_object(kind, object))
     }
 
     /// A field of the wrong shape reads as absent: Kyverno's schema keeps those out of a cluster.
-    pub fn of_kind(kind: PolicyKind, object: &Value) -> Self {
+    pub fn from_object(kind: PolicyKind, object: &Value) -> Self {
         let enabled = |native: &str| {
             object.pointer(&format!("/spec/autogen/{native}/enabled")) == Some(&Value::Bool(true))
         };
         let rules = match kind {
-            PolicyKind::NAMESPACED => rules_of_a_team(object),
+            PolicyKind::NAMESPACED => namespaced_policy_rules(object),
             _ => Some(rules(object)),
         };
         let conditions = match kind.group {
@@ -152,7 +152,7 @@ impl Policy {
                 (true, namespace) => namespace.into(),
             },
             name: text_at(object, "metadata.name").into(),
-            unread: rules.is_none(),
+            unreadable: rules.is_none(),
             rules: rules.unwrap_or_default(),
             resources: match kind {
                 PolicyKind::VALIDATING => resources(object),
@@ -169,15 +169,15 @@ impl Policy {
                 .map(|condition| text_at(condition, "name").into())
                 .collect(),
             requests: match kind.group {
-                Group::Classic => cel::Requests::default(),
-                Group::Cel => cel::Requests::of(object),
+                Group::Classic => cel::MatchedRequests::default(),
+                Group::Cel => cel::MatchedRequests::from_policy(object),
             },
         }
     }
 }
 
 /// `None` if the Policy is past a limit.
-fn rules_of_a_team(policy: &Value) -> Option<Vec<KyvernoRule>> {
+fn namespaced_policy_rules(policy: &Value) -> Option<Vec<KyvernoRule>> {
     let size = Size::of(policy.get("spec").unwrap_or(&Value::Null));
     let within = limits::TEAM_POLICY.check(size, &FieldPath::of("spec"));
     if within.is_err() || items_at(policy, "spec.rules").len() > MOST_TEAM_RULES {
@@ -186,12 +186,12 @@ fn rules_of_a_team(policy: &Value) -> Option<Vec<KyvernoRule>> {
     let (mut rules, mut shared, mut bytes) = (rules(policy), HashSet::<Kinds>::new(), 0);
     // Most rules match the same kinds, so they share one copy.
     for rule in &mut rules {
-        bytes += size_of::<KyvernoRule>() + weight_of(&rule.name);
+        bytes += size_of::<KyvernoRule>() + string_memory(&rule.name);
         bytes += rule.original.as_ref().map_or(0, String::len);
         match shared.get(&rule.kinds) {
             Some(same) => rule.kinds = same.clone(),
             None => {
-                bytes += rule.kinds.weight();
+                bytes += rule.kinds.memory();
                 shared.insert(rule.kinds.clone());
             }
         }
@@ -219,12 +219,12 @@ impl KyvernoRule {
     fn read(rule: &Value, budget: &Budget) -> Self {
         let validate = rule.get("validate").and_then(Value::as_object);
         // The schema fills in `allowExistingViolations`, even in `validate: {}`.
-        let said =
+        let is_set =
             |(key, value): (&String, &Value)| key != "allowExistingViolations" && !value.is_null();
         Self {
             name: text_at(rule, "name").into(),
             kinds: matched_kinds(rule, |kinds| Kinds::parse(kinds), budget),
-            validates: validate.is_some_and(|fields| fields.iter().any(said)),
+            validates: validate.is_some_and(|fields| fields.iter().any(is_set)),
             pod_security: rule
                 .pointer("/validate/podSecurity")
                 .is_some_and(Value::is_object),
@@ -239,11 +239,12 @@ pub(super) fn matched_kinds(
     read: impl Fn(&[&str]) -> Kinds,
     budget: &Budget,
 ) -> Kinds {
-    let of = |filter: &Value| read(&texts_at(filter, "resources.kinds").collect::<Vec<_>>());
+    let filter_kinds =
+        |filter: &Value| read(&texts_at(filter, "resources.kinds").collect::<Vec<_>>());
     match (items_at(rule, "match.any"), items_at(rule, "match.all")) {
-        ([], []) => rule.get("match").map(of).unwrap_or_default(),
-        ([], all) => Kinds::intersection(all.iter().map(of), budget),
-        (any, _) => Kinds::union(any.iter().map(of)),
+        ([], []) => rule.get("match").map(filter_kinds).unwrap_or_default(),
+        ([], all) => Kinds::intersection(all.iter().map(filter_kinds), budget),
+        (any, _) => Kinds::union(any.iter().map(filter_kinds)),
     }
 }
 
@@ -254,20 +255,20 @@ fn resources(policy: &Value) -> Kinds {
     if text_at(policy, "spec.evaluation.mode") == "JSON" {
         return Kinds::default();
     }
-    let of_rule = |rule| {
+    let rule_resources = |rule| {
         let served = texts_at(rule, "apiGroups").flat_map(move |group| {
             texts_at(rule, "apiVersions").map(move |version| (group, version))
         });
         served.flat_map(move |(group, version)| {
             texts_at(rule, "resources").map(move |resource| {
                 let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-                Spelling::new([group, version, resource, subresource])
+                KindSelector::new([group, version, resource, subresource])
             })
         })
     };
     let rules = items_at(policy, "spec.matchConstraints.resourceRules").iter();
     let rules = rules.filter(|rule| !items_at(rule, "resources").is_empty());
-    let written = rules.flat_map(of_rule).take(MOST_RESOURCES);
+    let written = rules.flat_map(rule_resources).take(MOST_RESOURCES);
     written
         .chain(autogen::controller_resources(policy))
         .collect()

@@ -65,13 +65,13 @@ const MOST_REPORTED: usize = 10;
 
 /// A field that Kyverno does not have.
 #[derive(Debug)]
-pub struct Unknown {
+pub struct UnknownField {
     pub path: FieldPath,
     pub nearest: Option<&'static str>,
 }
 
 /// The spec without nulls and unknown fields, and the first few of those fields.
-pub fn pruned(group: Group, spec: &Value) -> (Value, Vec<Unknown>) {
+pub fn pruned(group: Group, spec: &Value) -> (Value, Vec<UnknownField>) {
     let fields = match group {
         Group::Classic => &CLASSIC,
         Group::Cel => &CEL,
@@ -81,7 +81,7 @@ pub fn pruned(group: Group, spec: &Value) -> (Value, Vec<Unknown>) {
     (spec, unknown)
 }
 
-fn prune(value: &mut Value, fields: &Fields, path: &FieldPath, unknown: &mut Vec<Unknown>) {
+fn prune(value: &mut Value, fields: &Fields, path: &FieldPath, unknown: &mut Vec<UnknownField>) {
     match value {
         Value::Object(object) => prune_object(object, fields, path, unknown),
         Value::Array(items) => {
@@ -99,7 +99,7 @@ fn prune_object(
     object: &mut Map<String, Value>,
     Fields(fields): &Fields,
     path: &FieldPath,
-    unknown: &mut Vec<Unknown>,
+    unknown: &mut Vec<UnknownField>,
 ) {
     object.retain(|_, value| !value.is_null());
     if fields.is_empty() {
@@ -109,7 +109,7 @@ fn prune_object(
         let known = fields.iter().find(|(name, _)| name == key);
         match known {
             Some((name, inner)) => prune(value, inner, &path.key(*name), unknown),
-            None if unknown.len() < MOST_REPORTED => unknown.push(Unknown {
+            None if unknown.len() < MOST_REPORTED => unknown.push(UnknownField {
                 path: path.key(crate::model::shortened(key, 100).into_owned()),
                 nearest: crate::model::nearest(key, fields.iter().map(|(name, _)| *name)),
             }),

@@ -58,25 +58,25 @@ const LONGEST_TIME: usize = 256;
 pub fn check(exception: &Value) -> Result<(), Finding> {
     let spec = exception.get("spec").unwrap_or(&Value::Null);
     EXCEPTION.check(Size::of(spec), &FieldPath::of("spec"))?;
-    for (pointer, path, most) in [
+    for (list, path, most) in [
         ("exceptions", "spec.exceptions", MOST_POLICIES),
         ("policyRefs", "spec.policyRefs", MOST_POLICIES),
         ("match.any", "spec.match.any", MOST_FILTERS),
         ("match.all", "spec.match.all", MOST_FILTERS),
         ("matchConditions", "spec.matchConditions", MOST_CONDITIONS),
     ] {
-        let count = items_at(spec, pointer).len();
+        let count = items_at(spec, list).len();
         if count > most {
             let why = format!("has {count} items, past the limit of {most}; split the exception");
             let path = FieldPath::of(path);
             return Err(Finding::refusal(Rule::ExceptionLimit, path, why));
         }
     }
-    for (pointer, path, field) in [
+    for (list, path, field) in [
         ("exceptions", "spec.exceptions", "policyName"),
         ("policyRefs", "spec.policyRefs", "name"),
     ] {
-        let entries = items_at(spec, pointer).iter();
+        let entries = items_at(spec, list).iter();
         let names = entries.filter_map(|entry| entry.get(field)?.as_str());
         POLICY_NAMES.check(size_of_all(names), &FieldPath::of(path))?;
     }
@@ -102,11 +102,11 @@ fn size_of_all<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Size {
 pub struct Trimmed {
     pub object: Value,
     /// Why the spec was not parsed. All that the object then has of it is `expiresAt`.
-    pub unread: Option<Finding>,
+    pub spec_error: Option<Finding>,
 }
 
 impl Trimmed {
-    pub fn of(raw: &Raw, limit: Option<&Limit>) -> Self {
+    pub fn from_raw(raw: &Raw, limit: Option<&Limit>) -> Self {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Parts<'a> {
@@ -124,7 +124,7 @@ impl Trimmed {
         };
         let metadata = &raw.metadata;
         let ttl = metadata.labels.as_ref().and_then(|labels| labels.get(TTL));
-        let unread = spec.as_ref().err().cloned();
+        let spec_error = spec.as_ref().err().cloned();
         let spec = spec.unwrap_or_else(|_| json!({"expiresAt": parts.spec.and_then(expires_at)}));
         let metadata = json!({
             "namespace": metadata.namespace,
@@ -141,7 +141,7 @@ impl Trimmed {
         ];
         Self {
             object: fields.into_iter().collect(),
-            unread,
+            spec_error,
         }
     }
 }

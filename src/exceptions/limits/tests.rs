@@ -38,9 +38,9 @@ fn annotations(count: usize, length: usize) -> Value {
 /// As the caches read it.
 fn stored(text: &str) -> Exception {
     let raw: Raw = serde_json::from_str(text).unwrap();
-    let Trimmed { object, unread } = Trimmed::of(&raw, Some(&EXCEPTION));
-    let group = Group::of(&object).unwrap();
-    Exception::new(group, "shop", &object, unread, NOW.parse().unwrap())
+    let Trimmed { object, spec_error } = Trimmed::from_raw(&raw, Some(&EXCEPTION));
+    let group = Group::from_object(&object).unwrap();
+    Exception::new(group, "shop", &object, spec_error, NOW.parse().unwrap())
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_teams_policy_is_kept_while_it_is_of_an_ordinary_size() {
         };
         let spec = json!({"rules": (0..count).map(rule).collect::<Vec<_>>()});
         let policy = Policy::read(&object("kyverno.io/v1", "Policy", "p", spec)).unwrap();
-        (policy.rules.len(), policy.unread)
+        (policy.rules.len(), policy.unreadable)
     };
     assert_eq!(read(50, &|_| "Pod".into()), (150, false));
     assert_eq!(read(200, &|index| format!("A{index}, B{index}")), (0, true));

@@ -13,7 +13,7 @@ use super::Exceptions;
 use crate::{
     cluster::NAME,
     exceptions::{
-        judge::{MOST_NEIGHBOURS, Place, Rules},
+        judge::{ExceptionNamespace, MOST_EXAMPLE_NAMESPACES, Rules},
         kyverno::{Group, exception::Exception},
         native::MatchConditions,
         summary::Summary,
@@ -22,11 +22,11 @@ use crate::{
 };
 
 /// How long an admitted exception may take to reach the cache, if it is stored at all.
-const WAIT_FOR_THE_WATCH: Duration = Duration::from_secs(3);
+const LONGEST_CACHE_LAG: Duration = Duration::from_secs(3);
 
 /// The exceptions of native policies that were admitted and that the cache does not show yet.
 /// `kubectl apply` sends the next object of a file sooner than the watch brings the last.
-pub type Admitted = Mutex<HashMap<Key, (Instant, Arc<Summary>)>>;
+pub type RecentlyAdmitted = Mutex<HashMap<Key, (Instant, Arc<Summary>)>>;
 
 fn unavailable(what: &str, why: &str) -> Vec<Finding> {
     let why = format!("Portreeve has not loaded {what} yet ({why}); try again");
@@ -60,18 +60,18 @@ impl Exceptions {
         let exception = Exception::new(group, &review.namespace, &review.object, None, now);
         let summary = &exception.summary;
         let rules = caches.rules(&caches.guardrails.all(), &caches.bypasses.all());
-        let place = Place {
+        let exception_namespace = ExceptionNamespace {
             labels: &namespace.labels,
             policies: Some(&caches.namespaced_policies.in_namespace(&review.namespace)),
-            neighbours: &|prefix| {
+            example_namespaces: &|prefix| {
                 let names = self.cluster.namespaces.keys().into_iter().map(|it| it.name);
                 let near = names.filter(|name| name.starts_with(prefix));
-                near.take(MOST_NEIGHBOURS).collect()
+                near.take(MOST_EXAMPLE_NAMESPACES).collect()
             },
         };
         let has_conditions = summary.cel().is_some_and(|it| !it.conditions.is_empty());
         if !has_conditions || rules.native_policies(summary).is_empty() {
-            return rules.judge(&exception, &place, Vec::new(), now);
+            return rules.judge(&exception, &exception_namespace, Vec::new(), now);
         }
         if let Some(why) = caches.exceptions_of(Group::Cel).loading() {
             return unavailable("the policy's other exceptions", &why);
@@ -79,10 +79,12 @@ impl Exceptions {
         // The lock is held to the end, so that two requests cannot both take the same name.
         let mut admitted = self.admitted.lock();
         let key = Key::new(&summary.namespace, &summary.name);
-        let conflicts = self.others(&key, &rules, &mut admitted).conflicts(summary);
+        let conflicts = self
+            .other_conditions(&key, &rules, &mut admitted)
+            .conflicts(summary);
         // One with conflicts is admitted only for want of a guardrail, and without bound.
         let fits = conflicts.is_empty();
-        let findings = rules.judge(&exception, &place, conflicts, now);
+        let findings = rules.judge(&exception, &exception_namespace, conflicts, now);
         if fits && !review.dry_run && !findings.iter().any(Finding::refuses) {
             admitted.insert(key, (Instant::now(), summary.clone()));
         }
@@ -90,7 +92,7 @@ impl Exceptions {
     }
 
     /// The conditions of every exception but the one being written.
-    fn others<'a>(
+    fn other_conditions<'a>(
         &self,
         written: &Key,
         rules: &'a Rules,
@@ -99,13 +101,13 @@ impl Exceptions {
         let cache = self.caches.exceptions_of(Group::Cel);
         admitted.retain(|key, (at, summary)| {
             let stored = cache.get(&key.namespace, &key.name);
-            at.elapsed() < WAIT_FOR_THE_WATCH
-                && stored.is_none_or(|stored| stored.read.fingerprint != summary.fingerprint)
+            at.elapsed() < LONGEST_CACHE_LAG
+                && stored.is_none_or(|stored| stored.summary.fingerprint != summary.fingerprint)
         });
         let mut conditions = MatchConditions::new(rules);
         for stored in cache.all() {
             if stored.key != *written {
-                conditions.add(&stored.read);
+                conditions.add(&stored.summary);
             }
         }
         // An admitted edit may yet fail, so it frees no name.

@@ -8,16 +8,14 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::{
     Exceptions, Snapshot,
-    plan::{
-        Outcome, Report, Step, {self},
-    },
+    plan::{self, Action, GroupResult, SyncState},
     stored::{StoredBypass, StoredException},
     writes,
 };
 use crate::{
     cluster::CacheState,
     exceptions::{
-        bypass::resource::{Kept, PolicyBypass},
+        bypass::resource::{ManagedException, PolicyBypass},
         kyverno::Group,
         native::MatchConditions,
     },
@@ -26,58 +24,58 @@ use crate::{
 pub type Gauges = Family<[(&'static str, String); 1], Gauge>;
 
 #[derive(Default)]
-pub struct Pass {
+pub struct BypassSync {
     /// The UIDs of the exceptions that are now right or gone, whatever the snapshot shows.
     pub handled: HashSet<String>,
     pub failed: bool,
 }
 
 impl Exceptions {
-    pub(super) async fn keep_bypasses(&self, snapshot: &Snapshot) -> Pass {
-        let (mut pass, mut readiness) = (Pass::default(), Vec::new());
+    pub(super) async fn sync_bypasses(&self, snapshot: &Snapshot) -> BypassSync {
+        let (mut sync, mut readiness) = (BypassSync::default(), Vec::new());
         for exception in snapshot
             .exceptions
             .iter()
             .filter(|exception| is_stale(exception, snapshot))
         {
             match self.remove(exception).await {
-                Ok(()) => drop(pass.handled.insert(exception.uid.clone())),
+                Ok(()) => drop(sync.handled.insert(exception.uid.clone())),
                 Err(error) => {
                     tracing::warn!(exception = %exception.key, %error, "cannot remove a bypass's exception");
-                    pass.failed = true;
+                    sync.failed = true;
                 }
             }
         }
         let mut conditions = MatchConditions::new(&snapshot.rules);
         if !snapshot.bypasses.is_empty() {
             // What a bypass has written is counted already, even if it is out of date.
-            let is_kept = |it: &StoredException| snapshot.bypasses.iter().any(|by| by.owns(it));
-            let others = snapshot.exceptions.iter().filter(|it| !is_kept(it));
-            others.for_each(|exception| conditions.add(&exception.read));
+            let is_managed = |it: &StoredException| snapshot.bypasses.iter().any(|by| by.owns(it));
+            let others = snapshot.exceptions.iter().filter(|it| !is_managed(it));
+            others.for_each(|exception| conditions.add(&exception.summary));
         }
         for bypass in &snapshot.bypasses {
-            let mut reports = Vec::new();
+            let mut results = Vec::new();
             for group in Group::ALL {
-                reports.push(
-                    self.keep(bypass, group, snapshot, &conditions, &mut pass)
+                results.push(
+                    self.sync_group(bypass, group, snapshot, &conditions, &mut sync)
                         .await,
                 );
             }
-            let status = plan::status(bypass, reports, Timestamp::now());
+            let status = plan::status(bypass, results, Timestamp::now());
             let ready = status
                 .conditions
                 .iter()
                 .all(|condition| condition.status == "True");
             readiness.push(([("bypass", bypass.key.name.clone())], ready));
             let resource = ApiResource::erase::<PolicyBypass>(&());
-            if status != bypass.state
+            if status != bypass.status
                 && let Err(error) = self
                     .cluster
                     .write_status(&resource, &bypass.key, &status)
                     .await
             {
                 tracing::warn!(bypass = %bypass.key, %error, "cannot write the status");
-                pass.failed = true;
+                sync.failed = true;
             }
         }
         self.metrics.bypasses_ready.clear();
@@ -87,30 +85,30 @@ impl Exceptions {
                 .get_or_create(&labels)
                 .set(ready.into());
         }
-        pass
+        sync
     }
 
-    async fn keep(
+    async fn sync_group(
         &self,
         bypass: &StoredBypass,
         group: Group,
         snapshot: &Snapshot,
         conditions: &MatchConditions<'_>,
-        pass: &mut Pass,
-    ) -> Report {
-        let wanted = bypass.read.wanted(group, &snapshot.rules);
-        let report = |outcome, kept| Report {
+        sync: &mut BypassSync,
+    ) -> GroupResult {
+        let desired = bypass.parsed.desired(group, &snapshot.rules);
+        let result = |state, managed| GroupResult {
             group,
-            outcome,
-            kept,
-            protected: wanted.protected.clone(),
+            state,
+            managed,
+            protected: desired.protected.clone(),
         };
         let CacheState::Ready(resource) = self.caches.exceptions_of(group).state() else {
-            return report(
-                if wanted.spec.is_some() {
-                    Outcome::Waiting
+            return result(
+                if desired.spec.is_some() {
+                    SyncState::Waiting
                 } else {
-                    Outcome::NotInstalled
+                    SyncState::NotInstalled
                 },
                 None,
             );
@@ -119,24 +117,24 @@ impl Exceptions {
         let present = snapshot
             .exceptions
             .iter()
-            .find(|stored| stored.read.group == group && stored.key == target);
+            .find(|stored| stored.summary.group == group && stored.key == target);
         let recorded = bypass.recorded(group);
         let write = writes::Write {
             cluster: &self.cluster,
             resource: &resource,
             bypass,
             target: &target,
-            wanted: &wanted,
+            desired: &desired,
         };
-        let written = match plan::step(bypass, &wanted, present.map(|present| &**present)) {
-            Step::Nothing => return report(Outcome::NothingMatches, None),
-            Step::Yield => return report(Outcome::NameTaken(target.to_string()), None),
-            Step::Create => write.create().await,
-            Step::Repair(present) => write.repair(&present.uid).await,
-            Step::Leave(present) => {
+        let written = match plan::action(bypass, &desired, present.map(|present| &**present)) {
+            Action::Nothing => return result(SyncState::NothingMatches, None),
+            Action::NameTaken => return result(SyncState::NameTaken(target.to_string()), None),
+            Action::Create => write.create().await,
+            Action::Repair(present) => write.repair(&present.uid).await,
+            Action::Keep(present) => {
                 let warnings = recorded
-                    .filter(|kept| kept.uid == present.uid)
-                    .map(|kept| kept.warnings.clone());
+                    .filter(|managed| managed.uid == present.uid)
+                    .map(|managed| managed.warnings.clone());
                 Ok(writes::Written {
                     uid: present.uid.clone(),
                     warnings: warnings.unwrap_or_default(),
@@ -145,13 +143,13 @@ impl Exceptions {
         };
         match written {
             Ok(writes::Written { uid, warnings }) => {
-                pass.handled.insert(uid.clone());
-                let policy_count = u32::try_from(wanted.policies.len()).unwrap_or(u32::MAX);
+                sync.handled.insert(uid.clone());
+                let policy_count = u32::try_from(desired.policies.len()).unwrap_or(u32::MAX);
                 let is_full = |name: &&String| group == Group::Cel && conditions.is_overfull(name);
-                let full = wanted.policies.iter().find(is_full).cloned();
-                report(
-                    full.map_or(Outcome::Kept, Outcome::PolicyFull),
-                    Some(Kept {
+                let full = desired.policies.iter().find(is_full).cloned();
+                result(
+                    full.map_or(SyncState::UpToDate, SyncState::PolicyFull),
+                    Some(ManagedException {
                         api_group: group.name().into(),
                         uid,
                         policy_count,
@@ -161,8 +159,8 @@ impl Exceptions {
             }
             Err(error) => {
                 tracing::warn!(bypass = %bypass.key, exception = %target, %error, "cannot write the exception");
-                pass.failed = true;
-                report(Outcome::WriteFailed(error.to_string()), recorded.cloned())
+                sync.failed = true;
+                result(SyncState::WriteFailed(error.to_string()), recorded.cloned())
             }
         }
     }
@@ -175,14 +173,14 @@ fn is_stale(exception: &StoredException, snapshot: &Snapshot) -> bool {
         .iter()
         .filter(|bypass| bypass.owns(exception))
         .peekable();
-    (exception.state.is_some() || owners.peek().is_some())
+    (exception.claim.is_some() || owners.peek().is_some())
         && !owners.any(|bypass| {
             bypass
-                .read
+                .parsed
                 .writes_at(&exception.key.namespace, &exception.key.name)
                 && bypass
-                    .read
-                    .wanted(exception.read.group, &snapshot.rules)
+                    .parsed
+                    .desired(exception.summary.group, &snapshot.rules)
                     .spec
                     .is_some()
         })

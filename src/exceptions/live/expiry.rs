@@ -13,9 +13,7 @@ use crate::{
         guardrail::Guardrail,
         kyverno::Group,
         lifetime::Lifetime,
-        limits::{
-            Trimmed, {self},
-        },
+        limits::{self, Trimmed},
     },
     model::Key,
 };
@@ -31,7 +29,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const WORKERS: usize = 4;
 
 /// The last notice given for each exception: its UID, its expiry and how far ahead.
-type Given = Mutex<HashMap<(Group, Key), (String, Timestamp, SignedDuration)>>;
+type NoticesSent = Mutex<HashMap<(Group, Key), (String, Timestamp, SignedDuration)>>;
 
 impl Exceptions {
     pub(super) async fn expire(&self) {
@@ -42,30 +40,30 @@ impl Exceptions {
             let namespaces = self.cluster.namespaces.changed_keys();
             let namespaces = namespaces.map(|namespace| cache.in_namespace(&namespace.name));
             let labelled = stream::select(guardrails, namespaces).flat_map(|mut exceptions| {
-                exceptions.retain(|stored| stored.read.lifetime.ttl.is_some());
+                exceptions.retain(|stored| stored.summary.lifetime.ttl.is_some());
                 stream::iter(exceptions).map(|stored| stored.key.clone())
             });
             let keys = stream::select(cache.changed_keys(), labelled);
             keys.map(move |key| (group, key)).boxed()
         });
-        let given = Given::default();
-        run_controller(stream::select_all(keys), WORKERS, |work| {
-            self.watch_the_clock(work, &given)
+        let notices_sent = NoticesSent::default();
+        run_controller(stream::select_all(keys), WORKERS, |item| {
+            self.reconcile_expiry(item, &notices_sent)
         })
         .await;
     }
 
-    async fn watch_the_clock(&self, work: (Group, Key), given: &Given) -> Requeue {
-        let (group, key) = &work;
+    async fn reconcile_expiry(&self, item: (Group, Key), notices_sent: &NoticesSent) -> Requeue {
+        let (group, key) = &item;
         let stored = self
             .caches
             .exceptions_of(*group)
             .get(&key.namespace, &key.name);
-        let Some(stored) = stored.filter(|stored| stored.read.lifetime.end().is_some()) else {
-            given.lock().remove(&work);
+        let Some(stored) = stored.filter(|stored| stored.summary.lifetime.end().is_some()) else {
+            notices_sent.lock().remove(&item);
             return Requeue::Done;
         };
-        let Some(end) = self.deadline(&stored.read.lifetime, &key.namespace) else {
+        let Some(end) = self.deadline(&stored.summary.lifetime, &key.namespace) else {
             return Requeue::Done;
         };
         let left = Timestamp::now().duration_until(end);
@@ -80,7 +78,7 @@ impl Exceptions {
         }
         if let Some(notice) = NOTICES.into_iter().find(|notice| left <= *notice) {
             let notice = (stored.uid.clone(), end, notice);
-            if given.lock().insert(work.clone(), notice.clone()) != Some(notice) {
+            if notices_sent.lock().insert(item.clone(), notice.clone()) != Some(notice) {
                 let note = format!(
                     "the exception {key} expires at {end} and will then be deleted; renew it or stop relying on it"
                 );
@@ -116,7 +114,7 @@ impl Exceptions {
     /// Reads it afresh in case it has just been renewed. A precondition on its version would do
     /// the same, but would let a stream of edits keep it alive.
     async fn delete_expired(&self, stored: &StoredException) -> kube::Result<()> {
-        let CacheState::Ready(resource) = self.caches.exceptions_of(stored.read.group).state()
+        let CacheState::Ready(resource) = self.caches.exceptions_of(stored.summary.group).state()
         else {
             return Ok(());
         };
@@ -132,9 +130,9 @@ impl Exceptions {
         };
         let (now, current) = (
             Timestamp::now(),
-            Trimmed::of(&current, Some(&limits::EXCEPTION)),
+            Trimmed::from_raw(&current, Some(&limits::EXCEPTION)),
         );
-        let lifetime = Lifetime::of(stored.read.group, &current.object, now);
+        let lifetime = Lifetime::from_object(stored.summary.group, &current.object, now);
         let deadline = self.deadline(&lifetime, &stored.key.namespace);
         let Some(end) = deadline.filter(|end| *end <= now) else {
             return Ok(());

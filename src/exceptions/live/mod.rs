@@ -5,7 +5,7 @@ mod bypasses;
 mod expiry;
 mod plan;
 mod stored;
-mod unread;
+mod unreadable;
 mod violators;
 mod writes;
 
@@ -14,10 +14,10 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio::task::block_in_place;
 
-use self::stored::{Stored, StoredBypass, StoredException};
+use self::stored::{StoredBypass, StoredException};
 pub use self::stored::{reduce_exception, reduce_policy};
 use super::{
-    bypass::{Bypass, resource::PolicyBypass},
+    bypass::resource::PolicyBypass,
     guardrail::{ExceptionGuardrail, Guardrail},
     judge::Rules,
     kyverno::{
@@ -31,16 +31,16 @@ use crate::{
 };
 
 /// A pass waits for the policies to be still this long, so that a burst costs one write.
-const QUIET: Duration = Duration::from_millis(800);
+const DEBOUNCE: Duration = Duration::from_millis(800);
 /// Policies that never rest do not put a pass off for longer than this.
-const LONGEST_BURST: Duration = Duration::from_secs(15);
+const LONGEST_DEBOUNCE: Duration = Duration::from_secs(15);
 /// Time alone can bring an expiry within `maxLifetime`.
 const RESYNC: Duration = Duration::from_secs(60);
 
 pub struct Exceptions {
     cluster: Cluster,
     caches: Caches,
-    admitted: admission::Admitted,
+    admitted: admission::RecentlyAdmitted,
     metrics: Metrics,
 }
 
@@ -111,7 +111,7 @@ impl Exceptions {
     }
 
     pub async fn lead(self: Arc<Self>) {
-        let _withdraws_gauges = Leading(&self.metrics);
+        let _clear_gauges = ClearOnDrop(&self.metrics);
         let caches = &self.caches;
         let changes = [
             caches.guardrails.changes(),
@@ -131,24 +131,24 @@ impl Exceptions {
             Compliance::new::<ExceptionGuardrail>(&self.cluster, &self.metrics.violations);
         tokio::join!(
             self.expire(),
-            self.report_unread(),
-            run_controller(triggers, 1, |()| self.pass(&compliance)),
+            self.report_unreadable(),
+            run_controller(triggers, 1, |()| self.reconcile(&compliance)),
             compliance.run(results)
         );
     }
 
     /// Brings the bypasses up to date, then judges every stored exception.
-    async fn pass(&self, compliance: &Compliance) -> Requeue {
-        self.caches.settled().await;
+    async fn reconcile(&self, compliance: &Compliance) -> Requeue {
+        self.caches.debounce().await;
         if self.caches.loading().is_some() || !self.cluster.namespaces.is_loaded() {
             return Requeue::Done;
         }
         let snapshot = self.caches.snapshot();
-        let kept = self.keep_bypasses(&snapshot).await;
+        let sync = self.sync_bypasses(&snapshot).await;
         let namespaces = &self.cluster.namespaces;
-        let violators = block_in_place(|| violators::find(&snapshot, &kept.handled, namespaces));
+        let violators = block_in_place(|| violators::find(&snapshot, &sync.handled, namespaces));
         compliance.publish(&snapshot.rules.guardrails, violators);
-        if kept.failed {
+        if sync.failed {
             Requeue::Retry
         } else {
             Requeue::After(RESYNC)
@@ -157,9 +157,9 @@ impl Exceptions {
 }
 
 /// Only the leader exports what its controllers found.
-struct Leading<'a>(&'a Metrics);
+struct ClearOnDrop<'a>(&'a Metrics);
 
-impl Drop for Leading<'_> {
+impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {
         self.0.bypasses_ready.clear();
     }
@@ -175,7 +175,7 @@ impl Caches {
         };
         let exceptions = |group: Group| {
             cluster.cache(group.exception_source(), move |raw| {
-                Some(block_in_place(|| Stored::exception(group, raw)))
+                Some(block_in_place(|| StoredException::from_raw(group, raw)))
             })
         };
         Self {
@@ -183,7 +183,7 @@ impl Caches {
                 Some(Guardrail::from_raw(raw))
             }),
             bypasses: cluster.cache(Source::of::<PolicyBypass>(), |raw| {
-                Some(Stored::own(raw, Bypass::read))
+                Some(StoredBypass::from_raw(raw))
             }),
             cluster_policies: [
                 PolicyKind::CLUSTER,
@@ -237,7 +237,7 @@ impl Caches {
     fn rules(&self, guardrails: &[Arc<Guardrail>], bypasses: &[Arc<StoredBypass>]) -> Rules {
         Rules::new(
             guardrails.to_vec(),
-            bypasses.iter().map(|it| it.read.clone()).collect(),
+            bypasses.iter().map(|it| it.parsed.clone()).collect(),
             self.cluster_policies.iter().flat_map(Cache::all).collect(),
         )
     }
@@ -258,13 +258,14 @@ impl Caches {
     }
 
     /// The pause also lets the caches catch up with the last pass's own writes.
-    async fn settled(&self) {
+    async fn debounce(&self) {
         let mut changes = stream::select_all(self.cluster_policies.iter().map(Cache::changes));
-        let quiet =
-            async { while let Ok(Some(())) = tokio::time::timeout(QUIET, changes.next()).await {} };
+        let quiet = async {
+            while let Ok(Some(())) = tokio::time::timeout(DEBOUNCE, changes.next()).await {}
+        };
         tokio::select! {
             () = quiet => {}
-            () = tokio::time::sleep(LONGEST_BURST) => {}
+            () = tokio::time::sleep(LONGEST_DEBOUNCE) => {}
         }
     }
 }

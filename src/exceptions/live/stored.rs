@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::TypeMeta};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,17 +17,13 @@ use crate::{
         },
         kyverno::{
             Group,
-            exception::{
-                Exception, {self},
-            },
+            exception::{self, Exception},
             policy::{Policy, PolicyKind},
         },
-        limits::{
-            Trimmed, {self},
-        },
+        limits::{self, Trimmed},
         summary::Summary,
     },
-    model::{Key, Raw, shortened, text_at},
+    model::{Key, Raw, at, shortened, text_at},
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -37,73 +33,76 @@ pub const KEPT_AT: &str = "portreeve.dev/kept-at";
 /// The API server sets no limit on the fields of an owner reference.
 const LONGEST_NAME: usize = 253;
 
-pub type StoredBypass = Stored<Bypass, PolicyBypassStatus>;
-pub type StoredException = Stored<Summary, Option<Claim>>;
-
-pub struct Stored<T, State> {
+pub struct StoredBypass {
     pub key: Key,
     pub uid: String,
     pub generation: Option<i64>,
     pub terminating: bool,
+    resource_version: String,
+    pub parsed: Arc<Bypass>,
+    pub status: PolicyBypassStatus,
+}
+
+pub struct StoredException {
+    pub key: Key,
+    pub uid: String,
     api_version: String,
     resource_version: String,
-    pub read: Arc<T>,
-    /// What Portreeve has written on it.
-    pub state: State,
+    pub summary: Arc<Summary>,
+    pub claim: Option<OwnerClaim>,
 }
 
 /// An exception's word that a PolicyBypass keeps it. Anyone can write one, so all it ever earns
 /// is being overwritten or deleted.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct OwnerClaim {
     pub bypass: String,
     pub bypass_uid: String,
     pub labelled: bool,
 }
 
-impl<T, State> PartialEq for Stored<T, State> {
+impl PartialEq for StoredBypass {
     fn eq(&self, other: &Self) -> bool {
-        (&self.uid, &self.resource_version) == (&other.uid, &other.resource_version)
+        self.uid == other.uid && self.resource_version == other.resource_version
     }
 }
 
-impl<T, State> Stored<T, State> {
-    fn new(raw: &Raw, object: &Value, read: Arc<T>, state: State) -> Self {
+impl PartialEq for StoredException {
+    fn eq(&self, other: &Self) -> bool {
+        self.uid == other.uid && self.resource_version == other.resource_version
+    }
+}
+
+impl StoredBypass {
+    pub fn from_raw(raw: &Raw) -> Self {
+        let object = parse_or_metadata(raw);
         Self {
             key: raw.key(),
             uid: raw.metadata.uid.clone().unwrap_or_default(),
             generation: raw.metadata.generation,
             terminating: raw.metadata.deletion_timestamp.is_some(),
-            api_version: text_at(object, "apiVersion").into(),
             resource_version: raw.metadata.resource_version.clone().unwrap_or_default(),
-            read,
-            state,
+            parsed: Bypass::read(&object).into(),
+            // A status that cannot be read counts as empty, so it is written again.
+            status: PolicyBypassStatus::deserialize(at(&object, "status")).unwrap_or_default(),
         }
     }
 }
 
-impl<T, Status: DeserializeOwned + Default> Stored<T, Status> {
-    /// A status that cannot be read counts as none, and is written again.
-    pub fn own(raw: &Raw, read: fn(&Value) -> T) -> Self {
-        let object = value(raw);
-        let status = object
-            .get("status")
-            .and_then(|status| Status::deserialize(status).ok());
-        Self::new(
-            raw,
-            &object,
-            read(&object).into(),
-            status.unwrap_or_default(),
-        )
-    }
-}
-
 impl StoredException {
-    pub fn exception(group: Group, raw: &Raw) -> Self {
-        let Trimmed { object, unread } = Trimmed::of(raw, Some(&limits::EXCEPTION));
-        let namespace = raw.key().namespace;
-        let exception = Exception::new(group, &namespace, &object, unread, Timestamp::now());
-        Self::new(raw, &object, exception.summary, claim(raw))
+    pub fn from_raw(group: Group, raw: &Raw) -> Self {
+        let Trimmed { object, spec_error } = Trimmed::from_raw(raw, Some(&limits::EXCEPTION));
+        let key = raw.key();
+        let exception =
+            Exception::new(group, &key.namespace, &object, spec_error, Timestamp::now());
+        Self {
+            key,
+            uid: raw.metadata.uid.clone().unwrap_or_default(),
+            api_version: text_at(&object, "apiVersion").into(),
+            resource_version: raw.metadata.resource_version.clone().unwrap_or_default(),
+            summary: exception.summary,
+            claim: claim(raw),
+        }
     }
 
     pub fn reference(&self) -> ObjectReference {
@@ -120,11 +119,11 @@ impl StoredException {
 
 pub fn policy(kind: PolicyKind, raw: &Raw) -> Policy {
     let limit = (kind == PolicyKind::NAMESPACED).then_some(&limits::TEAM_POLICY);
-    let Trimmed { object, unread } = Trimmed::of(raw, limit);
-    let mut policy = Policy::of_kind(kind, &object);
-    if let Some(problem) = unread {
+    let Trimmed { object, spec_error } = Trimmed::from_raw(raw, limit);
+    let mut policy = Policy::from_object(kind, &object);
+    if let Some(problem) = spec_error {
         tracing::warn!(kind = kind.name, policy = %raw.key(), %problem, "cannot read the policy");
-        policy.unread = true;
+        policy.unreadable = true;
     }
     policy
 }
@@ -133,7 +132,7 @@ pub fn policy(kind: PolicyKind, raw: &Raw) -> Policy {
 pub fn reduce_exception(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
     let types = raw.parse::<TypeMeta>().ok();
     let is_cel = types.is_some_and(|types| types.api_version.starts_with(Group::Cel.name()));
-    Stored::exception(if is_cel { Group::Cel } else { Group::Classic }, raw)
+    StoredException::from_raw(if is_cel { Group::Cel } else { Group::Classic }, raw)
 }
 
 /// The same of a team's `kyverno.io` Policy.
@@ -141,7 +140,7 @@ pub fn reduce_policy(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
     policy(PolicyKind::NAMESPACED, raw)
 }
 
-fn claim(raw: &Raw) -> Option<Claim> {
+fn claim(raw: &Raw) -> Option<OwnerClaim> {
     let metadata = &raw.metadata;
     metadata
         .annotations
@@ -155,7 +154,7 @@ fn claim(raw: &Raw) -> Option<Claim> {
         .labels
         .as_ref()
         .and_then(|labels| labels.get(MANAGED_BY));
-    Some(Claim {
+    Some(OwnerClaim {
         bypass: shortened(&owner.name, LONGEST_NAME).into_owned(),
         bypass_uid: shortened(&owner.uid, LONGEST_NAME).into_owned(),
         labelled: manager.is_some_and(|manager| manager == NAME),
@@ -163,10 +162,9 @@ fn claim(raw: &Raw) -> Option<Claim> {
 }
 
 /// An object nested too deeply to parse keeps its metadata, and reads as having no spec.
-fn value(raw: &Raw) -> Value {
+fn parse_or_metadata(raw: &Raw) -> Value {
     raw.parse().unwrap_or_else(|problem| {
         tracing::warn!(object = %raw.key(), %problem, "cannot read the object's spec");
-        let api_version = raw.parse::<TypeMeta>().ok().map(|types| types.api_version);
-        json!({"apiVersion": api_version, "metadata": raw.metadata})
+        json!({"metadata": raw.metadata})
     })
 }

@@ -23,10 +23,10 @@ pub fn find(
     let mut exceptions: Vec<_> = snapshot.exceptions.iter().collect();
     exceptions.retain(|exception| !exempt.contains(&exception.uid));
     // Of two that conflict, the newer is at fault.
-    exceptions.sort_by_key(|exception| exception.read.created);
+    exceptions.sort_by_key(|exception| exception.summary.created);
     for exception in exceptions {
-        let conflicts = conditions.conflicts(&exception.read);
-        conditions.add(&exception.read);
+        let conflicts = conditions.conflicts(&exception.summary);
+        conditions.add(&exception.summary);
         // The namespace's arrival in the cache starts another pass.
         let Some(namespace) = namespaces.get("", &exception.key.namespace) else {
             continue;
@@ -34,7 +34,7 @@ pub fn find(
         for (guardrail, problem) in
             snapshot
                 .rules
-                .violations(&exception.read, &namespace.labels, conflicts, now)
+                .violations(&exception.summary, &namespace.labels, conflicts, now)
         {
             let violator = Violator {
                 object: exception.reference(),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::{CacheState, Cluster, NAME},
     exceptions::{
-        bypass::{Wanted, resource::PolicyBypass},
+        bypass::{DesiredException, resource::PolicyBypass},
         kyverno::exception::Fingerprint,
     },
     model::{Key, shortened},
@@ -43,7 +43,7 @@ pub struct Write<'a> {
     pub resource: &'a ApiResource,
     pub bypass: &'a StoredBypass,
     pub target: &'a Key,
-    pub wanted: &'a Wanted,
+    pub desired: &'a DesiredException,
 }
 
 pub struct Written {
@@ -57,7 +57,7 @@ impl Write<'_> {
             DynamicObject::new(&self.target.name, self.resource).within(&self.target.namespace);
         self.send(
             self.requests()
-                .create(&PostParams::default(), self.filled(blank)?),
+                .create(&PostParams::default(), self.request_body(blank)?),
         )
         .await
     }
@@ -73,7 +73,7 @@ impl Write<'_> {
             return Err(Error::Replaced);
         }
         let blank = DynamicObject::new(&self.target.name, self.resource);
-        let body = self.filled(DynamicObject {
+        let body = self.request_body(DynamicObject {
             metadata: present.metadata,
             ..blank
         })?;
@@ -91,7 +91,7 @@ impl Write<'_> {
         ))
     }
 
-    fn filled(&self, mut exception: DynamicObject) -> serde_json::Result<Vec<u8>> {
+    fn request_body(&self, mut exception: DynamicObject) -> serde_json::Result<Vec<u8>> {
         let metadata = &mut exception.metadata;
         metadata
             .labels
@@ -110,7 +110,7 @@ impl Write<'_> {
             controller: Some(true),
             block_owner_deletion: None,
         }]);
-        serde_json::to_vec(&exception.data(json!({"spec": self.wanted.spec})))
+        serde_json::to_vec(&exception.data(json!({"spec": self.desired.spec})))
     }
 
     /// kube's typed calls drop the headers, where Kyverno says that it will ignore an exception.
@@ -133,7 +133,9 @@ impl Write<'_> {
             ));
         }
         let stored: DynamicObject = serde_json::from_slice(&body)?;
-        if stored.data.get("spec").cloned().map(Fingerprint::of) != self.wanted.fingerprint() {
+        if stored.data.get("spec").cloned().map(Fingerprint::from_spec)
+            != self.desired.fingerprint()
+        {
             return Err(Error::Altered);
         }
         tracing::info!(bypass = %self.bypass.key, exception = %self.target, group = self.resource.group, "wrote the exception");
@@ -160,7 +162,8 @@ fn warning_text(header: &str) -> String {
 impl Exceptions {
     /// Deletes that very object. Kyverno honours an exception that a finalizer holds, so those go too.
     pub(super) async fn remove(&self, exception: &StoredException) -> kube::Result<()> {
-        let CacheState::Ready(resource) = self.caches.exceptions_of(exception.read.group).state()
+        let CacheState::Ready(resource) =
+            self.caches.exceptions_of(exception.summary.group).state()
         else {
             return Ok(());
         };

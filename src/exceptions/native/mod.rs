@@ -30,10 +30,10 @@ use crate::model::{FieldPath, Finding, Key, Rule};
 /// The API server's limit on the match conditions of one policy.
 pub const MOST_CONDITIONS: usize = 64;
 
-fn refusal(path: FieldPath, what: &str, policy: &Policy, way_out: &str) -> Finding {
+fn refusal(path: FieldPath, what: &str, policy: &Policy, advice: &str) -> Finding {
     let why = format!(
         "{what}, so Kyverno could no longer update the native admission policy that {} generates; \
-         {way_out}",
+         {advice}",
         quoted(&policy.name)
     );
     Finding::refusal(Rule::ExceptionNative, path, why)
@@ -86,7 +86,7 @@ fn bad_names<'a>(scope: &'a CelScope, policy: &'a Policy) -> impl Iterator<Item 
     let mut seen = HashSet::new();
     let names = scope.condition_names.iter().enumerate();
     names.filter_map(move |(index, name)| {
-        let (what, way_out) = if !is_qualified_name(name) {
+        let (what, advice) = if !is_qualified_name(name) {
             (
                 "is not a valid name for a match condition",
                 "use up to 63 letters, digits, dots, hyphens and underscores, with a letter or a \
@@ -104,7 +104,7 @@ fn bad_names<'a>(scope: &'a CelScope, policy: &'a Policy) -> impl Iterator<Item 
             condition_path(index, "name"),
             &what,
             policy,
-            way_out,
+            advice,
         ))
     })
 }
@@ -124,16 +124,16 @@ fn is_qualified_name(text: &str) -> bool {
 /// those of the exceptions added.
 pub struct MatchConditions<'a> {
     rules: &'a Rules,
-    by_policy: HashMap<(PolicyKind, &'a str), Taken>,
+    by_policy: HashMap<(PolicyKind, &'a str), PolicyConditions>,
 }
 
 #[derive(Default)]
-struct Taken {
+struct PolicyConditions {
     count: usize,
     /// By name, with the exception that has it; `None` for the policy's own.
     names: HashMap<String, Option<Key>>,
     /// How many of the conditions each exception has.
-    shares: HashMap<Key, usize>,
+    count_by_exception: HashMap<Key, usize>,
 }
 
 impl<'a> MatchConditions<'a> {
@@ -142,19 +142,19 @@ impl<'a> MatchConditions<'a> {
         let native = rules.policies().iter().filter(|policy| policy.native);
         for policy in native.filter(|policy| policy.kind.group == Group::Cel) {
             let own = policy.condition_names.iter();
-            let taken = Taken {
+            let conditions = PolicyConditions {
                 count: own.len(),
                 names: own.map(|name| (name.clone(), None)).collect(),
-                shares: HashMap::new(),
+                count_by_exception: HashMap::new(),
             };
-            by_policy.insert((policy.kind, &*policy.name), taken);
+            by_policy.insert((policy.kind, &*policy.name), conditions);
         }
         // A bypass has its place whether or not its exception has been written yet.
         for bypass in &rules.bypasses {
-            for name in bypass.wanted(Group::Cel, rules).policies {
+            for name in bypass.desired(Group::Cel, rules).policies {
                 for policy in rules.policies_named(&name) {
-                    if let Some(taken) = by_policy.get_mut(&(policy.kind, &*policy.name)) {
-                        taken.count += 1;
+                    if let Some(conditions) = by_policy.get_mut(&(policy.kind, &*policy.name)) {
+                        conditions.count += 1;
                     }
                 }
             }
@@ -164,18 +164,18 @@ impl<'a> MatchConditions<'a> {
 
     /// If another version of it has been added, the names of both are taken.
     pub fn add(&mut self, exception: &Summary) {
-        self.update(exception, Taken::add);
+        self.update(exception, PolicyConditions::add);
     }
 
     /// Adds it in place of an earlier version.
     pub fn replace(&mut self, exception: &Summary) {
-        self.update(exception, |taken, key, scope| {
-            taken.remove(key);
-            taken.add(key, scope);
+        self.update(exception, |conditions, key, scope| {
+            conditions.remove(key);
+            conditions.add(key, scope);
         });
     }
 
-    fn update(&mut self, exception: &Summary, change: fn(&mut Taken, &Key, &CelScope)) {
+    fn update(&mut self, exception: &Summary, change: fn(&mut PolicyConditions, &Key, &CelScope)) {
         let (rules, Some(scope)) = (self.rules, exception.cel()) else {
             return;
         };
@@ -185,8 +185,8 @@ impl<'a> MatchConditions<'a> {
         }
         let key = Key::new(&exception.namespace, &exception.name);
         for (_, policy) in policies {
-            let taken = self.by_policy.entry((policy.kind, &policy.name));
-            change(taken.or_default(), &key, scope);
+            let conditions = self.by_policy.entry((policy.kind, &policy.name));
+            change(conditions.or_default(), &key, scope);
         }
     }
 
@@ -198,8 +198,8 @@ impl<'a> MatchConditions<'a> {
         let key = Key::new(&exception.namespace, &exception.name);
         let policies = self.rules.native_policies(exception).into_iter();
         let conflicts = policies.filter_map(|(_, policy)| {
-            let taken = self.by_policy.get(&(policy.kind, &*policy.name))?;
-            Some(taken.conflicts(&key, scope, policy))
+            let conditions = self.by_policy.get(&(policy.kind, &*policy.name))?;
+            Some(conditions.conflicts(&key, scope, policy))
         });
         conflicts.flatten().take(MOST_SHOWN).collect()
     }
@@ -207,23 +207,23 @@ impl<'a> MatchConditions<'a> {
     /// Whether the API server would refuse a native policy of that name for its many conditions.
     pub fn is_overfull(&self, name: &str) -> bool {
         self.rules.policies_named(name).iter().any(|policy| {
-            let taken = self.by_policy.get(&(policy.kind, &*policy.name));
-            taken.is_some_and(|taken| taken.count > MOST_CONDITIONS)
+            let conditions = self.by_policy.get(&(policy.kind, &*policy.name));
+            conditions.is_some_and(|conditions| conditions.count > MOST_CONDITIONS)
         })
     }
 }
 
-impl Taken {
+impl PolicyConditions {
     fn add(&mut self, key: &Key, scope: &CelScope) {
-        let earlier = self.share_of(key).unwrap_or_default();
-        let share = scope.condition_names.len().max(earlier);
+        let earlier = self.count_of(key).unwrap_or_default();
+        let count = scope.condition_names.len().max(earlier);
         let was_overfull = self.count > MOST_CONDITIONS;
-        self.count += share - earlier;
+        self.count += count - earlier;
         // Once the policy is past its limit, only the count matters.
-        if was_overfull || share == 0 {
+        if was_overfull || count == 0 {
             return;
         }
-        self.shares.insert(key.clone(), share);
+        self.count_by_exception.insert(key.clone(), count);
         for name in scope.condition_names.iter() {
             let holder = self.names.entry(name.into());
             holder.or_insert_with(|| Some(key.clone()));
@@ -231,23 +231,23 @@ impl Taken {
     }
 
     fn remove(&mut self, key: &Key) {
-        if let Some(share) = self.share_of(key) {
-            self.count -= share;
-            self.shares.remove(key);
+        if let Some(count) = self.count_of(key) {
+            self.count -= count;
+            self.count_by_exception.remove(key);
             self.names.retain(|_, holder| holder.as_ref() != Some(key));
         }
     }
 
     /// An exception with only a `generateName` replaces none.
-    fn share_of(&self, key: &Key) -> Option<usize> {
-        self.shares
+    fn count_of(&self, key: &Key) -> Option<usize> {
+        self.count_by_exception
             .get(key)
             .copied()
             .filter(|_| !key.name.is_empty())
     }
 
     fn conflicts(&self, key: &Key, scope: &CelScope, policy: &Policy) -> Vec<Finding> {
-        let (own, replaced) = (&key.namespace, self.share_of(key));
+        let (own, replaced) = (&key.namespace, self.count_of(key));
         let before = self.count - replaced.unwrap_or_default();
         let more = scope.condition_names.len();
         if before + more > MOST_CONDITIONS {
@@ -255,9 +255,9 @@ impl Taken {
                 "would add {more} to the {before} conditions of the policy and its other \
                  exceptions, past the API server's limit of {MOST_CONDITIONS}"
             );
-            let way_out = "join conditions with || into one, or remove an exception";
+            let advice = "join conditions with || into one, or remove an exception";
             let path = FieldPath::of("spec.matchConditions");
-            return vec![refusal(path, &what, policy, way_out)];
+            return vec![refusal(path, &what, policy, advice)];
         }
         let names = scope.condition_names.iter().enumerate();
         let conflicts = names.filter_map(|(index, name)| {
@@ -269,12 +269,12 @@ impl Taken {
                 Some(_) => "an exception in another namespace".to_owned(),
             };
             let what = format!("{} is already a condition's name in {holder}", quoted(name));
-            let way_out = format!("choose a name of its own, such as one that starts with {own}/");
+            let advice = format!("choose a name of its own, such as one that starts with {own}/");
             Some(refusal(
                 condition_path(index, "name"),
                 &what,
                 policy,
-                &way_out,
+                &advice,
             ))
         });
         conflicts.collect()

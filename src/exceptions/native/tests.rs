@@ -2,8 +2,8 @@ use serde_json::{Value, json};
 
 use crate::{
     exceptions::testing::{
-        assert_lines, cel, cluster_policy, guardrail, judge, matching, object, offline, refusals,
-        validating_policy, yaml,
+        assert_lines, cel, cluster_policy, guardrail, inventory_judge, judge, matching, object,
+        refusals, validating_policy, yaml,
     },
     inventory::Inventory,
     model::Effect,
@@ -37,10 +37,10 @@ fn numbered(prefix: &str, count: usize) -> Vec<String> {
 
 /// Checks the refusal of each exception among the inputs; an empty text stands for none.
 #[track_caller]
-fn assert_in_turn(inputs: &[Value], expected: &[&str]) {
+fn assert_in_order(inputs: &[Value], expected: &[&str]) {
     let inventory = Inventory::from_iter(inputs);
-    let offline = offline(&inventory);
-    let verdicts: Vec<_> = inputs.iter().filter_map(|it| offline.judge(it)).collect();
+    let judge = inventory_judge(&inventory);
+    let verdicts: Vec<_> = inputs.iter().filter_map(|it| judge.judge(it)).collect();
     assert_eq!(verdicts.len(), expected.len());
     for (mut findings, text) in verdicts.into_iter().zip(expected) {
         findings.retain(|finding| finding.refuses());
@@ -157,12 +157,12 @@ fn of_two_exceptions_with_one_name_the_later_is_refused() {
         "",
         "",
     ];
-    assert_in_turn(&[native(), exceptions].concat(), &expected);
+    assert_in_order(&[native(), exceptions].concat(), &expected);
 
     let mut stored = exception("shop", "stored", &["check"]);
     stored["metadata"]["creationTimestamp"] = json!("2029-01-01T00:00:00Z");
     let exceptions = vec![exception("shop", "new", &["check"]), stored];
-    assert_in_turn(&[native(), exceptions].concat(), &["shop/stored", ""]);
+    assert_in_order(&[native(), exceptions].concat(), &["shop/stored", ""]);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_policy_its_bypasses_and_its_exceptions_share_sixty_four_conditions() {
         exception("zoo", "late", &["e"]),
     ];
     let expected = ["", "add 3 to the 62 conditions", "", "", "add 1 to the 64"];
-    assert_in_turn(&[native(), inputs].concat(), &expected);
+    assert_in_order(&[native(), inputs].concat(), &expected);
 }
 
 #[test]

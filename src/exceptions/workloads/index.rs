@@ -267,13 +267,13 @@ impl<'a> Column<'a> {
     }
 
     fn suffixes(&self) -> Option<&[Row<'a>]> {
-        let of_row = |&(value, resource): &Row<'a>| {
+        let row_suffixes = |&(value, resource): &Row<'a>| {
             let starts = value.char_indices().map(|(at, _)| at);
             starts.filter_map(move |at| Some((value.get(at..)?, resource)))
         };
         let build = || {
             let are_short = self.rows.iter().all(|(it, _)| it.len() <= LONGEST_NAME);
-            are_short.then(|| sorted(self.rows.iter().flat_map(of_row)))
+            are_short.then(|| sorted(self.rows.iter().flat_map(row_suffixes)))
         };
         self.suffixes.get_or_init(build).as_deref()
     }

@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// What each resource adds to an exception's budget. Past it, the exception is taken to apply.
-const STEPS_A_RESOURCE: usize = 2_000;
+const STEPS_PER_RESOURCE: usize = 2_000;
 
 /// An exception that may apply to a workload.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -50,14 +50,14 @@ pub struct Reaching {
 }
 
 /// The exceptions that may apply to one workload.
-pub struct Reached {
+pub struct WorkloadExceptions {
     /// In the order of the inputs.
     pub exceptions: Vec<Arc<Reaching>>,
     /// Whether some were left out. None of those lasts longer than the ones that are kept.
     pub more: bool,
 }
 
-struct Entry {
+struct Matcher {
     summary: Arc<Reaching>,
     /// The only namespaces that it can reach, if that is known from outside its clauses.
     namespaces: Option<BTreeSet<String>>,
@@ -73,7 +73,7 @@ enum Clause {
 
 /// The positions of the exceptions found for a workload so far.
 #[derive(Clone, Default)]
-struct Found {
+struct Matches {
     positions: Vec<usize>,
     more: bool,
 }
@@ -84,53 +84,53 @@ pub fn reached(
     exceptions: Vec<Exception>,
     rules: &Rules,
     most: usize,
-) -> Vec<Reached> {
-    let entries = exceptions.into_iter();
-    let entries: Vec<_> = entries.filter_map(|it| Entry::new(it, rules)).collect();
+) -> Vec<WorkloadExceptions> {
+    let matchers = exceptions.into_iter();
+    let matchers: Vec<_> = matchers.filter_map(|it| Matcher::new(it, rules)).collect();
     let resources: Vec<_> = (workloads.iter().enumerate())
-        .filter(|_| !entries.is_empty())
-        .flat_map(|(position, workload)| Resource::of(position, workload, namespaces))
+        .filter(|_| !matchers.is_empty())
+        .flat_map(|(position, workload)| Resource::with_pods(position, workload, namespaces))
         .collect();
     let tables = Table::all(&resources);
 
-    let mut longest_first: Vec<_> = entries.iter().enumerate().collect();
+    let mut longest_first: Vec<_> = matchers.iter().enumerate().collect();
     longest_first
-        .sort_by_key(|(_, entry)| Reverse(entry.summary.expires.unwrap_or(Timestamp::MAX)));
-    let (mut found, mut full) = (vec![Found::default(); workloads.len()], 0);
-    for (position, entry) in longest_first {
+        .sort_by_key(|(_, matcher)| Reverse(matcher.summary.expires.unwrap_or(Timestamp::MAX)));
+    let (mut matches, mut full) = (vec![Matches::default(); workloads.len()], 0);
+    for (position, matcher) in longest_first {
         if full == workloads.len() {
             break;
         }
-        let budget = Budget::of(GLOB_STEPS + STEPS_A_RESOURCE * resources.len());
-        for (clause, resource) in entry.candidates(&tables, &budget) {
-            let Some(found) = found.get_mut(resource.workload) else {
+        let budget = Budget::of(GLOB_STEPS + STEPS_PER_RESOURCE * resources.len());
+        for (clause, resource) in matcher.candidates(&tables, &budget) {
+            let Some(matches) = matches.get_mut(resource.workload) else {
                 continue;
             };
-            let is_settled = found.more || found.positions.last() == Some(&position);
-            if is_settled || !entry.may_match(clause, resource, &budget) {
+            let is_settled = matches.more || matches.positions.last() == Some(&position);
+            if is_settled || !matcher.may_match(clause, resource, &budget) {
                 continue;
             }
-            if found.positions.len() < most {
-                found.positions.push(position);
+            if matches.positions.len() < most {
+                matches.positions.push(position);
             } else {
-                found.more = true;
+                matches.more = true;
                 full += 1;
             }
         }
     }
-    let reached = |Found {
+    let reached = |Matches {
                        mut positions,
                        more,
                    }| {
         positions.sort_unstable();
-        let kept = positions.iter().filter_map(|at| entries.get(*at));
-        let exceptions = kept.map(|entry| entry.summary.clone()).collect();
-        Reached { exceptions, more }
+        let kept = positions.iter().filter_map(|at| matchers.get(*at));
+        let exceptions = kept.map(|matcher| matcher.summary.clone()).collect();
+        WorkloadExceptions { exceptions, more }
     };
-    found.into_iter().map(reached).collect()
+    matches.into_iter().map(reached).collect()
 }
 
-impl Entry {
+impl Matcher {
     /// `None` for an exception that matches nothing.
     fn new(Exception { summary, spec, .. }: Exception, rules: &Rules) -> Option<Self> {
         let reach = rules.reach(&summary);
@@ -142,7 +142,7 @@ impl Entry {
             _ if confined => Some([summary.namespace.clone()].into()),
             // A Policy applies only in its own namespace.
             Some(Spec::Classic(spec)) => (spec.exceptions.iter())
-                .map(|entry| Some(entry.namespaced()?.0.to_owned()))
+                .map(|matcher| Some(matcher.namespaced()?.0.to_owned()))
                 .collect(),
             _ => None,
         };

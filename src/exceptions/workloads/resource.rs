@@ -31,7 +31,7 @@ pub struct Resource<'a> {
 
 impl<'a> Resource<'a> {
     /// The workload at that position, and its Pods.
-    pub fn of(
+    pub fn with_pods(
         position: usize,
         workload: &'a Value,
         namespaces: &'a BTreeMap<String, NamespaceInfo>,

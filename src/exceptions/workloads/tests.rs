@@ -7,7 +7,7 @@ use super::{index::Table, resource::Resource};
 use crate::{
     exceptions::{
         kyverno::{filter::Filter, glob::GLOB_STEPS},
-        testing::{annotated, cel, classic, matching, offline, yaml},
+        testing::{annotated, cel, classic, inventory_judge, matching, yaml},
     },
     inventory::Inventory,
     model::{Budget, NamespaceInfo},
@@ -19,7 +19,7 @@ fn reaches(exception: Value, namespace: &str) -> Option<bool> {
         "{{apiVersion: apps/v1, kind: Deployment, metadata: {{namespace: {namespace}, name: web}},
               spec: {{template: {{metadata: {{labels: {{app: web}}}}}}}}}}"
     ));
-    offline(&Inventory::from_iter(&[exception])).reaching(&[&workload], 1)[0]
+    inventory_judge(&Inventory::from_iter(&[exception])).reaching(&[&workload], 1)[0]
         .exceptions
         .first()
         .map(|reaching| reaching.confined)
@@ -93,7 +93,7 @@ fn resources<'a>(
     namespaces: &'a BTreeMap<String, NamespaceInfo>,
 ) -> Vec<Resource<'a>> {
     let each = workloads.iter().enumerate();
-    each.flat_map(|(position, workload)| Resource::of(position, workload, namespaces))
+    each.flat_map(|(position, workload)| Resource::with_pods(position, workload, namespaces))
         .collect()
 }
 
@@ -192,7 +192,7 @@ fn past_the_most_it_keeps_those_that_last_longest() {
         (2, &["late", "never"][..], true),
         (3, &["late", "soon", "never"], false),
     ] {
-        let reached = offline(&Inventory::from_iter(&exceptions))
+        let reached = inventory_judge(&Inventory::from_iter(&exceptions))
             .reaching(&[&workload], most)
             .remove(0);
         let names: Vec<_> = reached.exceptions.iter().map(|it| &*it.name).collect();

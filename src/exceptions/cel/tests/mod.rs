@@ -1,6 +1,6 @@
 mod compiling;
-mod harm;
 mod limits;
+mod policy_failure;
 
 use super::{Fault, read};
 

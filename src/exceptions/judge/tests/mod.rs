@@ -257,7 +257,7 @@ fn a_broken_guardrail_keeps_the_mode_and_the_selector_that_can_be_read() {
             assert_eq!(effects(&context, &confined()), [effect], "{mode} {fault}");
         }
     }
-    let elsewhere =
+    let other_namespaces =
         "{nope: 1, namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: bank}}}";
-    assert_eq!(effects(&[guardrail(elsewhere)], &confined()), []);
+    assert_eq!(effects(&[guardrail(other_namespaces)], &confined()), []);
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    Condition, Feature, confining,
-    elsewhere::{Scope, Situation},
+    Condition, Feature, namespace_test,
+    other_namespaces::{ObjectScope, RequestType},
 };
 use crate::{
     exceptions::quoted,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The API server gives a policy's match conditions 2,500,000 between them, and allows 64.
-const MOST_COST_ELSEWHERE: u64 = 35_000;
+const MOST_COST_IN_OTHER_NAMESPACES: u64 = 35_000;
 
 /// Kubernetes' own resources that are namespaced. Any other may be cluster-scoped.
 const NAMESPACED: &str = "bindings configmaps controllerrevisions cronjobs csistoragecapacities \
@@ -23,14 +23,14 @@ const NAMESPACED: &str = "bindings configmaps controllerrevisions cronjobs csist
 
 /// What a policy is asked about, besides the creation and update of namespaced objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Requests {
+pub struct MatchedRequests {
     pub deletes: bool,
     pub connects: bool,
     pub cluster_scoped: bool,
 }
 
-impl Requests {
-    pub fn of(policy: &Value) -> Self {
+impl MatchedRequests {
+    pub fn from_policy(policy: &Value) -> Self {
         let mut requests = Self::default();
         for rule in items_at(policy, "spec.matchConstraints.resourceRules") {
             let any = |list, test: &dyn Fn(&str) -> bool| texts_at(rule, list).any(test);
@@ -50,37 +50,37 @@ impl Requests {
 }
 
 /// A policy that an exception names.
-pub struct Target<'a> {
+pub struct TargetPolicy<'a> {
     pub name: &'a str,
     pub kind: &'a str,
     pub native: bool,
-    pub requests: Requests,
+    pub requests: MatchedRequests,
 }
 
-impl Target<'_> {
+impl TargetPolicy<'_> {
     fn is_scheduled(&self) -> bool {
         self.kind.ends_with("DeletingPolicy")
     }
 
-    fn meets(&self, situation: Situation) -> bool {
+    fn receives(&self, request_type: RequestType) -> bool {
         // Portreeve does not read these kinds, so they may match anything.
         let is_namespaced = self.kind.starts_with("Namespaced");
-        let is_unread = is_namespaced
+        let is_unwatched = is_namespaced
             || [
                 "DeletingPolicy",
                 "GeneratingPolicy",
                 "ImageValidatingPolicy",
             ]
             .contains(&self.kind);
-        let in_scope = situation.scope == Scope::Namespaced
+        let in_scope = request_type.scope == ObjectScope::Namespaced
             || self.requests.cluster_scoped
-            || is_unread && !is_namespaced;
+            || is_unwatched && !is_namespaced;
         in_scope
-            && match situation.operation {
+            && match request_type.operation {
                 None => self.is_scheduled(),
                 Some(_) if self.is_scheduled() => false,
-                Some("DELETE") => self.requests.deletes || is_unread,
-                Some("CONNECT") => self.requests.connects || is_unread,
+                Some("DELETE") => self.requests.deletes || is_unwatched,
+                Some("CONNECT") => self.requests.connects || is_unwatched,
                 Some(_) => true,
             }
     }
@@ -89,7 +89,7 @@ impl Target<'_> {
     fn lacks(&self, feature: Feature, own: &str) -> Option<String> {
         let name = quoted(self.name);
         let native = format!("{name} generates a native admission policy");
-        let test = confining(own, self.kind);
+        let test = namespace_test(own, self.kind);
         Some(match feature {
             Feature::Request | Feature::NamespaceObject
                 if self.kind.ends_with("MutatingPolicy") =>
@@ -140,15 +140,16 @@ impl Target<'_> {
             names.is_some_and(|names| names.iter().all(|name| *name == own))
         };
         let confined_by = conditions.iter().position(confines)?;
-        let test = confining(own, self.kind);
+        let test = namespace_test(own, self.kind);
         let name = quoted(self.name);
-        let mut situations = Situation::all().filter(|situation| self.meets(*situation));
-        situations.find_map(|situation| {
+        let mut request_types =
+            RequestType::all().filter(|request_type| self.receives(*request_type));
+        request_types.find_map(|request_type| {
             let mut spent = 0;
             for (index, condition) in conditions.iter().enumerate() {
-                let if_false = condition.elsewhere.cost_of_false(situation, own);
-                spent += if_false.unwrap_or(condition.elsewhere.whole_cost());
-                if spent > MOST_COST_ELSEWHERE {
+                let if_false = condition.other_namespaces.cost_of_false(request_type, own);
+                spent += if_false.unwrap_or(condition.other_namespaces.whole_cost());
+                if spent > MOST_COST_IN_OTHER_NAMESPACES {
                     let why = format!(
                         "does costly work before the namespace is tested, which could make {name} \
                          fail for other namespaces' objects; start with {test} &&"
@@ -162,27 +163,31 @@ impl Target<'_> {
             let why = format!(
                 "can end in an error {}, which would make {name} fail there; test the namespace \
                  with {test}",
-                described(situation)
+                describe(request_type)
             );
             Some((confined_by, why))
         })
     }
 }
 
-fn described(situation: Situation) -> String {
-    let place = match situation.scope {
-        Scope::Namespaced => "in other namespaces",
-        Scope::Namespace => "for other Namespace objects",
-        Scope::Cluster => "for cluster-scoped objects",
+fn describe(request_type: RequestType) -> String {
+    let objects = match request_type.scope {
+        ObjectScope::Namespaced => "in other namespaces",
+        ObjectScope::Namespace => "for other Namespace objects",
+        ObjectScope::Cluster => "for cluster-scoped objects",
     };
-    match situation.operation {
-        Some(operation) => format!("on {operation} {place}"),
-        None => format!("{place} (a DeletingPolicy has no request)"),
+    match request_type.operation {
+        Some(operation) => format!("on {operation} {objects}"),
+        None => format!("{objects} (a DeletingPolicy has no request)"),
     }
 }
 
 /// The condition by which an exception held in `own` would break the policy for others, and why.
-pub fn harm(conditions: &[Condition], own: &str, policy: &Target) -> Option<(usize, String)> {
+pub fn policy_failure(
+    conditions: &[Condition],
+    own: &str,
+    policy: &TargetPolicy,
+) -> Option<(usize, String)> {
     // Those are reported already, and nothing else is known of them.
     if conditions.iter().any(|condition| condition.fault.is_some()) {
         return None;

@@ -1,19 +1,21 @@
 use serde_json::json;
 
 use super::rows;
-use crate::exceptions::cel::{Condition, Requests, Target, confining, harm, read};
+use crate::exceptions::cel::{
+    Condition, MatchedRequests, TargetPolicy, namespace_test, policy_failure, read,
+};
 
-const POLICY: Target = Target {
+const POLICY: TargetPolicy = TargetPolicy {
     name: "labels",
     kind: "ValidatingPolicy",
     native: false,
-    requests: Requests {
+    requests: MatchedRequests {
         deletes: false,
         connects: false,
         cluster_scoped: false,
     },
 };
-const NATIVE: Target = Target {
+const NATIVE: TargetPolicy = TargetPolicy {
     native: true,
     ..POLICY
 };
@@ -28,8 +30,8 @@ fn conditions(expressions: &[&str]) -> Vec<Condition> {
 }
 
 /// Empty if it does none.
-fn harm_to(policy: &Target, expressions: &[&str]) -> String {
-    let found = harm(&conditions(expressions), "shop", policy);
+fn failure_of(policy: &TargetPolicy, expressions: &[&str]) -> String {
+    let found = policy_failure(&conditions(expressions), "shop", policy);
     found.map_or(String::new(), |(index, why)| format!("{index}: {why}"))
 }
 
@@ -69,14 +71,14 @@ fn each_test_of_the_namespace_fails_on_the_requests_that_lack_its_field() {
         let (expression, expected) = row.split_once(" =>").unwrap();
         assert!(confines(expression), "{expression}");
         for sort in ["create", "delete", "connect", "cluster"] {
-            let requests = Requests {
+            let requests = MatchedRequests {
                 deletes: sort == "delete",
                 connects: sort == "connect",
                 cluster_scoped: sort == "cluster",
             };
-            let found = harm_to(&Target { requests, ..POLICY }, &[expression]);
+            let found = failure_of(&TargetPolicy { requests, ..POLICY }, &[expression]);
             let advised = found.contains("can end in an error")
-                && found.ends_with(&confining("shop", POLICY.kind));
+                && found.ends_with(&namespace_test("shop", POLICY.kind));
             assert_eq!(advised, expected.contains(sort), "{row}: {sort}: {found}");
             assert_eq!(advised, !found.is_empty(), "{row}: {found}");
         }
@@ -106,13 +108,13 @@ fn a_default_that_could_match_does_not_confine() {
 
 #[test]
 fn one_false_condition_forgives_errors_but_not_in_a_native_policy() {
-    let requests = Requests {
+    let requests = MatchedRequests {
         deletes: true,
-        ..Requests::default()
+        ..MatchedRequests::default()
     };
     let both = [OWN, "request.namespace == 'shop'"];
-    assert_eq!(harm_to(&Target { requests, ..POLICY }, &both), "");
-    let found = harm_to(&Target { requests, ..NATIVE }, &both);
+    assert_eq!(failure_of(&TargetPolicy { requests, ..POLICY }, &both), "");
+    let found = failure_of(&TargetPolicy { requests, ..NATIVE }, &both);
     assert!(found.starts_with("0: can end in an error on DELETE in other"));
 }
 
@@ -134,8 +136,8 @@ fn a_native_policy_takes_only_what_the_api_server_has() {
         ("[1].all(namespaceObject, namespaceObject == 1)", ""),
     ] {
         let expression = format!("{OWN} && {more}");
-        assert_eq!(harm_to(&POLICY, &[&expression]), "");
-        let found = harm_to(&NATIVE, &[&expression]);
+        assert_eq!(failure_of(&POLICY, &[&expression]), "");
+        let found = failure_of(&NATIVE, &[&expression]);
         assert!(found.contains(expected), "{more}: {found}");
         assert_eq!(found.is_empty(), expected.is_empty(), "{more}: {found}");
     }
@@ -144,10 +146,10 @@ fn a_native_policy_takes_only_what_the_api_server_has() {
 #[test]
 fn a_kind_that_is_not_read_may_match_anything() {
     let (advised, scheduled) = (
-        confining("shop", POLICY.kind),
+        namespace_test("shop", POLICY.kind),
         "object.metadata.?namespace.orValue('') == 'shop'",
     );
-    let mutating = confining("shop", "MutatingPolicy");
+    let mutating = namespace_test("shop", "MutatingPolicy");
     for (kind, fails, passes) in [
         (
             "NamespacedValidatingPolicy",
@@ -163,17 +165,17 @@ fn a_kind_that_is_not_read_may_match_anything() {
         ("MutatingPolicy", "namespaceObject != null", OWN),
         ("DeletingPolicy", "object.a.all(k, v, true)", scheduled),
     ] {
-        let policy = Target { kind, ..POLICY };
-        assert_ne!(harm_to(&policy, &[fails]), "", "{kind}");
-        assert_eq!(harm_to(&policy, &[passes]), "", "{kind}");
+        let policy = TargetPolicy { kind, ..POLICY };
+        assert_ne!(failure_of(&policy, &[fails]), "", "{kind}");
+        assert_eq!(failure_of(&policy, &[passes]), "", "{kind}");
     }
 }
 
 #[test]
 fn costly_work_must_wait_for_the_test_of_the_namespace() {
     let costly = "object.spec.containers.all(a, object.spec.containers.all(b, a.name <= b.name))";
-    assert_eq!(harm_to(&POLICY, &[&format!("{OWN} && {costly}")]), "");
-    assert_eq!(harm_to(&POLICY, &[OWN, costly]), "");
+    assert_eq!(failure_of(&POLICY, &[&format!("{OWN} && {costly}")]), "");
+    assert_eq!(failure_of(&POLICY, &[OWN, costly]), "");
     for expressions in [
         &[costly, OWN][..],
         &[&format!("{costly} && {OWN}")],
@@ -183,7 +185,7 @@ fn costly_work_must_wait_for_the_test_of_the_namespace() {
         )],
         &[&format!("request.namespace == 'bank' && {costly}"), OWN],
     ] {
-        let found = harm_to(&POLICY, expressions);
+        let found = failure_of(&POLICY, expressions);
         assert!(found.starts_with("0: does costly work"), "{expressions:?}");
     }
     for cheap in [
@@ -192,7 +194,7 @@ fn costly_work_must_wait_for_the_test_of_the_namespace() {
         "object.metadata.labels.exists(k, k.startsWith('example.com/'))",
         "object.spec.containers.exists(c, c.image.matches('^example[.]com/legacy/'))",
     ] {
-        assert_eq!(harm_to(&NATIVE, &[&format!("{cheap} && {OWN}")]), "");
+        assert_eq!(failure_of(&NATIVE, &[&format!("{cheap} && {OWN}")]), "");
     }
 }
 
@@ -208,7 +210,9 @@ fn a_policys_rules_say_which_requests_it_meets() {
         ("example.com", "*", "CREATE", "Namespaced", [false; 3]),
     ] {
         let rule = json!({"apiGroups": [group], "resources": [resource], "operations": [operation], "scope": scope});
-        let found = Requests::of(&json!({"spec": {"matchConstraints": {"resourceRules": [rule]}}}));
+        let found = MatchedRequests::from_policy(
+            &json!({"spec": {"matchConstraints": {"resourceRules": [rule]}}}),
+        );
         let found = [found.deletes, found.connects, found.cluster_scoped];
         assert_eq!(found, expected, "{rule}");
     }

@@ -115,7 +115,7 @@ fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Optio
 
 /// Only a `Deny` guardrail has an exception deleted for its `ttl` label, so the others report one
 /// that Kyverno has left.
-pub fn outlived(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
+pub fn expired_ttl(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
     let ttl = exception.lifetime.ttl.as_ref().filter(|ttl| {
         ttl.at <= now && !guardrail.denies() && guardrail.relies_on_ttl(&exception.lifetime, now)
     })?;

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::exceptions::kyverno::{
     glob::is_glob,
-    kinds::{Kinds, Spelling},
+    kinds::{KindSelector, Kinds},
     policy::PolicyKind,
 };
 
@@ -19,11 +19,11 @@ pub fn spec<'a>(
     bypass: &PolicyBypassSpec,
     policies: impl Iterator<Item = &'a str>,
 ) -> Value {
-    let subjects: Vec<_> = bypass.subjects.iter().map(requester).collect();
+    let subjects: Vec<_> = bypass.subjects.iter().map(subject_test).collect();
     let kinds: Vec<_> = bypass
         .kinds
         .iter()
-        .map(|kind| about(&Spelling::parse(kind)))
+        .map(|kind| kind_test(&KindSelector::parse(kind)))
         .collect();
     let expression = format!(
         "({}) && request.operation in {} && ({})",
@@ -41,17 +41,17 @@ pub fn spec<'a>(
 
 /// The resources that the kinds may be served as, which is what a ValidatingPolicy matches.
 pub fn resources(kinds: &[String]) -> Kinds {
-    let as_resources = |spelling: Spelling| {
-        plurals(&spelling.kind)
+    let as_resources = |selector: KindSelector| {
+        plurals(&selector.kind)
             .into_iter()
-            .map(move |kind| Spelling {
+            .map(move |kind| KindSelector {
                 kind,
-                ..spelling.clone()
+                ..selector.clone()
             })
     };
     kinds
         .iter()
-        .map(|kind| Spelling::parse(kind))
+        .map(|kind| KindSelector::parse(kind))
         .flat_map(as_resources)
         .collect()
 }
@@ -69,48 +69,51 @@ fn plurals(kind: &str) -> Vec<String> {
     plurals
 }
 
-fn requester(subject: &Subject) -> String {
+fn subject_test(subject: &Subject) -> String {
     let identity = subject.identity();
     match subject.kind {
         SubjectKind::Group => format!(
             "has(request.userInfo.groups) && request.userInfo.groups.exists(g, {})",
-            fits("g", &identity)
+            glob_test("g", &identity)
         ),
         SubjectKind::User | SubjectKind::ServiceAccount => {
             format!(
                 "has(request.userInfo.username) && {}",
-                fits("request.userInfo.username", &identity)
+                glob_test("request.userInfo.username", &identity)
             )
         }
     }
 }
 
-fn about(spelling: &Spelling) -> String {
+fn kind_test(selector: &KindSelector) -> String {
     let subresource = "(has(request.subResource) ? request.subResource : \"\")";
     // For a subresource `request.kind` is that of the body, such as Scale, and not the parent's.
-    let (parent, kind) = match spelling.subresource.as_str() {
-        "" => ("request.kind", fits("request.kind.kind", &spelling.kind)),
+    let (parent, kind) = match selector.subresource.as_str() {
+        "" => (
+            "request.kind",
+            glob_test("request.kind.kind", &selector.kind),
+        ),
         _ => {
-            let plurals = plurals(&spelling.kind).into_iter();
+            let plurals = plurals(&selector.kind).into_iter();
             let tests: Vec<_> = plurals
-                .map(|plural| fits("request.resource.resource", &plural))
+                .map(|plural| glob_test("request.resource.resource", &plural))
                 .collect();
             ("request.resource", format!("({})", tests.join(" || ")))
         }
     };
     let parts = [
-        (format!("{parent}.group"), &spelling.group),
-        (format!("{parent}.version"), &spelling.version),
-        (subresource.to_owned(), &spelling.subresource),
+        (format!("{parent}.group"), &selector.group),
+        (format!("{parent}.version"), &selector.version),
+        (subresource.to_owned(), &selector.subresource),
     ];
     let limited = parts.iter().filter(|(_, glob)| *glob != "*");
     limited.fold(kind, |tests, (field, glob)| {
-        format!("{tests} && {}", fits(field, glob))
+        format!("{tests} && {}", glob_test(field, glob))
     })
 }
 
 /// CEL that tests a string against a glob. A JSON string is also a CEL string.
-fn fits(field: &str, glob: &str) -> String {
+fn glob_test(field: &str, glob: &str) -> String {
     if !is_glob(glob) {
         return format!("{field} == {}", json!(glob));
     }
