@@ -11,7 +11,7 @@ use super::{
     kyverno::{Group, exception::Exception, policy::Policy},
     reach::Reach,
 };
-use crate::inventory::Inventory;
+use crate::{inventory::Inventory, model::OWN_GROUP};
 
 /// Reads the input as the spec of every kind that this feature knows, or else as CEL.
 pub fn exercise(input: &[u8]) {
@@ -22,15 +22,16 @@ pub fn exercise(input: &[u8]) {
             let condition = json!({"expression": String::from_utf8_lossy(input)});
             json!({"policyRefs": [], "matchConditions": [condition]})
         });
-    let object = |api_version, kind, namespace| {
+    let object = |api_version: &str, kind, namespace| {
         let metadata = json!({"name": "p", "namespace": namespace});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     };
+    let own_version = format!("{OWN_GROUP}/v1alpha1");
     let context = [
         object("kyverno.io/v1", "ClusterPolicy", ""),
         object("policies.kyverno.io/v1", "ValidatingPolicy", ""),
-        object("portreeve.dev/v1alpha1", "ExceptionGuardrail", ""),
-        object("portreeve.dev/v1alpha1", "PolicyBypass", ""),
+        object(&own_version, "ExceptionGuardrail", ""),
+        object(&own_version, "PolicyBypass", ""),
     ];
     let policies = context
         .iter()
@@ -53,13 +54,14 @@ pub fn exercise(input: &[u8]) {
             .and_then(|exception| rules.reach(&exception.summary));
         // A long input could spend the budget of a match, which then answers "it may".
         if reach == Some(Reach::Confined) && input.len() <= 1024 {
-            // Held elsewhere, it is matched against each workload instead of being taken on trust.
+            // In another namespace the exception is not confined, so it is really matched against
+            // each workload.
             misses_other_namespaces(&object(api_version, "PolicyException", "elsewhere"));
         }
     }
 }
 
-/// Matching one workload shares none of the reasoning by which reach is proved.
+/// Checks the proof of reach against the matching of workloads, which is independent of it.
 fn misses_other_namespaces(exception: &Value) {
     for name in ["shoe", "shop-2", "bank"] {
         let namespace =

@@ -54,7 +54,7 @@ pub struct ExceptionGuardrailSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     protected_policies: Vec<String>,
     /// Whether an exception may reach only the namespace that holds it.
-    #[serde(default = "yes")]
+    #[serde(default = "default_true")]
     own_namespace_only: bool,
     /// How far ahead an exception's expiry may lie, such as 720h. If set, an expiry is required.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -64,7 +64,7 @@ pub struct ExceptionGuardrailSpec {
     required_annotations: Vec<String>,
 }
 
-fn yes() -> bool {
+fn default_true() -> bool {
     true
 }
 
@@ -93,7 +93,7 @@ impl GuardrailRules for ExceptionRules {
         }
     }
 
-    /// There is no telling what it was meant to protect, so a bypass may except nothing.
+    /// An unreadable guardrail may have been meant to protect any policy, so it protects them all.
     fn unreadable() -> Self {
         Self {
             protected: vec!["*".into()],

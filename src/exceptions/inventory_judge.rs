@@ -82,7 +82,7 @@ impl<'a> InventoryJudge<'a> {
 
     /// What admission would say of a PolicyException; `None` for any other kind.
     ///
-    /// One of the inputs is judged after those before it, and any other object by itself.
+    /// An object of the inventory may conflict with those before it. Any other is judged alone.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
         Exception::group_of(object)?;
         if !self.names_a_native_policy(object) {
@@ -131,7 +131,7 @@ impl<'a> InventoryJudge<'a> {
         let exception = &parsed.summary;
         let known_namespace = self.namespaces.get(&exception.namespace);
         let assumed = NamespaceInfo::named(&exception.namespace);
-        // Inputs without a single policy are not a cluster without one.
+        // If the inputs hold no policy at all, nothing is known about which policies exist.
         let has_policies = !(self.rules.policies().is_empty() && self.own_policies.is_empty());
         let own_policies = self
             .own_policies

@@ -11,7 +11,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{kyverno::Group, quoted};
-use crate::model::{FieldPath, Finding, Rule, text_at};
+use crate::model::{FieldPath, Finding, Rule, at, text_at};
 
 pub const EXPIRES: &str = "portreeve.dev/expires";
 /// The label by which Kyverno's cleanup controller deletes an object, where it has the right to.
@@ -35,16 +35,13 @@ pub struct Expiry {
 impl Lifetime {
     /// An exception that is not in a cluster yet is taken to be created `now`.
     pub fn from_object(group: Group, exception: &Value, now: Timestamp) -> Self {
-        let entry = |map, key| exception.get("metadata")?.get(map)?.get(key);
-        let field = exception
-            .pointer("/spec/expiresAt")
-            .filter(|_| group == Group::Cel);
+        // `model::annotation` would hide an empty value, which has to be reported.
+        let annotation = at(exception, "metadata.annotations").get(EXPIRES);
+        let label = at(exception, "metadata.labels").get(TTL);
+        let field = (group == Group::Cel).then(|| at(exception, "spec.expiresAt"));
         let mut lifetime = Self::default();
         for (written, path) in [
-            (
-                entry("annotations", EXPIRES),
-                FieldPath::annotation(EXPIRES),
-            ),
+            (annotation, FieldPath::annotation(EXPIRES)),
             (field, FieldPath::of("spec.expiresAt")),
         ] {
             let Some(written) = written.filter(|written| !written.is_null()) else {
@@ -60,7 +57,7 @@ impl Lifetime {
                 }
             }
         }
-        if let Some(written) = entry("labels", TTL).filter(|written| !written.is_null()) {
+        if let Some(written) = label.filter(|written| !written.is_null()) {
             // The API server's clock may be a little ahead of ours.
             let start = created(exception).map_or(now, |created| created.min(now));
             let path = FieldPath::of("metadata.labels").key(TTL);
@@ -123,9 +120,11 @@ fn parse_ttl(text: &str, created: Timestamp) -> Option<Timestamp> {
 }
 
 fn go_duration(text: &str) -> Option<Duration> {
-    // This also leaves out the empty text, which kube reads as zero and Go refuses.
-    let unsigned = Some(text).filter(|text| text.starts_with(|c: char| c.is_ascii_digit()))?;
-    let duration: kube::core::Duration = unsigned.parse().ok()?;
+    // This refuses a sign, and also the empty text, which kube reads as zero and Go refuses.
+    if !text.starts_with(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    let duration: kube::core::Duration = text.parse().ok()?;
     Some(duration.into())
 }
 

@@ -1,4 +1,5 @@
-//! Kyverno's PolicyExceptions: judged at admission, expired on time, and kept for bypasses.
+//! Judges Kyverno's PolicyExceptions at admission, deletes expired ones, and writes those that a
+//! PolicyBypass asks for.
 //!
 //! ```text
 //! limits ──▶ kyverno, cel ──▶ summary, reach ──▶ judge ◀── guardrail, bypass, native     pure

@@ -1,6 +1,6 @@
 //! A list of names that costs little more than its text.
 
-/// A `String` apiece would cost fifty bytes for a name of one.
+/// The names share one buffer, because a `String` for each would add about fifty bytes to it.
 #[derive(Debug, Default)]
 pub struct Names {
     text: Box<str>,

@@ -50,7 +50,7 @@ pub enum EscapeCause {
 }
 
 impl EscapeCause {
-    /// The caches keep the name, and no namespace has one anywhere near this long.
+    /// The name is shortened because it is cached. No real namespace has one this long.
     fn names(name: &str) -> Self {
         Self::Names(shortened(name, 256).into_owned())
     }
@@ -66,8 +66,9 @@ pub fn classic_reach(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
     let policies = policy_namespaces(&spec.exceptions);
     let Match { all, filters } = &spec.r#match;
     if filters.is_empty() {
-        return match policies.map(|constraint| constraints_reach(&[&constraint], own, budget)) {
-            Some(Some(Reach::Confined)) => Reach::Confined,
+        return match policies.and_then(|constraint| constraints_reach(&[&constraint], own, budget))
+        {
+            Some(Reach::Confined) => Reach::Confined,
             _ => Reach::Escapes(FieldPath::of("spec.match"), EscapeCause::EmptyMatch),
         };
     }
@@ -87,7 +88,7 @@ pub fn classic_reach(spec: &ClassicSpec, own: &str, budget: &Budget) -> Reach {
     reach
 }
 
-/// A Policy applies only in its namespace, so a list of nothing but Policies is itself a bound.
+/// A Policy applies only in its namespace, so a list of nothing but Policies is itself a constraint.
 fn policy_namespaces(entries: &[PolicyEntry]) -> Option<Constraint<'_>> {
     let namespaces = entries
         .iter()
@@ -189,7 +190,7 @@ fn pinned_names<'a>(
     constraints
 }
 
-/// The reach of bounds that must all hold; `None` if there are none.
+/// The reach of constraints that must all hold; `None` if there are none.
 fn constraints_reach(constraints: &[&Constraint], own: &str, budget: &Budget) -> Option<Reach> {
     let fits_all = |name: &str| {
         constraints.iter().all(|constraint| {
@@ -199,7 +200,8 @@ fn constraints_reach(constraints: &[&Constraint], own: &str, budget: &Budget) ->
                 .any(|glob| overlap(glob, name, budget))
         })
     };
-    // One bound proves it, if each of its items is the own namespace or is ruled out by another.
+    // One constraint proves confinement if each of its globs is the exception's own namespace or is
+    // ruled out by another constraint.
     let mut escape = None;
     for constraint in constraints {
         match constraint
@@ -209,7 +211,9 @@ fn constraints_reach(constraints: &[&Constraint], own: &str, budget: &Budget) ->
         {
             None if fits_all(own) => return Some(Reach::Confined),
             None => return Some(Reach::Nowhere),
-            Some(glob) => _ = escape.get_or_insert((&constraint.path, *glob)),
+            Some(glob) => {
+                escape.get_or_insert((&constraint.path, *glob));
+            }
         }
     }
     escape.map(|(path, glob)| Reach::Escapes(path.clone(), EscapeCause::names(glob)))

@@ -1,4 +1,4 @@
-//! All that a verdict reads of an exception, and so all that the caches keep of one.
+//! The parts of an exception that a verdict depends on. The caches keep nothing else.
 
 use jiff::Timestamp;
 
@@ -19,7 +19,8 @@ use crate::{
     model::{Budget, FieldPath, Finding, shortened},
 };
 
-/// One byte more than a valid name can have, and the three dots.
+/// One byte more than a valid name can have, plus the three dots that `shortened` adds. A name that
+/// is too long therefore stays too long.
 const LONGEST_CONDITION_NAME: usize = 321;
 
 #[derive(Debug)]
@@ -50,7 +51,7 @@ pub enum Scope {
     Cel(CelScope),
 }
 
-/// The reach of CEL depends on the policies, so the conditions are kept in outline.
+/// The reach of CEL depends on the policies, so a reduced form of each condition is kept.
 #[derive(Debug)]
 pub struct CelScope {
     /// The kind of each policy; `None` for one that Kyverno does not have.

@@ -1,4 +1,4 @@
-//! A bypass in the terms of Kyverno's CEL policies.
+//! Builds the `policies.kyverno.io` exception for a bypass.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::exceptions::kyverno::{
     policy::PolicyKind,
 };
 
-/// One condition, because Kyverno ORs them when it generates a native admission policy. Every
+/// The spec has one condition, because Kyverno ORs conditions in a native admission policy. Every
 /// optional field is guarded, because an error here would fail the policy for everyone.
 pub fn spec<'a>(
     name: &str,
@@ -56,8 +56,8 @@ pub fn resources(kinds: &[String]) -> Kinds {
         .collect()
 }
 
-/// Discovery would be exact, but `check` has none and a kind's CRD may come later. A guess too
-/// many lists a policy in vain and excepts nothing more, since the condition tests the kind.
+/// Guesses a kind's resource names. Discovery would be exact, but `check` cannot use it, and a CRD
+/// may be installed later. A wrong guess only lists an extra policy: the condition tests the kind.
 fn plurals(kind: &str) -> Vec<String> {
     let singular = kind.to_lowercase();
     if singular.ends_with('*') {

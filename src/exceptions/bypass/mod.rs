@@ -18,7 +18,8 @@ use super::{
 };
 use crate::model::{Budget, Finding, parse_spec, text_at};
 
-/// A native policy may not repeat a condition's name, so each bypass puts its own before this.
+/// A bypass's condition is named after the bypass, with this suffix, because the names in a native
+/// policy must be unique.
 pub const CONDITION_SUFFIX: &str = "/portreeve-bypass";
 
 #[derive(Debug)]
@@ -83,7 +84,7 @@ impl Bypass {
             return DesiredException::default();
         };
         let budget = Budget::unlimited();
-        // A bypass reaches every namespace, so it answers to every guardrail that is enforced.
+        // A bypass reaches every namespace, so every `Deny` guardrail applies to it.
         let enforced = || rules.guardrails.iter().filter(|g| g.denies());
         let (protected, excepted): (Matching, Matching) = matching(spec, group, rules)
             .into_iter()

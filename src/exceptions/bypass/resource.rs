@@ -10,7 +10,7 @@ use crate::{
         kyverno::{glob::is_glob, kinds::KindSelector},
         quoted,
     },
-    model::{FieldPath, Finding, Rule},
+    model::{FieldPath, Finding, Rule, is_namespace_name, is_object_name},
 };
 
 /// Keeps the generated CEL well inside what Kyverno and the API server will compile.
@@ -146,11 +146,16 @@ impl PolicyBypassSpec {
                 );
             }
         }
-        for (path, name, longest) in [
-            ("spec.exception.namespace", &self.exception.namespace, 63),
-            ("spec.exception.name", &self.exception.name, 253),
+        let Target { namespace, name } = &self.exception;
+        for (path, name, is_valid) in [
+            (
+                "spec.exception.namespace",
+                namespace,
+                is_namespace_name(namespace),
+            ),
+            ("spec.exception.name", name, is_object_name(name)),
         ] {
-            if !is_object_name(name, longest) {
+            if !is_valid {
                 refuse(
                     FieldPath::of(path),
                     &format!("{} is not a valid name in Kubernetes", quoted(name)),
@@ -187,28 +192,23 @@ impl Subject {
             .as_ref()
             .is_some_and(|namespace| !namespace.is_empty());
         let identity = self.identity();
-        match (self.kind == SubjectKind::ServiceAccount, has_namespace) {
-            _ if self.name.is_empty() => refuse("name", "is empty; name the subject"),
-            (true, false) => refuse("namespace", "is required for a ServiceAccount"),
-            (false, true) => refuse("namespace", "would not limit a User or a Group; remove it"),
-            _ if is_glob(&identity)
-                || ["system:authenticated", "system:serviceaccounts"].contains(&&*identity) =>
-            {
-                let why = format!(
-                    "{} covers many requesters, who will all skip validation",
-                    quoted(&identity)
-                );
-                Some(Finding::warning(Rule::WideBypass, path.clone(), why))
-            }
-            _ => None,
+        let is_service_account = self.kind == SubjectKind::ServiceAccount;
+        let is_wide = is_glob(&identity)
+            || ["system:authenticated", "system:serviceaccounts"].contains(&&*identity);
+        if self.name.is_empty() {
+            refuse("name", "is empty; name the subject")
+        } else if is_service_account && !has_namespace {
+            refuse("namespace", "is required for a ServiceAccount")
+        } else if !is_service_account && has_namespace {
+            refuse("namespace", "would not limit a User or a Group; remove it")
+        } else if is_wide {
+            let why = format!(
+                "{} covers many requesters, who will all skip validation",
+                quoted(&identity)
+            );
+            Some(Finding::warning(Rule::WideBypass, path.clone(), why))
+        } else {
+            None
         }
     }
-}
-
-fn is_object_name(name: &str, longest: usize) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= longest
-        && name.starts_with(is_plain)
-        && name.ends_with(is_plain)
-        && name.chars().all(|c| is_plain(c) || c == '-' || c == '.')
 }

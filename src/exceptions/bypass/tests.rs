@@ -271,6 +271,16 @@ fn a_bypass_that_would_be_wider_than_it_looks_is_refused_and_excepts_nothing() {
             "{namespace: a, name: ../b}",
             "spec.exception.name: ",
         ),
+        (
+            "exception",
+            "{namespace: a, name: a..b}",
+            "spec.exception.name: ",
+        ),
+        (
+            "exception",
+            "{namespace: a.b, name: a}",
+            "spec.exception.namespace: ",
+        ),
     ] {
         let mut bypass = bypass(&["Namespace"]);
         bypass["spec"][field] = yaml(value);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ::cel::common::ast::{
     ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, MapExpr, operators,
 };
+use anyhow::{Context, anyhow, bail};
 
 use super::{
     Feature, does_not_compile, functions, literals,
@@ -21,7 +22,7 @@ const MOST_NODES: usize = 4096;
 const MOST_PATTERN_SIZE: u64 = 4096;
 const DEEPEST_TYPE: usize = 8;
 
-/// Names under which cel-go would find something of its own before a macro's variable.
+/// cel-go resolves these names itself, so a macro's variable may not have one.
 const RESERVED_NAMES: [&str; 6] = [
     "__result__",
     "authorizer",
@@ -32,9 +33,9 @@ const RESERVED_NAMES: [&str; 6] = [
 ];
 
 pub struct Problem {
-    /// The node that has it.
+    /// The ID of the node that has the problem.
     pub id: u64,
-    pub why: String,
+    pub why: anyhow::Error,
 }
 
 /// The features that the condition uses, if it is safe.
@@ -49,7 +50,7 @@ pub fn condition(tree: &IdedExpr, text: &str) -> Result<BTreeSet<Feature>, Probl
         ..Checker::default()
     };
     later.condition(tree).map_err(|problem| Problem {
-        why: format!("in Kyverno 1.19 orValue() gives dyn, so {}", problem.why),
+        why: anyhow!("in Kyverno 1.19 orValue() gives dyn, so {}", problem.why),
         ..problem
     })?;
     Ok(features)
@@ -72,8 +73,6 @@ struct Variable<'a> {
     used: bool,
 }
 
-type Typed = Result<Type, String>;
-
 impl<'a> Checker<'a> {
     fn condition(mut self, tree: &'a IdedExpr) -> Result<BTreeSet<Feature>, Problem> {
         let why = match self.type_of(tree) {
@@ -87,14 +86,14 @@ impl<'a> Checker<'a> {
         Err(Problem { id, why })
     }
 
-    fn type_of(&mut self, node: &'a IdedExpr) -> Typed {
+    fn type_of(&mut self, node: &'a IdedExpr) -> anyhow::Result<Type> {
         self.nodes += 1;
-        let typed = self
-            .infer(node)
-            .and_then(|ty| match ty.depth() > DEEPEST_TYPE {
-                true => Err(past_limit("levels of lists and maps", DEEPEST_TYPE)),
-                false => Ok(ty),
-            });
+        let typed = self.infer(node).and_then(|ty| {
+            if ty.depth() > DEEPEST_TYPE {
+                return Err(past_limit("levels of lists and maps", DEEPEST_TYPE));
+            }
+            Ok(ty)
+        });
         if typed.is_err() {
             self.failed_at.get_or_insert(node.id);
         }
@@ -104,11 +103,11 @@ impl<'a> Checker<'a> {
     fn types_of(
         &mut self,
         nodes: impl IntoIterator<Item = &'a IdedExpr>,
-    ) -> Result<Vec<Type>, String> {
+    ) -> anyhow::Result<Vec<Type>> {
         nodes.into_iter().map(|node| self.type_of(node)).collect()
     }
 
-    fn infer(&mut self, node: &'a IdedExpr) -> Typed {
+    fn infer(&mut self, node: &'a IdedExpr) -> anyhow::Result<Type> {
         if self.nodes > MOST_NODES {
             return Err(past_limit("values and operators", MOST_NODES));
         }
@@ -120,14 +119,14 @@ impl<'a> Checker<'a> {
                 Ok(if select.test { Type::Bool } else { field })
             }
             Expr::List(_) => {
-                let elements = tree::elements(node).ok_or(NO_OPTIONAL_ITEMS)?;
+                let elements = tree::elements(node).context(NO_OPTIONAL_ITEMS)?;
                 common_type(self.types_of(elements)?).map(Type::list)
             }
             Expr::Map(map) => self.map(map),
             Expr::Comprehension(each) => self.comprehension(each),
             Expr::Call(call) => self.call(&Call::new(call)),
             Expr::Struct(_) | Expr::Unspecified => {
-                Err("a condition may not build a typed object; write a map".into())
+                bail!("a condition may not build a typed object; write a map")
             }
         }
     }
@@ -136,14 +135,15 @@ impl<'a> Checker<'a> {
         self.variables.iter_mut().rfind(|bound| bound.name == name)
     }
 
-    fn variable(&mut self, name: &str) -> Typed {
+    fn variable(&mut self, name: &str) -> anyhow::Result<Type> {
         if let Some(variable) = self.bound(name) {
-            // The first use settles an open type, in a way that is not followed here.
+            // cel-go fixes an open type at its first use. This checker does not model that, so it
+            // refuses a second use.
             if variable.used && name != RESULT && variable.ty.holds(&Type::Open) {
-                return Err(format!(
+                bail!(
                     "the type of {} cannot be inferred; wrap what it is taken from in dyn()",
                     quoted(name)
-                ));
+                );
             }
             variable.used = true;
             return Ok(variable.ty.clone());
@@ -156,7 +156,7 @@ impl<'a> Checker<'a> {
         match VARIABLES.into_iter().find(|(known, _)| *known == name) {
             Some((_, ty)) => Ok(ty),
             None if TYPE_NAMES.contains(&name) => Ok(Type::Typeof),
-            None => Err(self.unlisted(name)),
+            None => Err(anyhow!(self.unlisted(name))),
         }
     }
 
@@ -180,12 +180,17 @@ impl<'a> Checker<'a> {
         format!("{} {why}; {READ_ONLY}", quoted(name))
     }
 
-    fn select(&mut self, operand: &'a IdedExpr, field: &str, optional: bool) -> Typed {
+    fn select(
+        &mut self,
+        operand: &'a IdedExpr,
+        field: &str,
+        optional: bool,
+    ) -> anyhow::Result<Type> {
         if let Some(variable) = tree::name(operand).and_then(|name| self.bound(name)) {
             // cel-go would take `net.IP` for the name of a type.
             if field.starts_with(char::is_uppercase) {
                 let field = shortened(field, 64);
-                return Err(format!("write ['{field}'] for a field with a capital"));
+                bail!("write ['{field}'] for a field with a capital");
             }
             if !variable.used && variable.ty == Type::Open {
                 variable.ty = Type::Dyn;
@@ -202,12 +207,13 @@ impl<'a> Checker<'a> {
                 Some((_, ty)) => ty,
                 None => {
                     let names: Vec<_> = record.fields().map(|(name, _)| name).collect();
-                    let hint = match did_you_mean(&shortened(field, 64), names.iter().copied()) {
-                        _ if ["object", "oldObject"].contains(&field) => {
-                            format!("; write {field} by itself")
-                        }
-                        none if none.is_empty() => format!("; use {}", names.join(", ")),
-                        hint => hint,
+                    let nearest = did_you_mean(&shortened(field, 64), names.iter().copied());
+                    let hint = if ["object", "oldObject"].contains(&field) {
+                        format!("; write {field} by itself")
+                    } else if nearest.is_empty() {
+                        format!("; use {}", names.join(", "))
+                    } else {
+                        nearest
                     };
                     let why = format!("{whole} has no field {}{hint}", quoted(field));
                     return Err(does_not_compile(why));
@@ -221,7 +227,7 @@ impl<'a> Checker<'a> {
         Ok(if optional { part.optional() } else { part })
     }
 
-    fn map(&mut self, map: &'a MapExpr) -> Typed {
+    fn map(&mut self, map: &'a MapExpr) -> anyhow::Result<Type> {
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for entry in &map.entries {
             match &entry.expr {
@@ -229,28 +235,37 @@ impl<'a> Checker<'a> {
                     keys.push(&entry.key);
                     values.push(&entry.value);
                 }
-                _ => return Err(NO_OPTIONAL_ITEMS.into()),
+                _ => bail!(NO_OPTIONAL_ITEMS),
             }
         }
         let mut seen = BTreeSet::new();
         let mut is_new = |key| seen.insert(format!("{:?}", tree::literal(key)));
         if !keys.iter().all(|key| literals::is_key(key) && is_new(*key)) {
-            return Err("write each key of a map once, as a plain string or int".into());
+            bail!("write each key of a map once, as a plain string or int");
         }
         Ok(common_type(self.types_of(keys)?)?.map_to(common_type(self.types_of(values)?)?))
     }
 
     /// The type of `body`, where each name stands for a value of its type.
-    fn with<const N: usize>(&mut self, bound: [(&'a str, Type); N], body: &'a IdedExpr) -> Typed {
+    fn with<const N: usize>(
+        &mut self,
+        bound: [(&'a str, Type); N],
+        body: &'a IdedExpr,
+    ) -> anyhow::Result<Type> {
         let outer = self.variables.len();
         for (name, ty) in bound {
             if name.starts_with('.') || RESERVED_NAMES.contains(&name) || LIBRARIES.contains(&name)
             {
-                let why = format!("CEL keeps the name {} for itself", quoted(name));
-                return Err(format!("{why}; call the variable something else"));
+                bail!(
+                    "CEL keeps the name {} for itself; call the variable something else",
+                    quoted(name)
+                );
             }
-            let used = false;
-            self.variables.push(Variable { name, ty, used });
+            self.variables.push(Variable {
+                name,
+                ty,
+                used: false,
+            });
         }
         let typed = self.type_of(body);
         self.variables.truncate(outer);
@@ -258,13 +273,13 @@ impl<'a> Checker<'a> {
     }
 
     /// The types of the keys and values that a macro goes through.
-    fn entries(&mut self, range: &'a IdedExpr) -> Result<(Option<Type>, Type), String> {
+    fn entries(&mut self, range: &'a IdedExpr) -> anyhow::Result<(Option<Type>, Type)> {
         match self.type_of(range)? {
             Type::List(element) => Ok((None, *element)),
             Type::Map(key, value) => Ok((Some(*key), *value)),
             Type::Dyn | Type::Open => Ok((Some(Type::Dyn), Type::Dyn)),
             Type::Optional(_) => Err(does_not_compile(
-                "a macro cannot go through an optional value; add .orValue([]) before it".into(),
+                "a macro cannot go through an optional value; add .orValue([]) before it",
             )),
             other => Err(does_not_compile(format!(
                 "a macro cannot go through {other}; give it a list or a map"
@@ -273,19 +288,19 @@ impl<'a> Checker<'a> {
     }
 
     /// A standard macro, which the parser has expanded as cel-go's does.
-    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Typed {
+    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> anyhow::Result<Type> {
         let (key, value) = self.entries(&each.iter_range)?;
         let start = self.type_of(&each.accu_init)?;
         // The parser expands `existsOne` just like `exists_one`, and cel-go's does not.
         if start == Type::Int && self.text.contains("existsOne") {
-            return Err(does_not_compile("write exists_one for existsOne".into()));
+            return Err(does_not_compile("write exists_one for existsOne"));
         }
         let item = (each.iter_var.as_str(), key.unwrap_or(value));
         let gathered = self.with([(RESULT, start), item], &each.loop_step)?;
         self.with([(RESULT, gathered)], &each.result)
     }
 
-    fn call(&mut self, call: &Call<'a>) -> Typed {
+    fn call(&mut self, call: &Call<'a>) -> anyhow::Result<Type> {
         match call.parts() {
             (operators::OPT_SELECT, [operand, field]) => {
                 self.select(operand, tree::text(field).unwrap_or_default(), true)
@@ -299,7 +314,7 @@ impl<'a> Checker<'a> {
                 self.features.insert(Feature::TwoVariables);
                 let (first, second) = (plain_name(first)?, plain_name(second)?);
                 if first == second {
-                    return Err(does_not_compile("give each variable its own name".into()));
+                    return Err(does_not_compile("give each variable its own name"));
                 }
                 let (key, value) = self.entries(range)?;
                 let bound = [(first, key.unwrap_or(Type::Int)), (second, value)];
@@ -320,16 +335,17 @@ impl<'a> Checker<'a> {
                 functions::result(operators::CONDITIONAL, &branches)
             }
             (".format", [template, values]) => {
-                let written = tree::text(template).zip(tree::elements(values));
-                let (template, values) =
-                    written.ok_or("write format() on a literal, with its list written out")?;
+                let (Some(template), Some(values)) = (tree::text(template), tree::elements(values))
+                else {
+                    bail!("write format() on a literal, with its list written out");
+                };
                 literals::format(template, &self.types_of(values)?).map(|()| Type::String)
             }
             _ => self.function(call),
         }
     }
 
-    fn function(&mut self, call: &Call<'a>) -> Typed {
+    fn function(&mut self, call: &Call<'a>) -> anyhow::Result<Type> {
         let (name, args) = call.parts();
         let types = match args.split_first().filter(|_| name.starts_with('.')) {
             // cel-go checks a receiver last, and the order settles open types.
@@ -337,7 +353,8 @@ impl<'a> Checker<'a> {
                 let rest = self.types_of(rest.iter().copied())?;
                 [vec![self.type_of(receiver)?], rest].concat()
             }
-            // The arguments of an unlisted macro would only draw a complaint about its variable.
+            // The arguments are skipped, so that the error names the unknown macro and not its
+            // variable.
             Some((receiver, _)) => vec![self.type_of(receiver)?],
             None => self.types_of(args.iter().copied())?,
         };
@@ -357,11 +374,11 @@ impl<'a> Checker<'a> {
 
 const NO_OPTIONAL_ITEMS: &str = "an item of a list or map may not be optional; use .orValue()";
 
-fn past_limit(what: &str, most: impl std::fmt::Display) -> String {
-    format!("the expression is past the limit of {most} {what}; split the exception")
+fn past_limit(what: &str, most: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("the expression is past the limit of {most} {what}; split the exception")
 }
 
-fn literal_type(literal: &LiteralValue) -> Typed {
+fn literal_type(literal: &LiteralValue) -> anyhow::Result<Type> {
     Ok(match literal {
         LiteralValue::Null => Type::Null,
         LiteralValue::Boolean(_) => Type::Bool,
@@ -369,24 +386,24 @@ fn literal_type(literal: &LiteralValue) -> Typed {
         LiteralValue::UInt(_) => Type::Uint,
         LiteralValue::Double(_) => Type::Double,
         LiteralValue::String(_) => Type::String,
-        LiteralValue::Bytes(_) => return Err("an object holds no bytes; write a string".into()),
+        LiteralValue::Bytes(_) => bail!("an object holds no bytes; write a string"),
     })
 }
 
-fn plain_name(variable: &IdedExpr) -> Result<&str, String> {
+fn plain_name(variable: &IdedExpr) -> anyhow::Result<&str> {
     tree::name(variable)
-        .ok_or_else(|| does_not_compile("give the macro a plain name as its variable".into()))
+        .ok_or_else(|| does_not_compile("give the macro a plain name as its variable"))
 }
 
 /// The one type of a literal's items. Kubernetes does not let even `dyn` stand for another.
-fn common_type(types: Vec<Type>) -> Typed {
+fn common_type(types: Vec<Type>) -> anyhow::Result<Type> {
     let mut types = types.into_iter();
     let first = types.next().unwrap_or(Type::Open);
     let is_unsure = first.holds(&Type::Open) || first.holds(&Type::Typeof);
     match types.find(|other| is_unsure || *other != first) {
         None => Ok(first),
         Some(other) if is_unsure || other.holds(&Type::Open) => {
-            Err("the type of these items cannot be inferred; wrap each in dyn()".into())
+            bail!("the type of these items cannot be inferred; wrap each in dyn()")
         }
         Some(other) => Err(does_not_compile(format!(
             "a list or map mixes {first} and {other}; give its items one type, or wrap each in dyn()"

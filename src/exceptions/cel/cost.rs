@@ -112,7 +112,7 @@ impl Size {
     }
 }
 
-/// For an expression that has passed the type checker.
+/// The expression must have passed the type checker.
 pub fn estimate(expression: &IdedExpr, object_size: ObjectSize) -> u64 {
     let mut estimator = Estimator {
         object_size,
@@ -132,7 +132,7 @@ struct Estimator<'a> {
     /// Each use of a variable so far, and the length of all strings that were written out.
     names_read: Vec<&'a str>,
     literal_bytes: u64,
-    /// How often the loops round the present node run it.
+    /// How many times the enclosing loops run the current node.
     times: u64,
     spent: u64,
 }
@@ -289,9 +289,10 @@ fn function(call: &Call, sizes: &[Size], object_size: ObjectSize) -> (u64, Size)
             growth: size.growth.max(1).saturating_mul(factor),
             ..size
         };
-        match size.growth > MOST_GROWTH {
-            true => (u64::MAX, size),
-            false => (size.scan_cost(), size),
+        if size.growth > MOST_GROWTH {
+            (u64::MAX, size)
+        } else {
+            (size.scan_cost(), size)
         }
     };
     let pieces = Size {

@@ -12,7 +12,7 @@ pub enum Field {
     Name,
 }
 
-/// True whenever its expression is.
+/// A simplified form of an expression. It is true whenever the expression is, and maybe more often.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Formula {
     All(Vec<Formula>),
@@ -99,7 +99,8 @@ impl Formula {
     }
 }
 
-/// Of several sets that each bound a conjunction, the one with the least outside `own`.
+/// Each part of a conjunction may limit it to a set of namespaces. This picks the set that has the
+/// fewest besides `own`.
 pub fn narrowest<'a>(
     bounds: impl Iterator<Item = Option<Vec<&'a str>>>,
     own: &str,
@@ -135,9 +136,10 @@ fn reads_only_fields(expression: &IdedExpr, values: &[&str], fields: &mut Vec<Fi
 
 fn field(expression: &IdedExpr) -> Option<Field> {
     let (start, path) = tree::path(expression);
-    let variable = match is_an_object(start) {
-        true => "object",
-        false => tree::name(start)?,
+    let variable = if is_an_object(start) {
+        "object"
+    } else {
+        tree::name(start)?
     };
     match (variable, path.as_slice()) {
         ("object", ["metadata", "namespace"])

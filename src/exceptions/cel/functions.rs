@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use ::cel::common::ast::operators;
+use anyhow::anyhow;
 
 use super::{Feature, does_not_compile, types::Type};
 use crate::{
@@ -199,8 +200,8 @@ pub fn feature(name: &str) -> Option<Feature> {
     }
 }
 
-pub fn result(name: &str, args: &[Type]) -> Result<Type, String> {
-    let overloads = OVERLOADS.get(name).ok_or_else(|| unlisted(name))?;
+pub fn result(name: &str, args: &[Type]) -> anyhow::Result<Type> {
+    let overloads = OVERLOADS.get(name).ok_or_else(|| anyhow!(unlisted(name)))?;
     if let (
         operators::EQUALS | operators::NOT_EQUALS,
         [Type::Null, Type::Record(_)] | [Type::Record(_), Type::Null],
@@ -217,7 +218,7 @@ pub fn result(name: &str, args: &[Type]) -> Result<Type, String> {
             Ok(first.clone())
         }
         // cel-go would settle the type by whichever overload it tried first.
-        _ if args.iter().any(is_open) => Err(format!(
+        _ if args.iter().any(is_open) => Err(anyhow!(
             "the types in {} cannot be inferred; wrap each operand in dyn()",
             written(name, args)
         )),

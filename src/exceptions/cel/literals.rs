@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use ::cel::common::ast::{Expr, IdedExpr, LiteralValue, operators};
+use anyhow::{Context, anyhow, bail};
 use regex::Regex;
 
 use super::{
@@ -24,12 +25,12 @@ const CONVERSIONS: [&str; 8] = [
 ];
 
 /// Checks the arguments of a call whose types fit, and gives the size of its pattern, if any.
-pub fn check(call: &Call) -> Result<u64, String> {
-    let require = |holds: bool, why: &str| holds.then_some(0).ok_or_else(|| why.to_owned());
+pub fn check(call: &Call) -> anyhow::Result<u64> {
+    let require = |holds: bool, why: &'static str| if holds { Ok(0) } else { Err(anyhow!(why)) };
     match call.parts() {
         // Kubernetes validates the first argument as the pattern, even in this form.
         ("matches", [text, _]) if tree::literal(text).is_some() => {
-            Err("write text.matches(pattern) for a literal text".into())
+            bail!("write text.matches(pattern) for a literal text")
         }
         (".matches" | "matches" | ".find" | ".findAll", [_, pattern, ..]) => regex(pattern),
         ("dyn" | "type", _) => Ok(0),
@@ -79,9 +80,9 @@ fn may_be_constant(expression: &IdedExpr) -> bool {
     }
 }
 
-fn regex(argument: &IdedExpr) -> Result<u64, String> {
+fn regex(argument: &IdedExpr) -> anyhow::Result<u64> {
     let text = tree::text(argument)
-        .ok_or("a pattern must be one string literal, so that it can be checked; write it out")?;
+        .context("a pattern must be one string literal, so that it can be checked; write it out")?;
     pattern::size(text).map_err(|why| {
         does_not_compile(format!(
             "{} is not a usable regular expression: {why}",
@@ -90,11 +91,11 @@ fn regex(argument: &IdedExpr) -> Result<u64, String> {
     })
 }
 
-fn conversion(name: &str, value: &IdedExpr) -> Result<(), String> {
+fn conversion(name: &str, value: &IdedExpr) -> anyhow::Result<()> {
     let Some(text) = tree::text(value) else {
         return match (name, tree::literal(value)) {
             ("string" | "bool" | "double", Some(_)) | ("int", Some(LiteralValue::Int(_))) => Ok(()),
-            _ => Err(format!(
+            _ => Err(anyhow!(
                 "{name}() of this constant cannot be shown to succeed; write the value itself"
             )),
         };
@@ -107,19 +108,20 @@ fn conversion(name: &str, value: &IdedExpr) -> Result<(), String> {
         "timestamp" => (is_timestamp(text), "'2031-01-31T00:00:00Z'"),
         _ => return Ok(()),
     };
-    is_valid.then_some(()).ok_or_else(|| {
-        does_not_compile(format!(
-            "{} is not a valid {name}; write one such as {example}",
-            quoted(text)
-        ))
-    })
+    if is_valid {
+        return Ok(());
+    }
+    Err(does_not_compile(format!(
+        "{} is not a valid {name}; write one such as {example}",
+        quoted(text)
+    )))
 }
 
 fn fits(shape: &LazyLock<Result<Regex, regex::Error>>, text: &str) -> bool {
     shape.as_ref().is_ok_and(|shape| shape.is_match(text))
 }
 
-/// No more digits or parts than keep it within Go's 292 years.
+/// The digits and parts are limited, so that the duration stays within Go's 292 years.
 fn is_duration(text: &str) -> bool {
     static SHAPE: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
         let part = r"([0-9]{1,5}(\.[0-9]{1,9})?[hm]|[0-9]{1,9}(\.[0-9]{1,9})?[mun]?s)";
@@ -135,14 +137,15 @@ fn is_timestamp(text: &str) -> bool {
         let time = r"([01][0-9]|2[0-3])(:[0-5][0-9]){2}(\.[0-9]{1,9})?";
         Regex::new(&format!("^{day}T{time}(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$"))
     });
-    // Only the day is left to check, and the last of all is safe only in UTC.
+    // The pattern cannot tell whether the day exists. On the last day of the year 9999, an offset or
+    // a fraction could put the time out of range.
     let day = text.get(..10).unwrap_or_default();
     fits(&SHAPE, text)
         && day.parse::<jiff::civil::Date>().is_ok()
         && (day != "9999-12-31" || text.ends_with('Z') && !text.contains('.'))
 }
 
-/// Without an exponent, which Kubernetes would expand digit by digit.
+/// An exponent is refused, because Kubernetes would expand it digit by digit.
 fn is_quantity(text: &str) -> bool {
     static SHAPE: LazyLock<Result<Regex, regex::Error>> =
         LazyLock::new(|| Regex::new(r"^-?[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[numkMGTPE])?$"));
@@ -150,7 +153,7 @@ fn is_quantity(text: &str) -> bool {
 }
 
 /// Checks `'%s of %d'.format([..])`, given the type of each value.
-pub fn format(template: &str, values: &[Type]) -> Result<(), String> {
+pub fn format(template: &str, values: &[Type]) -> anyhow::Result<()> {
     let (mut characters, mut values) = (template.chars(), values.iter());
     let wrong = || {
         Err(does_not_compile(format!(
@@ -169,5 +172,8 @@ pub fn format(template: &str, values: &[Type]) -> Result<(), String> {
             _ => return wrong(),
         }
     }
-    values.next().map_or(Ok(()), |_| wrong())
+    if values.next().is_some() {
+        return wrong();
+    }
+    Ok(())
 }

@@ -1,8 +1,9 @@
 //! The conditions of a CEL exception: parsed and checked, never run.
 //!
 //! Kyverno compiles a condition with the policy that it excepts, and runs it for every namespace.
-//! So only what is on a list passes: `check` knows what compiles, `formula` where it can be true,
-//! and `policy_failure` what it does to one policy everywhere else.
+//! So only listed variables and functions are allowed. `check` decides whether a condition compiles,
+//! `formula` finds where it can be true, and `policy_failure` finds whether it would make a policy
+//! fail in other namespaces.
 
 mod check;
 mod cost;
@@ -17,12 +18,13 @@ mod tests;
 mod tree;
 mod types;
 
-use std::thread;
+use std::{fmt, thread};
 
 use ::cel::{
     common::ast::{IdedExpr, SourceInfo},
     parser::{ParseErrors, Parser},
 };
+use anyhow::{anyhow, bail};
 
 use self::{cost::ObjectSize, other_namespaces::OtherNamespaces};
 pub use self::{
@@ -67,7 +69,7 @@ impl Fault {
     }
 }
 
-/// Something that is safe, but that not every policy can take.
+/// A part of CEL that is safe, but that some kinds of policy do not support.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Feature {
     Request,
@@ -79,7 +81,7 @@ enum Feature {
     EndsInComment,
 }
 
-/// The test of a namespace that no request makes an error, for a policy of this kind.
+/// CEL that tests for the namespace and fails on no request, for a policy of this kind.
 /// `request.namespace` is absent for a cluster-scoped object, and `object` is null on DELETE.
 pub fn namespace_test(own: &str, kind: &str) -> String {
     if kind.ends_with("DeletingPolicy") {
@@ -148,7 +150,9 @@ impl Condition {
         let (tree, source) = match parse(expression) {
             Ok(parsed) => parsed,
             Err(failure) => {
-                return Self::invalid(does_not_compile(describe_parse_errors(&failure)));
+                return Self::invalid(
+                    does_not_compile(describe_parse_errors(&failure)).to_string(),
+                );
             }
         };
         let formula = Formula::from_expr(&tree);
@@ -160,7 +164,7 @@ impl Condition {
                 OtherNamespaces::analyse(&tree, named.first().copied()),
             ),
             Err(why) => (
-                Some(Fault::NotKnownSafe(why)),
+                Some(Fault::NotKnownSafe(why.to_string())),
                 vec![],
                 OtherNamespaces::default(),
             ),
@@ -208,6 +212,7 @@ fn parse(expression: &str) -> Result<(IdedExpr, SourceInfo), ParseErrors> {
         .parse_with_source_info(expression)
 }
 
+/// The parser gives its errors only as text, which is used here to choose the advice.
 fn describe_parse_errors(failure: &ParseErrors) -> String {
     let placed = failure.errors.iter().find(|error| error.pos.0 > 0);
     match placed.or(failure.errors.first()) {
@@ -217,9 +222,10 @@ fn describe_parse_errors(failure: &ParseErrors) -> String {
         Some(error) => {
             let (line, column) = error.pos;
             let cause = shortened(error.msg.trim_start_matches("Syntax error: "), 100);
-            let advice = match cause.contains("token recognition") && cause.contains('\\') {
-                true => "double each backslash, or write the string as r'...'",
-                false => "correct it",
+            let advice = if cause.contains("token recognition") && cause.contains('\\') {
+                "double each backslash, or write the string as r'...'"
+            } else {
+                "correct it"
             };
             format!("does not parse at line {line}, column {column} ({cause}); {advice}")
         }
@@ -228,22 +234,22 @@ fn describe_parse_errors(failure: &ParseErrors) -> String {
 }
 
 /// The features that a safe expression uses, or why it is not known to be safe.
-fn features(tree: &IdedExpr, source: &SourceInfo) -> Result<Vec<Feature>, String> {
+fn features(tree: &IdedExpr, source: &SourceInfo) -> anyhow::Result<Vec<Feature>> {
     let text = &source.source;
     let mut features = check::condition(tree, text).map_err(|problem| {
         let (offset, _) = source.offset_for(problem.id).unwrap_or_default();
         let before = text.get(..offset as usize).unwrap_or_default();
         let line = before.split('\n').count();
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        format!("at line {line}, column {column}, {}", problem.why)
+        anyhow!("at line {line}, column {column}, {}", problem.why)
     })?;
     if cost::estimate(tree, ObjectSize::Ordinary) > MOST_COST {
-        return Err(format!(
+        bail!(
             "could cost more than the limit of {MOST_COST} for an ordinary object; nest fewer \
              macros, and give replace() and join() only short literals to add"
-        ));
+        );
     }
-    // A stray bracket parses only where a comment hides it.
+    // If the text still parses with an extra bracket at its end, the bracket is inside a comment.
     let last_line = text.rsplit('\n').next().unwrap_or_default();
     if last_line.contains("//") && parse(&format!("{text})")).is_ok() {
         features.insert(Feature::EndsInComment);
@@ -251,6 +257,6 @@ fn features(tree: &IdedExpr, source: &SourceInfo) -> Result<Vec<Feature>, String
     Ok(features.into_iter().collect())
 }
 
-fn does_not_compile(why: String) -> String {
-    format!("{why} (an expression that Kyverno cannot compile disables the policy for everyone)")
+fn does_not_compile(why: impl fmt::Display) -> anyhow::Error {
+    anyhow!("{why} (an expression that Kyverno cannot compile disables the policy for everyone)")
 }

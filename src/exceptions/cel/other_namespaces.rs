@@ -1,6 +1,7 @@
 //! What a condition does with requests from outside the namespace that it names.
 //!
-//! It runs for those too. Unless it is false there, quickly and without an error, the policy fails.
+//! Kyverno runs the condition for those requests too. It has to come out false quickly and without
+//! an error, or the policy fails.
 
 use ::cel::common::ast::{Expr, IdedExpr, LiteralValue, operators};
 
@@ -20,7 +21,7 @@ pub enum ObjectScope {
     Cluster,
 }
 
-/// A sort of request.
+/// The operation and scope of a request, which decide what fields it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestType {
     /// None for a DeletingPolicy, which runs on a schedule and has no request.
@@ -47,7 +48,8 @@ impl RequestType {
 pub struct OtherNamespaces {
     /// The one namespace in which the condition may do anything.
     namespace: Option<Box<str>>,
-    /// For each situation, what it costs to find the condition false in any other, if it is.
+    /// For each type of request, the cost of finding the condition false in any other namespace.
+    /// `None` if it is not known to be false.
     costs: Vec<Option<u32>>,
     /// What the whole condition costs.
     whole: u32,
@@ -89,7 +91,7 @@ impl OtherNamespaces {
     }
 }
 
-/// What is sure of a value. Only `Unknown` may be an error.
+/// What is known of a value without a real request. Only `Unknown` may be an error.
 #[derive(Clone, PartialEq)]
 enum AbstractValue<'a> {
     Unknown,
@@ -114,7 +116,7 @@ enum Part {
 }
 
 impl<'a> AbstractValue<'a> {
-    /// `&&`, where false decides even beside an error.
+    /// CEL's `&&`, which is false if either side is, even if the other is an error.
     fn and(self, right: Self) -> Self {
         match (self, right) {
             (Self::Bool(false), _) | (_, Self::Bool(false)) => Self::Bool(false),
@@ -149,7 +151,7 @@ impl<'a> AbstractValue<'a> {
     }
 }
 
-/// Any request of one sort, from any namespace but one.
+/// Stands for every request of one type, from any namespace but the excluded one.
 #[derive(Clone, Copy)]
 struct AbstractRequest<'n> {
     request_type: RequestType,

@@ -1,5 +1,6 @@
 //! Regular expressions: the part of Rust's syntax that Go's RE2 also compiles.
 
+use anyhow::anyhow;
 use regex_syntax::ast::{
     AssertionKind, Ast, ClassSet, ClassSetItem, ClassUnicode, ClassUnicodeKind, Flag, Flags,
     FlagsItemKind, GroupKind, HexLiteralKind, Literal, LiteralKind, Repetition, RepetitionKind,
@@ -16,25 +17,28 @@ const LAST_IN_A_RANGE: char = '\u{7ff}';
 const UNICODE_CLASSES: [&str; 10] = ["C", "L", "Ll", "Lu", "M", "N", "Nd", "P", "S", "Z"];
 
 /// How many characters and classes the pattern holds once its counts are written out.
-pub fn size(pattern: &str) -> Result<u64, String> {
+pub fn size(pattern: &str) -> anyhow::Result<u64> {
     let parsed = ParserBuilder::new()
         .nest_limit(DEEPEST)
         .build()
         .parse(pattern);
-    let tree = parsed.map_err(|error| match pattern.starts_with('*') {
-        true => "it is not a glob, so write .* for *".to_owned(),
-        false => error.kind().to_string(),
+    let tree = parsed.map_err(|error| {
+        if pattern.starts_with('*') {
+            anyhow!("it is not a glob, so write .* for *")
+        } else {
+            anyhow!("{}", error.kind())
+        }
     })?;
     PatternChecker(pattern).size(&tree, 1).map_err(|span| {
         let part = pattern.get(span.start.offset..span.end.offset);
-        format!(
+        anyhow!(
             "{} is outside RE2's syntax or limits",
             quoted(part.unwrap_or(pattern))
         )
     })
 }
 
-/// A failure is the part of the pattern that caused it.
+/// Walks a parsed pattern. An error is the span of the part that RE2 may not accept.
 struct PatternChecker<'a>(&'a str);
 
 impl PatternChecker<'_> {
@@ -69,11 +73,15 @@ impl PatternChecker<'_> {
                     | AssertionKind::NotWordBoundary
             ),
         };
-        is_known.then_some(repeats).ok_or(*tree.span())
+        if is_known {
+            Ok(repeats)
+        } else {
+            Err(*tree.span())
+        }
     }
 
     fn count(&self, repetition: &Repetition) -> Option<u64> {
-        // Go takes a count with spaces or leading zeros as text, and the operator after it anew.
+        // Go reads a count with spaces or leading zeros as plain text, so the two would disagree.
         let written = self.text(&repetition.op.span);
         let mut numbers = written.split(['{', ',', '}']);
         let is_odd = written.contains(char::is_whitespace)

@@ -21,7 +21,7 @@ const NAMESPACED: &str = "bindings configmaps controllerrevisions cronjobs csist
     podtemplates replicasets replicationcontrollers resourceclaims resourceclaimtemplates \
     resourcequotas rolebindings roles secrets serviceaccounts services statefulsets";
 
-/// What a policy is asked about, besides the creation and update of namespaced objects.
+/// The requests that a policy matches, besides the creation and update of namespaced objects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MatchedRequests {
     pub deletes: bool,
@@ -133,7 +133,7 @@ impl TargetPolicy<'_> {
         })
     }
 
-    /// Kyverno runs the conditions in order, and forgives errors once one is false.
+    /// Kyverno runs the conditions in order, and ignores their errors once one is false.
     fn fails(&self, conditions: &[Condition], own: &str) -> Option<(usize, String)> {
         let confines = |condition: &Condition| {
             let names = condition.formula.namespaces(own);
@@ -188,7 +188,7 @@ pub fn policy_failure(
     own: &str,
     policy: &TargetPolicy,
 ) -> Option<(usize, String)> {
-    // Those are reported already, and nothing else is known of them.
+    // A condition with a fault has been reported already, and cannot be analysed.
     if conditions.iter().any(|condition| condition.fault.is_some()) {
         return None;
     }
@@ -197,12 +197,16 @@ pub fn policy_failure(
         let mut features = condition.features.iter();
         Some((index, features.find_map(|used| policy.lacks(*used, own))?))
     });
-    // A native policy takes each condition on its own.
-    lacking.or_else(|| match policy.native {
-        true => each.find_map(|(index, condition)| {
+    if lacking.is_some() {
+        return lacking;
+    }
+    // A native policy evaluates each condition on its own.
+    if policy.native {
+        each.find_map(|(index, condition)| {
             let (_, why) = policy.fails(std::slice::from_ref(condition), own)?;
             Some((index, why))
-        }),
-        false => policy.fails(conditions, own),
-    })
+        })
+    } else {
+        policy.fails(conditions, own)
+    }
 }

@@ -159,7 +159,7 @@ impl<'a> Adviser<'a> {
                 Some((namespace, name)) if namespace == self.namespace => {
                     self.policy(PolicyKind::NAMESPACED, name, path.key("policyName"))
                 }
-                // Another team's Policies are not this author's to learn about.
+                // A warning would reveal another team's Policies to this author.
                 Some(_) => None,
             };
             if let Some(policy) = policy.filter(|policy| policy.unreadable) {

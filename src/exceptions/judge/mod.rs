@@ -50,7 +50,7 @@ pub struct ExceptionNamespace<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// Its own Policies in name order; `None` when nothing can be said about which policies exist.
     pub policies: Option<&'a [Arc<Policy>]>,
-    /// They serve only as examples in messages.
+    /// Other namespaces, used only as examples in messages.
     pub example_namespaces: ExampleNamespaces<'a>,
 }
 
@@ -76,7 +76,7 @@ impl Rules {
         with_name(&self.policies, name)
     }
 
-    /// Everything admission has to say. `conflicts` are with other exceptions of native policies.
+    /// All the findings at admission. `conflicts` are with other exceptions of native policies.
     pub fn judge(
         &self,
         exception: &Exception,
@@ -190,7 +190,8 @@ impl Rules {
         found
     }
 
-    /// Whether it is, in place and content, what a PolicyBypass asks for. Labels play no part.
+    /// Whether the exception has the namespace, name and spec that a PolicyBypass asks for. Labels
+    /// are ignored, because anyone can set them.
     pub fn is_bypass(&self, exception: &Summary) -> bool {
         let mut here = self
             .bypasses
@@ -202,7 +203,7 @@ impl Rules {
             })
     }
 
-    /// What is wrong whatever a guardrail says.
+    /// The problems that do not depend on any guardrail's rules.
     fn faults(&self, exception: &Summary) -> Vec<Finding> {
         let mut faults = match &exception.scope {
             Err(unreadable) => vec![unreadable.clone()],
@@ -234,14 +235,11 @@ impl Rules {
     fn policy_failure(&self, exception: &Summary, scope: &CelScope) -> Option<(usize, String)> {
         let mut tried = HashSet::new();
         let mut failure_of = |policy: cel::TargetPolicy| {
-            let cel::MatchedRequests {
-                deletes,
-                connects,
-                cluster_scoped,
-            } = policy.requests;
-            let sort = (policy.native, deletes, connects, cluster_scoped);
-            let is_new = tried.insert((CelKind::named(policy.kind), sort));
-            is_new.then(|| cel::policy_failure(&scope.conditions, &exception.namespace, &policy))?
+            let key = (CelKind::named(policy.kind), policy.native, policy.requests);
+            if !tried.insert(key) {
+                return None;
+            }
+            cel::policy_failure(&scope.conditions, &exception.namespace, &policy)
         };
         let mut references = exception.policies.iter().zip(&scope.kinds);
         references.find_map(|(name, kind)| {
@@ -257,7 +255,8 @@ impl Rules {
                     requests: policy.requests,
                 })
             });
-            // A policy that is not watched, or that comes later, is asked about at least as much.
+            // The policy may be of an unwatched kind, or be created later. Any policy is assumed to
+            // match at least the default requests.
             to_known.or_else(|| {
                 failure_of(cel::TargetPolicy {
                     name,
@@ -270,7 +269,7 @@ impl Rules {
     }
 }
 
-/// Those of that name, from policies in name order.
+/// The policies that have the name. `sorted` must be in name order.
 fn with_name<'a>(sorted: &'a [Arc<Policy>], name: &str) -> &'a [Arc<Policy>] {
     let (_, rest) = sorted.split_at(sorted.partition_point(|policy| *policy.name < *name));
     let (named, _) = rest.split_at(rest.partition_point(|policy| policy.name == name));

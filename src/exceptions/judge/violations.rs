@@ -1,4 +1,4 @@
-//! What one guardrail has against one exception.
+//! The ways in which one exception breaks one guardrail's rules.
 
 use jiff::Timestamp;
 
@@ -113,8 +113,8 @@ fn lifetime(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Optio
     Some(Finding::refusal(Rule::ExceptionLifetime, path, why))
 }
 
-/// Only a `Deny` guardrail has an exception deleted for its `ttl` label, so the others report one
-/// that Kyverno has left.
+/// Portreeve enforces the `ttl` label only under a `Deny` guardrail. Other guardrails report an
+/// exception that Kyverno has failed to delete.
 pub fn expired_ttl(exception: &Summary, guardrail: &Guardrail, now: Timestamp) -> Option<Finding> {
     let ttl = exception.lifetime.ttl.as_ref().filter(|ttl| {
         ttl.at <= now && !guardrail.denies() && guardrail.relies_on_ttl(&exception.lifetime, now)

@@ -1,6 +1,7 @@
 //! What Kyverno adds to a policy about Pods, so that it also covers their controllers.
 //!
-//! Worked out from the spec: a file has no status, nor has a policy that Kyverno has not seen.
+//! The rules are computed from the spec, because neither a file nor a policy that Kyverno has not
+//! seen yet has a status.
 
 use std::iter;
 
@@ -13,7 +14,7 @@ use super::{
 use crate::model::{Budget, at, items_at, text_at, texts_at};
 
 pub const PREFIX: &str = "autogen-";
-const ANNOTATION: &str = "/metadata/annotations/pod-policies.kyverno.io~1autogen-controllers";
+const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 const LONGEST_NAME: usize = 63;
 const CRON_JOB: &str = "CronJob";
 const CONTROLLERS: [&str; 6] = [
@@ -31,8 +32,9 @@ const MOST_CUSTOM_CONTROLLERS: usize = 16;
 /// The copies of a `kyverno.io` policy's rules, which are given in the order of its spec.
 pub fn copies(policy: &Value, rules: &[KyvernoRule], budget: &Budget) -> Vec<KyvernoRule> {
     let written = items_at(policy, "spec.rules");
-    let annotation = policy
-        .pointer(ANNOTATION)
+    // To Kyverno an empty annotation differs from a missing one, so `model::annotation` would not do.
+    let annotation = at(policy, "metadata.annotations")
+        .get(ANNOTATION)
         .and_then(Value::as_str)
         .unwrap_or("all");
     if annotation == "none" || !policy_is_copied(written) {
@@ -57,9 +59,12 @@ pub fn copies(policy: &Value, rules: &[KyvernoRule], budget: &Budget) -> Vec<Kyv
             }
         };
         if !controllers.is_empty() {
-            let swap = |kinds: &[&str]| match kinds.iter().any(|kind| is_pod(kind)) {
-                true => Kinds::parse(&controllers),
-                false => Kinds::parse(kinds),
+            let swap = |kinds: &[&str]| {
+                if kinds.iter().any(|kind| is_pod(kind)) {
+                    Kinds::parse(&controllers)
+                } else {
+                    Kinds::parse(kinds)
+                }
             };
             copies.push(copy(PREFIX, matched_kinds(written, swap, budget)));
         }
@@ -116,7 +121,7 @@ fn rule_is_copied(rule: &Value) -> bool {
 
 /// Each `resources` under a rule's `match` or `exclude`.
 fn resource_filters<'a>(rule: &'a Value, block: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    let block = rule.get(block).unwrap_or(&Value::Null);
+    let block = at(rule, block);
     let filters = iter::once(block)
         .chain(items_at(block, "any"))
         .chain(items_at(block, "all"));
@@ -125,9 +130,8 @@ fn resource_filters<'a>(rule: &'a Value, block: &str) -> impl Iterator<Item = &'
 
 fn generates_or_patches(rule: &Value) -> bool {
     let patches = |mutation: &Value| !text_at(mutation, "patchesJson6902").is_empty();
-    rule.get("generate")
-        .is_some_and(|generate| !is_blank(generate))
-        || rule.get("mutate").is_some_and(patches)
+    !is_blank(at(rule, "generate"))
+        || patches(at(rule, "mutate"))
         || items_at(rule, "mutate.foreach").iter().any(patches)
 }
 
@@ -172,15 +176,11 @@ pub fn controller_resources(policy: &Value) -> Vec<KindSelector> {
         ("batch", "cronjobs"),
         ("batch", "jobs"),
     ];
-    let constraints = policy
-        .pointer("/spec/matchConstraints")
-        .unwrap_or(&Value::Null);
+    let constraints = at(policy, "spec.matchConstraints");
     let [rule] = items_at(constraints, "resourceRules") else {
         return Vec::new();
     };
-    let labels = constraints
-        .pointer("/objectSelector/matchLabels")
-        .and_then(Value::as_object);
+    let labels = at(constraints, "objectSelector.matchLabels").as_object();
     let only_pods = texts_at(rule, "apiGroups").eq([""])
         && texts_at(rule, "apiVersions").eq(["v1"])
         && texts_at(rule, "resources").eq(["pods"])

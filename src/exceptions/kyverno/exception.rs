@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Group, filter::Match, schema};
+use super::{Group, filter::Match, namespace_or_default, schema};
 use crate::{
     exceptions::{
         cel,
@@ -16,7 +16,7 @@ use crate::{
         names::Names,
         summary::{Scope, Summary},
     },
-    model::{self, FieldPath, Finding, items_at, text_at},
+    model::{self, FieldPath, Finding, at, items_at, text_at},
 };
 
 pub const KIND: &str = "PolicyException";
@@ -97,10 +97,7 @@ impl Exception {
 
     /// Reads the object if it is an exception.
     pub fn read(object: &Value, now: Timestamp) -> Option<Self> {
-        let namespace = match text_at(object, "metadata.namespace") {
-            "" => "default",
-            namespace => namespace,
-        };
+        let namespace = namespace_or_default(object);
         let group = Self::group_of(object)?;
         Some(Self::new(group, namespace, object, None, now))
     }
@@ -116,7 +113,7 @@ impl Exception {
         let mut unknown_fields = Vec::new();
         let within_limits = spec_error.map_or_else(|| limits::check(object), Err);
         let read = within_limits.and_then(|()| {
-            let written = object.get("spec").unwrap_or(&Value::Null);
+            let written = at(object, "spec");
             let (pruned, unknown) = schema::pruned(group, written);
             unknown_fields = unknown;
             Ok((Spec::read(group, &pruned)?, Fingerprint::from_spec(pruned)))
@@ -149,9 +146,10 @@ impl Exception {
 }
 
 fn annotated(object: &Value) -> Names {
-    let annotations = object.pointer("/metadata/annotations");
-    let annotations = annotations.and_then(Value::as_object).into_iter().flatten();
+    let annotations = at(object, "metadata.annotations").as_object();
     annotations
+        .into_iter()
+        .flatten()
         .filter(|(_, value)| value.as_str().is_some_and(|text| !text.trim().is_empty()))
         .map(|(key, _)| key)
         .collect()
@@ -181,11 +179,11 @@ impl Spec {
             expression: String,
         }
 
-        let at = FieldPath::of("spec");
+        let path = FieldPath::of("spec");
         if group == Group::Classic {
-            return model::parse(spec, &at).map(Self::Classic);
+            return model::parse(spec, &path).map(Self::Classic);
         }
-        let written: RawCelSpec = model::parse(spec, &at)?;
+        let written: RawCelSpec = model::parse(spec, &path)?;
         let expressions: Vec<_> = written
             .match_conditions
             .iter()
@@ -205,13 +203,13 @@ impl Spec {
                     text.contains(['\'', '\\', '\n', '\r'])
                 };
                 let mut values = items_at(spec, field).iter();
-                Some(at.key(field).index(values.position(is_unquotable)?))
+                Some(path.key(field).index(values.position(is_unquotable)?))
             }),
         }))
     }
 }
 
-/// Equal for two specs that say the same.
+/// A hash of a spec that ignores the order of keys and the defaults of the schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint([u8; 32]);
 

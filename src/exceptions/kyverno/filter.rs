@@ -23,12 +23,16 @@ struct RawMatch {
     all: Option<Vec<Filter>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("has both any and all; keep one")]
+pub struct BothAnyAndAll;
+
 impl TryFrom<RawMatch> for Match {
-    type Error = &'static str;
+    type Error = BothAnyAndAll;
 
     fn try_from(raw: RawMatch) -> Result<Self, Self::Error> {
         match (raw.any, raw.all) {
-            (Some(_), Some(_)) => Err("has both any and all; keep one"),
+            (Some(_), Some(_)) => Err(BothAnyAndAll),
             (any, all) => Ok(Self {
                 all: all.is_some(),
                 filters: any.or(all).unwrap_or_default(),

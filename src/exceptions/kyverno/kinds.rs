@@ -1,4 +1,4 @@
-//! Kyverno's many spellings of a kind: `Pod`, `v1/Pod`, `apps/*/Deployment`, `Pod/exec`, `*`.
+//! Kyverno's kind selectors, such as `Pod`, `v1/Pod`, `apps/*/Deployment`, `Pod/exec`, `*`.
 
 use std::{
     collections::BTreeSet,
@@ -51,7 +51,7 @@ impl KindSelector {
         })
     }
 
-    /// Why no request can fit this spelling. Kinds start with a capital and subresources have none.
+    /// Why no request can fit this selector. Kinds start with a capital and subresources have none.
     pub fn mistake(&self) -> Option<String> {
         let (kind, subresource) = (quoted(&self.kind), quoted(&self.subresource));
         let why = if self.subresource.contains(char::is_uppercase) {
@@ -75,7 +75,7 @@ impl KindSelector {
         pairs.all(|(left, right)| overlap(left, right, budget))
     }
 
-    /// A spelling that covers all that fits both.
+    /// A selector that covers all that fits both.
     fn narrowed(&self, other: &Self) -> Self {
         let mut parts = self.parts();
         for (part, other_part) in parts.iter_mut().zip(other.parts()) {
@@ -100,7 +100,7 @@ fn is_version(piece: &str) -> bool {
         .is_ok_and(|version| version.is_match(piece))
 }
 
-/// Whatever fits one of a set of spellings.
+/// Whatever fits one of a set of selectors.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Kinds(Arc<[KindSelector]>);
 
@@ -143,7 +143,7 @@ impl Kinds {
             {
                 if left_selector.overlaps(right_selector, budget) {
                     let kept = left_selector.narrowed(right_selector);
-                    // Paying by the byte bounds the memory as well as the time.
+                    // Charging the budget for each byte bounds the memory as well as the time.
                     if !budget.spend(size_of::<KindSelector>() + kept.parts().concat().len()) {
                         return left;
                     }
@@ -155,7 +155,7 @@ impl Kinds {
         sets.into_iter().reduce(both).unwrap_or_default()
     }
 
-    /// About how many bytes of memory the spellings take.
+    /// About how many bytes of memory the selectors take.
     pub fn memory(&self) -> usize {
         let parts = self.0.iter().flat_map(KindSelector::parts);
         parts.map(string_memory).sum()

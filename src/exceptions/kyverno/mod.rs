@@ -10,7 +10,7 @@ mod schema;
 
 use serde_json::Value;
 
-use crate::model::text_at;
+use crate::model::{group_and_kind, text_at};
 
 /// Kyverno's two APIs. Each has its own `PolicyException`, which excepts only its own policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,7 +30,15 @@ impl Group {
     }
 
     pub fn from_object(object: &Value) -> Option<Self> {
-        let (group, _) = text_at(object, "apiVersion").split_once('/')?;
+        let (group, _) = group_and_kind(object);
         Self::ALL.into_iter().find(|known| known.name() == group)
+    }
+}
+
+/// A manifest that names no namespace is taken to be in `default`.
+pub fn namespace_or_default(object: &Value) -> &str {
+    match text_at(object, "metadata.namespace") {
+        "" => "default",
+        namespace => namespace,
     }
 }

@@ -7,13 +7,14 @@ use serde_json::Value;
 use super::{
     Group, autogen,
     kinds::{KindSelector, Kinds, string_memory},
+    namespace_or_default,
 };
 use crate::{
     exceptions::{cel, kyverno::glob::GLOB_STEPS, limits},
-    model::{Budget, FieldPath, items_at, limits::Size, text_at, texts_at},
+    model::{Budget, FieldPath, at, items_at, limits::Size, text_at, texts_at},
 };
 
-/// The most that is kept of a team's Policy, which only adds warnings.
+/// Limits on what is cached of a team's Policy. Its rules are used only for warnings.
 const MOST_TEAM_RULES: usize = 200;
 const MOST_TEAM_BYTES: usize = 32 * 1024;
 
@@ -130,9 +131,7 @@ impl Policy {
 
     /// A field of the wrong shape reads as absent: Kyverno's schema keeps those out of a cluster.
     pub fn from_object(kind: PolicyKind, object: &Value) -> Self {
-        let enabled = |native: &str| {
-            object.pointer(&format!("/spec/autogen/{native}/enabled")) == Some(&Value::Bool(true))
-        };
+        let enabled = |path| at(object, path) == true;
         let rules = match kind {
             PolicyKind::NAMESPACED => namespaced_policy_rules(object),
             _ => Some(rules(object)),
@@ -143,13 +142,9 @@ impl Policy {
         };
         Self {
             kind,
-            namespace: match (
-                kind == PolicyKind::NAMESPACED,
-                text_at(object, "metadata.namespace"),
-            ) {
-                (false, _) => String::new(),
-                (true, "") => "default".into(),
-                (true, namespace) => namespace.into(),
+            namespace: match kind {
+                PolicyKind::NAMESPACED => namespace_or_default(object).into(),
+                _ => String::new(),
             },
             name: text_at(object, "metadata.name").into(),
             unreadable: rules.is_none(),
@@ -159,11 +154,12 @@ impl Policy {
                 _ => Kinds::default(),
             },
             native: match (kind, items_at(object, "spec.rules")) {
-                (PolicyKind::CLUSTER, [rule]) => {
-                    rule.pointer("/validate/cel/generate") == Some(&Value::Bool(true))
-                }
+                (PolicyKind::CLUSTER, [rule]) => at(rule, "validate.cel.generate") == true,
                 (PolicyKind::CLUSTER | PolicyKind::NAMESPACED, _) => false,
-                _ => enabled("validatingAdmissionPolicy") || enabled("mutatingAdmissionPolicy"),
+                _ => {
+                    enabled("spec.autogen.validatingAdmissionPolicy.enabled")
+                        || enabled("spec.autogen.mutatingAdmissionPolicy.enabled")
+                }
             },
             condition_names: (conditions.iter())
                 .map(|condition| text_at(condition, "name").into())
@@ -178,7 +174,7 @@ impl Policy {
 
 /// `None` if the Policy is past a limit.
 fn namespaced_policy_rules(policy: &Value) -> Option<Vec<KyvernoRule>> {
-    let size = Size::of(policy.get("spec").unwrap_or(&Value::Null));
+    let size = Size::of(at(policy, "spec"));
     let within = limits::TEAM_POLICY.check(size, &FieldPath::of("spec"));
     if within.is_err() || items_at(policy, "spec.rules").len() > MOST_TEAM_RULES {
         return None;
@@ -217,7 +213,7 @@ fn rules(policy: &Value) -> Vec<KyvernoRule> {
 
 impl KyvernoRule {
     fn read(rule: &Value, budget: &Budget) -> Self {
-        let validate = rule.get("validate").and_then(Value::as_object);
+        let validate = at(rule, "validate").as_object();
         // The schema fills in `allowExistingViolations`, even in `validate: {}`.
         let is_set =
             |(key, value): (&String, &Value)| key != "allowExistingViolations" && !value.is_null();
@@ -225,9 +221,7 @@ impl KyvernoRule {
             name: text_at(rule, "name").into(),
             kinds: matched_kinds(rule, |kinds| Kinds::parse(kinds), budget),
             validates: validate.is_some_and(|fields| fields.iter().any(is_set)),
-            pod_security: rule
-                .pointer("/validate/podSecurity")
-                .is_some_and(Value::is_object),
+            pod_security: at(rule, "validate.podSecurity").is_object(),
             original: None,
         }
     }

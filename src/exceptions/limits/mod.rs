@@ -8,7 +8,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::lifetime::TTL;
 use crate::model::{
-    FieldPath, Finding, Raw, Rule, items_at,
+    FieldPath, Finding, Raw, Rule, at, items_at,
     limits::{Limit, Size},
     unparsed::size_of_parsed,
 };
@@ -25,7 +25,7 @@ pub const TEAM_POLICY: Limit = Limit {
     ..EXCEPTION
 };
 
-/// With the spec's, this stays under what admission parses of any object.
+/// Together with the limit on the spec, this stays under what admission parses of any object.
 const METADATA: Limit = Limit {
     what: "an exception's metadata",
     bytes: 512 * 1024,
@@ -33,7 +33,7 @@ const METADATA: Limit = Limit {
     advice: "remove labels, annotations, finalizers or owners",
 };
 
-/// The caches keep these two for each exception.
+/// The caches keep the policy names and annotation keys of each exception, so both have limits.
 const POLICY_NAMES: Limit = Limit {
     what: "the names of an exception's policies",
     bytes: 64 * 1024,
@@ -56,7 +56,7 @@ const LONGEST_TIME: usize = 256;
 
 /// Checks an exception's size, before anything else reads it.
 pub fn check(exception: &Value) -> Result<(), Finding> {
-    let spec = exception.get("spec").unwrap_or(&Value::Null);
+    let spec = at(exception, "spec");
     EXCEPTION.check(Size::of(spec), &FieldPath::of("spec"))?;
     for (list, path, most) in [
         ("exceptions", "spec.exceptions", MOST_POLICIES),
@@ -80,9 +80,11 @@ pub fn check(exception: &Value) -> Result<(), Finding> {
         let names = entries.filter_map(|entry| entry.get(field)?.as_str());
         POLICY_NAMES.check(size_of_all(names), &FieldPath::of(path))?;
     }
-    let annotations = exception.pointer("/metadata/annotations");
-    let annotations = annotations.and_then(Value::as_object).into_iter().flatten();
-    let keys = annotations.map(|(key, _)| key.as_str());
+    let annotations = at(exception, "metadata.annotations").as_object();
+    let keys = annotations
+        .into_iter()
+        .flatten()
+        .map(|(key, _)| key.as_str());
     ANNOTATION_KEYS.check(size_of_all(keys), &FieldPath::of("metadata.annotations"))?;
     let metadata = size_of_parsed(exception, &["spec", "status"]);
     METADATA.check(metadata, &FieldPath::of("metadata"))
@@ -147,12 +149,12 @@ impl Trimmed {
 }
 
 fn parse_spec(text: &str, limit: Option<&Limit>) -> Result<Value, Finding> {
-    let at = FieldPath::of("spec");
+    let path = FieldPath::of("spec");
     if let Some(limit) = limit {
-        limit.check(Size::of_json(text), &at)?;
+        limit.check(Size::of_json(text), &path)?;
     }
     serde_json::from_str(text)
-        .map_err(|error| Finding::refusal(Rule::Malformed, at, error.to_string()))
+        .map_err(|error| Finding::refusal(Rule::Malformed, path, error.to_string()))
 }
 
 fn expires_at(spec: &RawValue) -> Option<Value> {
@@ -161,7 +163,10 @@ fn expires_at(spec: &RawValue) -> Option<Value> {
         #[serde(borrow, rename = "expiresAt")]
         at: &'a RawValue,
     }
-    let Expiry { at } = serde_json::from_str(spec.get()).ok()?;
-    let text = Some(at.get()).filter(|text| text.len() <= LONGEST_TIME)?;
+    let expiry: Expiry = serde_json::from_str(spec.get()).ok()?;
+    let text = expiry.at.get();
+    if text.len() > LONGEST_TIME {
+        return None;
+    }
     serde_json::from_str(text).ok()
 }

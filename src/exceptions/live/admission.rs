@@ -39,7 +39,8 @@ fn unavailable(what: &str, why: &str) -> Vec<Finding> {
 
 impl Exceptions {
     pub async fn admit(&self, review: &Review) -> Vec<Finding> {
-        // Another replica may lag behind the leader that computed a bypass.
+        // Portreeve's own writes are admitted, because this replica's caches may lag behind those of
+        // the leader that computed the bypass.
         let own_account = format!("system:serviceaccount:{}:{NAME}", self.cluster.namespace);
         if review.user_info.username == own_account {
             return Vec::new();
@@ -82,7 +83,8 @@ impl Exceptions {
         let conflicts = self
             .other_conditions(&key, &rules, &mut admitted)
             .conflicts(summary);
-        // One with conflicts is admitted only for want of a guardrail, and without bound.
+        // Where no guardrail denies it, an exception with conflicts is admitted. It is not recorded,
+        // because nothing would limit how many there are.
         let fits = conflicts.is_empty();
         let findings = rules.judge(&exception, &exception_namespace, conflicts, now);
         if fits && !review.dry_run && !findings.iter().any(Finding::refuses) {
@@ -110,7 +112,7 @@ impl Exceptions {
                 conditions.add(&stored.summary);
             }
         }
-        // An admitted edit may yet fail, so it frees no name.
+        // An admitted edit may still fail, so the stored version's names stay taken too.
         for (_, (_, summary)) in admitted.iter().filter(|(key, _)| *key != written) {
             conditions.add(summary);
         }

@@ -15,7 +15,10 @@ use super::{
 use crate::{
     cluster::CacheState,
     exceptions::{
-        bypass::resource::{ManagedException, PolicyBypass},
+        bypass::{
+            Bypass,
+            resource::{ManagedException, PolicyBypass},
+        },
         kyverno::Group,
         native::MatchConditions,
     },
@@ -39,7 +42,9 @@ impl Exceptions {
             .filter(|exception| is_stale(exception, snapshot))
         {
             match self.remove(exception).await {
-                Ok(()) => drop(sync.handled.insert(exception.uid.clone())),
+                Ok(()) => {
+                    sync.handled.insert(exception.uid.clone());
+                }
                 Err(error) => {
                     tracing::warn!(exception = %exception.key, %error, "cannot remove a bypass's exception");
                     sync.failed = true;
@@ -48,10 +53,11 @@ impl Exceptions {
         }
         let mut conditions = MatchConditions::new(&snapshot.rules);
         if !snapshot.bypasses.is_empty() {
-            // What a bypass has written is counted already, even if it is out of date.
+            // `MatchConditions::new` has counted each bypass, so their exceptions are left out here.
             let is_managed = |it: &StoredException| snapshot.bypasses.iter().any(|by| by.owns(it));
-            let others = snapshot.exceptions.iter().filter(|it| !is_managed(it));
-            others.for_each(|exception| conditions.add(&exception.summary));
+            for exception in snapshot.exceptions.iter().filter(|it| !is_managed(it)) {
+                conditions.add(&exception.summary);
+            }
         }
         for bypass in &snapshot.bypasses {
             let mut results = Vec::new();
@@ -171,17 +177,11 @@ fn is_stale(exception: &StoredException, snapshot: &Snapshot) -> bool {
     let mut owners = snapshot
         .bypasses
         .iter()
-        .filter(|bypass| bypass.owns(exception))
-        .peekable();
-    (exception.claim.is_some() || owners.peek().is_some())
-        && !owners.any(|bypass| {
-            bypass
-                .parsed
-                .writes_at(&exception.key.namespace, &exception.key.name)
-                && bypass
-                    .parsed
-                    .desired(exception.summary.group, &snapshot.rules)
-                    .spec
-                    .is_some()
-        })
+        .filter(|bypass| bypass.owns(exception));
+    let is_managed = exception.claim.is_some() || owners.clone().next().is_some();
+    let is_desired_by = |bypass: &Bypass| {
+        let desired = || bypass.desired(exception.summary.group, &snapshot.rules);
+        bypass.writes_at(&exception.key.namespace, &exception.key.name) && desired().spec.is_some()
+    };
+    is_managed && !owners.any(|owner| is_desired_by(&owner.parsed))
 }

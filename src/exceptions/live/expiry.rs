@@ -18,18 +18,27 @@ use crate::{
     model::Key,
 };
 
-/// How long before the end an Event gives notice. Events last an hour, so one would be missed.
+/// How long before the expiry each Event is sent. Events last only an hour, so a single one would
+/// be easy to miss.
 const NOTICES: [SignedDuration; 3] = [
     SignedDuration::from_hours(1),
     SignedDuration::from_hours(24),
     SignedDuration::from_hours(7 * 24),
 ];
-/// Timers follow a clock that stops while the machine sleeps, so none is trusted for long.
+/// Timers follow a clock that stops while the machine sleeps, so sleeps are kept short.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const WORKERS: usize = 4;
 
-/// The last notice given for each exception: its UID, its expiry and how far ahead.
-type NoticesSent = Mutex<HashMap<(Group, Key), (String, Timestamp, SignedDuration)>>;
+/// The last notice sent for each exception.
+type NoticesSent = Mutex<HashMap<(Group, Key), Notice>>;
+
+#[derive(Clone, PartialEq)]
+struct Notice {
+    uid: String,
+    expiry: Timestamp,
+    /// Which of `NOTICES` it was.
+    ahead: SignedDuration,
+}
 
 impl Exceptions {
     pub(super) async fn expire(&self) {
@@ -68,17 +77,20 @@ impl Exceptions {
         };
         let left = Timestamp::now().duration_until(end);
         if !left.is_positive() {
-            return self.delete_expired(&stored).await.map_or_else(
-                |error| {
-                    tracing::warn!(exception = %key, %error, "cannot delete the expired exception");
-                    Requeue::Retry
-                },
-                |()| Requeue::Done,
-            );
+            if let Err(error) = self.delete_expired(&stored).await {
+                tracing::warn!(exception = %key, %error, "cannot delete the expired exception");
+                return Requeue::Retry;
+            }
+            return Requeue::Done;
         }
-        if let Some(notice) = NOTICES.into_iter().find(|notice| left <= *notice) {
-            let notice = (stored.uid.clone(), end, notice);
-            if notices_sent.lock().insert(item.clone(), notice.clone()) != Some(notice) {
+        if let Some(ahead) = NOTICES.into_iter().find(|ahead| left <= *ahead) {
+            let notice = Notice {
+                uid: stored.uid.clone(),
+                expiry: end,
+                ahead,
+            };
+            let previous = notices_sent.lock().insert(item.clone(), notice.clone());
+            if previous != Some(notice) {
                 let note = format!(
                     "the exception {key} expires at {end} and will then be deleted; renew it or stop relying on it"
                 );
@@ -111,8 +123,8 @@ impl Exceptions {
         lifetime.expiry.as_ref().map(|expiry| expiry.at)
     }
 
-    /// Reads it afresh in case it has just been renewed. A precondition on its version would do
-    /// the same, but would let a stream of edits keep it alive.
+    /// Reads the exception again, in case it has just been renewed. A precondition on its version
+    /// would also catch that, but would let a stream of edits put off the deletion for ever.
     async fn delete_expired(&self, stored: &StoredException) -> kube::Result<()> {
         let CacheState::Ready(resource) = self.caches.exceptions_of(stored.summary.group).state()
         else {

@@ -30,11 +30,12 @@ use crate::{
     guardrail::{Compliance, ViolationGauges},
 };
 
-/// A pass waits for the policies to be still this long, so that a burst costs one write.
+/// A reconcile waits until no policy has changed for this long, so that a burst costs one write.
 const DEBOUNCE: Duration = Duration::from_millis(800);
-/// Policies that never rest do not put a pass off for longer than this.
+/// The longest that a reconcile waits, even if the policies keep changing.
 const LONGEST_DEBOUNCE: Duration = Duration::from_secs(15);
-/// Time alone can bring an expiry within `maxLifetime`.
+/// Exceptions are judged again this often, because time alone can bring an expiry within
+/// `maxLifetime`.
 const RESYNC: Duration = Duration::from_secs(60);
 
 pub struct Exceptions {
@@ -59,7 +60,7 @@ struct Metrics {
     expired: prometheus_client::metrics::counter::Counter,
 }
 
-/// The caches at one moment, so that a pass judges what it has just repaired.
+/// The caches at one moment, so that a reconcile repairs and judges the same objects.
 struct Snapshot {
     rules: Rules,
     bypasses: Vec<Arc<StoredBypass>>,
@@ -156,7 +157,7 @@ impl Exceptions {
     }
 }
 
-/// Only the leader exports what its controllers found.
+/// Clears the gauges when leadership ends, because only the leader keeps them up to date.
 struct ClearOnDrop<'a>(&'a Metrics);
 
 impl Drop for ClearOnDrop<'_> {
@@ -196,7 +197,8 @@ impl Caches {
         }
     }
 
-    /// Why a verdict cannot be given yet. Teams' own Policies only add warnings.
+    /// Why a verdict cannot be given yet. It does not wait for teams' Policies, which only add
+    /// warnings.
     fn rules_loading(&self) -> Option<String> {
         let policies = || self.cluster_policies.iter().find_map(Cache::loading);
         self.guardrails
@@ -257,7 +259,8 @@ impl Caches {
         }
     }
 
-    /// The pause also lets the caches catch up with the last pass's own writes.
+    /// Waits for the policies to stop changing. That also lets the caches see the last reconcile's
+    /// writes.
     async fn debounce(&self) {
         let mut changes = stream::select_all(self.cluster_policies.iter().map(Cache::changes));
         let quiet = async {

@@ -1,4 +1,4 @@
-//! What to do about one bypass in one of Kyverno's API groups, and what to say afterwards.
+//! What to do about one bypass in one of Kyverno's API groups, and the status that results.
 
 use jiff::Timestamp;
 
@@ -25,7 +25,7 @@ pub enum Action<'a> {
     NameTaken,
 }
 
-/// How it went, worst first.
+/// The state of a bypass's exception in one API group. The worst state sorts first.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SyncState {
     WriteFailed(String),
@@ -60,7 +60,8 @@ impl StoredBypass {
             .find(|managed| managed.api_group == group.name())
     }
 
-    /// A claim goes by name, so that a bypass restored from a backup takes its exceptions back.
+    /// A claim is matched by the bypass's name, so that a bypass restored from a backup
+    /// takes its exceptions back.
     pub fn owns(&self, exception: &StoredException) -> bool {
         exception
             .claim
@@ -133,12 +134,12 @@ pub fn status(
         messages.push(format!("left out as protected: {}", protected.join(", ")));
     }
     let mut conditions = bypass.status.conditions.clone();
-    let verdict = ConditionState {
+    let ready = ConditionState {
         holds,
         reason,
         message: &messages.join("; "),
     };
-    set_condition(&mut conditions, "Ready", verdict, bypass.generation, now);
+    set_condition(&mut conditions, "Ready", ready, bypass.generation, now);
     PolicyBypassStatus {
         observed_generation: bypass.generation,
         conditions,

@@ -52,8 +52,8 @@ pub struct StoredException {
     pub claim: Option<OwnerClaim>,
 }
 
-/// An exception's word that a PolicyBypass keeps it. Anyone can write one, so all it ever earns
-/// is being overwritten or deleted.
+/// The metadata by which an exception says that a PolicyBypass manages it. Anyone can forge it, so
+/// it grants nothing: it only lets Portreeve overwrite or delete the exception.
 #[derive(Debug, PartialEq, Eq)]
 pub struct OwnerClaim {
     pub bypass: String,
@@ -135,18 +135,16 @@ pub fn reduce_exception(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
     StoredException::from_raw(if is_cel { Group::Cel } else { Group::Classic }, raw)
 }
 
-/// The same of a team's `kyverno.io` Policy.
+/// What the caches keep of a team's `kyverno.io` Policy.
 pub fn reduce_policy(raw: &Raw) -> impl PartialEq + Send + Sync + use<> {
     policy(PolicyKind::NAMESPACED, raw)
 }
 
 fn claim(raw: &Raw) -> Option<OwnerClaim> {
     let metadata = &raw.metadata;
-    metadata
-        .annotations
-        .as_ref()?
-        .get(KEPT_AT)
-        .filter(|at| **at == raw.key().to_string())?;
+    if *metadata.annotations.as_ref()?.get(KEPT_AT)? != raw.key().to_string() {
+        return None;
+    }
     let owner = metadata.owner_references.iter().flatten().find(|owner| {
         owner.kind == PolicyBypass::kind(&()) && owner.api_version == PolicyBypass::api_version(&())
     })?;

@@ -12,7 +12,7 @@ use crate::{
     model::NamespaceInfo,
 };
 
-/// By the guardrail's name.
+/// The exceptions that break each guardrail, by the guardrail's name.
 pub fn find(
     snapshot: &Snapshot,
     exempt: &HashSet<String>,
@@ -27,7 +27,7 @@ pub fn find(
     for exception in exceptions {
         let conflicts = conditions.conflicts(&exception.summary);
         conditions.add(&exception.summary);
-        // The namespace's arrival in the cache starts another pass.
+        // The namespace's arrival in the cache starts another reconcile.
         let Some(namespace) = namespaces.get("", &exception.key.namespace) else {
             continue;
         };

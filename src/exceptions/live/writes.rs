@@ -160,7 +160,8 @@ fn warning_text(header: &str) -> String {
 }
 
 impl Exceptions {
-    /// Deletes that very object. Kyverno honours an exception that a finalizer holds, so those go too.
+    /// Deletes the exception with this UID. Its finalizers are removed too, because Kyverno honours
+    /// an exception until it is gone.
     pub(super) async fn remove(&self, exception: &StoredException) -> kube::Result<()> {
         let CacheState::Ready(resource) =
             self.caches.exceptions_of(exception.summary.group).state()

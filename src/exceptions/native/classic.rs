@@ -7,7 +7,7 @@ use crate::{
     model::{Finding, Rule},
 };
 
-/// Each message goes on from a clause that names the policy.
+/// The message is the second half of a sentence. The caller puts the name of the policy before it.
 pub fn fault(spec: &ClassicSpec) -> Option<Finding> {
     if !is_translated(spec) {
         return None;

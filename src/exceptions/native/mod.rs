@@ -149,7 +149,7 @@ impl<'a> MatchConditions<'a> {
             };
             by_policy.insert((policy.kind, &*policy.name), conditions);
         }
-        // A bypass has its place whether or not its exception has been written yet.
+        // A bypass counts as one condition, whether or not its exception has been written yet.
         for bypass in &rules.bypasses {
             for name in bypass.desired(Group::Cel, rules).policies {
                 for policy in rules.policies_named(&name) {
@@ -265,7 +265,7 @@ impl PolicyConditions {
                 None => "the policy itself".to_owned(),
                 Some(other) if other == key && replaced.is_some() => return None,
                 Some(other) if other.namespace == *own => format!("the exception {other}"),
-                // Another team's exceptions are not this author's to learn about.
+                // The message must not reveal another team's exceptions to this author.
                 Some(_) => "an exception in another namespace".to_owned(),
             };
             let what = format!("{} is already a condition's name in {holder}", quoted(name));

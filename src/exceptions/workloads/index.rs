@@ -1,4 +1,4 @@
-//! Finds the few resources that a clause could match, so that it need not meet them all.
+//! Finds the few resources that a clause could match, so that not all have to be tested.
 //!
 //! A look-up may give too many resources and never too few. What it gives is then matched exactly.
 
@@ -21,7 +21,7 @@ use crate::exceptions::{
 
 /// Only an annotation can be longer, and its suffixes are not worth their memory.
 const LONGEST_NAME: usize = 253;
-/// So few that a better look-up would cost more than matching them.
+/// With this few candidates, a better look-up would cost more than matching them.
 const FEW: usize = 4;
 
 /// A resource under one of its values.
@@ -102,7 +102,7 @@ impl<'a> Table<'a> {
         Candidates(vec![&self.names.rows])
     }
 
-    /// Stands for the resources that are in all of the sets.
+    /// The smallest of the sets, which is a cheap superset of their intersection.
     pub fn fewest<'t>(
         &'t self,
         sets: impl IntoIterator<Item = Candidates<'t, 'a>>,
@@ -125,7 +125,8 @@ impl<'a> Table<'a> {
         if !self.generated {
             return self.names.matching(glob);
         }
-        // Either the known start of the Pods' names begins the glob, or the glob's start begins it.
+        // Only a prefix of the Pods' names is known. A glob can match if its literal prefix starts
+        // with that prefix, or the other way round.
         let start = literal_prefix(glob);
         let hyphens = start.match_indices('-').map(|(at, _)| at);
         let shorter = hyphens.filter_map(|at| start.get(..=at));

@@ -57,6 +57,7 @@ pub struct WorkloadExceptions {
     pub more: bool,
 }
 
+/// An exception, prepared for matching against workloads.
 struct Matcher {
     summary: Arc<Reaching>,
     /// The only namespaces that it can reach, if that is known from outside its clauses.
@@ -118,14 +119,13 @@ pub fn reached(
             }
         }
     }
-    let reached = |Matches {
-                       mut positions,
-                       more,
-                   }| {
-        positions.sort_unstable();
-        let kept = positions.iter().filter_map(|at| matchers.get(*at));
-        let exceptions = kept.map(|matcher| matcher.summary.clone()).collect();
-        WorkloadExceptions { exceptions, more }
+    let reached = |mut matches: Matches| {
+        matches.positions.sort_unstable();
+        let kept = matches.positions.iter().filter_map(|at| matchers.get(*at));
+        WorkloadExceptions {
+            exceptions: kept.map(|matcher| matcher.summary.clone()).collect(),
+            more: matches.more,
+        }
     };
     matches.into_iter().map(reached).collect()
 }

@@ -11,9 +11,10 @@ use crate::{
         kyverno::{
             filter::Filter,
             glob::{overlap, overlaps_any},
+            namespace_or_default,
         },
     },
-    model::{Budget, NamespaceInfo, pod_template, text_at},
+    model::{Budget, NamespaceInfo, at, pod_template, text_at},
 };
 
 /// The workload itself, or its Pods.
@@ -36,18 +37,15 @@ impl<'a> Resource<'a> {
         workload: &'a Value,
         namespaces: &'a BTreeMap<String, NamespaceInfo>,
     ) -> Vec<Self> {
-        let namespace =
-            Some(text_at(workload, "metadata.namespace")).filter(|name| !name.is_empty());
-        let namespace = namespace.unwrap_or("default");
-        let resource =
-            |[group, version, kind]: [&'a str; 3], name, metadata: Option<&'a Value>| Self {
-                workload: position,
-                kind: [group, version, kind],
-                namespace,
-                namespace_labels: namespaces.get(namespace).map(|known| &known.labels),
-                name,
-                metadata: metadata.unwrap_or(&Value::Null),
-            };
+        let namespace = namespace_or_default(workload);
+        let resource = |[group, version, kind]: [&'a str; 3], name, object: &'a Value| Self {
+            workload: position,
+            kind: [group, version, kind],
+            namespace,
+            namespace_labels: namespaces.get(namespace).map(|known| &known.labels),
+            name,
+            metadata: at(object, "metadata"),
+        };
         let (group, version) = match text_at(workload, "apiVersion") {
             "" => ("*", "*"),
             written => written.split_once('/').unwrap_or(("", written)),
@@ -56,16 +54,9 @@ impl<'a> Resource<'a> {
             text_at(workload, "kind"),
             text_at(workload, "metadata.name"),
         );
-        let mut resources = vec![resource(
-            [group, version, kind],
-            name.to_owned(),
-            workload.get("metadata"),
-        )];
+        let mut resources = vec![resource([group, version, kind], name.to_owned(), workload)];
         let template = pod_template(workload).filter(|_| kind != "Pod");
-        resources.extend(
-            template
-                .map(|pod| resource(["", "v1", "Pod"], format!("{name}-*"), pod.get("metadata"))),
-        );
+        resources.extend(template.map(|pod| resource(["", "v1", "Pod"], format!("{name}-*"), pod)));
         resources
     }
 
@@ -76,7 +67,7 @@ impl<'a> Resource<'a> {
 
     /// Its `labels` or its `annotations`.
     pub fn map(&self, field: &str) -> impl Iterator<Item = (&'a str, &'a str)> + Clone + use<'a> {
-        let entries = self.metadata.get(field).and_then(Value::as_object);
+        let entries = at(self.metadata, field).as_object();
         let entries = entries.into_iter().flatten();
         entries.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
     }
@@ -97,7 +88,8 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// All but the kinds. Requesters and conditions are not known ahead of a request, so they are taken to hold.
+    /// Tests every part of the filter but its kinds. Requesters and conditions are not known before
+    /// a request, so they are assumed to match.
     pub fn may_fit(&self, filter: &Filter, budget: &Budget) -> bool {
         let wanted = &filter.resources;
         let in_list =
@@ -111,17 +103,13 @@ impl<'a> Resource<'a> {
                 .selector
                 .as_ref()
                 .is_none_or(|selector| selects(selector, self.map("labels"), budget))
-            && wanted
-                .namespace_selector
-                .as_ref()
-                .zip(self.namespace_labels)
-                .is_none_or(|(selector, labels)| {
-                    selects(
-                        selector,
-                        labels.iter().map(|(key, value)| (&**key, &**value)),
-                        budget,
-                    )
-                })
+            && match (&wanted.namespace_selector, self.namespace_labels) {
+                (Some(selector), Some(labels)) => {
+                    let labels = labels.iter().map(|(key, value)| (&**key, &**value));
+                    selects(selector, labels, budget)
+                }
+                _ => true,
+            }
     }
 }
 
