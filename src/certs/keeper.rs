@@ -1,7 +1,8 @@
-//! Keeps the Secret and the targets in step with the rotation.
+//! Reconciles the Secret and the CA bundle of each target with the rotation's next step.
 //!
-//! Each pass reads the targets, then the Secret, afresh, and every write names the version it
-//! read. So a leader and a `portreeve certs` Job can run at once, and neither undoes the other.
+//! Each reconcile reads the targets and then the Secret from the API server, and every write names
+//! the version that it read. So a leader and a `portreeve certs` Job can run at once, and neither
+//! undoes the other's work.
 
 use std::{
     collections::BTreeMap,
@@ -9,6 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use backon::{ConstantBuilder, Retryable};
 use futures::future::join_all;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use k8s_openapi::api::core::v1::Secret;
@@ -23,17 +25,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Options, material,
-    rotation::{Policy, Seen, State, Step},
+    rotation::{Observed, RotationConfig, State, Step},
     secret,
-    targets::{
-        Name, Target, {self},
-    },
+    targets::{self, Target, TargetName},
 };
 use crate::cluster::{Cluster, Source, Update, follow};
 
-const RETRY: Duration = Duration::from_secs(2);
-/// Against another writer of the same field, repairs soon slow to this pace.
-const REPAIR_PACE: Quota = Quota::per_minute(NonZeroU32::new(12).unwrap());
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// Limits the writes when another controller keeps overwriting the bundle.
+const REPAIR_RATE: Quota = Quota::per_minute(NonZeroU32::new(12).unwrap());
 const CONFLICT_RETRIES: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,10 +48,10 @@ pub enum Error {
     Material(#[from] material::Error),
 }
 
-/// How things stand after a pass.
-pub struct Pass {
+/// The state of the certificates and the targets after a reconcile.
+pub struct ReconcileResult {
     state: State,
-    seen: Seen,
+    observed: Observed,
     /// Whether it put back a bundle that someone else had changed.
     repaired: bool,
     /// A line for each target that is left without the bundle.
@@ -60,7 +60,7 @@ pub struct Pass {
     pub injected: Vec<String>,
 }
 
-impl Pass {
+impl ReconcileResult {
     pub fn expires(&self) -> Option<SystemTime> {
         Some(self.state.leaf.as_ref()?.certificate.expires)
     }
@@ -68,8 +68,8 @@ impl Pass {
 
 pub struct Keeper {
     cluster: Cluster,
-    policy: Policy,
-    named: Vec<Name>,
+    config: RotationConfig,
+    named: Vec<TargetName>,
     problem: Mutex<Option<String>>,
     failing_targets: Gauge,
     injected: CancellationToken,
@@ -79,7 +79,7 @@ impl Keeper {
     pub fn new(cluster: &Cluster, options: &Options) -> Self {
         Self {
             cluster: cluster.clone(),
-            policy: Policy {
+            config: RotationConfig {
                 ca_lifetime: options.ca_lifetime,
                 cert_lifetime: options.cert_lifetime,
                 names: options.names(&cluster.namespace),
@@ -95,14 +95,14 @@ impl Keeper {
         }
     }
 
-    /// One pass; or, after a lost Secret, as many as it takes to have a certificate again.
-    pub async fn once(&self) -> Result<Pass, Error> {
+    /// Reconciles once. If the Secret was lost, it goes on until there is a certificate again.
+    pub async fn once(&self) -> Result<ReconcileResult, Error> {
         loop {
-            let pass = self.pass(None).await?;
-            if pass.expires().is_some() {
-                return Ok(pass);
+            let result = self.reconcile(None).await?;
+            if result.expires().is_some() {
+                return Ok(result);
             }
-            self.until_due(&pass).await;
+            self.until_due(&result).await;
         }
     }
 
@@ -114,9 +114,9 @@ impl Keeper {
         self.problem.lock().clone()
     }
 
-    /// Makes a pass whenever the Secret or a target changes, or a step falls due.
-    pub(super) async fn keep(&self, serving_until: impl Fn() -> Option<SystemTime>) {
-        let _forget_problems = Resigned(self);
+    /// Reconciles whenever the Secret or a target changes, or a step falls due.
+    pub(super) async fn run(&self, serving_until: impl Fn() -> Option<SystemTime>) {
+        let _clear_problems = ClearOnDrop(self);
         let changed = Notify::new();
         let secret = Source::of::<Secret>().in_namespace(&self.cluster.namespace);
         let sources = targets::sources(&self.named)
@@ -132,151 +132,172 @@ impl Keeper {
                 };
                 follow(self.cluster.watcher.clone(), source, &mut notify).await;
             });
-        let passes = async {
-            let repairs: DefaultDirectRateLimiter = RateLimiter::direct(REPAIR_PACE);
-            loop {
-                let pass = match self.pass(serving_until()).await {
-                    Ok(pass) => pass,
-                    Err(error) => {
-                        self.report(Some(error.to_string()));
-                        sleep(RETRY.min(self.tick() * 4)).await;
-                        continue;
-                    }
-                };
-                self.conclude(&pass);
-                let something_new = async {
-                    if pass.repaired {
+        let reconciles = async {
+            let repairs: DefaultDirectRateLimiter = RateLimiter::direct(REPAIR_RATE);
+            let until_success = ConstantBuilder::new()
+                .with_delay(RETRY_AFTER.min(self.poll_interval() * 4))
+                .without_max_times();
+            let reconcile = || self.reconcile(serving_until());
+            // The retries have no limit, so this never ends.
+            while let Ok(result) = reconcile
+                .retry(until_success)
+                .notify(|error, _| self.set_problem(Some(error.to_string())))
+                .await
+            {
+                self.record(&result);
+                let next_change = async {
+                    if result.repaired {
                         repairs.until_ready().await;
                     }
-                    match pass.failures.is_empty() {
-                        true => changed.notified().await,
-                        false => drop(timeout(RETRY, changed.notified()).await),
+                    if result.failures.is_empty() {
+                        changed.notified().await;
+                    } else {
+                        // A target that failed is tried again even if nothing changes.
+                        timeout(RETRY_AFTER, changed.notified()).await.ok();
                     }
                 };
                 tokio::select! {
-                    () = something_new => {}
-                    () = self.until_due(&pass) => {}
+                    () = next_change => {}
+                    () = self.until_due(&result) => {}
                 }
             }
         };
-        tokio::join!(join_all(watches), passes);
+        tokio::join!(join_all(watches), reconciles);
     }
 
-    fn conclude(&self, pass: &Pass) {
+    /// Shows the result in the metrics and the readiness probe.
+    fn record(&self, result: &ReconcileResult) {
         self.failing_targets
-            .set(pass.failures.len().try_into().unwrap_or(i64::MAX));
-        self.report(Some(pass.failures.join("; ")).filter(|text| !text.is_empty()));
-        if pass.failures.is_empty() {
+            .set(result.failures.len().try_into().unwrap_or(i64::MAX));
+        if result.failures.is_empty() {
+            self.set_problem(None);
             self.injected.cancel();
+        } else {
+            self.set_problem(Some(result.failures.join("; ")));
         }
     }
 
-    fn report(&self, problem: Option<String>) {
-        let before = std::mem::replace(&mut *self.problem.lock(), problem.clone());
-        if let Some(problem) = problem.filter(|problem| Some(problem) != before.as_ref()) {
+    /// A problem is logged when it first appears, not on every retry.
+    fn set_problem(&self, problem: Option<String>) {
+        let mut current = self.problem.lock();
+        if *current == problem {
+            return;
+        }
+        current.clone_from(&problem);
+        drop(current);
+        if let Some(problem) = problem {
             tracing::warn!(problem, "the certificates need attention");
         }
     }
 
     /// Polls the wall clock, because timers stand still while a machine sleeps.
-    async fn until_due(&self, pass: &Pass) {
+    async fn until_due(&self, result: &ReconcileResult) {
         loop {
-            sleep(self.tick()).await;
-            if pass
+            sleep(self.poll_interval()).await;
+            let step = result
                 .state
-                .due(&pass.seen, &self.policy, SystemTime::now())
-                .is_some()
-            {
+                .due_step(&result.observed, &self.config, SystemTime::now());
+            if step.is_some() {
                 return;
             }
         }
     }
 
-    fn tick(&self) -> Duration {
-        let shortest = self.policy.ca_lifetime.min(self.policy.cert_lifetime);
+    fn poll_interval(&self) -> Duration {
+        let shortest = self.config.ca_lifetime.min(self.config.cert_lifetime);
         (shortest / 50).min(Duration::from_secs(1))
     }
 
-    async fn pass(&self, serving_until: Option<SystemTime>) -> Result<Pass, Error> {
-        for _ in 0..CONFLICT_RETRIES {
-            match self.attempt(serving_until, false).await {
-                Err(Error::Conflict) => {}
-                outcome => return outcome,
-            }
-        }
-        self.attempt(serving_until, true).await
+    async fn reconcile(&self, serving_until: Option<SystemTime>) -> Result<ReconcileResult, Error> {
+        let at_once = ConstantBuilder::new()
+            .with_delay(Duration::ZERO)
+            .with_max_times(CONFLICT_RETRIES);
+        let mut attempts = 0;
+        let attempt = || {
+            attempts += 1;
+            self.attempt(serving_until, attempts > CONFLICT_RETRIES)
+        };
+        attempt
+            .retry(at_once)
+            .when(|error| matches!(error, Error::Conflict))
+            .await
     }
 
-    /// On the `last` attempt, a target that keeps changing is a failure like any other.
-    async fn attempt(&self, serving_until: Option<SystemTime>, last: bool) -> Result<Pass, Error> {
+    /// On the last attempt, a conflict on a target counts as a failure of that target alone.
+    async fn attempt(
+        &self,
+        serving_until: Option<SystemTime>,
+        is_last_attempt: bool,
+    ) -> Result<ReconcileResult, Error> {
         let api = Api::<Secret>::namespaced(self.cluster.client.clone(), &self.cluster.namespace);
         let targets = targets::list(&self.cluster, &self.named).await;
         let mut targets = targets.map_err(Error::Targets)?;
         let stored = api.get_opt(secret::NAME).await.map_err(Error::Secret)?;
         let mut stored = stored.unwrap_or_default();
-        let look = |targets: &BTreeMap<Name, Target>| Seen {
+        let observe = |targets: &BTreeMap<TargetName, Target>| Observed {
             bundles: targets.values().flat_map(Target::bundles).collect(),
             serving_until,
         };
 
-        let mut seen = look(&targets);
+        let mut observed = observe(&targets);
         let data = stored.data.get_or_insert_default();
-        let mut state = secret::read(data, &seen.bundles.concat(), &self.policy.names);
-        let found = state.bundle();
-        let repaired = targets.values().any(|target| !target.has(&found));
-        let (mut sent, mut failures) = (None, Vec::new());
+        let mut state = secret::read(data, &observed.bundles.concat(), &self.config.names);
+        let stored_bundle = state.bundle();
+        let repaired = targets.values().any(|target| !target.has(&stored_bundle));
+        let (mut injected_bundle, mut failures) = (None, Vec::new());
         loop {
-            let steps = self.advance(&mut state, &seen)?;
+            let steps = self.apply_due_steps(&mut state, &observed)?;
             store(&api, &mut stored, secret::write(&state)).await?;
             if !steps.is_empty() {
                 tracing::info!(?steps, cas = state.trusted.len(), "stored the certificates");
             }
             let bundle = state.bundle();
-            if sent.as_ref() == Some(&bundle) {
+            if injected_bundle.as_ref() == Some(&bundle) {
                 break;
             }
-            failures = self.inject(&mut targets, &bundle, last).await?;
-            (seen, sent) = (look(&targets), Some(bundle));
+            failures = self.inject(&mut targets, &bundle, is_last_attempt).await?;
+            observed = observe(&targets);
+            injected_bundle = Some(bundle);
         }
 
         let missing = self.named.iter().filter(|name| !targets.contains_key(name));
         failures.extend(missing.map(|name| format!("{name}, named by --inject, does not exist")));
         let bundle = state.bundle();
         targets.retain(|_, target| target.has(&bundle) && target.bundles().next().is_some());
-        Ok(Pass {
+        Ok(ReconcileResult {
             injected: targets.keys().map(ToString::to_string).collect(),
-            repaired: repaired && found == bundle,
+            repaired: repaired && stored_bundle == bundle,
             state,
-            seen,
+            observed,
             failures,
         })
     }
 
     /// Takes the steps that are due, up to one that must reach the targets before the next.
-    fn advance(&self, state: &mut State, seen: &Seen) -> Result<Vec<Step>, Error> {
+    fn apply_due_steps(&self, state: &mut State, observed: &Observed) -> Result<Vec<Step>, Error> {
         let (mut steps, now) = (Vec::new(), SystemTime::now());
         while steps.last() != Some(&Step::Add)
-            && let Some(step) = state.due(seen, &self.policy, now)
+            && let Some(step) = state.due_step(observed, &self.config, now)
         {
-            state.take(step, &self.policy, now)?;
+            state.apply(step, &self.config, now)?;
             steps.push(step);
         }
         Ok(steps)
     }
 
-    /// One target's failure keeps the bundle from no other.
+    /// A target that fails does not stop the others from getting the bundle.
     async fn inject(
         &self,
-        targets: &mut BTreeMap<Name, Target>,
+        targets: &mut BTreeMap<TargetName, Target>,
         bundle: &str,
-        last: bool,
+        is_last_attempt: bool,
     ) -> Result<Vec<String>, Error> {
         let mut failures = Vec::new();
         for (name, target) in targets.iter_mut().filter(|(_, target)| !target.has(bundle)) {
             match target.inject(&self.cluster, name, bundle).await {
                 Ok(()) if target.has(bundle) => tracing::info!(%name, "injected the CA bundle"),
                 Ok(()) => failures.push(format!("{name} did not keep the CA bundle")),
-                Err(kube::Error::Api(status)) if status.code == 409 && !last => {
+                Err(kube::Error::Api(status)) if status.code == 409 && !is_last_attempt => {
                     return Err(Error::Conflict);
                 }
                 Err(error) => failures.push(format!("cannot give {name} the CA bundle: {error}")),
@@ -306,12 +327,12 @@ async fn store(api: &Api<Secret>, stored: &mut Secret, data: secret::Data) -> Re
     Ok(())
 }
 
-/// A replica that no longer leads has no targets to report on.
-struct Resigned<'a>(&'a Keeper);
+/// Clears the problem and the metric when this replica stops leading, as they would go stale.
+struct ClearOnDrop<'a>(&'a Keeper);
 
-impl Drop for Resigned<'_> {
+impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.report(None);
+        self.0.set_problem(None);
         self.0.failing_targets.set(0);
     }
 }

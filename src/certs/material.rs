@@ -19,7 +19,7 @@ use rustls::{
 };
 use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 
-/// The API server allows nothing for a clock that is behind ours.
+/// An API server whose clock is behind ours would refuse a certificate that starts now.
 const BACKDATE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +42,8 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// Whatever can be read of a PEM bundle.
-    pub fn all_in(pem: &[u8]) -> Vec<Self> {
+    /// The certificates in a PEM bundle. Blocks that cannot be parsed are skipped.
+    pub fn parse_bundle(pem: &[u8]) -> Vec<Self> {
         let blocks = CertificateDer::pem_slice_iter(pem).flatten();
         blocks.filter_map(Self::from_der).collect()
     }
@@ -64,12 +64,10 @@ impl Certificate {
     }
 
     pub fn is_signed_by(&self, issuer: &Self) -> bool {
-        self.parsed()
-            .zip(issuer.parsed())
-            .is_some_and(|(own, issuer)| {
-                own.issuer() == issuer.subject()
-                    && own.verify_signature(Some(issuer.public_key())).is_ok()
-            })
+        let (Some(own), Some(issuer)) = (self.parsed(), issuer.parsed()) else {
+            return false;
+        };
+        own.issuer() == issuer.subject() && own.verify_signature(Some(issuer.public_key())).is_ok()
     }
 
     pub fn covers(&self, names: &[String]) -> bool {
@@ -127,7 +125,7 @@ impl Authority {
         self.key.serialize_pem()
     }
 
-    /// An expired CA fails its leaves, so none outlives it.
+    /// The certificate expires no later than the CA, since it cannot be verified after that.
     pub fn issue(
         &self,
         names: &[String],
@@ -157,7 +155,7 @@ pub struct Leaf {
 impl Leaf {
     /// Intermediate certificates may follow the first.
     pub fn read(chain_pem: &[u8], key_pem: &[u8]) -> Result<Self, Error> {
-        let chain = Certificate::all_in(chain_pem);
+        let chain = Certificate::parse_bundle(chain_pem);
         let certificate = chain.first().ok_or(Error::NoCertificate)?.clone();
         // The parser's own message can quote the key.
         let key = PrivateKeyDer::from_pem_slice(key_pem).map_err(|_| Error::NoKey)?;

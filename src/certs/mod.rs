@@ -23,7 +23,7 @@ use crate::cluster::{Cluster, Needs, Readiness, rule, rule_for};
 
 pub struct Certificates {
     serving: Arc<Serving>,
-    /// Absent when the certificate is someone else's to keep.
+    /// `None` with `--cert-dir`, where another tool manages the certificate.
     keeper: Option<Keeper>,
 }
 
@@ -58,7 +58,7 @@ impl Certificates {
     /// Renews, rotates and injects until dropped.
     pub async fn lead(self: Arc<Self>) {
         match &self.keeper {
-            Some(keeper) => keeper.keep(|| self.serving.expires()).await,
+            Some(keeper) => keeper.run(|| self.serving.expires()).await,
             None => std::future::pending().await,
         }
     }

@@ -2,12 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use anyhow::{Context, anyhow, ensure};
 use rustls::pki_types::ServerName;
 
-use super::targets::Name;
-use crate::cluster::{
-    NAME, {self},
-};
+use super::targets::TargetName;
+use crate::cluster::{self, NAME};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -36,7 +35,7 @@ pub struct Options {
         value_name = "KIND/NAME",
         value_delimiter = ','
     )]
-    pub(super) inject: Vec<Name>,
+    pub(super) inject: Vec<TargetName>,
 }
 
 impl Options {
@@ -50,19 +49,22 @@ impl Options {
     }
 }
 
-fn host(url: &str) -> Result<String, String> {
-    let url: hyper::Uri = url.parse().map_err(|error| format!("{error}"))?;
+fn host(url: &str) -> anyhow::Result<String> {
+    let url: hyper::Uri = url.parse()?;
     let host = url.host().filter(|_| url.scheme_str() == Some("https"));
-    let host = host.ok_or("write it like https://portreeve.example.com:9443")?;
+    let host = host.context("write it like https://portreeve.example.com:9443")?;
     let host = host.trim_matches(['[', ']']);
-    ServerName::try_from(host).map_err(|_| format!("{host} is no DNS name or IP address"))?;
+    ServerName::try_from(host).map_err(|_| anyhow!("{host} is no DNS name or IP address"))?;
     Ok(host.to_owned())
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
-    Some(cluster::duration(text)?)
-        .filter(|lifetime| lifetime.as_secs() >= 2)
-        .ok_or_else(|| "it must be 2s or more, as certificates count in whole seconds".into())
+fn lifetime(text: &str) -> anyhow::Result<Duration> {
+    let lifetime = cluster::duration(text).map_err(anyhow::Error::msg)?;
+    ensure!(
+        lifetime.as_secs() >= 2,
+        "it must be 2s or more, as certificates count in whole seconds"
+    );
+    Ok(lifetime)
 }
 
 #[cfg(test)]
@@ -76,7 +78,17 @@ mod tests {
             "hook.example.com"
         );
         assert_eq!(host("https://[::1]:9443").unwrap(), "::1");
-        assert!(host("http://127.0.0.1").unwrap_err().contains("https://"));
-        assert!(host("localhost:9443").unwrap_err().contains("https://"));
+        assert!(
+            host("http://127.0.0.1")
+                .unwrap_err()
+                .to_string()
+                .contains("https://")
+        );
+        assert!(
+            host("localhost:9443")
+                .unwrap_err()
+                .to_string()
+                .contains("https://")
+        );
     }
 }

@@ -22,7 +22,7 @@ pub const KEY: &str = "tls.key";
 
 pub type Data = BTreeMap<String, ByteString>;
 
-/// Keeps what is sound, and leaves out the rest for the rotation to replace.
+/// Reads the valid entries. The rotation replaces those that are missing or damaged.
 ///
 /// `injected` are the CAs that targets hold now. If the Secret has lost its signer, replicas still
 /// present a certificate of one of those, so they stay in the bundle.
@@ -32,9 +32,9 @@ pub fn read(data: &Data, injected: &[Certificate], names: &[String]) -> State {
         let time: Timestamp = str::from_utf8(field(key)).ok()?.parse().ok()?;
         Some(SystemTime::from(time))
     };
-    let mut candidates = Certificate::all_in(field(BUNDLE));
-    let holds = |key, cas: &[Certificate]| Authority::find(field(key), cas).is_some();
-    if !holds(SIGNER_KEY, &candidates) && !holds(NEXT_KEY, &candidates) {
+    let mut candidates = Certificate::parse_bundle(field(BUNDLE));
+    let has_key_for = |key, cas: &[Certificate]| Authority::find(field(key), cas).is_some();
+    if !has_key_for(SIGNER_KEY, &candidates) && !has_key_for(NEXT_KEY, &candidates) {
         candidates.extend_from_slice(injected);
     }
     let mut trusted = Vec::new();
@@ -43,10 +43,8 @@ pub fn read(data: &Data, injected: &[Certificate], names: &[String]) -> State {
             trusted.push(ca);
         }
     }
-    let (signer, next) = (
-        Authority::find(field(SIGNER_KEY), &trusted),
-        Authority::find(field(NEXT_KEY), &trusted),
-    );
+    let signer = Authority::find(field(SIGNER_KEY), &trusted);
+    let next = Authority::find(field(NEXT_KEY), &trusted);
     let leaf = Leaf::read(field(CERTIFICATE), field(KEY))
         .ok()
         .filter(|leaf| {

@@ -1,4 +1,4 @@
-//! The certificate that this replica presents. A bad replacement never displaces a good one.
+//! The certificate that this replica presents. If a new one is unusable, the old one stays.
 
 use std::{
     fmt,
@@ -30,13 +30,33 @@ const READ_FOLDER_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Serving {
     leaf: watch::Sender<Option<Leaf>>,
-    /// Why what is stored now is not what is presented.
-    problem: Mutex<Option<String>>,
+    /// Why the stored certificate is not the one being served.
+    problem: Mutex<Option<LoadError>>,
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
-/// A certificate, and its CA where that is known.
-type Found = Result<(Leaf, Option<Certificate>), String>;
+struct LoadedCertificate {
+    leaf: Leaf,
+    /// Its issuer, if that was stored with it.
+    ca: Option<Certificate>,
+}
+
+/// Causes are kept as text, so that an error can be compared with the last and logged only once.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+enum LoadError {
+    #[error("{0}")]
+    Watch(String),
+    #[error("the Secret {name} was deleted", name = secret::NAME)]
+    SecretDeleted,
+    #[error("the Secret {name} holds no sound certificate for {hosts}", name = secret::NAME)]
+    InvalidSecret { hosts: String },
+    #[error("cannot read {path}: {cause}")]
+    UnreadableFile { path: PathBuf, cause: String },
+    #[error("in {folder}, {cause}")]
+    InvalidFiles { folder: PathBuf, cause: String },
+    #[error("the stored certificate has expired")]
+    Expired,
+}
 
 impl Serving {
     pub fn new(cluster: &Cluster) -> Self {
@@ -54,11 +74,11 @@ impl Serving {
     pub async fn follow_secret(self: Arc<Self>, cluster: Cluster, names: Vec<String>) {
         let source = Source::of::<Secret>().in_namespace(&cluster.namespace);
         let mut update = |update| match update {
-            Update::Object(raw) => self.offer(from_secret(&raw, &names)),
-            Update::Deleted(_) => {
-                self.offer(Err(format!("the Secret {} was deleted", secret::NAME)))
+            Update::Object(raw) => self.update(from_secret(&raw, &names)),
+            Update::Deleted(_) => self.update(Err(LoadError::SecretDeleted)),
+            Update::Failed(why) if self.expires().is_none() => {
+                self.update(Err(LoadError::Watch(why)))
             }
-            Update::Failed(why) if self.expires().is_none() => self.offer(Err(why)),
             _ => {}
         };
         follow(cluster.watcher, source.named(secret::NAME), &mut update).await;
@@ -66,37 +86,42 @@ impl Serving {
 
     pub async fn follow_folder(self: Arc<Self>, folder: PathBuf) {
         loop {
-            self.offer(from_folder(&folder).await);
+            self.update(from_folder(&folder).await);
             tokio::time::sleep(READ_FOLDER_EVERY).await;
         }
     }
 
-    fn offer(&self, found: Found) {
-        let found = found.and_then(
-            |found| match found.0.certificate.expires > SystemTime::now() {
-                true => Ok(found),
-                false => Err("the stored certificate has expired".to_owned()),
-            },
-        );
-        let before = std::mem::replace(&mut *self.problem.lock(), found.as_ref().err().cloned());
-        let (leaf, ca) = match found {
-            Ok(found) => found,
-            Err(why) if before.as_ref() == Some(&why) => return,
-            Err(why) => return tracing::warn!(why, "no new certificate to serve"),
-        };
+    /// Serves the certificate if it is usable, and otherwise records why it is not.
+    fn update(&self, loaded: Result<LoadedCertificate, LoadError>) {
+        match loaded {
+            Ok(loaded) if loaded.leaf.certificate.expires > SystemTime::now() => self.serve(loaded),
+            Ok(_) => self.set_problem(LoadError::Expired),
+            Err(error) => self.set_problem(error),
+        }
+    }
+
+    fn set_problem(&self, error: LoadError) {
+        let previous = self.problem.lock().replace(error.clone());
+        if previous.as_ref() != Some(&error) {
+            tracing::warn!(why = error.to_string(), "no new certificate to serve");
+        }
+    }
+
+    fn serve(&self, LoadedCertificate { leaf, ca }: LoadedCertificate) {
+        *self.problem.lock() = None;
         for (label, certificate) in [("serving", Some(&leaf.certificate)), ("ca", ca.as_ref())] {
             let labels = [("certificate", label)];
-            match certificate.and_then(|known| unix_seconds(known.expires).try_into().ok()) {
-                Some(expires) => drop(self.expiry.get_or_create(&labels).set(expires)),
-                None => drop(self.expiry.remove(&labels)),
+            if let Some(certificate) = certificate
+                && let Ok(expires) = unix_seconds(certificate.expires).try_into()
+            {
+                self.expiry.get_or_create(&labels).set(expires);
+            } else {
+                self.expiry.remove(&labels);
             }
         }
         let chain = leaf.tls.clone();
-        if self
-            .leaf
-            .send_replace(Some(leaf))
-            .is_none_or(|old| old.tls.cert != chain.cert)
-        {
+        let previous = self.leaf.send_replace(Some(leaf));
+        if previous.is_none_or(|previous| previous.tls.cert != chain.cert) {
             tracing::info!("serving a new certificate");
         }
     }
@@ -112,9 +137,8 @@ impl Serving {
 
     pub fn readiness(&self) -> Readiness {
         match (self.expires(), self.problem.lock().clone()) {
-            (None, why) => {
-                Readiness::NotReady(why.unwrap_or_else(|| "there is no certificate yet".into()))
-            }
+            (None, Some(why)) => Readiness::NotReady(why.to_string()),
+            (None, None) => Readiness::NotReady("there is no certificate yet".into()),
             (Some(expires), _) if expires <= SystemTime::now() => {
                 Readiness::NotReady("the certificate has expired".into())
             }
@@ -124,34 +148,38 @@ impl Serving {
     }
 }
 
-fn from_secret(raw: &Raw, names: &[String]) -> Found {
-    let unusable = || {
-        format!(
-            "the Secret {} holds no sound certificate for {}",
-            secret::NAME,
-            names.join(", ")
-        )
+fn from_secret(raw: &Raw, names: &[String]) -> Result<LoadedCertificate, LoadError> {
+    let unusable = || LoadError::InvalidSecret {
+        hosts: names.join(", "),
     };
     let data = raw.parse::<Secret>().map_err(|_| unusable())?.data;
     let state = secret::read(&data.unwrap_or_default(), &[], names);
     let leaf = state.leaf.ok_or_else(unusable)?;
     let ca = issuer(&leaf, state.trusted);
-    Ok((leaf, ca))
+    Ok(LoadedCertificate { leaf, ca })
 }
 
-async fn from_folder(folder: &Path) -> Found {
+async fn from_folder(folder: &Path) -> Result<LoadedCertificate, LoadError> {
     let read = async |name| {
         let path = folder.join(name);
         let content = tokio::fs::read(&path).await;
-        content.map_err(|error| format!("cannot read {}: {error}", path.display()))
+        content.map_err(|error| LoadError::UnreadableFile {
+            path,
+            cause: error.to_string(),
+        })
     };
     let (chain, key) = (read(secret::CERTIFICATE).await?, read(secret::KEY).await?);
-    let leaf =
-        Leaf::read(&chain, &key).map_err(|error| format!("in {}, {error}", folder.display()))?;
+    let leaf = Leaf::read(&chain, &key).map_err(|error| LoadError::InvalidFiles {
+        folder: folder.to_owned(),
+        cause: error.to_string(),
+    })?;
     // cert-manager writes the CA beside the certificate, and OpenShift after it.
     let cas = [read("ca.crt").await.unwrap_or_default(), chain];
-    let ca = issuer(&leaf, cas.iter().flat_map(|pem| Certificate::all_in(pem)));
-    Ok((leaf, ca))
+    let ca = issuer(
+        &leaf,
+        cas.iter().flat_map(|pem| Certificate::parse_bundle(pem)),
+    );
+    Ok(LoadedCertificate { leaf, ca })
 }
 
 fn issuer(leaf: &Leaf, cas: impl IntoIterator<Item = Certificate>) -> Option<Certificate> {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use anyhow::bail;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::{
     api::admissionregistration::v1::{
@@ -18,7 +19,7 @@ use serde_json::{Value, json};
 use super::material::Certificate;
 use crate::{
     cluster::{Cluster, Source},
-    model::Raw,
+    model::{Raw, at, text_at},
 };
 
 const LABEL: &str = "portreeve.dev/inject-ca=true";
@@ -41,7 +42,7 @@ impl Kind {
         }
     }
 
-    /// By any name that kubectl takes.
+    /// Whether the text is one of the names that kubectl takes for this kind.
     fn is_called(self, text: &str) -> bool {
         let ApiResource {
             kind,
@@ -58,35 +59,35 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
+pub struct TargetName {
     kind: Kind,
     name: String,
 }
 
-impl FromStr for Name {
-    type Err = String;
+impl FromStr for TargetName {
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> anyhow::Result<Self> {
         let (kind, name) = text.split_once('/').unwrap_or_default();
-        let kind = Kind::ALL.into_iter().find(|known| known.is_called(kind));
+        if let Some(kind) = Kind::ALL.into_iter().find(|known| known.is_called(kind))
+            && !name.is_empty()
+        {
+            let name = name.to_owned();
+            return Ok(Self { kind, name });
+        }
         let kinds = Kind::ALL.map(|kind| kind.resource().kind).join(", ");
-        kind.filter(|_| !name.is_empty())
-            .map(|kind| Self {
-                kind,
-                name: name.to_owned(),
-            })
-            .ok_or(format!("write KIND/NAME, where KIND is one of {kinds}"))
+        bail!("write KIND/NAME, where KIND is one of {kinds}")
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for TargetName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.resource().kind, self.name)
     }
 }
 
 /// Where to find the labelled targets, and those named with `--inject`.
-pub fn sources(named: &[Name]) -> Vec<(Kind, Source)> {
+pub fn sources(named: &[TargetName]) -> Vec<(Kind, Source)> {
     let source = |kind: Kind| Source::new(kind.resource()).page_size(10);
     let labelled = Kind::ALL.map(|kind| (kind, source(kind).with_labels(LABEL)));
     let named = named
@@ -95,15 +96,18 @@ pub fn sources(named: &[Name]) -> Vec<(Kind, Source)> {
     labelled.into_iter().chain(named).collect()
 }
 
-pub async fn list(cluster: &Cluster, named: &[Name]) -> kube::Result<BTreeMap<Name, Target>> {
+pub async fn list(
+    cluster: &Cluster,
+    named: &[TargetName],
+) -> kube::Result<BTreeMap<TargetName, Target>> {
     let mut targets = BTreeMap::new();
     for (kind, source) in sources(named) {
         let add = |raw: Raw| {
-            let name = Name {
+            let name = TargetName {
                 kind,
                 name: raw.key().name,
             };
-            targets.insert(name, Target::of(&raw));
+            targets.insert(name, Target::from_raw(&raw));
         };
         source.list(&cluster.client, add).await?;
     }
@@ -111,13 +115,13 @@ pub async fn list(cluster: &Cluster, named: &[Name]) -> kube::Result<BTreeMap<Na
 }
 
 pub struct Target {
-    version: Option<String>,
+    resource_version: Option<String>,
     /// The pointer to each `caBundle`, and its content. A CRD that converts nothing has none.
-    slots: Vec<(String, Vec<u8>)>,
+    ca_bundles: Vec<(String, Vec<u8>)>,
 }
 
 impl Target {
-    fn of(raw: &Raw) -> Self {
+    fn from_raw(raw: &Raw) -> Self {
         #[derive(Default, serde::Deserialize)]
         #[serde(default)]
         struct Object {
@@ -129,56 +133,63 @@ impl Target {
         struct Spec {
             conversion: Value,
         }
-        // The API server vouches for these kinds' shape. A CRD's schema is left unread.
+        // The API server has validated the shape. A CRD's schema can be large, and is not parsed.
         let Object { webhooks, spec } = raw.parse().unwrap_or_default();
         let admission = webhooks.iter().enumerate();
         let admission = admission.map(|(n, webhook)| (format!("/webhooks/{n}"), webhook));
-        let conversion = spec.conversion.get("webhook");
-        let conversion = conversion.map(|webhook| ("/spec/conversion/webhook".into(), webhook));
-        let slot = |(at, webhook): (String, &Value)| {
-            let bundle = webhook
-                .get("clientConfig")?
-                .get("caBundle")
-                .and_then(Value::as_str);
-            let bundle = BASE64_STANDARD.decode(bundle.unwrap_or_default());
-            Some((
-                format!("{at}/clientConfig/caBundle"),
-                bundle.unwrap_or_default(),
-            ))
+        let conversion = (
+            "/spec/conversion/webhook".to_owned(),
+            at(&spec.conversion, "webhook"),
+        );
+        let ca_bundle = |(pointer, webhook): (String, &Value)| {
+            let pem = BASE64_STANDARD.decode(text_at(webhook, "clientConfig.caBundle"));
+            (
+                format!("{pointer}/clientConfig/caBundle"),
+                pem.unwrap_or_default(),
+            )
         };
+        let ca_bundles = admission
+            .chain([conversion])
+            .filter(|(_, webhook)| !at(webhook, "clientConfig").is_null())
+            .map(ca_bundle)
+            .collect();
         Self {
-            version: raw.metadata.resource_version.clone(),
-            slots: admission.chain(conversion).filter_map(slot).collect(),
+            resource_version: raw.metadata.resource_version.clone(),
+            ca_bundles,
         }
     }
 
     pub fn bundles(&self) -> impl Iterator<Item = Vec<Certificate>> {
-        self.slots.iter().map(|(_, pem)| Certificate::all_in(pem))
+        self.ca_bundles
+            .iter()
+            .map(|(_, pem)| Certificate::parse_bundle(pem))
     }
 
     pub fn has(&self, bundle: &str) -> bool {
-        self.slots.iter().all(|(_, pem)| pem == bundle.as_bytes())
+        self.ca_bundles
+            .iter()
+            .all(|(_, pem)| pem == bundle.as_bytes())
     }
 
-    /// Writes the bundles that differ and nothing else, then holds what the API server stored.
+    /// Writes the bundles that differ and nothing else, then updates `self` from the response.
     ///
     /// Server-side apply would make us co-owner of each webhook, and so block its later removal.
     pub async fn inject(
         &mut self,
         cluster: &Cluster,
-        name: &Name,
+        name: &TargetName,
         bundle: &str,
     ) -> kube::Result<()> {
         let value = BASE64_STANDARD.encode(bundle);
         let stale = self
-            .slots
+            .ca_bundles
             .iter()
             .filter(|(_, pem)| pem != bundle.as_bytes());
         let patch: Value = stale
             .map(|(path, _)| json!({"op": "add", "path": path, "value": value}))
             // Makes the write a conflict if the object has changed since it was read.
             .chain([
-                json!({"op": "add", "path": "/metadata/resourceVersion", "value": self.version}),
+                json!({"op": "add", "path": "/metadata/resourceVersion", "value": self.resource_version}),
             ])
             .collect();
         let patch =
@@ -188,7 +199,7 @@ impl Target {
             ..PatchParams::default()
         };
         let api = cluster.api(&name.kind.resource(), "");
-        *self = Self::of(&api.patch(&name.name, &params, &patch).await?);
+        *self = Self::from_raw(&api.patch(&name.name, &params, &patch).await?);
         Ok(())
     }
 }
@@ -205,12 +216,17 @@ mod tests {
             "customresourcedefinitions.apiextensions.k8s.io/a.b",
         ] {
             assert_eq!(
-                text.parse::<Name>().unwrap().to_string(),
+                text.parse::<TargetName>().unwrap().to_string(),
                 "CustomResourceDefinition/a.b"
             );
         }
         for text in ["Secret/a", "crd/", "crd"] {
-            assert!(text.parse::<Name>().unwrap_err().contains("KIND/NAME"));
+            assert!(
+                text.parse::<TargetName>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains("KIND/NAME")
+            );
         }
     }
 }

@@ -17,8 +17,8 @@ struct Served {
     issuer: Certificate,
 }
 
-struct World {
-    policy: Policy,
+struct Simulation {
+    config: RotationConfig,
     now: SystemTime,
     secret: secret::Data,
     bundles: Vec<Vec<Certificate>>,
@@ -29,10 +29,10 @@ struct World {
     steps: Vec<Step>,
 }
 
-impl World {
+impl Simulation {
     fn new() -> Self {
-        let mut world = Self {
-            policy: Policy {
+        let mut simulation = Self {
+            config: RotationConfig {
                 ca_lifetime: Duration::from_secs(120),
                 cert_lifetime: Duration::from_secs(20),
                 names: vec!["portreeve.system.svc".into(), "127.0.0.1".into()],
@@ -44,13 +44,13 @@ impl World {
             recent: VecDeque::new(),
             steps: Vec::new(),
         };
-        world.run(1);
-        assert_eq!(std::mem::take(&mut world.steps), [Step::Begin]);
-        world
+        simulation.run(1);
+        assert_eq!(std::mem::take(&mut simulation.steps), [Step::Begin]);
+        simulation
     }
 
     fn state(&self) -> State {
-        secret::read(&self.secret, &self.bundles.concat(), &self.policy.names)
+        secret::read(&self.secret, &self.bundles.concat(), &self.config.names)
     }
 
     fn served(&self) -> Option<Certificate> {
@@ -63,13 +63,13 @@ impl World {
             self.now += TICK;
             loop {
                 let serving_until = self.served().map(|leaf| leaf.expires);
-                let seen = Seen {
+                let observed = Observed {
                     bundles: self.bundles.clone(),
                     serving_until,
                 };
-                let step = state.due(&seen, &self.policy, self.now);
+                let step = state.due_step(&observed, &self.config, self.now);
                 if let Some(step) = step {
-                    state.take(step, &self.policy, self.now).unwrap();
+                    state.apply(step, &self.config, self.now).unwrap();
                     self.steps.push(step);
                 }
                 self.bundles[..self.writable].fill(state.trusted.clone());
@@ -129,12 +129,12 @@ impl World {
 
 #[test]
 fn a_ca_is_added_then_trusted_then_used_and_the_old_one_leaves_last() {
-    let mut world = World::new();
-    world.run(300);
-    world.steps.retain(|step| *step != Step::Renew);
+    let mut simulation = Simulation::new();
+    simulation.run(300);
+    simulation.steps.retain(|step| *step != Step::Renew);
     let one = [Step::Add, Step::Trust, Step::Switch, Step::Retire];
-    assert_eq!(world.steps, one.repeat(4));
-    assert_eq!(world.bundles[0].len(), 1);
+    assert_eq!(simulation.steps, one.repeat(4));
+    assert_eq!(simulation.bundles[0].len(), 1);
 }
 
 #[test]
@@ -150,18 +150,18 @@ fn losing_any_part_of_the_secret_at_any_stage_breaks_no_handshake() {
             "tls.key",
             "retire-old-cas-at",
         ] {
-            let mut world = World::new();
-            world.run(stage);
+            let mut simulation = Simulation::new();
+            simulation.run(stage);
             match part {
-                "" => world.secret.clear(),
+                "" => simulation.secret.clear(),
                 _ => drop(
-                    world
+                    simulation
                         .secret
                         .insert(part.into(), ByteString(b"\xffjunk".into())),
                 ),
             }
-            world.run(30);
-            let state = world.state();
+            simulation.run(30);
+            let state = simulation.state();
             assert!(
                 state.signer.is_some() && state.leaf.is_some(),
                 "{part:?} at {stage}"
@@ -171,63 +171,77 @@ fn losing_any_part_of_the_secret_at_any_stage_breaks_no_handshake() {
 }
 
 #[test]
-fn a_target_that_cannot_be_written_holds_the_rotation_until_the_last_call() {
-    let mut world = World::new();
-    world.writable = 1;
-    world.run(95);
-    assert_eq!((world.count(Step::Add), world.count(Step::Switch)), (1, 0));
-    world.run(25);
-    assert_eq!(world.count(Step::Switch), 1);
+fn a_target_that_cannot_be_written_delays_the_rotation_until_the_ca_nearly_expires() {
+    let mut simulation = Simulation::new();
+    simulation.writable = 1;
+    simulation.run(95);
+    assert_eq!(
+        (simulation.count(Step::Add), simulation.count(Step::Switch)),
+        (1, 0)
+    );
+    simulation.run(25);
+    assert_eq!(simulation.count(Step::Switch), 1);
 }
 
 #[test]
 fn a_bundle_wiped_while_the_new_ca_settles_starts_the_wait_again() {
-    let mut world = World::new();
-    world.run(68);
-    world.bundles[1].clear();
-    world.run(8);
+    let mut simulation = Simulation::new();
+    simulation.run(68);
+    simulation.bundles[1].clear();
+    simulation.run(8);
     assert_eq!(
-        (world.count(Step::Distrust), world.count(Step::Switch)),
+        (
+            simulation.count(Step::Distrust),
+            simulation.count(Step::Switch)
+        ),
         (1, 0)
     );
-    world.run(5);
-    assert_eq!(world.count(Step::Switch), 1);
+    simulation.run(5);
+    assert_eq!(simulation.count(Step::Switch), 1);
 }
 
 #[test]
 fn a_machine_that_slept_past_every_expiry_begins_again() {
-    let mut world = World::new();
-    world.now += Duration::from_secs(1000);
-    world.recent.clear();
-    world.run(1);
-    assert_eq!(world.steps, [Step::Retire, Step::Begin]);
+    let mut simulation = Simulation::new();
+    simulation.now += Duration::from_secs(1000);
+    simulation.recent.clear();
+    simulation.run(1);
+    assert_eq!(simulation.steps, [Step::Retire, Step::Begin]);
 }
 
 #[test]
 fn other_names_or_a_shorter_lifetime_take_effect_at_once() {
-    let mut world = World::new();
-    world.policy.names.push("hook.example.com".into());
-    world.run(1);
-    assert!(world.served().unwrap().covers(&world.policy.names));
-    world.policy.ca_lifetime = Duration::from_secs(48);
-    world.run(1);
-    assert_eq!(world.steps, [Step::Renew, Step::Add, Step::Trust]);
+    let mut simulation = Simulation::new();
+    simulation.config.names.push("hook.example.com".into());
+    simulation.run(1);
+    assert!(
+        simulation
+            .served()
+            .unwrap()
+            .covers(&simulation.config.names)
+    );
+    simulation.config.ca_lifetime = Duration::from_secs(48);
+    simulation.run(1);
+    assert_eq!(simulation.steps, [Step::Renew, Step::Add, Step::Trust]);
 }
 
 #[test]
 fn a_certificate_never_outlives_its_ca_and_is_not_renewed_in_vain() {
-    let mut world = World::new();
-    world.policy.cert_lifetime = Duration::from_secs(1000);
-    world.run(50);
-    assert_eq!(world.steps, [Step::Renew]);
-    assert_eq!(world.served().unwrap().expires, world.bundles[0][0].expires);
+    let mut simulation = Simulation::new();
+    simulation.config.cert_lifetime = Duration::from_secs(1000);
+    simulation.run(50);
+    assert_eq!(simulation.steps, [Step::Renew]);
+    assert_eq!(
+        simulation.served().unwrap().expires,
+        simulation.bundles[0][0].expires
+    );
 }
 
 #[test]
 fn an_api_server_whose_clock_is_behind_accepts_new_certificates() {
-    let world = World::new();
-    let behind = unix_seconds(world.now) as i64 - 600;
-    for certificate in [&world.served().unwrap(), &world.bundles[0][0]] {
+    let simulation = Simulation::new();
+    let behind = unix_seconds(simulation.now) as i64 - 600;
+    for certificate in [&simulation.served().unwrap(), &simulation.bundles[0][0]] {
         let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.pem().as_bytes()).unwrap();
         assert!(pem.parse_x509().unwrap().validity().not_before.timestamp() < behind);
     }
