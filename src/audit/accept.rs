@@ -4,12 +4,12 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::{
-    checks::{self},
+    checks,
     config::AuditConfigSpec,
     failure::Failure,
     kinds::{Kind, built_in_kind},
 };
-use crate::model::{at, shortened, text_at};
+use crate::model::{annotation, at, shortened, text_at};
 
 /// Holds one `IDS: REASON` a line.
 pub const ACCEPT: &str = "portreeve.dev/accept";
@@ -18,16 +18,18 @@ const MOST_CHECKS: usize = 256;
 const LONGEST_REASON: usize = 512;
 
 /// What is accepted for one object, by check.
-pub struct Acceptances<'a>(Vec<(&'a str, Outcome<'a>)>);
+pub struct Acceptances<'a>(Vec<(&'a str, Acceptance<'a>)>);
 
 #[derive(Clone, Copy)]
-enum Outcome<'a> {
+enum Acceptance<'a> {
+    /// Holds the reason that was given.
     Accepted(&'a str),
+    /// The annotation names the check, but has no effect. Holds why.
     Ignored(&'static str),
 }
 
 impl<'a> Acceptances<'a> {
-    pub fn of(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
+    pub fn for_object(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
         let is_namespaced = Kind::named(built_in_kind(object)).is_none_or(|kind| kind.namespaced);
         let namespace = at(object, "metadata.namespace")
             .as_str()
@@ -39,26 +41,25 @@ impl<'a> Acceptances<'a> {
             if (rule.namespaces.is_empty() || in_namespace)
                 && (rule.names.is_empty() || matches_any(&rule.names, name))
             {
-                let outcome = Outcome::Accepted(&rule.reason);
-                entries.extend(rule.checks.iter().map(|id| (id.as_str(), outcome)));
+                let acceptance = Acceptance::Accepted(&rule.reason);
+                entries.extend(rule.checks.iter().map(|id| (id.as_str(), acceptance)));
             }
         }
-        let annotation = at(object, "metadata.annotations")
-            .get(ACCEPT)
-            .and_then(Value::as_str);
-        let claims = annotation.unwrap_or_default().lines().flat_map(|line| {
+        let lines = annotation(object, ACCEPT).unwrap_or_default().lines();
+        let annotated = lines.flat_map(|line| {
             let (ids, reason) = line.split_once(':').unwrap_or((line, ""));
-            let outcome = match reason.trim() {
-                _ if !spec.allow_accept_annotation => {
-                    Outcome::Ignored("the AuditConfig forbids it")
-                }
-                "" => Outcome::Ignored("it gives no reason after a colon"),
-                reason => Outcome::Accepted(reason),
+            let reason = reason.trim();
+            let acceptance = if !spec.allow_accept_annotation {
+                Acceptance::Ignored("the AuditConfig forbids it")
+            } else if reason.is_empty() {
+                Acceptance::Ignored("it gives no reason after a colon")
+            } else {
+                Acceptance::Accepted(reason)
             };
             ids.split(',')
-                .map(move |id| (canonical(id.trim()), outcome))
+                .map(move |id| (canonical_id(id.trim()), acceptance))
         });
-        entries.extend(claims.take(MOST_CHECKS));
+        entries.extend(annotated.take(MOST_CHECKS));
         Self(entries)
     }
 
@@ -68,19 +69,19 @@ impl<'a> Acceptances<'a> {
 
     pub fn mark(&self, failure: &mut Failure) {
         match self.0.iter().find(|(id, _)| *id == failure.finding.id()) {
-            Some((_, Outcome::Accepted(reason))) => {
+            Some((_, Acceptance::Accepted(reason))) => {
                 failure.accepted = Some(shortened(reason, LONGEST_REASON).into_owned());
             }
-            Some((_, Outcome::Ignored(why))) => {
-                failure.finding.message += &format!(" ({ACCEPT} is ignored: {why})");
+            Some((_, Acceptance::Ignored(why))) => {
+                failure.add_note(&format!("{ACCEPT} is ignored: {why}"));
             }
             None => {}
         }
     }
 }
 
-/// A built-in check's ID in our spelling; any other as it is.
-pub fn canonical(id: &str) -> &str {
+/// Spells a built-in check's ID as its table does. Any other ID is returned unchanged.
+pub fn canonical_id(id: &str) -> &str {
     checks::named(id).map_or(id, |check| check.id)
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest as _, Sha256};
 
 use super::{accept::ACCEPT, checks::NGINX_ANNOTATIONS};
-use crate::model::{at, items, pod_template_path};
+use crate::model::{at, items_at, pod_template_path};
 
 /// Long enough that nobody can find a clean and a faulty object that share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -15,7 +15,7 @@ pub struct Digest([u8; 16]);
 
 impl Digest {
     /// JSON maps keep their keys sorted, so equal values give equal text.
-    pub fn of(value: &Value) -> Self {
+    pub fn from_json(value: &Value) -> Self {
         let hash = Sha256::digest(value.to_string());
         Self(hash.first_chunk().copied().unwrap_or_default())
     }
@@ -36,23 +36,25 @@ impl fmt::Display for Digest {
 pub struct Digests {
     /// What the built-in checks read.
     pub built_in: Digest,
-    /// All but the annotations that mean nothing to an outside scanner.
+    /// The whole object, with only those annotations that change the result of an outside scan.
     pub unannotated: Digest,
     pub whole: Digest,
 }
 
 impl Digests {
-    /// `object` has been through [`strip`]. It is left as it was: a copy could be megabytes.
-    pub fn of(object: &mut Value) -> Self {
-        let built_in = Digest::of(&read_by_built_in_checks(object));
+    /// `object` has been through [`strip_server_fields`]. It is changed and then restored,
+    /// because a copy could take megabytes.
+    pub fn from_object(object: &mut Value) -> Self {
+        let built_in = Digest::from_json(&read_by_built_in_checks(object));
         let annotations = (object.get_mut("metadata").and_then(Value::as_object_mut))
             .and_then(|metadata| metadata.remove("annotations"));
-        let body = Digest::of(object);
+        let body = Digest::from_json(object);
         let all = annotations.iter().filter_map(Value::as_object).flatten();
-        let steers = |name: &str| name == ACCEPT || name.starts_with("polaris.fairwinds.com/");
-        let steering: Vec<_> = all.filter(|(name, _)| steers(name)).collect();
-        let unannotated = Digest::of(&json!([body, steering]));
-        let whole = Digest::of(&json!([body, annotations]));
+        let affects_scan =
+            |name: &str| name == ACCEPT || name.starts_with("polaris.fairwinds.com/");
+        let relevant: Vec<_> = all.filter(|(name, _)| affects_scan(name)).collect();
+        let unannotated = Digest::from_json(&json!([body, relevant]));
+        let whole = Digest::from_json(&json!([body, annotations]));
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.extend(annotations.map(|all| ("annotations".to_owned(), all)));
         }
@@ -65,7 +67,7 @@ impl Digests {
 }
 
 /// Removes what the cluster writes about an object, as opposed to what its author wrote.
-pub fn strip(object: &mut Value) {
+pub fn strip_server_fields(object: &mut Value) {
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         for field in ["generation", "managedFields", "resourceVersion"] {
             metadata.remove(field);
@@ -84,7 +86,7 @@ const SPEC_FIELDS: &str = "automountServiceAccountToken egress externalIPs exter
     ingress ingressClassName limits parameters podSelector priorityClassName";
 
 /// The part of an object that the built-in checks read, so that scaling it, restarting it or
-/// changing its environment leaves its report alone. Tests hold that both give the same findings.
+/// changing its environment leaves its report alone. Tests check that both give the same findings.
 pub fn read_by_built_in_checks(object: &Value) -> Value {
     let mut kept = pick(object, "apiVersion data kind roleRef rules subjects");
     kept.insert("metadata".into(), metadata(at(object, "metadata")));
@@ -117,7 +119,7 @@ fn workload_spec(object: &Value, path: &str) -> Map<String, Value> {
 fn pod_spec(spec: &Value) -> Map<String, Value> {
     let mut kept = pick(spec, POD_FIELDS);
     for list in ["containers", "initContainers", "ephemeralContainers"] {
-        let containers = items(at(spec, list)).iter();
+        let containers = items_at(spec, list).iter();
         kept.insert(
             list.into(),
             containers.map(|it| pick(it, CONTAINER_FIELDS)).collect(),
@@ -158,9 +160,9 @@ mod tests {
 
     fn changes(patch: Value) -> [bool; 3] {
         let digests = |mut object| {
-            strip(&mut object);
+            strip_server_fields(&mut object);
             let before = object.clone();
-            let digests = Digests::of(&mut object);
+            let digests = Digests::from_object(&mut object);
             assert_eq!(object, before);
             digests
         };
@@ -196,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_digest_is_the_start_of_the_sha_256_of_sorted_json() {
-        let digest = Digest::of(&serde_json::from_str(r#"{"b": 2, "a": 1}"#).unwrap());
+        let digest = Digest::from_json(&serde_json::from_str(r#"{"b": 2, "a": 1}"#).unwrap());
         assert_eq!(digest.to_string(), "43258cff783fe7036d8a43033f830adf");
         assert_eq!(Digest::parse(&digest.to_string()), Some(digest));
     }

@@ -14,6 +14,8 @@ pub struct Failure {
     pub scope: Scope,
     /// The reason for which it was accepted.
     pub accepted: Option<String>,
+    /// The length of the part of the message that comes before the fix.
+    pub description_len: Option<usize>,
 }
 
 /// The part of the object that a report's entry names.
@@ -42,11 +44,13 @@ impl Failure {
             fix: None,
             scope: Scope::Field,
             accepted: None,
+            description_len: None,
         }
     }
 
-    pub fn of(check: &Check, subject: Subject, path: FieldPath) -> Self {
+    pub fn from_check(check: &Check, subject: Subject, path: FieldPath) -> Self {
         let message = format!("{subject} {}; {}", check.problem, check.fix);
+        let description_len = message.len() - "; ".len() - check.fix.len();
         let scope = match subject {
             Subject::Container(name) => Scope::Container(name.to_owned()),
             Subject::Key(key) | Subject::Line(_, key) => Scope::ConfigMapKey(key.to_owned()),
@@ -58,17 +62,27 @@ impl Failure {
             title: check.problem.into(),
             fix: Some(check.fix),
             scope,
+            description_len: Some(description_len),
             ..failure
         }
+    }
+
+    /// The message without the fix. Only a built-in check's failure has one.
+    pub fn description(&self) -> Option<&str> {
+        self.finding.message.get(..self.description_len?)
+    }
+
+    /// Ends the message with a note in brackets. Reports give such a failure no description.
+    pub fn add_note(&mut self, note: &str) {
+        self.finding.message += &format!(" ({note})");
+        self.description_len = None;
     }
 }
 
 pub fn capitalized(text: &str) -> String {
-    let mut letters = text.chars();
-    letters
-        .next()
-        .map(|first| first.to_ascii_uppercase())
-        .into_iter()
-        .chain(letters)
-        .collect()
+    let mut text = text.to_owned();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
 }

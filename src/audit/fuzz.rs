@@ -1,4 +1,4 @@
-//! What must hold for anything that a team or a scanner can hand to the audit.
+//! Entry points for fuzzing. They check the invariants of the audit on any object or scanner log.
 
 use std::any::Any;
 
@@ -6,18 +6,16 @@ use serde_json::{Value, json};
 
 use super::{
     config::{Conftest, Polaris},
-    controller::summary::{
-        StoredReport, {self},
-    },
+    controller::summary::{self, StoredReport},
     digest::read_by_built_in_checks,
     kinds::Kind,
     plugins::Plugin,
-    report::{LARGEST, Report, Scanner},
+    report::{LARGEST_REPORT, Report, ScannerInfo},
     settings::Settings,
 };
 use crate::model::{Raw, Rule};
 
-/// Takes the text both as an object and as a scanner's log. Panics if a promise is broken.
+/// Takes the text both as an object and as a scanner's log. Panics if an invariant does not hold.
 pub fn exercise(text: &str) {
     let settings = Settings::default();
     let conftest = serde_json::from_value::<Conftest>(json!({"policies": []}));
@@ -25,8 +23,8 @@ pub fn exercise(text: &str) {
         image: String::new(),
         config: None,
     };
-    let mut results = vec![polaris.read(text)];
-    results.extend(conftest.map(|conftest| conftest.read(text)));
+    let mut results = vec![polaris.parse_log(text)];
+    results.extend(conftest.map(|conftest| conftest.parse_log(text)));
     if let Ok(object) = serde_json::from_str::<Value>(text) {
         let failures = settings.scan(&object);
         if !failures.iter().any(|it| it.finding.rule == Rule::TooLarge) {
@@ -37,13 +35,13 @@ pub fn exercise(text: &str) {
     }
     for failures in results.into_iter().flatten() {
         let report = Report::new(
-            Scanner::of(None),
+            ScannerInfo::new(None),
             failures,
             false,
             jiff::Timestamp::UNIX_EPOCH,
         );
         assert!(
-            json!(report).to_string().len() < LARGEST + 1024,
+            json!(report).to_string().len() < LARGEST_REPORT + 1024,
             "the report is too large"
         );
     }
@@ -53,7 +51,7 @@ pub fn exercise(text: &str) {
 /// kind that the audit does not watch.
 pub fn reduce_and_scan(kind: &str, raw: &Raw) -> Option<Box<dyn Any>> {
     match kind {
-        "ConfigAuditReport" => return Some(Box::new(StoredReport::of(raw))),
+        "ConfigAuditReport" => return Some(Box::new(StoredReport::from_raw(raw))),
         "DeploymentConfig" => return Some(Box::new(summary::latest_rollout(raw))),
         _ => {}
     }
@@ -61,7 +59,7 @@ pub fn reduce_and_scan(kind: &str, raw: &Raw) -> Option<Box<dyn Any>> {
     Some(Box::new(read.map(|(summary, object)| {
         let failures = Settings::default().scan(&object);
         Report::new(
-            Scanner::of(None),
+            ScannerInfo::new(None),
             failures,
             false,
             jiff::Timestamp::UNIX_EPOCH,

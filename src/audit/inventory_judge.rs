@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     accept::Acceptances,
-    checks::{self},
+    checks,
     failure::Failure,
     kinds::{Kind, built_in_kind},
     settings::Settings,
@@ -15,7 +15,7 @@ use crate::{
     model::{CONFIG_NAME, FieldPath, Finding, Rule, at, pod_template_path, text_at},
 };
 
-/// Always runs the built-in and the custom checks: outside scanners need a cluster.
+/// Runs the built-in and the custom checks whichever scanner is chosen. The others need a cluster.
 pub struct InventoryJudge {
     settings: Settings,
 }
@@ -30,7 +30,8 @@ impl InventoryJudge {
         }
     }
 
-    /// The findings that count. `None` for what no check reads, and what the AuditConfig leaves out.
+    /// The findings that are not accepted. `None` if no check applies to the object, or the
+    /// AuditConfig leaves it out.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
         let counted = self
             .scan(object)?
@@ -41,7 +42,7 @@ impl InventoryJudge {
 
     /// The findings that `judge` leaves out, each with the reason for which it was accepted.
     pub fn accepted(&self, object: &Value) -> Vec<(Finding, String)> {
-        if Acceptances::of(object, &self.settings.spec).is_empty() {
+        if Acceptances::for_object(object, &self.settings.spec).is_empty() {
             return Vec::new();
         }
         let failures = self.scan(object).into_iter().flatten();
@@ -71,7 +72,7 @@ impl InventoryJudge {
     }
 }
 
-/// The verdict on an AuditConfig.
+/// The findings about an AuditConfig itself.
 pub fn judge_config(object: &Value) -> Vec<Finding> {
     let (_, mut findings) = Settings::read(at(object, "spec"));
     if text_at(object, "metadata.name") != CONFIG_NAME {

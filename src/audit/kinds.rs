@@ -27,17 +27,17 @@ pub static KINDS: [Kind; 19] = [
     Kind::workload("DaemonSet", "apps", "daemonsets"),
     Kind::workload("CronJob", "batch", "cronjobs"),
     Kind::workload("Job", "batch", "jobs"),
-    Kind::other("Service", "", "services"),
-    Kind::other("ConfigMap", "", "configmaps"),
-    Kind::other("Role", RBAC, "roles"),
-    Kind::other("RoleBinding", RBAC, "rolebindings"),
-    Kind::other("NetworkPolicy", NETWORKING, "networkpolicies"),
-    Kind::other("Ingress", NETWORKING, "ingresses"),
-    Kind::other("LimitRange", "", "limitranges"),
-    Kind::other("ResourceQuota", "", "resourcequotas"),
-    Kind::global("ClusterRole", RBAC, "clusterroles"),
-    Kind::global("ClusterRoleBinding", RBAC, "clusterrolebindings"),
-    Kind::global(
+    Kind::namespaced("Service", "", "services"),
+    Kind::namespaced("ConfigMap", "", "configmaps"),
+    Kind::namespaced("Role", RBAC, "roles"),
+    Kind::namespaced("RoleBinding", RBAC, "rolebindings"),
+    Kind::namespaced("NetworkPolicy", NETWORKING, "networkpolicies"),
+    Kind::namespaced("Ingress", NETWORKING, "ingresses"),
+    Kind::namespaced("LimitRange", "", "limitranges"),
+    Kind::namespaced("ResourceQuota", "", "resourcequotas"),
+    Kind::cluster_scoped("ClusterRole", RBAC, "clusterroles"),
+    Kind::cluster_scoped("ClusterRoleBinding", RBAC, "clusterrolebindings"),
+    Kind::cluster_scoped(
         "CustomResourceDefinition",
         "apiextensions.k8s.io",
         "customresourcedefinitions",
@@ -45,7 +45,7 @@ pub static KINDS: [Kind; 19] = [
 ];
 
 impl Kind {
-    const fn other(name: &'static str, group: &'static str, plural: &'static str) -> Self {
+    const fn namespaced(name: &'static str, group: &'static str, plural: &'static str) -> Self {
         Self {
             name,
             group,
@@ -58,14 +58,14 @@ impl Kind {
     const fn workload(name: &'static str, group: &'static str, plural: &'static str) -> Self {
         Self {
             workload: true,
-            ..Self::other(name, group, plural)
+            ..Self::namespaced(name, group, plural)
         }
     }
 
-    const fn global(name: &'static str, group: &'static str, plural: &'static str) -> Self {
+    const fn cluster_scoped(name: &'static str, group: &'static str, plural: &'static str) -> Self {
         Self {
             namespaced: false,
-            ..Self::other(name, group, plural)
+            ..Self::namespaced(name, group, plural)
         }
     }
 
@@ -78,7 +78,7 @@ impl Kind {
         ApiResource::from_gvk_with_plural(&kind, self.plural)
     }
 
-    /// Whether a user's list of kinds, which may hold `Workload` and `*`, takes this one in.
+    /// Whether a user's list of kinds, which may hold `Workload` and `*`, includes this one.
     pub fn is_among(&self, kinds: &[String]) -> bool {
         let means = |name: &str| name == "*" || (name == "Workload" && self.workload);
         kinds.iter().any(|name| name == self.name || means(name))
@@ -108,7 +108,7 @@ pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
 
 /// Whether another object's report covers this one, or nobody needs a report on it.
 pub fn is_skipped(kind: &str, metadata: &ObjectMeta) -> bool {
-    // A custom controller may borrow a built-in kind's name, and then has no report to stand in.
+    // A custom resource may have a built-in kind's name. It gets no report, so it covers nothing.
     let controller = controller(metadata).and_then(|owner| {
         Kind::named(&owner.kind).filter(|kind| kind.resource().api_version == owner.api_version)
     });
@@ -195,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mark_excuses_only_the_kind_it_belongs_on() {
+    fn a_label_or_annotation_skips_only_the_kind_it_belongs_on() {
         let leader = json!({"annotations": {"control-plane.alpha.kubernetes.io/leader": "{}"}});
         let deployer = json!({"labels": {"openshift.io/deployer-pod-for.name": "web-1"}});
         assert!(skipped("ConfigMap", leader.clone()) && !skipped("Pod", leader));

@@ -16,14 +16,14 @@ const NAMESPACED: Limit = Limit {
     values: 20_000,
     advice: "no check was run on it, so split it into several",
 };
-/// These are the platform's, and a CRD's schema can be very large.
+/// Only the platform team can write these, and a CRD's schema can be very large.
 const CLUSTER_SCOPED: Limit = Limit {
     values: 200_000,
     ..NAMESPACED
 };
 
-/// The failure that stands in for all others, so that such an object never counts as clean. `size`
-/// leaves out the status and `managedFields`.
+/// The only failure of an object that is too large to check, so that it never counts as clean.
+/// `size` leaves out the status and `managedFields`.
 pub fn too_large(kind: &str, size: Size) -> Option<Failure> {
     let is_namespaced = Kind::named(kind).is_none_or(|kind| kind.namespaced);
     let limit = if is_namespaced {

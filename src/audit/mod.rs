@@ -35,8 +35,8 @@ use crate::{
 
 pub const CONFIG_KIND: GroupKind = GroupKind::new(OWN_GROUP, "AuditConfig");
 
-/// The report CRDs are not installed with Portreeve: they may belong to trivy-operator, so the server installs
-/// them only where they are absent, and nothing ever removes them.
+/// The report CRDs are not installed with Portreeve, because they may belong to trivy-operator. The
+/// server installs them only where they are absent, and nothing ever removes them.
 pub fn needs() -> Needs {
     let mut groups: Vec<_> = KINDS.iter().map(|kind| kind.group).collect();
     groups.sort_unstable();

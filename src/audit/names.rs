@@ -9,7 +9,10 @@ use super::{
     digest::Digest,
     kinds::{KINDS, Kind},
 };
-use crate::{cluster::NAME, model::Key};
+use crate::{
+    cluster::NAME,
+    model::{Key, is_namespace_name},
+};
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const KIND: &str = "trivy-operator.resource.kind";
@@ -22,17 +25,17 @@ const CONFIG_HASH: &str = "plugin-config-hash";
 /// An object that may get a report.
 pub type Target = (&'static Kind, Key);
 
-/// What was scanned, and under which configuration. A report with an equal stamp is current.
+/// What was scanned, and under which configuration. A report is current while this is unchanged.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stamp {
+pub struct Fingerprint {
     pub uid: String,
     pub spec: Digest,
     pub config: Digest,
 }
 
-impl Stamp {
-    pub fn read(metadata: &ObjectMeta, uid: &str) -> Option<Self> {
-        let digest = |name| Digest::parse(entry(&metadata.labels, name)?);
+impl Fingerprint {
+    pub fn from_metadata(metadata: &ObjectMeta, uid: &str) -> Option<Self> {
+        let digest = |name| Digest::parse(map_value(&metadata.labels, name)?);
         Some(Self {
             uid: uid.to_owned(),
             spec: digest(SPEC_HASH)?,
@@ -41,22 +44,27 @@ impl Stamp {
     }
 }
 
-/// The name that readers expect, then one for when another object's report has taken that.
+/// The name that readers expect, and a fallback for when another object's report has that name.
 pub fn report_names((kind, key): &Target) -> [String; 2] {
     let kind = kind.name.to_ascii_lowercase();
     let plain = format!("{kind}-{}", key.name);
-    let usual = match is_dns_label(&plain) {
-        true => plain,
-        false => format!("{kind}-{}", short_hash(&key.name)),
+    // trivy-operator hashes a name that is not a DNS label, which is also the rule for namespaces.
+    let usual = if is_namespace_name(&plain) {
+        plain
+    } else {
+        format!("{kind}-{}", short_hash(&key.name))
     };
-    // No usual name has a dot.
-    [usual, format!("{kind}.{}", Digest::of(&json!(key.name)))]
+    // The fallback has a dot, so it cannot equal the usual name of any report.
+    [
+        usual,
+        format!("{kind}.{}", Digest::from_json(&json!(key.name))),
+    ]
 }
 
 /// The labels and annotations by which a report or a scan Job names its object.
-pub fn marks((kind, key): &Target, stamp: &Stamp) -> ObjectMeta {
+pub fn target_metadata((kind, key): &Target, fingerprint: &Fingerprint) -> ObjectMeta {
     let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-    let (spec, config) = (stamp.spec.to_string(), stamp.config.to_string());
+    let (spec, config) = (fingerprint.spec.to_string(), fingerprint.config.to_string());
     let labels = [
         (MANAGED_BY, NAME),
         (KIND, kind.name),
@@ -78,17 +86,17 @@ pub fn marks((kind, key): &Target, stamp: &Stamp) -> ObjectMeta {
     }
 }
 
-/// The object that [`marks`] name.
-pub fn marked_target(metadata: &ObjectMeta) -> Option<Target> {
-    let label = |name| entry(&metadata.labels, name);
-    let name = label(OBJECT_NAME).or_else(|| entry(&metadata.annotations, OBJECT_NAME))?;
+/// The object that [`target_metadata`] name.
+pub fn target_from_metadata(metadata: &ObjectMeta) -> Option<Target> {
+    let label = |name| map_value(&metadata.labels, name);
+    let name = label(OBJECT_NAME).or_else(|| map_value(&metadata.annotations, OBJECT_NAME))?;
     Some((
         Kind::named(label(KIND)?)?,
         Key::new(label(NAMESPACE).unwrap_or_default(), name),
     ))
 }
 
-/// The object that a report is about: by its marks, or else its owner, or else its name.
+/// The object that a report is about: by its labels, or else its owner, or else its name.
 pub fn report_target(metadata: &ObjectMeta) -> Option<Target> {
     let key = Key::of(metadata);
     let by_owner = || {
@@ -102,17 +110,17 @@ pub fn report_target(metadata: &ObjectMeta) -> Option<Target> {
             name.to_owned(),
         ))
     };
-    let by_marks = marked_target(metadata).map(|(kind, key)| (kind, key.name));
-    let (kind, name) = by_marks.or_else(by_owner).or_else(by_name)?;
-    // Whatever its labels claim, a report speaks only for its own namespace.
+    let by_labels = target_from_metadata(metadata).map(|(kind, key)| (kind, key.name));
+    let (kind, name) = by_labels.or_else(by_owner).or_else(by_name)?;
+    // Whatever its labels claim, a report can only be about an object in its own namespace.
     Some((kind, Key::new(key.namespace, name)))
 }
 
 pub fn is_ours(metadata: &ObjectMeta) -> bool {
-    entry(&metadata.labels, MANAGED_BY) == Some(NAME)
+    map_value(&metadata.labels, MANAGED_BY) == Some(NAME)
 }
 
-pub fn entry<'a>(map: &'a Option<BTreeMap<String, String>>, name: &str) -> Option<&'a str> {
+pub fn map_value<'a>(map: &'a Option<BTreeMap<String, String>>, name: &str) -> Option<&'a str> {
     map.as_ref()?.get(name).map(String::as_str)
 }
 
@@ -135,16 +143,11 @@ pub fn is_label_value(text: &str) -> bool {
         && text.trim_matches(inner) == text
 }
 
-fn is_dns_label(text: &str) -> bool {
-    let foreign = |c: char| c.is_ascii_uppercase() || c == '_' || c == '.';
-    !text.is_empty() && is_label_value(text) && !text.contains(foreign)
-}
-
 /// Whether the text can be a label's or an annotation's key.
 pub fn is_qualified_name(text: &str) -> bool {
     let (domain, name) = text.split_once('/').unwrap_or(("none", text));
     domain.len() <= 253
-        && domain.split('.').all(is_dns_label)
+        && domain.split('.').all(is_namespace_name)
         && !name.is_empty()
         && is_label_value(name)
 }
@@ -157,11 +160,11 @@ pub mod tests {
         (Kind::named(kind).unwrap(), Key::new(namespace, name))
     }
 
-    pub fn stamp() -> Stamp {
-        Stamp {
+    pub fn fingerprint() -> Fingerprint {
+        Fingerprint {
             uid: "uid".into(),
-            spec: Digest::of(&json!(1)),
-            config: Digest::of(&json!(2)),
+            spec: Digest::from_json(&json!(1)),
+            config: Digest::from_json(&json!(2)),
         }
     }
 
@@ -184,23 +187,26 @@ pub mod tests {
     }
 
     #[test]
-    fn marks_keep_any_name_and_are_valid_labels() {
+    fn any_name_is_recorded_with_valid_labels() {
         for name in ["pod-Reader", "system:node", &"x".repeat(64)] {
             let target = target("Role", "shop", name);
-            let marks = marks(&target, &stamp());
+            let metadata = target_metadata(&target, &fingerprint());
             assert!(
-                marks
+                metadata
                     .labels
                     .iter()
                     .flatten()
                     .all(|(_, value)| is_label_value(value))
             );
             assert_eq!(
-                entry(&marks.labels, OBJECT_NAME).is_some(),
+                map_value(&metadata.labels, OBJECT_NAME).is_some(),
                 name == "pod-Reader"
             );
-            assert_eq!(marked_target(&marks), Some(target));
-            assert_eq!(Stamp::read(&marks, "uid"), Some(stamp()));
+            assert_eq!(target_from_metadata(&metadata), Some(target));
+            assert_eq!(
+                Fingerprint::from_metadata(&metadata, "uid"),
+                Some(fingerprint())
+            );
         }
     }
 }

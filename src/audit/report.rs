@@ -9,26 +9,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    checks,
+    checks::{self, Origin},
     digest::Digest,
     failure::{Failure, Scope, capitalized},
-    names::{Stamp, Target, marks},
+    names::{Fingerprint, Target, target_metadata},
     plugins::Plugin,
 };
 use crate::model::{Severity, shortened};
 
-/// A hash of the report's verdicts, by which an edited report is noticed and restored.
-pub const SEAL: &str = "portreeve.dev/checks-hash";
+/// Holds a hash of the report's results, so that an edited report is noticed and restored.
+pub const CHECKS_HASH: &str = "portreeve.dev/checks-hash";
 const OMITTED: &str = "portreeve.dev/omitted-checks";
-/// Bytes of entries in one report.
-pub const LARGEST: usize = 128 * 1024;
+/// The most bytes of entries in one report.
+pub const LARGEST_REPORT: usize = 128 * 1024;
 const LONGEST_TEXT: usize = 1024;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     update_timestamp: Time,
-    scanner: Scanner,
+    scanner: ScannerInfo,
     summary: Counts,
     checks: Vec<Value>,
     #[serde(skip)]
@@ -36,7 +36,7 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-pub struct Scanner {
+pub struct ScannerInfo {
     name: &'static str,
     vendor: &'static str,
     version: String,
@@ -51,37 +51,41 @@ pub struct Counts {
     pub low_count: u32,
 }
 
-/// What a report says, without its prose.
+/// The results in a report, without their text. Their JSON is hashed, so it must not change.
 #[derive(Serialize, Deserialize)]
-pub struct Verdicts {
+pub struct CheckResults {
     pub summary: Counts,
-    checks: Vec<Verdict>,
+    checks: Vec<CheckResult>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Verdict {
+struct CheckResult {
     #[serde(rename = "checkID")]
     id: String,
     severity: Severity,
     success: bool,
 }
 
-impl Verdicts {
-    pub fn seal(&self) -> Digest {
-        Digest::of(&json!(self))
+impl CheckResults {
+    pub fn hash(&self) -> Digest {
+        Digest::from_json(&json!(self))
     }
 }
 
-impl Scanner {
-    pub fn of(plugin: Option<&dyn Plugin>) -> Self {
-        let (name, vendor) = plugin.map_or(("Portreeve", "Portreeve"), Plugin::identity);
-        let version = plugin.map_or(env!("CARGO_PKG_VERSION"), |plugin| {
-            image_version(plugin.image())
-        });
-        Self {
-            name,
-            vendor,
-            version: version.to_owned(),
+impl ScannerInfo {
+    /// `None` stands for the built-in checks.
+    pub fn new(plugin: Option<&dyn Plugin>) -> Self {
+        match plugin {
+            Some(plugin) => Self {
+                name: plugin.name(),
+                vendor: plugin.vendor(),
+                version: image_version(plugin.image()).to_owned(),
+            },
+            None => Self {
+                name: "Portreeve",
+                vendor: "Portreeve",
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+            },
         }
     }
 }
@@ -93,9 +97,9 @@ fn image_version(image: &str) -> &str {
 }
 
 impl Report {
-    /// Worst first. Entries that do not fit are left out, but still counted.
+    /// Lists the worst failures first. Entries that do not fit are left out, but still counted.
     pub fn new(
-        scanner: Scanner,
+        scanner: ScannerInfo,
         mut failures: Vec<Failure>,
         avd_prefix: bool,
         now: Timestamp,
@@ -113,18 +117,19 @@ impl Report {
         failures.sort_by(|a, b| rank(a).cmp(&rank(b)));
         let mut summary = Counts::default();
         for failure in failures.iter().filter(|failure| failure.accepted.is_none()) {
-            *match failure.finding.severity {
+            let count = match failure.finding.severity {
                 Severity::Critical => &mut summary.critical_count,
                 Severity::High => &mut summary.high_count,
                 Severity::Medium => &mut summary.medium_count,
                 Severity::Low => &mut summary.low_count,
-            } += 1;
+            };
+            *count += 1;
         }
         let mut size = 0;
         let entries = failures.iter().map(|failure| entry(failure, avd_prefix));
         let fitting = entries.take_while(|entry| {
             size += entry.to_string().len() + 1;
-            size <= LARGEST
+            size <= LARGEST_REPORT
         });
         let checks: Vec<_> = fitting.collect();
         let omitted = failures.len() - checks.len();
@@ -141,23 +146,26 @@ impl Report {
         self,
         name: &str,
         target: &Target,
-        stamp: &Stamp,
+        fingerprint: &Fingerprint,
     ) -> serde_json::Result<DynamicObject> {
-        let ((kind, key), body) = (target, json!(self));
-        let mut metadata = marks(target, stamp);
+        let (kind, key) = target;
+        let body = json!(self);
+        let mut metadata = target_metadata(target, fingerprint);
         let annotations = metadata.annotations.get_or_insert_default();
         annotations.insert(
-            SEAL.into(),
-            Verdicts::deserialize(&body)?.seal().to_string(),
+            CHECKS_HASH.into(),
+            CheckResults::deserialize(&body)?.hash().to_string(),
         );
-        annotations.extend((self.omitted > 0).then(|| (OMITTED.into(), self.omitted.to_string())));
+        if self.omitted > 0 {
+            annotations.insert(OMITTED.into(), self.omitted.to_string());
+        }
         metadata.name = Some(name.to_owned());
         metadata.namespace = kind.namespaced.then(|| key.namespace.clone());
         metadata.owner_references = Some(vec![OwnerReference {
             api_version: kind.resource().api_version,
             kind: kind.name.to_owned(),
             name: key.name.clone(),
-            uid: stamp.uid.clone(),
+            uid: fingerprint.uid.clone(),
             controller: Some(true),
             // True would need the right to update the owner's finalizers.
             block_owner_deletion: Some(false),
@@ -172,20 +180,15 @@ impl Report {
 }
 
 fn entry(failure: &Failure, avd_prefix: bool) -> Value {
-    let (finding, short) = (&failure.finding, |text: &str| {
-        shortened(text, LONGEST_TEXT).into_owned()
-    });
-    let is_trivys = checks::named(finding.id()).is_some() && !finding.id().starts_with("PRV");
+    let finding = &failure.finding;
+    let short = |text: &str| shortened(text, LONGEST_TEXT).into_owned();
+    let is_trivys = checks::named(finding.id()).is_some_and(|check| check.origin == Origin::Trivy);
     let prefix = if avd_prefix && is_trivys { "AVD-" } else { "" };
     let acceptance = failure
         .accepted
         .iter()
         .map(|reason| format!("accepted: {reason}"));
     let messages: Vec<_> = acceptance.chain([short(&finding.to_string())]).collect();
-    // The fix has a field of its own.
-    let cause = failure
-        .fix
-        .and_then(|fix| finding.message.strip_suffix(fix)?.strip_suffix("; "));
     let scope = match &failure.scope {
         Scope::Container(name) => Some(("Container", short(name))),
         Scope::ConfigMapKey(key) => Some(("ConfigMapKey", short(key))),
@@ -203,7 +206,9 @@ fn entry(failure: &Failure, avd_prefix: bool) -> Value {
         ("title", Some(json!(short(&capitalized(&failure.title))))),
         (
             "description",
-            cause.map(|cause| json!(short(&capitalized(cause)))),
+            failure
+                .description()
+                .map(|text| json!(short(&capitalized(text)))),
         ),
         (
             "remediation",
@@ -241,7 +246,8 @@ pub fn crd_name(resource: &ApiResource) -> String {
 /// Our own definition, for clusters that have none. It keeps unknown fields, so that
 /// trivy-operator can write to it too.
 pub fn crd(namespaced: bool) -> Value {
-    let (resource, open) = (resource(namespaced), "x-kubernetes-preserve-unknown-fields");
+    let resource = resource(namespaced);
+    let open = "x-kubernetes-preserve-unknown-fields";
     let column =
         |name: &str, kind: &str, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
     let count = |name: &str| {
@@ -299,21 +305,21 @@ mod tests {
     use super::*;
     use crate::audit::{
         checks::tests::{hardened, patched},
-        names::tests::{stamp, target},
+        names::tests::{fingerprint, target},
         settings::Settings,
     };
 
     fn report(object: &Value, avd_prefix: bool) -> Value {
         let failures = Settings::default().scan(object);
         let report = Report::new(
-            Scanner::of(None),
+            ScannerInfo::new(None),
             failures,
             avd_prefix,
             Timestamp::UNIX_EPOCH,
         );
         json!(
             report
-                .into_object("r", &target("Deployment", "shop", "web"), &stamp())
+                .into_object("r", &target("Deployment", "shop", "web"), &fingerprint())
                 .unwrap()
         )
     }
@@ -364,7 +370,7 @@ mod tests {
             &object["report"],
             object["report"]["checks"].as_array().unwrap(),
         );
-        assert!(object.to_string().len() < LARGEST + 2048);
+        assert!(object.to_string().len() < LARGEST_REPORT + 2048);
         let listed_as = |severity| {
             checks
                 .iter()
@@ -383,6 +389,13 @@ mod tests {
             object["metadata"]["annotations"][OMITTED],
             (found - checks.len() as u64).to_string()
         );
+    }
+
+    #[test]
+    fn portreeve_s_own_checks_never_get_trivy_s_prefix() {
+        let patch = json!({"spec": {"template": {"spec": {"automountServiceAccountToken": true}}}});
+        let object = report(&patched(hardened(), &patch), true);
+        assert_eq!(object["report"]["checks"][0]["checkID"], "PRV-0001");
     }
 
     #[test]

@@ -3,12 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{
-    accept::{Acceptances, canonical, matches_any},
-    checks::{
-        Check, Object, {self},
-    },
+    accept::{Acceptances, canonical_id, matches_any},
+    checks::{self, Check, Object},
     config::{AuditConfigSpec, Scanner},
-    custom::Custom,
+    custom::CompiledCheck,
     digest::Digest,
     failure::Failure,
     kinds::{Kind, built_in_kind},
@@ -16,20 +14,17 @@ use super::{
     plugins::Plugin,
     validate,
 };
-use crate::model::{
-    FieldPath, Finding, pod_template_path,
-    unparsed::size_of_parsed,
-    {self},
-};
+use crate::model::{self, FieldPath, Finding, pod_template_path, unparsed::size_of_parsed};
 
-/// More than a report has room for. Dozens of checks can fail on each of 10,000 containers.
+/// Bounds memory, as dozens of checks can fail on each of 10,000 containers. A report has room for
+/// fewer than this.
 const MOST_FAILURES_OF_A_CHECK: usize = 200;
 
 pub struct Settings {
-    /// With check IDs in our spelling.
+    /// The IDs of built-in checks in it are canonical.
     pub spec: AuditConfigSpec,
     enabled: Vec<&'static Check>,
-    custom: Vec<Custom>,
+    custom: Vec<CompiledCheck>,
 }
 
 impl Default for Settings {
@@ -50,10 +45,10 @@ impl Settings {
         (usable.then(|| Self::new(spec, custom)), findings)
     }
 
-    fn new(mut spec: AuditConfigSpec, mut custom: Vec<Custom>) -> Self {
+    fn new(mut spec: AuditConfigSpec, mut custom: Vec<CompiledCheck>) -> Self {
         let accepted = spec.accepted.iter_mut().flat_map(|rule| &mut rule.checks);
         for id in spec.disabled_checks.iter_mut().chain(accepted) {
-            *id = canonical(id).to_owned();
+            *id = canonical_id(id).to_owned();
         }
         let is_on = |id: &str| !spec.disabled_checks.iter().any(|off| off == id);
         let enabled = checks::all().filter(|check| is_on(check.id)).collect();
@@ -74,7 +69,7 @@ impl Settings {
         }
     }
 
-    /// Covers all that can change a report's text, and nothing else.
+    /// A hash of the settings that can change a report's text. Reports store it.
     pub fn digest(&self) -> Digest {
         let spec = &self.spec;
         let rows = self
@@ -95,7 +90,7 @@ impl Settings {
             Scanner::Conftest => json!({"conftest": spec.conftest}),
             Scanner::Polaris => json!({"polaris": spec.polaris}),
         };
-        Digest::of(&json!([
+        Digest::from_json(&json!([
             scanner,
             spec.disabled_checks,
             spec.accepted,
@@ -111,13 +106,14 @@ impl Settings {
     ) -> bool {
         let lists = &self.spec.namespaces;
         let included = lists.include.is_empty() || matches_any(&lists.include, namespace);
-        (namespace.is_empty() || (included && !matches_any(&lists.exclude, namespace)))
-            && !label_keys.any(|key| {
-                self.spec
-                    .skipped_labels
-                    .iter()
-                    .any(|skipped| skipped == key)
-            })
+        let excluded = || matches_any(&lists.exclude, namespace);
+        let is_skipped = |key: &str| {
+            self.spec
+                .skipped_labels
+                .iter()
+                .any(|skipped| skipped == key)
+        };
+        (namespace.is_empty() || (included && !excluded())) && !label_keys.any(is_skipped)
     }
 
     pub fn has_custom_checks(&self, kind: &Kind) -> bool {
@@ -137,11 +133,15 @@ impl Settings {
         let object = Object::new(value, &self.spec.trusted_registries);
         let mut failures = Vec::new();
         for check in &self.enabled {
-            let mut hits = check.run(&object).into_iter();
-            let listed = hits.by_ref().take(MOST_FAILURES_OF_A_CHECK);
-            failures.extend(listed.map(|(subject, path)| Failure::of(check, subject, path)));
-            if let (more @ 1.., Some(last)) = (hits.len(), failures.last_mut()) {
-                last.finding.message += &format!(" ({more} more like this are not listed)");
+            let mut violations = check.run(&object).into_iter();
+            let listed = violations.by_ref().take(MOST_FAILURES_OF_A_CHECK);
+            failures
+                .extend(listed.map(|(subject, path)| Failure::from_check(check, subject, path)));
+            let unlisted = violations.len();
+            if unlisted > 0
+                && let Some(last) = failures.last_mut()
+            {
+                last.add_note(&format!("{unlisted} more like this are not listed"));
             }
         }
         if let Some(kind) = Kind::named(object.kind).filter(|kind| self.has_custom_checks(kind)) {
@@ -149,19 +149,23 @@ impl Settings {
                 .custom
                 .iter()
                 .filter(|check| kind.is_among(&check.source.kinds));
-            failures.extend(Custom::run_all(applying, value));
+            failures.extend(CompiledCheck::run_all(applying, value));
         }
-        self.sift(value, failures)
+        self.apply_disabled_and_accepted(value, failures)
     }
 
     /// Drops the failures of disabled checks, and marks those that are accepted.
-    pub fn sift(&self, object: &Value, mut failures: Vec<Failure>) -> Vec<Failure> {
+    pub fn apply_disabled_and_accepted(
+        &self,
+        object: &Value,
+        mut failures: Vec<Failure>,
+    ) -> Vec<Failure> {
         let disabled = &self.spec.disabled_checks;
         failures.retain(|failure| !disabled.iter().any(|id| *id == failure.finding.id()));
-        let acceptances = Acceptances::of(object, &self.spec);
-        failures
-            .iter_mut()
-            .for_each(|failure| acceptances.mark(failure));
+        let acceptances = Acceptances::for_object(object, &self.spec);
+        for failure in &mut failures {
+            acceptances.mark(failure);
+        }
         failures
     }
 }

@@ -1,11 +1,11 @@
-//! What can be wrong with an AuditConfig that has the right shape.
+//! Validates the values of an AuditConfig that has been parsed.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     checks,
     config::{AuditConfigSpec, Conftest, Jobs, Scanner},
-    custom::Custom,
+    custom::CompiledCheck,
     kinds::{KINDS, Kind},
     names::{is_label_value, is_qualified_name},
 };
@@ -14,7 +14,7 @@ use crate::model::{FieldPath, Finding, Rule, nearest};
 const MOST_CUSTOM_CHECKS: usize = 100;
 
 /// The custom checks that compile, and every problem.
-pub fn spec(spec: &AuditConfigSpec) -> (Vec<Custom>, Vec<Finding>) {
+pub fn spec(spec: &AuditConfigSpec) -> (Vec<CompiledCheck>, Vec<Finding>) {
     let mut problems = Problems::default();
     let at = FieldPath::of("spec");
     problems.check_ids(spec, &spec.disabled_checks, &at.key("disabledChecks"));
@@ -29,9 +29,9 @@ pub fn spec(spec: &AuditConfigSpec) -> (Vec<Custom>, Vec<Finding>) {
         problems.check_ids(spec, &rule.checks, &at.key("checks"));
     }
     for (index, entry) in spec.trusted_registries.iter().enumerate() {
-        let plain = !entry.is_empty() && !entry.contains(['*', ' ']) && !entry.contains("://");
-        let how = "write a host, which covers its subdomains, or host/folder";
-        problems.require(plain, at.key("trustedRegistries").index(index), how);
+        let is_valid = !entry.is_empty() && !entry.contains(['*', ' ']) && !entry.contains("://");
+        let advice = "write a host, which covers its subdomains, or host/folder";
+        problems.require(is_valid, at.key("trustedRegistries").index(index), advice);
     }
     let custom = problems.custom_checks(spec, &at.key("customChecks"));
     problems.jobs(&spec.jobs, &at.key("jobs"));
@@ -68,14 +68,14 @@ impl Problems {
             .push(Finding::refusal(Rule::AuditConfig, at, message));
     }
 
-    fn require(&mut self, holds: bool, at: FieldPath, otherwise: &str) {
-        if !holds {
-            self.refuse(at, otherwise);
+    fn require(&mut self, is_valid: bool, at: FieldPath, message: &str) {
+        if !is_valid {
+            self.refuse(at, message);
         }
     }
 
-    fn require_text(&mut self, text: &str, at: FieldPath, otherwise: &str) {
-        self.require(!text.trim().is_empty(), at, otherwise);
+    fn require_text(&mut self, text: &str, at: FieldPath, message: &str) {
+        self.require(!text.trim().is_empty(), at, message);
     }
 
     /// Only warns: an unknown ID hides nothing, and may belong to a check that Trivy has retired.
@@ -112,7 +112,7 @@ impl Problems {
         }
     }
 
-    fn custom_checks(&mut self, spec: &AuditConfigSpec, at: &FieldPath) -> Vec<Custom> {
+    fn custom_checks(&mut self, spec: &AuditConfigSpec, at: &FieldPath) -> Vec<CompiledCheck> {
         if spec.custom_checks.len() > MOST_CUSTOM_CHECKS {
             self.refuse(
                 at.clone(),
@@ -137,24 +137,24 @@ impl Problems {
             );
             self.require_text(&check.message, at.key("message"), "say what is wrong");
             self.kinds(&check.kinds, &at.key("kinds"));
-            match Custom::compile(check) {
+            match CompiledCheck::compile(check) {
                 Ok(check) => compiled.push(check),
-                Err(why) => self.refuse(at.key("failsWhen"), why),
+                Err(error) => self.refuse(at.key("failsWhen"), error.to_string()),
             }
         }
         compiled
     }
 
     fn name(&mut self, name: &str, at: FieldPath) {
-        let how = "use 1 to 63 letters and digits, with '-', '_' or '.' between them";
-        self.require(!name.is_empty() && is_label_value(name), at, how);
+        let advice = "use 1 to 63 letters and digits, with '-', '_' or '.' between them";
+        self.require(!name.is_empty() && is_label_value(name), at, advice);
     }
 
     fn jobs(&mut self, jobs: &Jobs, at: &FieldPath) {
         let allowed = Duration::from_secs(1)..=Duration::from_secs(3600);
         for (field, duration) in [("timeout", jobs.timeout), ("retryAfter", jobs.retry_after)] {
-            let sensible = !duration.is_negative() && allowed.contains(&Duration::from(duration));
-            self.require(sensible, at.key(field), "use a duration from 1s to 1h");
+            let in_range = !duration.is_negative() && allowed.contains(&Duration::from(duration));
+            self.require(in_range, at.key(field), "use a duration from 1s to 1h");
         }
         for (key, value) in &jobs.labels {
             let valid = is_qualified_name(key) && is_label_value(value);

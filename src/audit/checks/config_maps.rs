@@ -1,6 +1,6 @@
 //! Checks on what ConfigMaps hold. A finding names the key and the line, never the value.
 
-use super::{Check, Hits, Object, Pattern, Subject, Test, ascii_pattern};
+use super::{Check, Object, Pattern, Predicate, Subject, Violations, ascii_pattern};
 use crate::model::{
     FieldPath,
     Severity::{High, Medium},
@@ -8,22 +8,22 @@ use crate::model::{
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new(
+    Check::trivy(
         "KSV-0109",
         High,
         "seems to hold a password or a token",
         "move it to a Secret",
-        Test::Object(&["ConfigMap"], |map, hits| {
-            search(map, names_a_secret, assigns_a_secret, hits)
+        Predicate::Object(&["ConfigMap"], |map, violations| {
+            search(map, names_a_secret, assigns_a_secret, violations)
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-01010",
         Medium,
         "may hold personal or other sensitive data",
         "move it to a Secret, or accept the finding if it is harmless",
-        Test::Object(&["ConfigMap"], |map, hits| {
-            search(map, names_personal_data, holds_personal_data, hits)
+        Predicate::Object(&["ConfigMap"], |map, violations| {
+            search(map, names_personal_data, holds_personal_data, violations)
         }),
     ),
 ];
@@ -40,22 +40,22 @@ macro_rules! iban {
     };
 }
 
-/// One hit for each key that fails by its name or by some line of its value.
+/// One violation for each key that fails by its name or by some line of its value.
 fn search<'a>(
     map: &Object<'a>,
     key_fails: fn(&str) -> bool,
     line_fails: fn(usize, &str) -> bool,
-    hits: &mut Hits<'a>,
+    violations: &mut Violations<'a>,
 ) {
     for (key, value) in at(map.value, "data").as_object().into_iter().flatten() {
         let mut lines = value.as_str().unwrap_or_default().split('\n').enumerate();
-        let subject = match key_fails(key) {
-            true => Some(Subject::Key(key)),
-            false => lines
-                .find(|(index, line)| line_fails(*index, line))
-                .map(|(index, _)| Subject::Line(index + 1, key)),
+        let subject = if key_fails(key) {
+            Some(Subject::Key(key))
+        } else {
+            let failing = lines.find(|(index, line)| line_fails(*index, line));
+            failing.map(|(index, _)| Subject::Line(index + 1, key))
         };
-        hits.extend(subject.map(|subject| (subject, FieldPath::of("data").key(key.clone()))));
+        violations.extend(subject.map(|subject| (subject, FieldPath::of("data").key(key.clone()))));
     }
 }
 

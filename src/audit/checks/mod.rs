@@ -1,8 +1,8 @@
-//! The built-in checks. Each is one table row: what is wrong, how to mend it, and a [`Test`].
+//! The built-in checks. Each is one table row: what is wrong, how to fix it, and a [`Predicate`].
 //!
 //! `KSV-` and `KCV-` checks fail on exactly the objects that Trivy's do, oddities included, so
 //! that results can be compared. What those oddities let through is caught by `PRV-` checks.
-//! Two of its false alarms are left out: on custom resources, and on ECR in newer regions.
+//! Two of Trivy's false alarms are left out: on custom resources, and on ECR in newer regions.
 
 mod config_maps;
 mod containers;
@@ -21,7 +21,7 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use self::view::{Pod, select};
+use self::view::{Pod, failing_paths};
 pub use self::{
     objects::NGINX_ANNOTATIONS,
     view::{Object, Subject},
@@ -34,11 +34,19 @@ pub const REVISION: u32 = 2;
 
 pub struct Check {
     pub id: &'static str,
+    pub origin: Origin,
     pub severity: Severity,
     /// Completes a sentence that starts with the [`Subject`].
     pub problem: &'static str,
     pub fix: &'static str,
-    test: Test,
+    predicate: Predicate,
+}
+
+/// Who defined a check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Trivy,
+    Portreeve,
 }
 
 type Kinds = &'static [&'static str];
@@ -47,7 +55,8 @@ type Field = &'static str;
 /// Judges a field's value, which is null when the field is absent.
 type Fails = fn(&Value) -> bool;
 
-enum Test {
+/// What a check reads, and when it fails.
+enum Predicate {
     /// A field of each container and init container.
     Container(Field, Fails),
     /// A field of each container, or of the pod where the container does not set it.
@@ -61,17 +70,17 @@ enum Test {
     /// The command line of a control-plane component.
     Flags(control_plane::Component, control_plane::Flags),
     /// Anything else about a workload.
-    Workload(for<'a> fn(&Object<'a>, &Pod<'a>, &mut Hits<'a>)),
+    Workload(for<'a> fn(&Object<'a>, &Pod<'a>, &mut Violations<'a>)),
     /// Each rule of a role.
     Rule(Kinds, fn(rbac::Rule) -> bool),
     /// A field of an object.
     Field(Kinds, Field, Fails),
     /// Anything else about an object. No kinds means every built-in kind.
-    Object(Kinds, for<'a> fn(&Object<'a>, &mut Hits<'a>)),
+    Object(Kinds, for<'a> fn(&Object<'a>, &mut Violations<'a>)),
 }
 
 /// The places at which one check fails.
-pub type Hits<'a> = Vec<(Subject<'a>, FieldPath)>;
+pub type Violations<'a> = Vec<(Subject<'a>, FieldPath)>;
 
 pub fn all() -> impl Iterator<Item = &'static Check> {
     let tables = [
@@ -99,75 +108,94 @@ pub fn named(name: &str) -> Option<&'static Check> {
 }
 
 impl Check {
-    const fn new(
+    const fn trivy(
         id: &'static str,
         severity: Severity,
         problem: &'static str,
         fix: &'static str,
-        test: Test,
+        predicate: Predicate,
     ) -> Self {
         Self {
             id,
+            origin: Origin::Trivy,
             severity,
             problem,
             fix,
-            test,
+            predicate,
         }
     }
 
-    /// The kinds that the check is about: `None` for workloads, and none at all for any kind.
+    const fn portreeve(
+        id: &'static str,
+        severity: Severity,
+        problem: &'static str,
+        fix: &'static str,
+        predicate: Predicate,
+    ) -> Self {
+        Self {
+            origin: Origin::Portreeve,
+            ..Self::trivy(id, severity, problem, fix, predicate)
+        }
+    }
+
+    /// The kinds that the check is about. `None` means workloads, and an empty list means every kind.
     pub fn kinds(&self) -> Option<Kinds> {
-        match self.test {
-            Test::Rule(kinds, _) | Test::Field(kinds, ..) | Test::Object(kinds, _) => Some(kinds),
+        match self.predicate {
+            Predicate::Rule(kinds, _)
+            | Predicate::Field(kinds, ..)
+            | Predicate::Object(kinds, _) => Some(kinds),
             _ => None,
         }
     }
 
-    pub fn run<'a>(&self, object: &Object<'a>) -> Hits<'a> {
-        let mut hits = Hits::new();
+    pub fn run<'a>(&self, object: &Object<'a>) -> Violations<'a> {
+        let mut violations = Violations::new();
         let other_kind = |kinds: Kinds| !kinds.is_empty() && !kinds.contains(&object.kind);
         if self.kinds().is_some_and(other_kind) {
-            return hits;
+            return violations;
         }
-        let mut probe = |subject, value: &Value, base: &FieldPath, field, fails| {
-            let paths = select(value, base, field, fails);
-            hits.extend(paths.into_iter().map(|path| (subject, path)));
+        let mut check_field = |subject, value: &Value, base: &FieldPath, field, fails| {
+            let paths = failing_paths(value, base, field, fails);
+            violations.extend(paths.into_iter().map(|path| (subject, path)));
         };
-        match (&self.test, &object.pod) {
-            (&Test::Field(_, field, fails), _) => {
+        match (&self.predicate, &object.pod) {
+            (&Predicate::Field(_, field, fails), _) => {
                 let root = FieldPath::default();
-                probe(Subject::Object, object.value, &root, field, fails);
+                check_field(Subject::Object, object.value, &root, field, fails);
             }
-            (Test::Object(_, test), _) => test(object, &mut hits),
-            (Test::Rule(_, fails), _) => rbac::each_rule(object, *fails, &mut hits),
+            (Predicate::Object(_, predicate), _) => predicate(object, &mut violations),
+            (Predicate::Rule(_, fails), _) => rbac::each_rule(object, *fails, &mut violations),
             (_, None) => {}
-            (&Test::Pod(field, fails), Some(pod)) => {
-                probe(Subject::Pod, pod.spec, &pod.path, field, fails);
+            (&Predicate::Pod(field, fails), Some(pod)) => {
+                check_field(Subject::Pod, pod.spec, &pod.path, field, fails);
             }
-            (&Test::Container(field, fails), Some(pod)) => {
-                for part in &pod.containers {
-                    probe(part.subject, part.value, &part.path, field, fails);
+            (&Predicate::Container(field, fails), Some(pod)) => {
+                for item in &pod.containers {
+                    check_field(item.subject, item.value, &item.path, field, fails);
                 }
             }
-            (&Test::PodOrContainer(field, fails), Some(pod)) => {
-                probe(Subject::Pod, pod.spec, &pod.path, field, fails);
-                for part in &pod.containers {
-                    probe(part.subject, part.value, &part.path, field, fails);
+            (&Predicate::PodOrContainer(field, fails), Some(pod)) => {
+                check_field(Subject::Pod, pod.spec, &pod.path, field, fails);
+                for item in &pod.containers {
+                    check_field(item.subject, item.value, &item.path, field, fails);
                 }
             }
-            (&Test::Volume(field, fails), Some(pod)) => {
-                for part in &pod.volumes {
-                    probe(part.subject, part.value, &part.path, field, fails);
+            (&Predicate::Volume(field, fails), Some(pod)) => {
+                for item in &pod.volumes {
+                    check_field(item.subject, item.value, &item.path, field, fails);
                 }
             }
-            (&Test::Inherited(field, fails), Some(pod)) => {
+            (&Predicate::Inherited(field, fails), Some(pod)) => {
                 let failing = (pod.containers.iter()).filter(|it| fails(pod.inherited(it, field)));
-                hits.extend(failing.map(|container| pod.blame(container, field)));
+                violations
+                    .extend(failing.map(|container| pod.inherited_violation(container, field)));
             }
-            (Test::Flags(component, flags), Some(pod)) => flags.run(*component, pod, &mut hits),
-            (Test::Workload(test), Some(pod)) => test(object, pod, &mut hits),
+            (Predicate::Flags(component, flags), Some(pod)) => {
+                flags.run(*component, pod, &mut violations)
+            }
+            (Predicate::Workload(predicate), Some(pod)) => predicate(object, pod, &mut violations),
         }
-        hits
+        violations
     }
 }
 

@@ -3,27 +3,25 @@
 use serde_json::Value;
 
 use super::{
-    Check, Hits, Object, Pattern, Subject,
-    Test::{
-        Field, {self},
-    },
-    ascii_pattern, is_any, is_set,
+    Check, Object, Pattern,
+    Predicate::{self, Field},
+    Subject, Violations, ascii_pattern, is_any, is_set,
 };
 use crate::model::{
     FieldPath,
     Severity::{Critical, High, Low, Medium},
-    at, items, text_at,
+    annotation, at, items_at, text_at,
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new(
+    Check::trivy(
         "KSV-0037",
         Medium,
         "is in kube-system, among the cluster's own components",
         "give it a namespace of its own",
-        Test::Object(&[], among_system_components),
+        Predicate::Object(&[], among_system_components),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0038",
         Medium,
         "selects no pods or namespaces",
@@ -32,7 +30,7 @@ pub const CHECKS: &[Check] = &[
             is_set(spec) && !has_selector(spec)
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0039",
         Low,
         "has no entry that both bounds and defaults resources",
@@ -41,7 +39,7 @@ pub const CHECKS: &[Check] = &[
             is_set(spec) && !has_full_range(spec)
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0040",
         Low,
         "leaves CPU or memory without a quota",
@@ -50,23 +48,23 @@ pub const CHECKS: &[Check] = &[
             is_set(spec) && !has_full_quota(spec)
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0108",
         High,
         "claims or points at an address outside the cluster, which can divert traffic",
         "remove externalIPs and externalName",
-        Test::Object(&["Service"], external_address),
+        Predicate::Object(&["Service"], external_address),
     ),
-    Check::new(
+    Check::trivy(
         "KCV-0093",
         Critical,
         "has an annotation that can inject configuration into ingress-nginx",
         "remove line breaks, quotes, braces and other special characters from it",
-        Test::Object(&["Ingress"], nginx_injection),
+        Predicate::Object(&["Ingress"], nginx_injection),
     ),
 ];
 
-fn among_system_components<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
+fn among_system_components<'a>(object: &Object<'a>, violations: &mut Violations<'a>) {
     // The audit reads no custom resource, and an Iamrole must be beside the pods that use it.
     if object.kind.is_empty() {
         return;
@@ -85,14 +83,14 @@ fn among_system_components<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
         && is_any(at(object, "metadata.labels.component"), &components)
         && text_at(object, "spec.priorityClassName") == "system-node-critical";
     if !is_component {
-        hits.push((Subject::Object, FieldPath::of("metadata.namespace")));
+        violations.push((Subject::Object, FieldPath::of("metadata.namespace")));
     }
 }
 
 fn has_selector(spec: &Value) -> bool {
     let peers = |direction, side| {
-        let rules = items(at(spec, direction)).iter();
-        rules.flat_map(move |rule| items(at(rule, side)))
+        let rules = items_at(spec, direction).iter();
+        rules.flat_map(move |rule| items_at(rule, side))
     };
     let selects = |peer| is_set(at(peer, "podSelector")) || is_set(at(peer, "namespaceSelector"));
     is_set(at(spec, "podSelector"))
@@ -107,7 +105,7 @@ fn has_all(map: &Value, keys: &[&str]) -> bool {
 
 fn has_full_range(spec: &Value) -> bool {
     let keys = ["type", "min", "max", "default", "defaultRequest"];
-    items(at(spec, "limits"))
+    items_at(spec, "limits")
         .iter()
         .any(|range| has_all(range, &keys))
 }
@@ -122,12 +120,12 @@ fn has_full_quota(spec: &Value) -> bool {
     has_all(at(spec, "hard"), &keys)
 }
 
-fn external_address<'a>(service: &Object<'a>, hits: &mut Hits<'a>) {
-    if !items(at(service.value, "spec.externalIPs")).is_empty() {
-        hits.push((Subject::Object, FieldPath::of("spec.externalIPs")));
+fn external_address<'a>(service: &Object<'a>, violations: &mut Violations<'a>) {
+    if !items_at(service.value, "spec.externalIPs").is_empty() {
+        violations.push((Subject::Object, FieldPath::of("spec.externalIPs")));
     }
     if is_set(at(service.value, "spec.externalName")) {
-        hits.push((Subject::Object, FieldPath::of("spec.externalName")));
+        violations.push((Subject::Object, FieldPath::of("spec.externalName")));
     }
 }
 
@@ -138,17 +136,17 @@ pub const NGINX_ANNOTATIONS: [&str; 4] = [
     "nginx.ingress.kubernetes.io/mirror-target",
 ];
 
-fn nginx_injection<'a>(ingress: &Object<'a>, hits: &mut Hits<'a>) {
+fn nginx_injection<'a>(ingress: &Object<'a>, violations: &mut Violations<'a>) {
     static BREAKS_OUT: Pattern =
         Pattern::new(|| ascii_pattern(r#"https?://\S*[\r\n<>"{}|^`\\]|CN=.*[\r\n#{};|]"#));
     if !text_at(ingress.value, "spec.ingressClassName").eq_ignore_ascii_case("nginx") {
         return;
     }
-    let annotations = at(ingress.value, "metadata.annotations");
+
     for name in NGINX_ANNOTATIONS {
-        let value = annotations.get(name).and_then(Value::as_str);
+        let value = annotation(ingress.value, name);
         if value.is_some_and(|value| BREAKS_OUT.is_match(value.as_bytes())) {
-            hits.push((Subject::Object, FieldPath::annotation(name)));
+            violations.push((Subject::Object, FieldPath::annotation(name)));
         }
     }
 }

@@ -3,16 +3,14 @@
 use serde_json::Value;
 
 use super::{
-    Check, Hits, Kinds, Object, Subject,
-    Test::{
-        Field, {self},
-    },
-    is_any,
+    Check, Kinds, Object,
+    Predicate::{self, Field},
+    Subject, Violations, is_any,
 };
 use crate::model::{
     FieldPath,
     Severity::{Critical, High, Low, Medium},
-    at, items,
+    items_at, texts_at,
 };
 
 pub const ROLES: Kinds = &["Role", "ClusterRole"];
@@ -25,44 +23,44 @@ const WORKLOADS: &str =
     "pods deployments daemonsets statefulsets replicationcontrollers replicasets cronjobs jobs";
 
 pub const CHECKS: &[Check] = &[
-    Check::new(
+    Check::trivy(
         "KSV-0041",
         Critical,
         "can reach Secrets in every namespace",
         "use a Role in the namespaces that need it, with resourceNames",
-        Test::Rule(&["ClusterRole"], reaches_secrets),
+        Predicate::Rule(&["ClusterRole"], reaches_secrets),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0042",
         Medium,
         "allows deleting pods' logs",
         "keep only get on pods/log",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows("delete deletecollection *", "pods/log")
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0043",
         Critical,
         "allows acting as any group",
         "remove the verb impersonate",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.in_group("*") && rule.allows("impersonate", "groups")
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0044",
         Critical,
         "allows everything on everything",
         "list the API groups, resources and verbs that are needed",
-        Test::Rule(ROLES, |rule| rule.in_group("*") && rule.allows("*", "*")),
+        Predicate::Rule(ROLES, |rule| rule.in_group("*") && rule.allows("*", "*")),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0045",
         Critical,
         "allows every verb on workloads, Secrets, roles or identities",
         "list the verbs that are needed",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows("*", WORKLOADS)
                 || rule.allows(
                     "*",
@@ -70,91 +68,91 @@ pub const CHECKS: &[Check] = &[
                 )
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0046",
         Critical,
         "reaches every resource in the cluster",
         "list the resources that are needed",
-        Test::Rule(&["ClusterRole"], reaches_everything),
+        Predicate::Rule(&["ClusterRole"], reaches_everything),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0047",
         High,
         "opens the kubelet's API, which runs commands in any pod and leaves no audit record",
         "remove nodes/proxy; nodes/metrics and nodes/stats serve monitoring",
-        Test::Rule(ROLES, |rule| rule.allows("get create", "nodes/proxy")),
+        Predicate::Rule(ROLES, |rule| rule.allows("get create", "nodes/proxy")),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0048",
         Medium,
         "allows changing workloads, and so using their service accounts and Secrets",
         "keep only get, list and watch",
-        Test::Rule(ROLES, |rule| rule.allows(WRITE, WORKLOADS)),
+        Predicate::Rule(ROLES, |rule| rule.allows(WRITE, WORKLOADS)),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0049",
         Medium,
         "allows changing ConfigMaps",
         "keep only get, list and watch",
-        Test::Rule(ROLES, |rule| rule.allows(WRITE, "configmaps")),
+        Predicate::Rule(ROLES, |rule| rule.allows(WRITE, "configmaps")),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0050",
         Critical,
         "allows changing who may do what in a namespace",
         "keep only get, list and watch on roles and rolebindings",
-        Test::Rule(ROLES, |rule| rule.allows(MANAGE, "roles rolebindings")),
+        Predicate::Rule(ROLES, |rule| rule.allows(MANAGE, "roles rolebindings")),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0051",
         High,
         "allows binding any role, and an earlier rule allows creating RoleBindings",
         "name the roles that may be bound in resourceNames",
-        Test::Object(ROLES, binds_any_role),
+        Predicate::Object(ROLES, binds_any_role),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0052",
         High,
         "allows binding any ClusterRole, and an earlier rule allows creating ClusterRoleBindings",
         "name the roles that may be bound in resourceNames",
-        Test::Object(ROLES, binds_any_cluster_role),
+        Predicate::Object(ROLES, binds_any_cluster_role),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0053",
         High,
         "allows running commands in pods",
         "remove pods/exec",
-        Test::Rule(ROLES, |rule| rule.allows(WRITE, "pods/exec")),
+        Predicate::Rule(ROLES, |rule| rule.allows(WRITE, "pods/exec")),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0054",
         High,
         "allows finding pods, and an earlier rule allows attaching to them",
         "remove pods/attach",
-        Test::Object(ROLES, attaches_to_pods),
+        Predicate::Object(ROLES, attaches_to_pods),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0055",
         Low,
         "allows adding subjects to existing RoleBindings",
         "remove the verb patch",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.in_group("*") && rule.allows("get", "rolebindings") && rule.has_verb("patch")
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0056",
         High,
         "allows redirecting or opening up network traffic",
         "keep only get, list and watch",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows(
                 WRITE,
                 "services endpoints endpointslices networkpolicies ingresses",
             )
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0111",
         Medium,
         "grants cluster-admin, admin or edit",
@@ -163,42 +161,42 @@ pub const CHECKS: &[Check] = &[
             is_any(role, &["cluster-admin", "admin", "edit"])
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0112",
         Critical,
         "reaches every resource in the namespace",
         "list the resources that are needed",
-        Test::Rule(&["Role"], reaches_everything),
+        Predicate::Rule(&["Role"], reaches_everything),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0113",
         Medium,
         "can reach the namespace's Secrets",
         "remove secrets, and mount those that a pod needs",
-        Test::Rule(&["Role"], reaches_secrets),
+        Predicate::Rule(&["Role"], reaches_secrets),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0114",
         Critical,
         "allows changing admission webhooks, which see and rewrite every request",
         "keep only get, list and watch",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows(
                 WRITE,
                 "mutatingwebhookconfigurations validatingwebhookconfigurations",
             )
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0115",
         Critical,
         "allows changing aws-auth, which decides who is an administrator on EKS",
         "remove aws-auth from resourceNames",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows(WRITE, "configmaps") && rule.names("aws-auth")
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0122",
         Critical,
         "grants a role to callers who have not logged in",
@@ -207,7 +205,7 @@ pub const CHECKS: &[Check] = &[
             is_any(name, ANONYMOUS)
         }),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0123",
         Critical,
         "names system:masters, a group whose access cannot be revoked",
@@ -244,32 +242,40 @@ impl Rule<'_> {
     }
 
     pub fn names_nothing(self) -> bool {
-        items(at(self.0, "resourceNames")).is_empty()
+        items_at(self.0, "resourceNames").is_empty()
     }
 
     fn lists(self, field: &str, alternatives: &str) -> bool {
-        let mut listed = items(at(self.0, field)).iter().filter_map(Value::as_str);
+        let mut listed = texts_at(self.0, field);
         listed.any(|entry| alternatives.split([' ']).any(|wanted| wanted == entry))
     }
 }
 
-pub fn each_rule<'a>(role: &Object<'a>, mut fails: impl FnMut(Rule) -> bool, hits: &mut Hits<'a>) {
-    for (index, rule) in items(at(role.value, "rules")).iter().enumerate() {
+pub fn each_rule<'a>(
+    role: &Object<'a>,
+    mut fails: impl FnMut(Rule) -> bool,
+    violations: &mut Violations<'a>,
+) {
+    for (index, rule) in items_at(role.value, "rules").iter().enumerate() {
         if fails(Rule(rule)) {
-            hits.push((Subject::Rule, FieldPath::of("rules").index(index)));
+            violations.push((Subject::Rule, FieldPath::of("rules").index(index)));
         }
     }
 }
 
 /// Fails each rule that matches `later` and stands after one that matches `earlier`.
-fn in_order<'a>(role: &Object<'a>, [earlier, later]: [fn(Rule) -> bool; 2], hits: &mut Hits<'a>) {
+fn in_order<'a>(
+    role: &Object<'a>,
+    [earlier, later]: [fn(Rule) -> bool; 2],
+    violations: &mut Violations<'a>,
+) {
     let mut seen = false;
     let fails = |rule: Rule| {
         let fails = seen && later(rule);
         seen |= earlier(rule);
         fails
     };
-    each_rule(role, fails, hits);
+    each_rule(role, fails, violations);
 }
 
 fn reaches_secrets(rule: Rule) -> bool {
@@ -280,23 +286,23 @@ pub fn reaches_everything(rule: Rule) -> bool {
     rule.allows(MANAGE, "*") || rule.allows("get list", "*")
 }
 
-fn binds_any_role<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
+fn binds_any_role<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
     let creates = |rule: Rule| rule.in_group(RBAC_GROUP) && rule.allows("create", "rolebindings");
     let binds = |rule: Rule| {
         rule.in_group(RBAC_GROUP) && rule.allows("bind", "roles clusterroles") && rule.names("*")
     };
-    in_order(role, [creates, binds], hits);
+    in_order(role, [creates, binds], violations);
 }
 
-fn binds_any_cluster_role<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
+fn binds_any_cluster_role<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
     let creates =
         |rule: Rule| rule.in_group(RBAC_GROUP) && rule.allows("create", "clusterrolebindings");
     let binds = |rule: Rule| rule.allows("bind", "clusterroles") && rule.names("*");
-    in_order(role, [creates, binds], hits);
+    in_order(role, [creates, binds], violations);
 }
 
-fn attaches_to_pods<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
+fn attaches_to_pods<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
     let attaches = |rule: Rule| rule.in_group("*") && rule.allows("create", "pods/attach");
     let finds = |rule: Rule| rule.in_group("*") && rule.allows("get", "pods");
-    in_order(role, [attaches, finds], hits);
+    in_order(role, [attaches, finds], violations);
 }

@@ -1,11 +1,9 @@
 //! Grants that are as dangerous as those in `rbac`, but that Trivy lets pass.
 
 use super::{
-    Check, Hits, Object,
-    Test::{
-        Field, {self},
-    },
-    is_any,
+    Check, Object,
+    Predicate::{self, Field},
+    Violations, is_any,
     rbac::{ANONYMOUS, BINDINGS, RBAC_GROUP, ROLES, Rule, WRITE, each_rule, reaches_everything},
 };
 use crate::model::{
@@ -14,7 +12,7 @@ use crate::model::{
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new(
+    Check::portreeve(
         "PRV-0004",
         Critical,
         "grants a role across the cluster to callers who have not logged in",
@@ -23,7 +21,7 @@ pub const CHECKS: &[Check] = &[
             is_any(name, ANONYMOUS)
         }),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0005",
         Critical,
         "names system:masters across the cluster, a group whose access cannot be revoked",
@@ -32,64 +30,64 @@ pub const CHECKS: &[Check] = &[
             name == "system:masters"
         }),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0011",
         Critical,
         "allows acting as another user, group or service account",
         "remove the verb impersonate, or name the identities in resourceNames",
-        Test::Rule(ROLES, impersonates),
+        Predicate::Rule(ROLES, impersonates),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0012",
         Critical,
         "allows granting permissions that its holder lacks, or changing who may do what",
         "remove escalate and write verbs, and limit bind with resourceNames",
-        Test::Rule(ROLES, escalates),
+        Predicate::Rule(ROLES, escalates),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0013",
         High,
         "opens the kubelet's API through a wildcard verb",
         "remove nodes/proxy; nodes/metrics and nodes/stats serve monitoring",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows("*", "nodes/proxy") && !rule.has_verb("get create")
         }),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0014",
         Critical,
         "allows patching or watching every resource, which is as good as writing or reading it",
         "list the resources that are needed",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.allows("patch watch", "*") && !reaches_everything(rule)
         }),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0015",
         High,
         "allows making a token for any service account",
         "name the service accounts in resourceNames",
-        Test::Rule(ROLES, |rule| {
+        Predicate::Rule(ROLES, |rule| {
             rule.in_core_group()
                 && rule.allows("create *", "serviceaccounts/token")
                 && rule.names_nothing()
         }),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0016",
         High,
         "can change any ConfigMap in kube-system, aws-auth included",
         "name the ConfigMaps in resourceNames",
-        Test::Object(ROLES, reaches_aws_auth),
+        Predicate::Object(ROLES, reaches_aws_auth),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0017",
         High,
         "allows entering pods by attaching, by a debugging container or over a WebSocket",
         "remove pods/attach, pods/ephemeralcontainers and pods/exec",
-        Test::Rule(ROLES, enters_pods),
+        Predicate::Rule(ROLES, enters_pods),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0019",
         High,
         "grants a role to every user or every service account",
@@ -124,13 +122,13 @@ fn enters_pods(rule: Rule) -> bool {
             || (rule.allows("get", "pods/exec") && !rule.has_verb(WRITE)))
 }
 
-fn reaches_aws_auth<'a>(role: &Object<'a>, hits: &mut Hits<'a>) {
+fn reaches_aws_auth<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
     if role.kind == "ClusterRole" || text_at(role.value, "metadata.namespace") == "kube-system" {
         let fails = |rule: Rule| {
             rule.in_core_group()
                 && rule.allows("update patch *", "configmaps")
                 && rule.names_nothing()
         };
-        each_rule(role, fails, hits);
+        each_rule(role, fails, violations);
     }
 }

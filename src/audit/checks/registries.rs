@@ -1,11 +1,9 @@
 //! Checks on where images come from.
 
 use super::{
-    Check, Hits, Object, Pattern, Pod, Subject,
-    Test::{
-        Workload, {self},
-    },
-    ascii_pattern, select,
+    Check, Object, Pattern, Pod,
+    Predicate::{self, Workload},
+    Subject, Violations, ascii_pattern, failing_paths,
 };
 use crate::model::{
     FieldPath,
@@ -14,26 +12,26 @@ use crate::model::{
 };
 
 pub const CHECKS: &[Check] = &[
-    Check::new(
+    Check::trivy(
         "KSV-0124",
         High,
         "allows an image prefix that strangers can also publish under",
         "end the prefix with a slash, or name a whole repository",
-        Test::Object(&["K8sAllowedRepos"], open_prefix),
+        Predicate::Object(&["K8sAllowedRepos"], open_prefix),
     ),
-    Check::new(
+    Check::trivy(
         "KSV-0125",
         Medium,
         "pulls from a registry that is not trusted",
         "use a trusted registry, or list this one in the AuditConfig's trustedRegistries",
-        Workload(|object, pod, hits| images(object, pod, Trust::Untrusted, hits)),
+        Workload(|object, pod, violations| images(object, pod, Trust::Untrusted, violations)),
     ),
-    Check::new(
+    Check::portreeve(
         "PRV-0018",
         Medium,
         "pulls from a registry that only looks trusted, or names none though trustedRegistries is set",
         "start the image with a trusted registry's host",
-        Workload(|object, pod, hits| images(object, pod, Trust::Doubtful, hits)),
+        Workload(|object, pod, violations| images(object, pod, Trust::Doubtful, violations)),
     ),
 ];
 
@@ -58,10 +56,10 @@ enum Trust {
     Untrusted,
 }
 
-fn images<'a>(object: &Object<'a>, pod: &Pod<'a>, wanted: Trust, hits: &mut Hits<'a>) {
+fn images<'a>(object: &Object<'a>, pod: &Pod<'a>, wanted: Trust, violations: &mut Violations<'a>) {
     let failing = (pod.containers.iter())
         .filter(|it| trust(text_at(it.value, "image"), object.trusted_registries) == wanted);
-    hits.extend(failing.map(|container| container.hit("image")));
+    violations.extend(failing.map(|container| container.violation("image")));
 }
 
 fn trust(image: &str, configured: &[String]) -> Trust {
@@ -81,9 +79,10 @@ fn trust(image: &str, configured: &[String]) -> Trust {
                 }
                 domain => host.strip_suffix(domain).is_some_and(is_whole_name),
             };
-            match configured.iter().any(covers) {
-                true => Trust::Trusted,
-                false => Trust::Untrusted,
+            if configured.iter().any(covers) {
+                Trust::Trusted
+            } else {
+                Trust::Untrusted
             }
         }
     }
@@ -102,13 +101,14 @@ fn before_default_host(host: &str) -> Option<&str> {
     fixed.or_else(regional)
 }
 
-/// By its shape, so that new regions count. `s3-us-west-2`, where anyone can name a bucket, does not.
+/// Matches the shape of a region, so that new regions count. It must not match `s3-us-west-2`,
+/// under which anyone can name a bucket.
 fn is_region(label: &str) -> bool {
     static REGION: Pattern = Pattern::new(|| ascii_pattern("^[a-z]{2}(-gov)?-[a-z]+-[0-9]+$"));
     REGION.is_match(label.as_bytes())
 }
 
-fn open_prefix<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
+fn open_prefix<'a>(object: &Object<'a>, violations: &mut Violations<'a>) {
     fn is_open(prefix: &str) -> bool {
         match prefix.split_once('/') {
             None => !prefix.contains(':'),
@@ -117,9 +117,9 @@ fn open_prefix<'a>(object: &Object<'a>, hits: &mut Hits<'a>) {
     }
     if text_at(object.value, "apiVersion") == "constraints.gatekeeper.sh/v1beta1" {
         let (root, field) = (FieldPath::default(), "spec.parameters.repos.*");
-        let open = select(object.value, &root, field, |it| {
+        let open = failing_paths(object.value, &root, field, |it| {
             it.as_str().is_some_and(is_open)
         });
-        hits.extend(open.into_iter().map(|path| (Subject::Object, path)));
+        violations.extend(open.into_iter().map(|path| (Subject::Object, path)));
     }
 }

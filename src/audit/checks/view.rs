@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Fails, Field, control_plane::CommandLine};
 use crate::{
     audit::kinds::built_in_kind,
-    model::{FieldPath, at, items, keys, pod_template_path, shortened, text_at},
+    model::{FieldPath, at, items_at, keys, pod_template_path, shortened, text_at},
 };
 
 pub struct Object<'a> {
@@ -25,14 +25,14 @@ pub(super) struct Pod<'a> {
     pub spec: &'a Value,
     pub path: FieldPath,
     /// Containers and init containers.
-    pub containers: Vec<Part<'a>>,
-    /// One for each of those.
+    pub containers: Vec<PodItem<'a>>,
+    /// The command line of each of `containers`, in the same order.
     pub command_lines: Vec<CommandLine<'a>>,
-    pub volumes: Vec<Part<'a>>,
+    pub volumes: Vec<PodItem<'a>>,
 }
 
 /// A container or a volume.
-pub(super) struct Part<'a> {
+pub(super) struct PodItem<'a> {
     pub subject: Subject<'a>,
     pub value: &'a Value,
     pub path: FieldPath,
@@ -65,7 +65,7 @@ impl<'a> Object<'a> {
 impl<'a> Pod<'a> {
     fn new(object: &'a Value, template_field: Field) -> Self {
         let template = at(object, template_field);
-        let template_path = below(&FieldPath::default(), template_field);
+        let template_path = join_path(&FieldPath::default(), template_field);
         let mut pod = Self {
             metadata: at(template, "metadata"),
             metadata_path: template_path.key("metadata"),
@@ -75,27 +75,29 @@ impl<'a> Pod<'a> {
             command_lines: Vec::new(),
             volumes: Vec::new(),
         };
-        pod.containers = pod.parts("containers", Subject::Container);
-        (pod.containers).extend(pod.parts("initContainers", Subject::Container));
+        pod.containers = pod.items("containers", Subject::Container);
+        pod.containers
+            .extend(pod.items("initContainers", Subject::Container));
         pod.command_lines = pod
             .containers
             .iter()
-            .map(|it| CommandLine::of(it.value))
+            .map(|it| CommandLine::from_container(it.value))
             .collect();
-        pod.volumes = pod.parts("volumes", Subject::Volume);
+        pod.volumes = pod.items("volumes", Subject::Volume);
         pod
     }
 
-    pub fn parts(&self, list: Field, subject: fn(&'a str) -> Subject<'a>) -> Vec<Part<'a>> {
-        let part = |(index, value)| Part {
+    pub fn items(&self, list: Field, subject: fn(&'a str) -> Subject<'a>) -> Vec<PodItem<'a>> {
+        let item = |(index, value)| PodItem {
             subject: subject(text_at(value, "name")),
             value,
             path: self.path.key(list).index(index),
         };
-        let parts = items(at(self.spec, list)).iter().enumerate();
-        parts.map(part).collect()
+        let parts = items_at(self.spec, list).iter().enumerate();
+        parts.map(item).collect()
     }
 
+    /// Unlike `model::annotation`, this gives an empty or wrongly typed value too, which Trivy fails.
     pub fn annotation(&self, name: &str) -> Option<&'a Value> {
         at(self.metadata, "annotations").get(name)
     }
@@ -104,7 +106,8 @@ impl<'a> Pod<'a> {
         self.metadata_path.key("annotations").key(name)
     }
 
-    pub fn inherited(&self, container: &Part<'a>, field: Field) -> &'a Value {
+    /// The container's value of the field, or the pod's if the container sets none.
+    pub fn inherited(&self, container: &PodItem<'a>, field: Field) -> &'a Value {
         match at(container.value, field) {
             Value::Null => at(self.spec, field),
             own => own,
@@ -112,17 +115,22 @@ impl<'a> Pod<'a> {
     }
 
     /// Points at whichever of the container and the pod supplied an inherited value.
-    pub fn blame(&self, container: &Part<'a>, field: Field) -> (Subject<'a>, FieldPath) {
-        match at(container.value, field).is_null() && !at(self.spec, field).is_null() {
-            true => (container.subject, below(&self.path, field)),
-            false => container.hit(field),
+    pub fn inherited_violation(
+        &self,
+        container: &PodItem<'a>,
+        field: Field,
+    ) -> (Subject<'a>, FieldPath) {
+        if at(container.value, field).is_null() && !at(self.spec, field).is_null() {
+            (container.subject, join_path(&self.path, field))
+        } else {
+            container.violation(field)
         }
     }
 }
 
-impl<'a> Part<'a> {
-    pub fn hit(&self, field: Field) -> (Subject<'a>, FieldPath) {
-        (self.subject, below(&self.path, field))
+impl<'a> PodItem<'a> {
+    pub fn violation(&self, field: Field) -> (Subject<'a>, FieldPath) {
+        (self.subject, join_path(&self.path, field))
     }
 }
 
@@ -141,24 +149,24 @@ impl fmt::Display for Subject<'_> {
     }
 }
 
-pub(super) fn below(base: &FieldPath, field: Field) -> FieldPath {
+pub(super) fn join_path(base: &FieldPath, field: Field) -> FieldPath {
     keys(field).fold(base.clone(), |path, key| path.key(key))
 }
 
 /// The paths of the failing values that `field` names below `value`; an empty field is the value
 /// itself. A path is built only for a failure.
-pub(super) fn select(
+pub(super) fn failing_paths(
     value: &Value,
     base: &FieldPath,
     field: Field,
     fails: Fails,
 ) -> Vec<FieldPath> {
     let Some((list, rest)) = field.split_once(['*']) else {
-        return Vec::from_iter(fails(at(value, field)).then(|| below(base, field)));
+        return Vec::from_iter(fails(at(value, field)).then(|| join_path(base, field)));
     };
-    let entries = items(at(value, list)).iter().enumerate();
+    let entries = items_at(value, list).iter().enumerate();
     entries
         .filter(|(_, entry)| fails(at(entry, rest)))
-        .map(|(index, _)| below(&below(base, list).index(index), rest))
+        .map(|(index, _)| join_path(&join_path(base, list).index(index), rest))
         .collect()
 }

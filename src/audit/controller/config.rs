@@ -1,8 +1,8 @@
 //! Follows the AuditConfig, and says in its status whether it is in force.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::StreamExt;
+use futures::FutureExt;
 use governor::{DefaultDirectRateLimiter, Quota};
 use jiff::Timestamp;
 use kube::core::ApiResource;
@@ -14,15 +14,12 @@ use crate::{
         config::{AuditConfig, AuditConfigStatus},
         digest::Digest,
         kinds::Kind,
-        names::Stamp,
+        names::Fingerprint,
         settings::Settings,
     },
-    model::{
-        CONFIG_NAME, ConditionState, FieldPath, Finding, Key, Raw, at, set_condition, {self},
-    },
+    cluster::{Requeue, run_controller},
+    model::{self, CONFIG_NAME, ConditionState, FieldPath, Finding, Key, Raw, at, set_condition},
 };
-
-const RETRY_STATUS_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(PartialEq)]
 pub struct StoredConfig {
@@ -32,7 +29,7 @@ pub struct StoredConfig {
 }
 
 impl StoredConfig {
-    pub fn of(raw: &Raw) -> Self {
+    pub fn from_raw(raw: &Raw) -> Self {
         let object = raw.parse::<Value>();
         let status = |object| model::parse(at(object, "status"), &FieldPath::default()).ok();
         Self {
@@ -43,19 +40,19 @@ impl StoredConfig {
     }
 }
 
-/// Settings in force.
-pub struct Rules {
+/// The settings in force, with their hash and the rate limiter for writes.
+pub struct ActiveConfig {
     pub settings: Settings,
     digest: Digest,
-    pub pace: DefaultDirectRateLimiter,
+    pub rate_limiter: DefaultDirectRateLimiter,
 }
 
-impl Rules {
+impl ActiveConfig {
     pub fn new(settings: Settings) -> Self {
-        let pace = Quota::per_second(settings.spec.reports.writes_per_second);
+        let quota = Quota::per_second(settings.spec.reports.writes_per_second);
         Self {
             digest: settings.digest(),
-            pace: DefaultDirectRateLimiter::direct(pace),
+            rate_limiter: DefaultDirectRateLimiter::direct(quota),
             settings,
         }
     }
@@ -65,14 +62,14 @@ impl Rules {
     }
 
     /// Changes whenever the chosen scanner might say something else about the object.
-    pub fn stamp(&self, kind: &Kind, object: &Summary) -> Stamp {
+    pub fn fingerprint(&self, kind: &Kind, object: &Summary) -> Fingerprint {
         let spec = match self.settings.plugin() {
-            Some(plugin) if plugin.run(kind).may_read_annotations() => object.digests.whole,
+            Some(plugin) if plugin.invocation(kind).may_read_annotations() => object.digests.whole,
             Some(_) => object.digests.unannotated,
             None if self.settings.has_custom_checks(kind) => object.digests.whole,
             None => object.digests.built_in,
         };
-        Stamp {
+        Fingerprint {
             uid: object.uid.clone(),
             spec,
             config: self.digest,
@@ -81,13 +78,20 @@ impl Rules {
 }
 
 impl Controller {
-    pub(super) async fn follow_config(&self) {
+    pub(super) async fn run_config_controller(&self) {
         self.config.loaded().await;
-        let mut changes = self.config.changes();
-        while changes.next().await.is_some() {
-            while let Err(error) = self.apply_config().await {
+        let reconcile = |()| self.reconcile_config();
+        run_controller(self.config.changes(), 1, reconcile)
+            .boxed()
+            .await;
+    }
+
+    async fn reconcile_config(&self) -> Requeue {
+        match self.apply_config().await {
+            Ok(()) => Requeue::Done,
+            Err(error) => {
                 tracing::warn!(%error, "cannot write the AuditConfig's status; trying again");
-                tokio::time::sleep(RETRY_STATUS_AFTER).await;
+                Requeue::Retry
             }
         }
     }
@@ -100,12 +104,12 @@ impl Controller {
             Some(Err(unreadable)) => (None, vec![unreadable.clone()]),
         };
         let holds = settings.is_some();
-        let in_force = self.rules.lock().clone();
+        let in_force = self.active_config.lock().clone();
         if let Some(settings) = settings
             && in_force.is_none_or(|old| old.settings.spec != settings.spec)
         {
-            *self.rules.lock() = Some(Arc::new(Rules::new(settings)));
-            self.look_at_everything();
+            *self.active_config.lock() = Some(Arc::new(ActiveConfig::new(settings)));
+            self.enqueue_all();
         }
         let Some(stored) = stored else {
             return Ok(());
@@ -115,7 +119,7 @@ impl Controller {
             .map(Finding::to_string)
             .collect::<Vec<_>>()
             .join("; ");
-        let verdict = ConditionState {
+        let ready = ConditionState {
             holds,
             reason: if holds { "InForce" } else { "Invalid" },
             message,
@@ -127,7 +131,7 @@ impl Controller {
         set_condition(
             &mut status.conditions,
             "Ready",
-            verdict,
+            ready,
             stored.generation,
             Timestamp::now(),
         );

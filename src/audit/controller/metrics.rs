@@ -8,7 +8,7 @@ use prometheus_client::{
     metrics::{MetricType, counter::Counter},
 };
 
-use super::{Current, summary::StoredReport};
+use super::{ControllerHandle, summary::StoredReport};
 use crate::cluster::Cluster;
 
 #[derive(Clone)]
@@ -18,8 +18,8 @@ pub struct Counters {
     pub failed_scans: Counter,
 }
 
-pub fn register(cluster: &Cluster, current: Current) -> Counters {
-    cluster.collector(Findings(current));
+pub fn register(cluster: &Cluster, current: ControllerHandle) -> Counters {
+    cluster.collector(FindingsCollector(current));
     let counter = |name, help| cluster.metric(name, help, Counter::default());
     Counters {
         writes: counter(
@@ -38,21 +38,23 @@ pub fn register(cluster: &Cluster, current: Current) -> Counters {
 }
 
 #[derive(Debug)]
-struct Findings(Current);
+struct FindingsCollector(ControllerHandle);
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
-impl Collector for Findings {
+impl Collector for FindingsCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let Some(controller) = self.0.lock().upgrade() else {
             return Ok(());
         };
-        let rules = controller.rules.lock().clone();
-        let named = rules.map_or(0, |rules| rules.settings.spec.reports.per_object_metrics);
+        let active_config = controller.active_config.lock().clone();
+        let per_object = active_config.map_or(0, |active_config| {
+            active_config.settings.spec.reports.per_object_metrics
+        });
         let mut reports = [controller.reports.all(), controller.cluster_reports.all()].concat();
         reports.retain(|report| report.is_ours);
         reports.sort_by_key(|report| Reverse(report.counts));
-        for (name, series) in series(&reports, named) {
+        for (name, series) in series(&reports, per_object) {
             let help = "Findings that count in Portreeve's reports.";
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, count) in series {
@@ -63,10 +65,11 @@ impl Collector for Findings {
     }
 }
 
-/// The first `named` reports get series of their own. The rest are summed, so totals stay right.
+/// The first `per_object` reports get series of their own. The rest are summed, so that the
+/// totals stay right.
 fn series(
     reports: &[Arc<StoredReport>],
-    named: u32,
+    per_object: u32,
 ) -> BTreeMap<&'static str, BTreeMap<Labels<'_>, i64>> {
     let mut metrics = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (report, rank) in reports.iter().zip(0..) {
@@ -80,7 +83,7 @@ fn series(
         };
         let mut labels = Labels::from_iter(namespace.map(|name| ("namespace", name.as_str())));
         labels.push(("resource_kind", kind.name));
-        if rank < named {
+        if rank < per_object {
             labels.extend([
                 ("name", report.name.as_str()),
                 ("resource_name", key.name.as_str()),
@@ -115,15 +118,15 @@ mod tests {
             resource_version: None,
             target: Some(target("Pod", "shop", &n.to_string())),
             is_ours: true,
-            stamp: None,
+            fingerprint: None,
             counts: Counts {
                 high_count: 2,
                 ..Counts::default()
             },
         };
         let reports: Vec<_> = (0..100).map(report).map(Arc::new).collect();
-        for (named, expected) in [(0, 4), (3, 16), (500, 400)] {
-            let series = &series(&reports, named)["trivy_resource_configaudits"];
+        for (per_object, expected) in [(0, 4), (3, 16), (500, 400)] {
+            let series = &series(&reports, per_object)["trivy_resource_configaudits"];
             assert_eq!(
                 (series.len(), series.values().sum::<i64>()),
                 (expected, 200)

@@ -11,19 +11,18 @@ pub(super) mod summary;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use futures::{
     FutureExt, StreamExt,
-    channel::mpsc::{
-        UnboundedSender, {self},
-    },
+    channel::mpsc::{self, UnboundedSender},
     future::join_all,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use kube::{
     api::{Patch, PatchParams},
@@ -32,7 +31,7 @@ use kube::{
 use parking_lot::Mutex;
 
 use self::{
-    config::{Rules, StoredConfig},
+    config::{ActiveConfig, StoredConfig},
     jobs::Scans,
     metrics::Counters,
     summary::{StoredReport, Summary},
@@ -40,36 +39,36 @@ use self::{
 use super::{
     config::AuditConfig,
     kinds::{KINDS, Kind},
-    names::{Stamp, Target},
+    names::{Fingerprint, Target},
     report,
 };
 use crate::{
-    cluster::{Cache, CacheState, Cluster, NAME, Readiness, Source, run_controller},
+    cluster::{Cache, CacheState, Cluster, NAME, Readiness, Requeue, Source, run_controller},
     model::{CONFIG_NAME, Key},
 };
 
 const WORKERS: usize = 8;
-const WAIT_FOR_CRD: Duration = Duration::from_secs(5);
+const CHECK_CRD_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Audit {
     cluster: Cluster,
     counters: Counters,
-    current: Current,
+    current: ControllerHandle,
 }
 
 /// The controller, while this replica leads.
-type Current = Arc<Mutex<Weak<Controller>>>;
+type ControllerHandle = Arc<Mutex<Weak<Controller>>>;
 
 impl Audit {
     /// Admission needs nothing of the audit, so a replica that does not lead watches nothing.
     pub fn start(cluster: &Cluster) -> Arc<Self> {
-        let current = Current::default();
+        let current = ControllerHandle::default();
         let counters = metrics::register(cluster, current.clone());
         let probed = current.clone();
         cluster.health.report("audit", move || {
             let controller = probed.lock().upgrade();
             controller
-                .and_then(|it| it.waiting())
+                .and_then(|it| it.waiting_reason())
                 .map_or(Readiness::Ready, Readiness::Waiting)
         });
         Arc::new(Self {
@@ -80,12 +79,12 @@ impl Audit {
     }
 
     pub async fn lead(self: Arc<Self>) {
-        let (wake, woken) = mpsc::unbounded();
+        let (queue, queued) = mpsc::unbounded();
         let controller = Arc::new(Controller {
             cluster: self.cluster.clone(),
             counters: self.counters.clone(),
             config: Cache::default(),
-            rules: Mutex::default(),
+            active_config: Mutex::default(),
             objects: KINDS.iter().map(|kind| (kind, Cache::default())).collect(),
             latest_rollouts: Cache::default(),
             reports: Cache::default(),
@@ -93,15 +92,15 @@ impl Audit {
             evaluated: Mutex::default(),
             scans: Scans::default(),
             large_object: tokio::sync::Mutex::default(),
-            wake,
+            queue,
         });
         *self.current.lock() = Arc::downgrade(&controller);
-        let triggers = stream::select(woken, controller.changes());
+        let triggers = stream::select(queued, controller.changes());
         tokio::join!(
             controller.fill_caches(),
-            controller.follow_config(),
-            controller.keep_crd(true),
-            controller.keep_crd(false),
+            controller.run_config_controller(),
+            controller.run_crd_controller(true),
+            controller.run_crd_controller(false),
             run_controller(triggers, WORKERS, |target| controller.reconcile(target)).boxed(),
         );
     }
@@ -112,18 +111,26 @@ struct Controller {
     counters: Counters,
     config: Cache<StoredConfig>,
     /// From the last valid AuditConfig. Until there is one, no report is touched.
-    rules: Mutex<Option<Arc<Rules>>>,
+    active_config: Mutex<Option<Arc<ActiveConfig>>>,
     objects: BTreeMap<&'static Kind, Cache<Summary>>,
     /// Each OpenShift DeploymentConfig's `latestVersion`.
     latest_rollouts: Cache<i64>,
     reports: Cache<StoredReport>,
     cluster_reports: Cache<StoredReport>,
-    /// For objects with custom checks: what was last evaluated, and the stamp that came of it.
-    evaluated: Mutex<HashMap<Target, (Stamp, Stamp)>>,
+    /// The last evaluation of each object that has custom checks.
+    evaluated: Mutex<HashMap<Target, Evaluation>>,
     scans: Scans,
     /// Held while a large object is audited.
     large_object: tokio::sync::Mutex<()>,
-    wake: UnboundedSender<Target>,
+    queue: UnboundedSender<Target>,
+}
+
+/// Lets an object with custom checks be skipped until it changes again.
+struct Evaluation {
+    /// Of the whole object that was evaluated.
+    input: Fingerprint,
+    /// Of the findings, as written on the report.
+    report: Fingerprint,
 }
 
 impl Controller {
@@ -136,7 +143,8 @@ impl Controller {
     }
 
     async fn fill_caches(&self) {
-        let (watcher, own) = (|| self.cluster.watcher.clone(), &*self.cluster.namespace);
+        let watcher = || self.cluster.watcher.clone();
+        let own = &*self.cluster.namespace;
         let config = Source::of::<AuditConfig>()
             .in_namespace(own)
             .named(CONFIG_NAME);
@@ -145,7 +153,7 @@ impl Controller {
         let mut watches = vec![
             self.config
                 .clone()
-                .fill(watcher(), config, |raw| Some(StoredConfig::of(raw)))
+                .fill(watcher(), config, |raw| Some(StoredConfig::from_raw(raw)))
                 .boxed(),
             self.latest_rollouts
                 .clone()
@@ -154,7 +162,7 @@ impl Controller {
             self.scans
                 .jobs
                 .clone()
-                .fill(watcher(), jobs::source(own), jobs::ScanJob::of)
+                .fill(watcher(), jobs::source(own), jobs::ScanJob::from_raw)
                 .boxed(),
         ];
         for namespaced in [true, false] {
@@ -162,7 +170,7 @@ impl Controller {
             let cache = self.reports(namespaced).clone();
             watches.push(
                 cache
-                    .fill(watcher(), source, |raw| Some(StoredReport::of(raw)))
+                    .fill(watcher(), source, |raw| Some(StoredReport::from_raw(raw)))
                     .boxed(),
             );
         }
@@ -187,46 +195,59 @@ impl Controller {
             streams.push(cache.changed_keys().map(move |key| (kind, key)).boxed());
             if kind.name == "ReplicationController" {
                 let cache = cache.clone();
-                let neighbours = move |key: Key| stream::iter(cache.keys_in(&key.namespace));
-                let keys = self.latest_rollouts.changed_keys().flat_map(neighbours);
+                let in_same_namespace = move |key: Key| stream::iter(cache.keys_in(&key.namespace));
+                let keys = self
+                    .latest_rollouts
+                    .changed_keys()
+                    .flat_map(in_same_namespace);
                 streams.push(keys.map(move |key| (kind, key)).boxed());
             }
         }
         stream::select_all(streams).boxed()
     }
 
-    fn look_at(&self, targets: impl IntoIterator<Item = Target>) {
-        // The receiver lives as long as anything that can call this.
-        targets
-            .into_iter()
-            .for_each(|target| drop(self.wake.unbounded_send(target)));
+    fn enqueue(&self, targets: impl IntoIterator<Item = Target>) {
+        for target in targets {
+            // This cannot fail: the receiver lives as long as anything that can call this.
+            self.queue.unbounded_send(target).ok();
+        }
     }
 
-    fn look_at_everything(&self) {
+    fn enqueue_all(&self) {
         for (&kind, cache) in &self.objects {
-            self.look_at(cache.keys().into_iter().map(|key| (kind, key)));
+            self.enqueue(cache.keys().into_iter().map(|key| (kind, key)));
         }
         let reports = self
             .reports
             .all()
             .into_iter()
             .chain(self.cluster_reports.all());
-        self.look_at(reports.filter_map(|report| report.target.clone()));
-        self.look_at(self.scans.jobs.all().iter().map(|job| job.target.clone()));
+        self.enqueue(reports.filter_map(|report| report.target.clone()));
+        self.enqueue(self.scans.jobs.all().iter().map(|job| job.target.clone()));
     }
 
-    async fn keep_crd(&self, namespaced: bool) {
-        let cache = self.reports(namespaced);
-        loop {
-            if let Err(error) = self.install_crd(namespaced).await {
-                tracing::warn!(%error, "cannot install a report CRD; trying again");
+    /// Installs a report CRD whenever it is missing, and queues every object once it is served.
+    async fn run_crd_controller(&self, namespaced: bool) {
+        let was_served = AtomicBool::new(false);
+        let reconcile = |()| self.reconcile_crd(namespaced, &was_served);
+        run_controller(self.reports(namespaced).changes(), 1, reconcile)
+            .boxed()
+            .await;
+    }
+
+    async fn reconcile_crd(&self, namespaced: bool, was_served: &AtomicBool) -> Requeue {
+        let is_served = is_served(self.reports(namespaced));
+        let was_served = was_served.swap(is_served, Ordering::Relaxed);
+        if is_served {
+            if !was_served {
+                self.enqueue_all();
             }
-            let served = cache.until(|| is_served(cache).then_some(()));
-            if tokio::time::timeout(WAIT_FOR_CRD, served).await.is_ok() {
-                self.look_at_everything();
-                cache.until(|| (!is_served(cache)).then_some(())).await;
-            }
+            return Requeue::Done;
         }
+        if let Err(error) = self.install_crd(namespaced).await {
+            tracing::warn!(%error, "cannot install a report CRD; trying again");
+        }
+        Requeue::After(CHECK_CRD_AFTER)
     }
 
     async fn install_crd(&self, namespaced: bool) -> kube::Result<()> {
@@ -243,10 +264,10 @@ impl Controller {
     }
 
     /// Why some or all reports are not being kept.
-    fn waiting(&self) -> Option<String> {
+    fn waiting_reason(&self) -> Option<String> {
         let invalid = || {
             let why = "the AuditConfig is invalid; its status says why";
-            self.rules.lock().is_none().then(|| why.to_owned())
+            self.active_config.lock().is_none().then(|| why.to_owned())
         };
         let unserved = |cache: &Cache<StoredReport>| {
             let absent = || (!is_served(cache)).then(|| "a report CRD is not installed".to_owned());
@@ -267,14 +288,14 @@ fn is_served<T>(cache: &Cache<T>) -> bool {
     matches!(cache.state(), CacheState::Ready(_))
 }
 
-/// The objects that a cache's changed entries are about, or were about before they changed or went.
+/// For each cache entry that changes, the object that it was about and the one it is about now.
 fn targets<T: Send + Sync + 'static>(
     cache: &Cache<T>,
     target: fn(&T) -> Option<Target>,
 ) -> BoxStream<'static, Target> {
     let (keys, cache) = (cache.changed_keys(), cache.clone());
     let mut seen: HashMap<Key, Arc<T>> = HashMap::new();
-    let both = move |key: Key| {
+    let old_and_new = move |key: Key| {
         let new = cache.get(&key.namespace, &key.name);
         let old = match &new {
             Some(new) => seen.insert(key, new.clone()),
@@ -284,5 +305,5 @@ fn targets<T: Send + Sync + 'static>(
         targets.dedup();
         stream::iter(targets)
     };
-    keys.flat_map(both).boxed()
+    keys.flat_map(old_and_new).boxed()
 }

@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use super::summary::{StoredReport, Summary};
 use crate::audit::{
-    names::{Stamp, Target, report_names},
+    names::{Fingerprint, Target, report_names},
     settings::Settings,
 };
 
 /// Where an object's report goes.
 #[derive(Debug, PartialEq)]
-pub enum Slot {
+pub enum ReportSlot {
     Free(String),
     Ours(Arc<StoredReport>),
     /// Another tool reports on this object.
     Foreign,
 }
 
-impl Slot {
+impl ReportSlot {
     pub fn find(target: &Target, report_named: impl Fn(&str) -> Option<Arc<StoredReport>>) -> Self {
-        let [usual, spare] = report_names(target);
+        let [usual, fallback] = report_names(target);
         let is_about_another =
             |it: &StoredReport| it.target.as_ref().is_some_and(|it| it != target);
-        match (report_named(&usual), report_named(&spare)) {
+        match (report_named(&usual), report_named(&fallback)) {
             (_, Some(report)) if report.is_ours => Self::Ours(report),
             (None, _) => Self::Free(usual),
-            (Some(report), None) if is_about_another(&report) => Self::Free(spare),
+            (Some(report), None) if is_about_another(&report) => Self::Free(fallback),
             (Some(report), _) if report.is_ours && !is_about_another(&report) => Self::Ours(report),
             (Some(_), _) => Self::Foreign,
         }
@@ -46,10 +46,10 @@ impl Slot {
         }
     }
 
-    pub fn needs(&self, stamp: &Stamp) -> bool {
+    pub fn needs_write(&self, fingerprint: &Fingerprint) -> bool {
         match self {
             Self::Free(_) => true,
-            Self::Ours(report) => report.stamp.as_ref() != Some(stamp),
+            Self::Ours(report) => report.fingerprint.as_ref() != Some(fingerprint),
             Self::Foreign => false,
         }
     }
@@ -74,7 +74,7 @@ pub fn is_audited(
 mod tests {
     use super::*;
     use crate::audit::{
-        names::tests::{stamp, target},
+        names::tests::{fingerprint, target},
         report::Counts,
     };
 
@@ -84,13 +84,13 @@ mod tests {
             resource_version: None,
             target: Some(about.clone()),
             is_ours,
-            stamp: Some(stamp()),
+            fingerprint: Some(fingerprint()),
             counts: Counts::default(),
         })
     }
 
-    fn find(target: &Target, reports: &[&Arc<StoredReport>]) -> Slot {
-        Slot::find(target, |name| {
+    fn find(target: &Target, reports: &[&Arc<StoredReport>]) -> ReportSlot {
+        ReportSlot::find(target, |name| {
             reports.iter().find(|it| it.name == name).copied().cloned()
         })
     }
@@ -102,29 +102,32 @@ mod tests {
             target("Role", "a", "65c67c5c64"),
         );
         let first = stored("role-65c67c5c64", &plain, true);
-        let Slot::Free(spare) = find(&hashed, &[&first]) else {
+        let ReportSlot::Free(fallback) = find(&hashed, &[&first]) else {
             panic!("took over another object's report");
         };
-        let second = stored(&spare, &hashed, true);
-        assert_eq!(find(&plain, &[&first, &second]), Slot::Ours(first.clone()));
+        let second = stored(&fallback, &hashed, true);
+        assert_eq!(
+            find(&plain, &[&first, &second]),
+            ReportSlot::Ours(first.clone())
+        );
         assert_eq!(
             find(&hashed, &[&first, &second]),
-            Slot::Ours(second.clone())
+            ReportSlot::Ours(second.clone())
         );
-        assert_eq!(find(&hashed, &[&second]), Slot::Ours(second.clone()));
+        assert_eq!(find(&hashed, &[&second]), ReportSlot::Ours(second.clone()));
     }
 
     #[test]
     fn only_our_own_outdated_report_needs_writing() {
         let (web, recreated) = (
             target("Pod", "a", "web"),
-            Stamp {
+            Fingerprint {
                 uid: "new".into(),
-                ..stamp()
+                ..fingerprint()
             },
         );
         let ours = find(&web, &[&stored("pod-web", &web, true)]);
-        assert!(!ours.needs(&stamp()) && ours.needs(&recreated));
-        assert!(!find(&web, &[&stored("pod-web", &web, false)]).needs(&recreated));
+        assert!(!ours.needs_write(&fingerprint()) && ours.needs_write(&recreated));
+        assert!(!find(&web, &[&stored("pod-web", &web, false)]).needs_write(&recreated));
     }
 }

@@ -11,23 +11,19 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Controller,
-    config::Rules,
+    Controller, Evaluation,
+    config::ActiveConfig,
     is_served,
-    plan::{Slot, is_audited},
-    summary::{
-        StoredReport, Summary, {self},
-    },
+    plan::{ReportSlot, is_audited},
+    summary::{self, StoredReport, Summary},
 };
 use crate::{
     audit::{
         digest::Digest,
         failure::Failure,
         limits::too_large,
-        names::{Stamp, Target},
-        report::{
-            Report, Scanner, {self},
-        },
+        names::{Fingerprint, Target},
+        report::{self, Report, ScannerInfo},
     },
     cluster::Requeue,
 };
@@ -35,18 +31,18 @@ use crate::{
 const WAIT_FOR_A_CACHE: Duration = Duration::from_secs(1);
 
 /// An object whose report is missing or out of date.
-pub struct Stale<'a> {
+pub struct StaleReport<'a> {
     pub target: &'a Target,
-    pub stamp: Stamp,
-    pub slot: Slot,
-    pub rules: Arc<Rules>,
+    pub fingerprint: Fingerprint,
+    pub slot: ReportSlot,
+    pub active_config: Arc<ActiveConfig>,
 }
 
 impl Controller {
     pub(super) async fn reconcile(&self, target: Target) -> Requeue {
-        let outcome = self.bring_up_to_date(&target).await;
+        let result = self.bring_up_to_date(&target).await;
         self.start_a_waiting_scan();
-        outcome.unwrap_or_else(|error| {
+        result.unwrap_or_else(|error| {
             if !is_a_race(&error) {
                 self.counters.errors.inc();
                 let (kind, error) = (target.0.name, format!("{error:#}"));
@@ -58,13 +54,15 @@ impl Controller {
 
     async fn bring_up_to_date(&self, target: &Target) -> anyhow::Result<Requeue> {
         let (kind, key) = target;
-        let (reports, rules) = (self.reports(kind.namespaced), self.rules.lock().clone());
-        // Everything is looked at again when the rules or the CRD arrive.
-        let (Some(rules), Some(objects), true) =
-            (rules, self.objects.get(kind), is_served(reports))
-        else {
+        let reports = self.reports(kind.namespaced);
+        let active_config = self.active_config.lock().clone();
+        // Every object is queued again when a valid AuditConfig or the CRD arrives.
+        let (Some(active_config), Some(objects)) = (active_config, self.objects.get(kind)) else {
             return Ok(Requeue::Done);
         };
+        if !is_served(reports) {
+            return Ok(Requeue::Done);
+        }
         let object = objects.get(&key.namespace, &key.name);
         let needs_rollouts = object
             .as_ref()
@@ -72,72 +70,79 @@ impl Controller {
         if !objects.is_loaded() || (needs_rollouts && !self.latest_rollouts.is_loaded()) {
             return Ok(Requeue::After(WAIT_FOR_A_CACHE));
         }
-        let slot = Slot::find(target, |name| reports.get(&key.namespace, name));
+        let slot = ReportSlot::find(target, |name| reports.get(&key.namespace, name));
         let latest = |owner: &str| {
             self.latest_rollouts
                 .get(&key.namespace, owner)
                 .map(|it| *it)
         };
-        let Some(object) = object.filter(|it| is_audited(target, it, &rules.settings, latest))
+        let Some(object) =
+            object.filter(|it| is_audited(target, it, &active_config.settings, latest))
         else {
             self.evaluated.lock().remove(target);
             self.end_scans(target).await?;
             if let Some(report) = slot.report() {
-                self.delete_report(target, report, &rules).await?;
+                self.delete_report(target, report, &active_config).await?;
             }
             return Ok(Requeue::Done);
         };
-        let stamp = rules.stamp(kind, &object);
+        let fingerprint = active_config.fingerprint(kind, &object);
         let is_stale = match self.evaluated.lock().get(target) {
-            Some((input, outcome)) if *input == stamp => slot.needs(outcome),
-            _ => slot.needs(&stamp),
+            Some(last) if last.input == fingerprint => slot.needs_write(&last.report),
+            _ => slot.needs_write(&fingerprint),
         };
-        let stale = Stale {
+        let stale = StaleReport {
             target,
-            stamp,
+            fingerprint,
             slot,
-            rules,
+            active_config,
         };
-        // Each worker could otherwise hold one, parsed.
-        let _alone = match object.large {
-            Some(_) if is_stale => Some(self.large_object.lock().await),
-            _ => None,
+        // Large objects are scanned one at a time, or each worker could hold one in memory.
+        let _large_object_guard = if is_stale && object.large.is_some() {
+            Some(self.large_object.lock().await)
+        } else {
+            None
         };
         if let Some(failure) = object.large.and_then(|size| too_large(kind.name, size)) {
             self.write_report(&stale, vec![failure]).await?;
             return self.end_scans(target).await.map(|()| Requeue::Done);
         }
-        match stale.rules.settings.plugin() {
-            Some(plugin) if is_stale => return self.scan_in_a_job(&stale, plugin).await,
-            None if is_stale => self.scan_in_process(stale).await?,
-            _ => {}
+        if is_stale {
+            match stale.active_config.settings.plugin() {
+                Some(plugin) => return self.scan_in_a_job(&stale, plugin).await,
+                None => self.scan_in_process(stale).await?,
+            }
         }
         self.end_scans(target).await.map(|()| Requeue::Done)
     }
 
-    async fn scan_in_process(&self, mut stale: Stale<'_>) -> anyhow::Result<()> {
+    async fn scan_in_process(&self, mut stale: StaleReport<'_>) -> anyhow::Result<()> {
         let Some((summary, object)) = self.fetch(stale.target).await? else {
             return Ok(());
         };
-        let (kind, rules) = (stale.target.0, stale.rules.clone());
-        let failures = tokio::task::spawn_blocking(move || rules.settings.scan(&object)).await?;
-        stale.stamp = stale.rules.stamp(kind, &summary);
-        if stale.rules.settings.has_custom_checks(kind) {
-            // A custom check may read anything, so its findings stand in for what it read.
+        let (kind, active_config) = (stale.target.0, stale.active_config.clone());
+        let failures =
+            tokio::task::spawn_blocking(move || active_config.settings.scan(&object)).await?;
+        stale.fingerprint = stale.active_config.fingerprint(kind, &summary);
+        if stale.active_config.settings.has_custom_checks(kind) {
+            // A custom check may read anything, so the findings are hashed in place of the fields.
             let findings: Vec<_> = failures
                 .iter()
                 .map(|it| (it.finding.id(), &it.finding.message))
                 .collect();
-            let input = stale.stamp.clone();
-            stale.stamp.spec = Digest::of(&json!([summary.digests.built_in, findings]));
+            let input = stale.fingerprint.clone();
+            stale.fingerprint.spec =
+                Digest::from_json(&json!([summary.digests.built_in, findings]));
+            let report = stale.fingerprint.clone();
             self.evaluated
                 .lock()
-                .insert(stale.target.clone(), (input, stale.stamp.clone()));
+                .insert(stale.target.clone(), Evaluation { input, report });
         }
         self.write_report(&stale, failures).await
     }
 
-    /// `None` when the object has gone, is now skipped or has grown large, which its watch is about to tell.
+    /// `None` when the object has gone, is now skipped or has grown large. Its watch then queues it
+    /// again.
     pub(super) async fn fetch(
         &self,
         (kind, key): &Target,
@@ -158,26 +163,24 @@ impl Controller {
 
     pub(super) async fn write_report(
         &self,
-        stale: &Stale<'_>,
+        stale: &StaleReport<'_>,
         failures: Vec<Failure>,
     ) -> anyhow::Result<()> {
-        let Stale {
+        let StaleReport {
             target,
-            stamp,
+            fingerprint,
             slot,
-            rules,
+            active_config,
         } = stale;
-        let Some(name) = slot.name().filter(|_| slot.needs(stamp)) else {
+        let Some(name) = slot.name().filter(|_| slot.needs_write(fingerprint)) else {
             return Ok(());
         };
-        let (scanner, options) = (
-            Scanner::of(rules.settings.plugin()),
-            &rules.settings.spec.reports,
-        );
+        let scanner = ScannerInfo::new(active_config.settings.plugin());
+        let options = &active_config.settings.spec.reports;
         let report = Report::new(scanner, failures, options.avd_prefix, Timestamp::now());
-        let mut report = report.into_object(name, target, stamp)?;
+        let mut report = report.into_object(name, target, fingerprint)?;
         let (api, params) = (self.report_api(target), PostParams::default());
-        rules.pace.until_ready().await;
+        active_config.rate_limiter.until_ready().await;
         let written = match slot.report() {
             None => api.create(&params, &report).await,
             Some(old) => {
@@ -194,18 +197,16 @@ impl Controller {
         &self,
         target: &Target,
         report: &StoredReport,
-        rules: &Rules,
+        active_config: &ActiveConfig,
     ) -> anyhow::Result<()> {
         // Fails if another tool has taken the report over since we saw it.
         let unchanged = Preconditions {
             resource_version: report.resource_version.clone(),
             uid: None,
         };
-        let (api, params) = (
-            self.report_api(target),
-            DeleteParams::default().preconditions(unchanged),
-        );
-        rules.pace.until_ready().await;
+        let api = self.report_api(target);
+        let params = DeleteParams::default().preconditions(unchanged);
+        active_config.rate_limiter.until_ready().await;
         api.delete_opt(&report.name, &params)
             .await
             .context("cannot delete the report")?;
@@ -214,13 +215,12 @@ impl Controller {
     }
 
     fn report_api(&self, (kind, key): &Target) -> Api<DynamicObject> {
-        let (client, resource) = (
-            self.cluster.client.clone(),
-            report::resource(kind.namespaced),
-        );
-        match kind.namespaced {
-            true => Api::namespaced_with(client, &key.namespace, &resource),
-            false => Api::all_with(client, &resource),
+        let client = self.cluster.client.clone();
+        let resource = report::resource(kind.namespaced);
+        if kind.namespaced {
+            Api::namespaced_with(client, &key.namespace, &resource)
+        } else {
+            Api::all_with(client, &resource)
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The little that is remembered of each object and each report.
+//! What the caches keep of each object and each report.
 
+use anyhow::ensure;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,23 +10,23 @@ use crate::{
         digest::{Digest, Digests},
         kinds::{Kind, controller, is_skipped},
         limits::{LONGEST_NAME, is_large, too_large},
-        names::{Stamp, Target, entry, is_ours, report_target},
-        report::{Counts, SEAL, Verdicts},
+        names::{Fingerprint, Target, is_ours, map_value, report_target},
+        report::{CHECKS_HASH, CheckResults, Counts},
     },
     model::{Raw, limits::Size, shortened, unparsed::UnparsedObject},
 };
 
-/// Of the keys of an object's labels, in bytes. A label beyond these cannot get the object skipped.
+/// The most bytes of label keys kept for an object. `skippedLabels` does not see the keys past it.
 const MOST_LABEL_KEYS: usize = 4096;
-/// Above any report that Portreeve writes.
+/// No report that Portreeve writes has this many JSON values.
 const MOST_VALUES_IN_A_REPORT: usize = 20_000;
 
 #[derive(PartialEq)]
 pub struct Summary {
     pub uid: String,
     pub digests: Digests,
-    /// Only for an object far above the usual size, so that an edit of any other changes nothing
-    /// here unless it changes a digest.
+    /// Set only for an object far above the usual size. Keeping every size would make each edit
+    /// change the summary, and so cause a reconcile.
     pub large: Option<Size>,
     /// Separated by spaces.
     pub label_keys: Box<str>,
@@ -45,12 +46,17 @@ pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Val
     let (size, mut object) = parse(kind, raw)
         .inspect_err(|error| {
             let object = shortened(&raw.key().to_string(), 320).into_owned();
-            tracing::warn!(kind = kind.name, object, error, "cannot audit");
+            tracing::warn!(
+                kind = kind.name,
+                object,
+                error = error.to_string(),
+                "cannot audit"
+            );
         })
         .ok()?;
     let digests = match object {
-        Value::Null => Digests::of(&mut json!({"data": [size.bytes, size.values]})),
-        _ => Digests::of(&mut object),
+        Value::Null => Digests::from_object(&mut json!({"data": [size.bytes, size.values]})),
+        _ => Digests::from_object(&mut object),
     };
     let mut room = MOST_LABEL_KEYS;
     let label_keys = metadata.labels.iter().flatten().map_while(|(key, _)| {
@@ -69,18 +75,13 @@ pub fn read(kind: &Kind, raw: &Raw, own_namespace: &str) -> Option<(Summary, Val
     Some((summary, object))
 }
 
-fn parse(kind: &Kind, raw: &Raw) -> Result<(Size, Value), String> {
-    if raw
-        .metadata
-        .name
-        .as_ref()
-        .is_some_and(|name| name.len() > LONGEST_NAME)
-    {
-        return Err(format!(
-            "its name is longer than the limit of {LONGEST_NAME} bytes"
-        ));
-    }
-    let mut unparsed = UnparsedObject::of(raw.json()).map_err(|error| error.to_string())?;
+fn parse(kind: &Kind, raw: &Raw) -> anyhow::Result<(Size, Value)> {
+    let name = raw.metadata.name.as_deref().unwrap_or_default();
+    ensure!(
+        name.len() <= LONGEST_NAME,
+        "its name is longer than the limit of {LONGEST_NAME} bytes"
+    );
+    let mut unparsed = UnparsedObject::of(raw.json())?;
     // The items of a list have no type, and the status is not the author's.
     for field in ["apiVersion", "kind", "status"] {
         unparsed.body.0.remove(field);
@@ -92,7 +93,7 @@ fn parse(kind: &Kind, raw: &Raw) -> Result<(Size, Value), String> {
     if too_large(kind.name, size).is_some() {
         return Ok((size, Value::Null));
     }
-    let mut fields = unparsed.parse().map_err(|error| error.to_string())?;
+    let mut fields = unparsed.parse()?;
     fields.insert("apiVersion".into(), kind.resource().api_version.into());
     fields.insert("kind".into(), kind.name.into());
     Ok((size, fields.into()))
@@ -101,7 +102,7 @@ fn parse(kind: &Kind, raw: &Raw) -> Result<(Size, Value), String> {
 fn rollout(metadata: &ObjectMeta) -> Option<(String, i64)> {
     let owner = controller(metadata)
         .filter(|owner| owner.kind == "DeploymentConfig" && owner.name.len() <= LONGEST_NAME)?;
-    let version = entry(
+    let version = map_value(
         &metadata.annotations,
         "openshift.io/deployment-config.latest-version",
     )?;
@@ -124,33 +125,36 @@ pub struct StoredReport {
     pub target: Option<Target>,
     pub is_ours: bool,
     /// Missing from a report that someone has edited.
-    pub stamp: Option<Stamp>,
+    pub fingerprint: Option<Fingerprint>,
     pub counts: Counts,
 }
 
 impl StoredReport {
-    pub fn of(raw: &Raw) -> Self {
+    pub fn from_raw(raw: &Raw) -> Self {
         #[derive(Deserialize)]
         struct Body {
-            report: Verdicts,
+            report: CheckResults,
         }
-        let (metadata, is_ours) = (&raw.metadata, is_ours(&raw.metadata));
-        // One of ours that does not parse has no stamp, and so is written again.
-        let verdicts = (is_ours && Size::of_json(raw.json()).values <= MOST_VALUES_IN_A_REPORT)
-            .then(|| serde_json::from_str::<Body>(raw.json()).ok())
-            .flatten();
-        let seal = entry(&metadata.annotations, SEAL).and_then(Digest::parse);
-        let intact = verdicts
+        let metadata = &raw.metadata;
+        let is_ours = is_ours(metadata);
+        // A report of ours that does not parse gets no fingerprint, and so is written again.
+        let results = if is_ours && Size::of_json(raw.json()).values <= MOST_VALUES_IN_A_REPORT {
+            serde_json::from_str::<Body>(raw.json()).ok()
+        } else {
+            None
+        };
+        let stored_hash = map_value(&metadata.annotations, CHECKS_HASH).and_then(Digest::parse);
+        let intact = results
             .as_ref()
-            .is_some_and(|body| Some(body.report.seal()) == seal);
+            .is_some_and(|body| Some(body.report.hash()) == stored_hash);
         let owner = controller(metadata).filter(|owner| intact && owner.uid.len() <= LONGEST_NAME);
         Self {
             name: raw.key().name,
             resource_version: metadata.resource_version.clone(),
             target: report_target(metadata).filter(|(_, key)| key.name.len() <= LONGEST_NAME),
             is_ours,
-            stamp: owner.and_then(|owner| Stamp::read(metadata, &owner.uid)),
-            counts: verdicts.map(|body| body.report.summary).unwrap_or_default(),
+            fingerprint: owner.and_then(|owner| Fingerprint::from_metadata(metadata, &owner.uid)),
+            counts: results.map(|body| body.report.summary).unwrap_or_default(),
         }
     }
 }

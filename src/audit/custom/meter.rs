@@ -1,10 +1,7 @@
 //! Counts the steps of one evaluation. The CEL crate has no limit of its own, so `rewrite` sends
 //! values through these functions, which charge for the work about to be done on them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use cel::{
     Context, DeclarationError, ExecutionError, FunctionContext,
@@ -13,14 +10,17 @@ use cel::{
         value::{CowVal, Val},
     },
 };
+use parking_lot::Mutex;
 
-/// For one check on one object.
+use crate::model::Budget;
+
+/// The most steps that one check may take on one object.
 pub const BUDGET: usize = 1_000_000;
-const BYTES_A_STEP: usize = 32;
-/// Stands for compiling a pattern.
-const STEPS_A_SEARCH: usize = 200;
+const BYTES_PER_STEP: usize = 32;
+/// The cost of compiling a pattern.
+const STEPS_PER_SEARCH: usize = 200;
 
-/// Each returns its first argument. No CEL source can spell these names.
+// The meter's functions. Each returns its first argument, and no CEL source can spell its name.
 pub const COPY: &str = "@copy";
 pub const LOOK_IN: &str = "@look_in";
 /// Takes what is looped over, and the steps in the loop's body.
@@ -28,20 +28,22 @@ pub const LOOP: &str = "@loop";
 /// Takes a list of a function's target and arguments.
 pub const SEARCH: &str = "@search";
 
-type Price = fn(&dyn Val, usize) -> usize;
+type Cost = fn(&dyn Val, usize) -> usize;
 type Function = Box<
     dyn for<'a, 'v> Fn(&mut FunctionContext<'a, 'v>) -> Result<CowVal<'a, 'v>, ExecutionError>
         + Send
         + Sync,
 >;
 
-#[derive(Clone, Default)]
-pub struct Meter(Arc<AtomicUsize>);
+/// CEL requires its functions to be `Sync`, hence the lock. Only one thread ever takes it.
+#[derive(Clone)]
+pub struct Meter(Arc<Mutex<Budget>>);
 
 impl Meter {
     pub fn attach(context: &mut Context) -> Result<Self, DeclarationError> {
-        let meter = Self::default();
-        let prices: [(&str, Price); 4] = [
+        // A budget is spent once nothing is left, and a check may take all of `BUDGET`.
+        let meter = Self(Arc::new(Mutex::new(Budget::of(BUDGET + 1))));
+        let costs: [(&str, Cost); 4] = [
             (COPY, |value, _| steps(value)),
             (LOOK_IN, |value, _| {
                 if value.downcast_ref::<CelMap>().is_some() {
@@ -57,17 +59,17 @@ impl Meter {
             }),
             (SEARCH, |operands, _| search(operands)),
         ];
-        for (name, price) in prices {
-            context.add_function(name, meter.clone().charging(price))?;
+        for (name, cost) in costs {
+            context.add_function(name, meter.clone().charging(cost))?;
         }
         Ok(meter)
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0.load(Relaxed) > BUDGET
+        self.0.lock().is_spent()
     }
 
-    fn charging(self, price: Price) -> Function {
+    fn charging(self, cost: Cost) -> Function {
         Box::new(move |call| {
             let mut arguments = std::mem::take(&mut call.args).into_iter();
             let value = arguments
@@ -76,16 +78,15 @@ impl Meter {
             let body = arguments
                 .next()
                 .and_then(|it| Some(*it.downcast_ref::<CelInt>()?.inner()));
-            if !self.is_spent() {
-                let body = body
-                    .and_then(|steps| usize::try_from(steps).ok())
-                    .unwrap_or(0);
-                self.0
-                    .fetch_add(price(&*value, body).min(BUDGET + 1), Relaxed);
-            }
-            match self.is_spent() {
-                true => Err(call.error("out of steps")),
-                false => Ok(value),
+            let body = body
+                .and_then(|steps| usize::try_from(steps).ok())
+                .unwrap_or(0);
+            let budget = self.0.lock();
+            // Working out a cost walks the value, so it is skipped once the budget is spent.
+            if !budget.is_spent() && budget.spend(cost(&*value, body)) {
+                Ok(value)
+            } else {
+                Err(call.error("out of steps"))
             }
         })
     }
@@ -99,12 +100,12 @@ fn length(value: &dyn Val) -> usize {
 }
 
 fn steps(value: &dyn Val) -> usize {
-    1 + bytes(value) / BYTES_A_STEP
+    1 + bytes(value) / BYTES_PER_STEP
 }
 
 /// Roughly what a value takes in memory: each item of a list or map counts as a step's worth.
 fn bytes(value: &dyn Val) -> usize {
-    let item = |value: &dyn Val| BYTES_A_STEP + bytes(value);
+    let item = |value: &dyn Val| BYTES_PER_STEP + bytes(value);
     if let Some(text) = value.downcast_ref::<CelString>() {
         text.inner().len()
     } else if let Some(data) = value.downcast_ref::<CelBytes>() {
@@ -131,5 +132,5 @@ fn search(operands: &dyn Val) -> usize {
         .map_or(&[][..], CelList::inner);
     let mut sizes = operands.iter().map(|operand| bytes(operand.as_ref()));
     let target = sizes.next().unwrap_or(0);
-    STEPS_A_SEARCH + target.saturating_mul(sizes.sum::<usize>() + 1) / BYTES_A_STEP
+    STEPS_PER_SEARCH + target.saturating_mul(sizes.sum::<usize>() + 1) / BYTES_PER_STEP
 }

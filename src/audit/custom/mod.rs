@@ -9,6 +9,7 @@ use std::{
     thread,
 };
 
+use anyhow::{anyhow, bail, ensure};
 use cel::{
     Context, DeclarationError, Env, ExecutionError, IdedExpr,
     common::{
@@ -19,7 +20,7 @@ use cel::{
 use serde_json::Value;
 
 use self::meter::{BUDGET, Meter};
-use super::{config::CustomCheck, digest::strip, failure::Failure};
+use super::{config::CustomCheck, digest::strip_server_fields, failure::Failure};
 use crate::model::{Rule, shortened};
 
 const LONGEST_SOURCE: usize = 4096;
@@ -33,20 +34,19 @@ static ENV: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new(|| {
     Ok(Arc::new(env))
 });
 
-pub struct Custom {
+pub struct CompiledCheck {
     pub source: CustomCheck,
     env: Arc<Env>,
     metered: IdedExpr,
 }
 
-impl Custom {
-    pub fn compile(source: &CustomCheck) -> Result<Self, String> {
-        if source.fails_when.len() > LONGEST_SOURCE {
-            return Err(format!(
-                "the limit is {LONGEST_SOURCE} bytes; split it into several checks"
-            ));
-        }
-        let env = ENV.clone().map_err(|error| error.to_string())?;
+impl CompiledCheck {
+    pub fn compile(source: &CustomCheck) -> anyhow::Result<Self> {
+        ensure!(
+            source.fails_when.len() <= LONGEST_SOURCE,
+            "the limit is {LONGEST_SOURCE} bytes; split it into several checks"
+        );
+        let env = ENV.clone()?;
         let parsed = on_a_large_stack(|| parse(&env, &source.fails_when))?;
         Ok(Self {
             source: source.clone(),
@@ -55,10 +55,10 @@ impl Custom {
         })
     }
 
-    /// A check that cannot reach a verdict fails, and says why.
+    /// A check that cannot be evaluated fails, and says why.
     pub fn run_all<'a>(checks: impl Iterator<Item = &'a Self>, object: &Value) -> Vec<Failure> {
         let mut object = object.clone();
-        strip(&mut object);
+        strip_server_fields(&mut object);
         let judge = |check: &Self| {
             let CustomCheck {
                 id,
@@ -81,44 +81,48 @@ impl Custom {
         checks.filter_map(judge).collect()
     }
 
-    fn fails(&self, object: &Value) -> Result<bool, String> {
+    fn fails(&self, object: &Value) -> anyhow::Result<bool> {
         let mut context = Context::with_env(self.env.clone());
-        let meter = Meter::attach(&mut context).map_err(|error| error.to_string())?;
+        let meter = Meter::attach(&mut context)?;
         context.add_variable_as_val("object", to_cel(object));
-        match context.resolve(&self.metered) {
-            // `||` and `exists` can absorb the meter's error, so ask the meter itself.
-            _ if meter.is_spent() => Err(format!("it needs more than the limit of {BUDGET} steps")),
+        let result = context.resolve(&self.metered);
+        // `||` and `exists` can absorb the meter's error, so ask the meter itself.
+        ensure!(
+            !meter.is_spent(),
+            "it needs more than the limit of {BUDGET} steps"
+        );
+        match result {
             Ok(cel::Value::Bool(fails)) => Ok(fails),
-            Ok(other) => Err(format!("it gives a {}, not true or false", other.type_of())),
-            Err(ExecutionError::NoSuchKey(key)) => Err(format!(
+            Ok(other) => bail!("it gives a {}, not true or false", other.type_of()),
+            Err(ExecutionError::NoSuchKey(key)) => bail!(
                 "there is no field {:?}; guard it with has()",
                 shortened(&key, 100)
-            )),
-            Err(ExecutionError::NoSuchOverload(error)) => Err(error.to_string()),
+            ),
+            Err(ExecutionError::NoSuchOverload(error)) => bail!("{error}"),
             // The other errors quote the values involved, which may be a ConfigMap's.
-            Err(_) => Err("an operator or a function was given a value that it cannot take".into()),
+            Err(_) => bail!("an operator or a function was given a value that it cannot take"),
         }
     }
 }
 
-fn on_a_large_stack<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
+fn on_a_large_stack<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new()
             .stack_size(STACK)
             .spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| format!("cannot start a thread for CEL: {error}"))?;
+        let thread = thread.map_err(|error| anyhow!("cannot start a thread for CEL: {error}"))?;
         thread
             .join()
-            .map_err(|_| "the CEL library broke on this expression")?
+            .map_err(|_| anyhow!("the CEL library broke on this expression"))?
     })
 }
 
-fn parse(env: &Env, source: &str) -> Result<IdedExpr, String> {
+fn parse(env: &Env, source: &str) -> anyhow::Result<IdedExpr> {
     let parser = env.parser().max_recursion_depth(DEEPEST_SOURCE);
     parser.parse(source).map_err(|errors| {
         let first = errors.errors.first();
         let cause = first.map(|it| format!(" at {}:{}: {}", it.pos.0, it.pos.1, it.msg));
-        format!(
+        anyhow!(
             "this is not valid CEL{}",
             shortened(&cause.unwrap_or_default(), 300)
         )

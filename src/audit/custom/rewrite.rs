@@ -2,6 +2,7 @@
 
 use std::mem::take;
 
+use anyhow::{bail, ensure};
 use cel::{
     IdedExpr,
     common::ast::{
@@ -13,7 +14,7 @@ use cel::{
 use super::meter::{COPY, LOOK_IN, LOOP, SEARCH};
 use crate::model::nearest;
 
-/// Evaluation takes stack in proportion.
+/// Bounds the stack that an evaluation needs.
 const DEEPEST: usize = 32;
 const GLOBALS: &str = "object optional bool bytes double int list map null_type string type uint";
 const SEARCHES: &str = "indexOf join lastIndexOf matches replace";
@@ -21,7 +22,7 @@ const FUNCTIONS: &str = "bool bytes charAt contains double dyn endsWith hasValue
     none of ofNonZeroValue or orValue reverse size split startsWith string substring trim type \
     uint upperAscii value";
 
-pub fn metered(mut expression: IdedExpr) -> Result<IdedExpr, String> {
+pub fn metered(mut expression: IdedExpr) -> anyhow::Result<IdedExpr> {
     let variables = GLOBALS.split(' ').map(str::to_owned).collect();
     Rewriter {
         variables,
@@ -37,20 +38,17 @@ struct Rewriter {
 }
 
 impl Rewriter {
-    fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
-        if depth > DEEPEST {
-            return Err(format!(
-                "the limit is {DEEPEST} levels of nesting; split it into several checks"
-            ));
-        }
+    fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> anyhow::Result<()> {
+        ensure!(
+            depth <= DEEPEST,
+            "the limit is {DEEPEST} levels of nesting; split it into several checks"
+        );
         self.nodes += 1;
         let mut copied = Vec::new();
         match &mut node.expr {
             Expr::Literal(_) => {}
             Expr::Ident(name) if self.variables.contains(name) => {}
-            Expr::Ident(name) => {
-                return Err(format!("there is no variable {name:?}; start from object"));
-            }
+            Expr::Ident(name) => bail!("there is no variable {name:?}; start from object"),
             Expr::Select(select) => self.visit(&mut select.operand, depth + 1)?,
             Expr::List(list) => copied.extend(&mut list.elements),
             Expr::Map(map) => {
@@ -68,9 +66,7 @@ impl Rewriter {
                 *node = metered_call(take(call))?;
                 return Ok(());
             }
-            Expr::Struct(_) | Expr::Unspecified => {
-                return Err("messages cannot be built here".into());
-            }
+            Expr::Struct(_) | Expr::Unspecified => bail!("messages cannot be built here"),
         }
         for item in copied {
             self.visit(item, depth + 1)?;
@@ -79,8 +75,8 @@ impl Rewriter {
         Ok(())
     }
 
-    /// A loop pays for all its turns before the first.
-    fn comprehension(&mut self, each: &mut ComprehensionExpr, depth: usize) -> Result<(), String> {
+    /// A loop is charged for all its iterations before it starts.
+    fn comprehension(&mut self, each: &mut ComprehensionExpr, depth: usize) -> anyhow::Result<()> {
         self.visit(&mut each.iter_range, depth)?;
         let (outer_variables, outer_nodes) = (self.variables.len(), self.nodes);
         self.variables
@@ -103,7 +99,7 @@ impl Rewriter {
     }
 }
 
-fn metered_call(mut it: CallExpr) -> Result<IdedExpr, String> {
+fn metered_call(mut it: CallExpr) -> anyhow::Result<IdedExpr> {
     let name = it.func_name.clone();
     let among = |names: &str| names.split(' ').any(|known| known == name);
     match name.as_str() {
@@ -118,22 +114,20 @@ fn metered_call(mut it: CallExpr) -> Result<IdedExpr, String> {
         _ => {
             let known = FUNCTIONS.split(' ').chain(SEARCHES.split(' '));
             let hint = nearest(&name, known).map(|it| format!("; did you mean {it}?"));
-            return Err(format!(
-                "there is no function {name:?}{}",
-                hint.unwrap_or_default()
-            ));
+            bail!("there is no function {name:?}{}", hint.unwrap_or_default());
         }
     }
     Ok(node(Expr::Call(it)))
 }
 
-/// Turns `a.f(b)` into `let x = SEARCH([a, b]) in x[0].f(x[1])`. A loop of no turns is CEL's `let`.
+/// Turns `a.f(b)` into `let x = SEARCH([a, b]) in x[0].f(x[1])`. CEL has no `let`, so a loop over
+/// an empty list binds the variable.
 fn metered_search(mut it: CallExpr) -> IdedExpr {
     let name = "@operands";
-    let stand_in = |index| call(INDEX, vec![node(Expr::Ident(name.into())), int(index)]);
+    let placeholder = |index| call(INDEX, vec![node(Expr::Ident(name.into())), int(index)]);
     let pairs = operands(&mut it).zip(0..);
     let values = pairs
-        .map(|(operand, index)| std::mem::replace(operand, stand_in(index)))
+        .map(|(operand, index)| std::mem::replace(operand, placeholder(index)))
         .collect();
     node(Expr::Comprehension(Box::new(ComprehensionExpr {
         accu_var: name.into(),
@@ -148,15 +142,16 @@ fn operands(call: &mut CallExpr) -> impl Iterator<Item = &mut IdedExpr> {
     call.target.as_deref_mut().into_iter().chain(&mut call.args)
 }
 
-fn charge(price: &str, operand: &mut IdedExpr) {
-    // The interpreter knows `@result + [item]` and `optional.of` by their shape.
+fn charge(function: &str, operand: &mut IdedExpr) {
+    // The interpreter recognises `@result + [item]` and `optional.of` by their shape, so their
+    // operands must not be wrapped.
     let free = match &operand.expr {
         Expr::Literal(_) | Expr::List(_) => true,
         Expr::Ident(name) => name.starts_with('@') || name == "optional",
         _ => false,
     };
     if !free {
-        *operand = call(price, vec![take(operand)]);
+        *operand = call(function, vec![take(operand)]);
     }
 }
 

@@ -3,8 +3,8 @@ use serde_json::json;
 use super::*;
 use crate::{audit::checks::tests::hardened, model::Severity};
 
-fn compile(source: &str) -> Result<Custom, String> {
-    Custom::compile(&CustomCheck {
+fn compile(source: &str) -> anyhow::Result<CompiledCheck> {
+    CompiledCheck::compile(&CustomCheck {
         id: "ACME-1".into(),
         severity: Severity::Low,
         kinds: vec!["*".into()],
@@ -14,7 +14,7 @@ fn compile(source: &str) -> Result<Custom, String> {
 }
 
 fn message(source: &str, object: &Value) -> Option<String> {
-    let failures = Custom::run_all([compile(source).unwrap()].iter(), object);
+    let failures = CompiledCheck::run_all([compile(source).unwrap()].iter(), object);
     failures
         .into_iter()
         .next()
@@ -110,7 +110,7 @@ fn mistakes_are_refused_when_compiled() {
         ),
         (&"true || ".repeat(600), "the limit is 4096 bytes"),
     ] {
-        let error = compile(source).err().unwrap();
+        let error = compile(source).err().unwrap().to_string();
         assert!(error.contains(expected), "{source}: {error}");
     }
 }

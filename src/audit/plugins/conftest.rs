@@ -1,17 +1,18 @@
 //! Conftest: the user's Rego policies.
 
+use anyhow::ensure;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{OBJECT_PATH, Plugin, Run, document};
+use super::{Invocation, OBJECT_PATH, Plugin, find_json};
 use crate::{
     audit::{config::Conftest, failure::Failure, kinds::Kind},
-    model::{Rule, Severity},
+    model::{Rule, Severity, at},
 };
 
 const POLICY_FOLDER: &str = "/project/policy";
 
-/// The outcome of one Rego package.
+/// The results of one Rego package.
 #[derive(Deserialize)]
 struct Package {
     namespace: String,
@@ -27,8 +28,12 @@ struct Message {
 }
 
 impl Plugin for Conftest {
-    fn identity(&self) -> (&'static str, &'static str) {
-        ("Conftest", "Open Policy Agent")
+    fn name(&self) -> &'static str {
+        "Conftest"
+    }
+
+    fn vendor(&self) -> &'static str {
+        "Open Policy Agent"
     }
 
     fn image(&self) -> &str {
@@ -41,7 +46,7 @@ impl Plugin for Conftest {
             .any(|policy| kind.is_among(&policy.kinds))
     }
 
-    fn run(&self, kind: &Kind) -> Run<'_> {
+    fn invocation(&self, kind: &Kind) -> Invocation<'_> {
         let mut command = vec![
             "conftest",
             "test",
@@ -50,11 +55,9 @@ impl Plugin for Conftest {
             "json",
             "--all-namespaces",
         ];
-        command.extend(
-            self.rego_version
-                .iter()
-                .flat_map(|version| ["--rego-version", version]),
-        );
+        if let Some(version) = &self.rego_version {
+            command.extend(["--rego-version", version]);
+        }
         command.extend(["--policy", POLICY_FOLDER, OBJECT_PATH]);
         let policies = self
             .policies
@@ -67,17 +70,15 @@ impl Plugin for Conftest {
         );
         let files =
             modules.map(|(name, rego)| (format!("{POLICY_FOLDER}/{name}.rego"), rego.as_str()));
-        Run {
+        Invocation {
             command,
             files: files.collect(),
         }
     }
 
-    fn read(&self, log: &str) -> Result<Vec<Failure>, String> {
-        let packages: Vec<Package> = document(log, '[')?;
-        if packages.is_empty() {
-            return Err("Conftest ran no policy".to_owned());
-        }
+    fn parse_log(&self, log: &str) -> anyhow::Result<Vec<Failure>> {
+        let packages: Vec<Package> = find_json(log, '[')?;
+        ensure!(!packages.is_empty(), "Conftest ran no policy");
         let mut failures = Vec::new();
         for Package {
             namespace,
@@ -96,7 +97,7 @@ impl Plugin for Conftest {
 
 impl Message {
     fn failure(self, package: &str, severity: Severity) -> Failure {
-        let field = |name| match self.metadata.get(name)? {
+        let field = |name| match at(&self.metadata, name) {
             Value::String(text) if !text.is_empty() => Some(text.clone()),
             Value::Number(number) => Some(number.to_string()),
             _ => None,

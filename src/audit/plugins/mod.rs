@@ -3,6 +3,7 @@
 mod conftest;
 mod polaris;
 
+use anyhow::bail;
 use serde::de::DeserializeOwned;
 
 use super::{failure::Failure, kinds::Kind};
@@ -12,24 +13,24 @@ use crate::model::shortened;
 pub const OBJECT_PATH: &str = "/project/workload.yaml";
 
 pub trait Plugin: Sync {
-    /// The scanner's name and vendor.
-    fn identity(&self) -> (&'static str, &'static str);
+    fn name(&self) -> &'static str;
+    fn vendor(&self) -> &'static str;
     fn image(&self) -> &str;
     fn supports(&self, kind: &Kind) -> bool;
     /// What to run on an object of this kind.
-    fn run(&self, kind: &Kind) -> Run<'_>;
-    /// The failures in a finished pod's log. A log that holds no verdict is an error.
-    fn read(&self, log: &str) -> Result<Vec<Failure>, String>;
+    fn invocation(&self, kind: &Kind) -> Invocation<'_>;
+    /// The failures in a finished pod's log. A log that holds no result is an error.
+    fn parse_log(&self, log: &str) -> anyhow::Result<Vec<Failure>>;
 }
 
-pub struct Run<'a> {
+pub struct Invocation<'a> {
     /// The program, then its arguments.
     pub command: Vec<&'a str>,
     /// Each file's path and text, other than the object's.
     pub files: Vec<(String, &'a str)>,
 }
 
-impl Run<'_> {
+impl Invocation<'_> {
     /// Annotations change often, so a change is worth a Job only if the policies mention them.
     pub fn may_read_annotations(&self) -> bool {
         self.files
@@ -39,7 +40,7 @@ impl Run<'_> {
 }
 
 /// The JSON document in a log, which mixes it with whatever else the scanner printed.
-fn document<T: DeserializeOwned>(log: &str, opening: char) -> Result<T, String> {
+fn find_json<T: DeserializeOwned>(log: &str, opening: char) -> anyhow::Result<T> {
     const MOST_ATTEMPTS: usize = 100;
     let line_starts = [0]
         .into_iter()
@@ -54,13 +55,14 @@ fn document<T: DeserializeOwned>(log: &str, opening: char) -> Result<T, String> 
             Err(error) => cause = shortened(&error.to_string(), 200).into_owned(),
         }
     }
-    Err(match log.trim() {
-        "" => "the log is empty".to_owned(),
-        log => format!(
-            "the log cannot be read: {cause}; it starts {:?}",
-            shortened(log, 200)
-        ),
-    })
+    let log = log.trim();
+    if log.is_empty() {
+        bail!("the log is empty");
+    }
+    bail!(
+        "the log cannot be read: {cause}; it starts {:?}",
+        shortened(log, 200)
+    )
 }
 
 #[cfg(test)]

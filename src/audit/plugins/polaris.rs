@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, anyhow, bail};
 use serde::Deserialize;
 
-use super::{OBJECT_PATH, Plugin, Run, document};
+use super::{Invocation, OBJECT_PATH, Plugin, find_json};
 use crate::{
     audit::{
         config::Polaris,
@@ -19,23 +20,23 @@ const CONFIG_PATH: &str = "/project/polaris.config.yaml";
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Audit {
-    results: Vec<Part>,
+    results: Vec<ResultSet>,
 }
 
 /// The object, its pod or one of its containers.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Part {
+struct ResultSet {
     #[serde(default)]
     name: String,
-    results: Option<BTreeMap<String, Outcome>>,
-    pod_result: Option<Box<Part>>,
-    container_results: Option<Vec<Part>>,
+    results: Option<BTreeMap<String, CheckResult>>,
+    pod_result: Option<Box<ResultSet>>,
+    container_results: Option<Vec<ResultSet>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Outcome {
+struct CheckResult {
     message: String,
     success: bool,
     severity: String,
@@ -44,8 +45,12 @@ struct Outcome {
 }
 
 impl Plugin for Polaris {
-    fn identity(&self) -> (&'static str, &'static str) {
-        ("Polaris", "Fairwinds Ops")
+    fn name(&self) -> &'static str {
+        "Polaris"
+    }
+
+    fn vendor(&self) -> &'static str {
+        "Fairwinds Ops"
     }
 
     fn image(&self) -> &str {
@@ -56,7 +61,7 @@ impl Plugin for Polaris {
         kind.workload
     }
 
-    fn run(&self, _: &Kind) -> Run<'_> {
+    fn invocation(&self, _: &Kind) -> Invocation<'_> {
         let mut command = vec![
             "polaris",
             "audit",
@@ -65,46 +70,43 @@ impl Plugin for Polaris {
             "--format",
             "json",
         ];
-        command.extend(self.config.iter().flat_map(|_| ["--config", CONFIG_PATH]));
+        if self.config.is_some() {
+            command.extend(["--config", CONFIG_PATH]);
+        }
         command.extend(["--audit-path", OBJECT_PATH]);
         let files = self
             .config
             .iter()
             .map(|config| (CONFIG_PATH.to_owned(), config.as_str()));
-        Run {
+        Invocation {
             command,
             files: files.collect(),
         }
     }
 
-    fn read(&self, log: &str) -> Result<Vec<Failure>, String> {
-        let [object] = <[Part; 1]>::try_from(document::<Audit>(log, '{')?.results)
-            .map_err(|all| format!("Polaris reported on {} objects, not one", all.len()))?;
+    fn parse_log(&self, log: &str) -> anyhow::Result<Vec<Failure>> {
+        let [object] = <[ResultSet; 1]>::try_from(find_json::<Audit>(log, '{')?.results)
+            .map_err(|all| anyhow!("Polaris reported on {} objects, not one", all.len()))?;
         let pod = object
             .pod_result
-            .ok_or("Polaris found no pod in the object")?;
+            .context("Polaris found no pod in the object")?;
         let containers = pod.container_results.into_iter().flatten();
         let parts = [(Scope::Field, object.results), (Scope::Field, pod.results)].into_iter();
         let mut failures = Vec::new();
-        for (scope, outcomes) in
+        for (scope, results) in
             parts.chain(containers.map(|it| (Scope::Container(it.name), it.results)))
         {
-            for (id, outcome) in outcomes.into_iter().flatten().filter(|(_, it)| !it.success) {
-                let severity = match outcome.severity.as_str() {
+            for (id, result) in results.into_iter().flatten().filter(|(_, it)| !it.success) {
+                let severity = match result.severity.as_str() {
                     "danger" => Severity::Critical,
                     "warning" => Severity::Low,
                     "ignore" => continue,
-                    other => {
-                        return Err(format!(
-                            "Polaris gave {id:?} the unknown severity {other:?}"
-                        ));
-                    }
+                    other => bail!("Polaris gave {id:?} the unknown severity {other:?}"),
                 };
-                let (scope, category) = (scope.clone(), outcome.category.into());
                 failures.push(Failure {
-                    scope,
-                    category,
-                    ..Failure::new(Rule::Check(id.into()), severity, outcome.message)
+                    scope: scope.clone(),
+                    category: result.category.into(),
+                    ..Failure::new(Rule::Check(id.into()), severity, result.message)
                 });
             }
         }

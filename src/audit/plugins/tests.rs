@@ -24,19 +24,31 @@ fn polaris() -> Polaris {
 
 fn read(plugin: &dyn Plugin, log: &str) -> Vec<String> {
     let line = |it: Failure| format!("{} {} {:?}", it.finding.id(), it.finding.severity, it.scope);
-    plugin.read(log).unwrap().into_iter().map(line).collect()
+    plugin
+        .parse_log(log)
+        .unwrap()
+        .into_iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
 fn conftest_gets_the_policies_for_the_kind_and_every_library() {
     let (conftest, kind) = (conftest(), |name| Kind::named(name).unwrap());
-    let run = conftest.run(kind("CronJob"));
-    let paths: Vec<_> = run.files.iter().map(|(path, _)| path.as_str()).collect();
+    let invocation = conftest.invocation(kind("CronJob"));
+    let paths: Vec<_> = invocation
+        .files
+        .iter()
+        .map(|(path, _)| path.as_str())
+        .collect();
     assert_eq!(
         paths,
         ["/project/policy/pods.rego", "/project/policy/lib.rego"]
     );
-    assert!(!run.may_read_annotations() && conftest.run(kind("Role")).may_read_annotations());
+    assert!(
+        !invocation.may_read_annotations()
+            && conftest.invocation(kind("Role")).may_read_annotations()
+    );
     assert!(!conftest.supports(kind("Service")));
 }
 
@@ -58,13 +70,13 @@ done"#;
 
 #[test]
 fn polaris_failures_come_from_the_object_the_pod_and_the_containers() {
-    let outcome =
+    let result =
         |success, severity| json!({"Message": "m", "Success": success, "Severity": severity});
     let log = json!({"Results": [{
-        "Results": {"replicas": outcome(false, "warning")},
+        "Results": {"replicas": result(false, "warning")},
         "PodResult": {
-            "Results": {"hostPID": outcome(false, "danger"), "hostIPC": outcome(true, "danger")},
-            "ContainerResults": [{"Name": "web", "Results": {"tag": outcome(false, "warning")}}],
+            "Results": {"hostPID": result(false, "danger"), "hostIPC": result(true, "danger")},
+            "ContainerResults": [{"Name": "web", "Results": {"tag": result(false, "warning")}}],
         },
     }]});
     let expected = [
@@ -87,7 +99,7 @@ fn a_log_without_a_verdict_is_never_a_clean_result() {
         (&polaris(), r#"{"Results": []}"#, "0 objects"),
         (&polaris(), r#"{"Results": [{}]}"#, "no pod"),
     ] {
-        let error = plugin.read(log).unwrap_err();
+        let error = plugin.parse_log(log).unwrap_err().to_string();
         assert!(error.contains(expected), "{log}: {error}");
     }
 }

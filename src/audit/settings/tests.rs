@@ -12,14 +12,14 @@ fn config(spec: Value) -> Value {
     json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "AuditConfig", "metadata": {"name": "default"}, "spec": spec})
 }
 
-fn offline(spec: Value) -> InventoryJudge {
+fn judge_with(spec: Value) -> InventoryJudge {
     let config = config(spec);
     assert_eq!(judge_config(&config), []);
     InventoryJudge::new(&Inventory::from_iter([&config]))
 }
 
-fn ids(offline: &InventoryJudge, object: &Value) -> Vec<String> {
-    offline
+fn ids(audit: &InventoryJudge, object: &Value) -> Vec<String> {
+    audit
         .judge(object)
         .unwrap()
         .iter()
@@ -40,8 +40,8 @@ fn accepting(text: &str) -> Value {
 #[test]
 fn a_check_is_disabled_by_any_of_its_spellings() {
     for name in ["KSV-0009", "AVD-KSV-0009", "KSV009", "ksv-0009"] {
-        let offline = offline(json!({"disabledChecks": [name]}));
-        assert_eq!(ids(&offline, &intruder(json!({}))), ["KSV-0010"]);
+        let audit = judge_with(json!({"disabledChecks": [name]}));
+        assert_eq!(ids(&audit, &intruder(json!({}))), ["KSV-0010"]);
     }
 }
 
@@ -49,23 +49,20 @@ fn a_check_is_disabled_by_any_of_its_spellings() {
 fn an_acceptance_covers_only_its_checks_namespaces_and_names() {
     let rule =
         json!({"checks": ["KSV009"], "namespaces": ["sh*"], "names": ["w?b"], "reason": "Routes."});
-    let offline = offline(json!({"accepted": [rule]}));
-    assert_eq!(ids(&offline, &intruder(json!({}))), ["KSV-0010"]);
-    let [(finding, reason)] = offline.accepted(&intruder(json!({}))).try_into().unwrap();
+    let audit = judge_with(json!({"accepted": [rule]}));
+    assert_eq!(ids(&audit, &intruder(json!({}))), ["KSV-0010"]);
+    let [(finding, reason)] = audit.accepted(&intruder(json!({}))).try_into().unwrap();
     assert_eq!((finding.id(), &*reason), ("KSV-0009", "Routes."));
     for elsewhere in [json!({"namespace": "bank"}), json!({"name": "webs"})] {
-        assert_eq!(
-            ids(&offline, &intruder(elsewhere)),
-            ["KSV-0009", "KSV-0010"]
-        );
+        assert_eq!(ids(&audit, &intruder(elsewhere)), ["KSV-0009", "KSV-0010"]);
     }
 }
 
 #[test]
 fn an_object_accepts_its_own_findings_with_a_reason_where_that_is_allowed() {
     let (allowed, forbidden) = (
-        offline(json!({})),
-        offline(json!({"allowAcceptAnnotation": false})),
+        judge_with(json!({})),
+        judge_with(json!({"allowAcceptAnnotation": false})),
     );
     for text in [
         "KSV-0009, AVD-KSV-0010: See: runbook.",
@@ -73,7 +70,7 @@ fn an_object_accepts_its_own_findings_with_a_reason_where_that_is_allowed() {
     ] {
         assert_eq!(allowed.judge(&accepting(text)), Some(Vec::new()));
     }
-    for (offline, text, why) in [
+    for (audit, text, why) in [
         (&allowed, "KSV-0009", "gives no reason"),
         (&allowed, "KSV-0009: ", "gives no reason"),
         (
@@ -82,7 +79,7 @@ fn an_object_accepts_its_own_findings_with_a_reason_where_that_is_allowed() {
             "the AuditConfig forbids it",
         ),
     ] {
-        let findings = offline.judge(&accepting(text)).unwrap();
+        let findings = audit.judge(&accepting(text)).unwrap();
         assert!(
             findings.len() == 2 && findings[0].message.contains(why),
             "{findings:?}"
@@ -92,7 +89,7 @@ fn an_object_accepts_its_own_findings_with_a_reason_where_that_is_allowed() {
 
 #[test]
 fn a_trusted_registry_covers_its_subdomains_and_no_lookalike() {
-    let offline = offline(json!({"trustedRegistries": ["example.com", "example.org/acme/"]}));
+    let audit = judge_with(json!({"trustedRegistries": ["example.com", "example.org/acme/"]}));
     for (image, expected) in [
         ("example.com/web:1", &[][..]),
         ("eu.example.com/team/web:1", &[]),
@@ -104,31 +101,31 @@ fn a_trusted_registry_covers_its_subdomains_and_no_lookalike() {
     ] {
         let mut object = hardened();
         object["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
-        assert_eq!(ids(&offline, &object), expected, "{image}");
+        assert_eq!(ids(&audit, &object), expected, "{image}");
     }
 }
 
 #[test]
 fn what_the_config_leaves_out_or_no_check_reads_is_not_judged() {
     let scope = json!({"include": ["s*"], "exclude": ["secret"]});
-    let offline = offline(json!({"namespaces": scope, "skippedLabels": ["example.com/skip"]}));
-    let judged = |metadata| offline.judge(&intruder(metadata)).is_some();
+    let audit = judge_with(json!({"namespaces": scope, "skippedLabels": ["example.com/skip"]}));
+    let judged = |metadata| audit.judge(&intruder(metadata)).is_some();
     assert!(judged(json!({})) && judged(json!({"namespace": null})));
     assert!(!judged(json!({"namespace": "bank"})) && !judged(json!({"namespace": "secret"})));
     assert!(!judged(json!({"labels": {"example.com/skip": ""}})));
-    assert_eq!(offline.judge(&json!({"kind": "Secret"})), None);
+    assert_eq!(audit.judge(&json!({"kind": "Secret"})), None);
 }
 
 #[test]
 fn a_custom_check_runs_on_its_kinds_and_can_be_accepted() {
     let check = json!({"id": "ACME-1", "severity": "LOW", "kinds": ["Workload"], "failsWhen": "true", "message": "No."});
-    let offline = offline(json!({"customChecks": [check]}));
-    assert_eq!(ids(&offline, &hardened()), ["ACME-1"]);
+    let audit = judge_with(json!({"customChecks": [check]}));
+    assert_eq!(ids(&audit, &hardened()), ["ACME-1"]);
     assert_eq!(
-        ids(&offline, &accepting("ACME-1,KSV-0010: Fine.")),
+        ids(&audit, &accepting("ACME-1,KSV-0010: Fine.")),
         ["KSV-0009"]
     );
-    assert_eq!(offline.judge(&json!({"kind": "Service"})), Some(Vec::new()));
+    assert_eq!(audit.judge(&json!({"kind": "Service"})), Some(Vec::new()));
 }
 
 #[test]
@@ -259,14 +256,8 @@ fn an_object_too_large_to_audit_is_not_clean() {
 #[test]
 fn a_file_s_object_without_a_namespace_is_accepted_as_in_default() {
     let rule = json!({"checks": ["KSV-0111"], "namespaces": ["default"], "reason": "Trial."});
-    let offline = offline(json!({"accepted": [rule]}));
-    let counted = |kind| {
-        ids(
-            &offline,
-            &json!({"kind": kind, "roleRef": {"name": "edit"}}),
-        )
-        .len()
-    };
+    let audit = judge_with(json!({"accepted": [rule]}));
+    let counted = |kind| ids(&audit, &json!({"kind": kind, "roleRef": {"name": "edit"}})).len();
     assert_eq!(
         (counted("RoleBinding"), counted("ClusterRoleBinding")),
         (0, 1)

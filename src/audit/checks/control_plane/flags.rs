@@ -1,10 +1,11 @@
-//! Reads a container's command line as Trivy does: by substring, `command` and `args` apart.
+//! Reads a container's command line as Trivy does: by substring, and `command` separately
+//! from `args`.
 
 use serde_json::Value;
 
 use crate::{
-    audit::checks::{Hits, Pod},
-    model::{at, items},
+    audit::checks::{Pod, Violations},
+    model::items_at,
 };
 
 /// The program that a container must start with for a check to apply.
@@ -44,18 +45,23 @@ impl Flags {
         &self,
         component: Component,
         pod: &Pod<'a>,
-        hits: &mut Hits<'a>,
+        violations: &mut Violations<'a>,
     ) {
         for (container, line) in pod.containers.iter().zip(&pod.command_lines) {
             if line.runs(component) && self.fails(line) {
                 let flags_in_args = line.command.0.len() <= 1 && !line.args.0.is_empty();
-                hits.push(container.hit(if flags_in_args { "args" } else { "command" }));
+                violations.push(container.violation(if flags_in_args {
+                    "args"
+                } else {
+                    "command"
+                }));
             }
         }
     }
 
     fn fails(&self, line: &CommandLine) -> bool {
-        let either = |test: &dyn Fn(Words) -> bool| test(line.command) || test(line.args);
+        let either =
+            |predicate: &dyn Fn(Words) -> bool| predicate(line.command) || predicate(line.args);
         match *self {
             Self::Has(flag) => either(&|words| words.mentions(flag)),
             Self::Lacks(flags) => !either(&|words| words.mentions_all(flags)),
@@ -67,8 +73,8 @@ impl Flags {
 }
 
 impl<'a> CommandLine<'a> {
-    pub fn of(container: &'a Value) -> Self {
-        let [command, args] = ["command", "args"].map(|field| Words(items(at(container, field))));
+    pub fn from_container(container: &'a Value) -> Self {
+        let [command, args] = ["command", "args"].map(|field| Words(items_at(container, field)));
         let path = command.0.first().and_then(Value::as_str);
         Self {
             program: path.and_then(|path| path.rsplit('/').next()),

@@ -11,10 +11,7 @@ use serde_json::{Value, json};
 
 use super::{failed, hardened, patched};
 use crate::audit::{
-    checks::{
-        registries::hosts,
-        {self},
-    },
+    checks::{self, registries::hosts},
     fuzz::exercise,
     kinds::Kind,
 };

@@ -76,6 +76,14 @@ fn each_id_names_its_own_check() {
 }
 
 #[test]
+fn a_check_s_origin_agrees_with_its_id() {
+    for check in checks::all() {
+        let is_ours = check.origin == checks::Origin::Portreeve;
+        assert_eq!(is_ours, check.id.starts_with("PRV-"), "{}", check.id);
+    }
+}
+
+#[test]
 fn a_finding_names_the_field_the_container_and_the_fix() {
     let mut object = hardened();
     let pod = &mut object["spec"]["template"]["spec"];

@@ -13,8 +13,10 @@ use serde_json::{Value, json};
 use crate::{
     audit::{
         config::{DEFAULT_SCAN_USER, Jobs},
-        controller::reconcile::Stale,
-        names::{MANAGED_BY, Stamp, Target, entry, marked_target, marks},
+        controller::reconcile::StaleReport,
+        names::{
+            Fingerprint, MANAGED_BY, Target, map_value, target_from_metadata, target_metadata,
+        },
         plugins::{OBJECT_PATH, Plugin},
     },
     cluster::{NAME, Source},
@@ -40,13 +42,13 @@ pub struct ScanJob {
     pub uid: String,
     pub container: String,
     pub target: Target,
-    pub stamp: Stamp,
+    pub fingerprint: Fingerprint,
     pub deadline: Timestamp,
-    pub state: State,
+    pub state: JobState,
 }
 
 #[derive(PartialEq)]
-pub enum State {
+pub enum JobState {
     Running,
     Complete,
     Failed(String),
@@ -54,7 +56,7 @@ pub enum State {
 
 impl ScanJob {
     /// `None` for a Job that we did not make.
-    pub fn of(raw: &Raw) -> Option<Self> {
+    pub fn from_raw(raw: &Raw) -> Option<Self> {
         let (metadata, job) = (&raw.metadata, raw.parse::<Job>().ok()?);
         let allowed = SignedDuration::from_secs(job.spec?.active_deadline_seconds?);
         let conditions = job
@@ -67,41 +69,49 @@ impl ScanJob {
             conditions
                 .filter(|it| it.status == "True")
                 .find_map(|it| match it.type_.as_str() {
-                    "Complete" => Some(State::Complete),
-                    "Failed" => Some(State::Failed(it.reason.unwrap_or_default())),
+                    "Complete" => Some(JobState::Complete),
+                    "Failed" => Some(JobState::Failed(it.reason.unwrap_or_default())),
                     _ => None,
                 });
         Some(Self {
             name: metadata.name.clone()?,
             uid: metadata.uid.clone()?,
-            container: entry(&metadata.labels, SCANNER)?.to_ascii_lowercase(),
-            target: marked_target(metadata)?,
-            stamp: Stamp::read(metadata, entry(&metadata.annotations, OBJECT_UID)?)?,
+            container: map_value(&metadata.labels, SCANNER)?.to_ascii_lowercase(),
+            target: target_from_metadata(metadata)?,
+            fingerprint: Fingerprint::from_metadata(
+                metadata,
+                map_value(&metadata.annotations, OBJECT_UID)?,
+            )?,
             deadline: metadata
                 .creation_timestamp
                 .as_ref()?
                 .0
                 .checked_add(allowed)
                 .ok()?,
-            state: state.unwrap_or(State::Running),
+            state: state.unwrap_or(JobState::Running),
         })
     }
 }
 
 /// All that one scan is given. The pod has no token, so the result depends on nothing else.
-pub struct Inputs<'a> {
+pub struct ScanInputs<'a> {
     plugin: &'a dyn Plugin,
-    marks: ObjectMeta,
+    metadata: ObjectMeta,
     command: Vec<&'a str>,
     files: Vec<(String, String)>,
 }
 
-impl<'a> Inputs<'a> {
-    pub fn new(stale: &Stale, plugin: &'a dyn Plugin, object: &Value) -> anyhow::Result<Self> {
-        let run = plugin.run(stale.target.0);
-        let mut files = vec![(OBJECT_PATH.to_owned(), yaml(object))];
+impl<'a> ScanInputs<'a> {
+    pub fn new(
+        stale: &StaleReport,
+        plugin: &'a dyn Plugin,
+        object: &Value,
+    ) -> anyhow::Result<Self> {
+        let invocation = plugin.invocation(stale.target.0);
+        let mut files = vec![(OBJECT_PATH.to_owned(), to_yaml(object))];
         files.extend(
-            run.files
+            invocation
+                .files
                 .into_iter()
                 .map(|(path, text)| (path, text.to_owned())),
         );
@@ -110,42 +120,42 @@ impl<'a> Inputs<'a> {
             size <= LARGEST_SECRET,
             "the object and the policies come to {size} bytes, and a Secret holds {LARGEST_SECRET}"
         );
-        let mut marks = marks(stale.target, &stale.stamp);
-        marks
+        let mut metadata = target_metadata(stale.target, &stale.fingerprint);
+        metadata
             .labels
             .get_or_insert_default()
-            .insert(SCANNER.into(), plugin.identity().0.into());
-        marks
+            .insert(SCANNER.into(), plugin.name().into());
+        metadata
             .annotations
             .get_or_insert_default()
-            .insert(OBJECT_UID.into(), stale.stamp.uid.clone());
+            .insert(OBJECT_UID.into(), stale.fingerprint.uid.clone());
         Ok(Self {
             plugin,
-            marks,
-            command: run.command,
+            metadata,
+            command: invocation.command,
             files,
         })
     }
 
-    /// Each try has a name of its own, so that it never meets the last one's Secret.
+    /// Each attempt has a new name, so that it never mounts the Secret of an earlier one.
     pub fn job(&self, settings: &Jobs, has_uid_range: bool) -> serde_json::Result<Job> {
-        // The API server stores the default, so it cannot be told from a choice.
+        // The API server fills in the default user, so that value is taken to mean that none was set.
         let is_left_to_openshift = |user| has_uid_range && user == DEFAULT_SCAN_USER;
         let user = settings
             .run_as_user
             .filter(|user| !is_left_to_openshift(*user));
         let name = format!("scan-configauditreport-{:016x}", rand::random::<u64>());
         let (mut labels, mut annotations) = (settings.labels.clone(), settings.annotations.clone());
-        labels.extend(self.marks.labels.clone().unwrap_or_default());
-        annotations.extend(self.marks.annotations.clone().unwrap_or_default());
+        labels.extend(self.metadata.labels.clone().unwrap_or_default());
+        annotations.extend(self.metadata.annotations.clone().unwrap_or_default());
         let mount = |(path, _): &(String, String)| json!({"name": "inputs", "mountPath": path, "subPath": file_name(path), "readOnly": true});
-        let modest = json!({"requests": {"cpu": "50m", "memory": "50M"}, "limits": {"cpu": "300m", "memory": "300M"}});
+        let default_resources = json!({"requests": {"cpu": "50m", "memory": "50M"}, "limits": {"cpu": "300m", "memory": "300M"}});
         let container = json!({
-            "name": self.plugin.identity().0.to_ascii_lowercase(),
+            "name": self.plugin.name().to_ascii_lowercase(),
             "image": self.plugin.image(),
             "command": self.command.first().as_slice(),
             "args": self.command.get(1..),
-            "resources": settings.resources.as_ref().map_or(modest, |own| json!(own)),
+            "resources": settings.resources.as_ref().map_or(default_resources, |own| json!(own)),
             "volumeMounts": self.files.iter().map(mount).collect::<Value>(),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
@@ -206,7 +216,7 @@ impl<'a> Inputs<'a> {
             metadata: ObjectMeta {
                 name: Some(secret_name(job)),
                 owner_references: Some(vec![owner]),
-                ..self.marks.clone()
+                ..self.metadata.clone()
             },
             immutable: Some(true),
             string_data: Some(files.collect()),
@@ -223,8 +233,9 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// JSON, in which no string can be taken for a number or a boolean, less what YAML forbids raw.
-fn yaml(object: &Value) -> String {
+/// Writes JSON, which is YAML in which no string can be taken for a number or a boolean. Characters
+/// that YAML does not allow raw are escaped.
+fn to_yaml(object: &Value) -> String {
     let mut text = String::new();
     for c in object.to_string().chars() {
         match c {
