@@ -1,4 +1,4 @@
-//! The same settings and session for a command, which reads the cluster once.
+//! Settings and a session for a command, which reads the cluster once instead of watching it.
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -6,12 +6,12 @@ use kube::Client;
 
 use super::{
     config::AwsConfigSpec,
+    connection::ConnectionInputs,
     environment::Environment,
     iam::RateLimit,
-    inputs::{StoredConfig, config_source, discovered_infrastructure, loosely},
     openshift::Platform,
-    route::Facts,
     session::Session,
+    watches::{StoredConfig, config_source, discovered_infrastructure, parse_or_empty},
 };
 
 /// The `AwsConfig` in Portreeve's namespace, or the default if it or its CRD is absent.
@@ -22,7 +22,7 @@ pub async fn read_config(client: &Client, namespace: &str) -> Result<Arc<AwsConf
         .list(client, |raw| spec = StoredConfig::read(&raw).spec)
         .await;
     listed.map_err(|error| format!("cannot read AwsConfig in {namespace}: {error}"))?;
-    spec
+    spec.map_err(|error| error.to_string())
 }
 
 impl Session {
@@ -37,20 +37,18 @@ impl Session {
         let source = discovered_infrastructure();
         let listed = source
             .list(client, |raw| {
-                platform = Some(Platform::read(&loosely(&raw)))
+                platform = Some(Platform::read(&parse_or_empty(&raw)))
             })
             .await;
         listed.map_err(|error| format!("cannot read OpenShift's Infrastructure: {error}"))?;
-        let own = Facts::of_command(Environment::load().await, config);
-        let route = Facts {
+        let inputs = ConnectionInputs {
             platform,
             fallback_region,
-            ..own
-        }
-        .route()
-        .map_err(|w| w.message)?;
-        Self::open(route, RateLimit::per_second(iam_rate))
+            ..ConnectionInputs::for_command(Environment::load().await, config)
+        };
+        let settings = inputs.resolve().map_err(|problem| problem.message)?;
+        Self::open(settings, RateLimit::per_second(iam_rate))
             .await
-            .map_err(|wait| wait.message)
+            .map_err(|problem| problem.message)
     }
 }

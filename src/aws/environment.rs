@@ -2,7 +2,7 @@
 
 use aws_config::{meta::region::ProvideRegion, profile::ProfileFileRegionProvider};
 
-use super::route::CredentialSource;
+use super::connection::CredentialSource;
 
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
@@ -31,7 +31,7 @@ impl Environment {
 
     pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let get = |name| Some(lookup(name)?.trim().to_owned()).filter(|value| !value.is_empty());
-        // The SDK's own order.
+        // The SDK tries the sources in this order.
         let sources = [
             ("AWS_ACCESS_KEY_ID", CredentialSource::Environment),
             ("AWS_PROFILE", CredentialSource::Profile),

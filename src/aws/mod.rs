@@ -1,32 +1,30 @@
 //! Portreeve's own access to AWS: its settings, its region, its credentials and its clients.
 //!
 //! ```text
-//! variables, AwsConfig, OpenShift, Secret ──▶ Facts ──▶ Route ──STS──▶ Session
-//!                       the IAM feature's Scope ──▶ CredentialsRequest ──OpenShift──▶ Secret
+//! variables, AwsConfig, OpenShift, Secret ──▶ ConnectionInputs ──▶ ConnectionConfig ──▶ Session
+//!                  the IAM feature's Scope ──▶ CredentialsRequest ──OpenShift──▶ Secret
 //! ```
 
 mod command;
 mod config;
+mod connection;
+mod connector;
 mod controller;
 mod environment;
 pub mod iam;
-mod inputs;
-mod link;
 mod openshift;
 mod permissions;
 mod request;
 mod requester;
-mod route;
 mod secret;
 mod session;
+mod watches;
 
 use std::{future::ready, num::NonZeroU32, sync::Arc};
 
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -35,18 +33,20 @@ use tokio::sync::watch;
 
 pub use self::{
     command::read_config,
-    config::{AwsConfig, AwsConfigSpec, DeletionPolicy, judge_config, read_spec, tag_problem},
-    inputs::{needs, request_needs},
+    config::{AwsConfig, AwsConfigSpec, DeletionPolicy, judge_config, tag_problem},
     openshift::Mode,
     permissions::{Account, Scope},
-    request::{Order, Request},
+    request::Request,
     session::{Session, redact},
+    watches::{needs, request_needs},
 };
-use self::{inputs::Inputs, link::Link};
+use self::{connector::ConnectionState, watches::Watches};
 use crate::{
     cluster::{Cluster, Readiness, ticks},
-    model::{GroupKind, OWN_GROUP},
+    model::{ClusterIdentity, GroupKind, OWN_GROUP},
 };
+
+pub use request::RequestParams as Order;
 
 pub const CONFIG_KIND: GroupKind = GroupKind::new(OWN_GROUP, "AwsConfig");
 
@@ -57,88 +57,98 @@ pub struct Options {
     pub manage_credentials: bool,
 }
 
-/// What guardrails' templates need. It outlives an outage of AWS.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Known {
-    pub account: Option<String>,
-    pub region: Option<String>,
+/// The spec of an `AwsConfig`, unless roles cannot be made from it.
+pub fn read_spec(object: &serde_json::Value) -> Result<AwsConfigSpec, String> {
+    config::read_spec(object).map_err(|error| error.to_string())
 }
 
 pub struct Aws {
     cluster: Cluster,
-    inputs: Inputs,
-    link: watch::Sender<Link>,
-    /// The earliest that the last write of the CredentialsRequest may be taken back.
-    undo_from: Mutex<Timestamp>,
+    watches: Watches,
+    connection: watch::Sender<ConnectionState>,
+    /// The earliest that the last write of the CredentialsRequest may be rolled back.
+    rollback_not_before: Mutex<Timestamp>,
 }
 
 impl Aws {
     pub fn start(cluster: &Cluster, options: Options) -> Arc<Self> {
-        let inputs = Inputs::watch(cluster, options.manage_credentials);
-        let link = watch::Sender::new(Link::default());
+        let watches = Watches::watch(cluster, options.manage_credentials);
+        let connection = watch::Sender::new(ConnectionState::default());
         let help = "Whether STS accepted Portreeve's credentials when last asked";
-        let keeper = link::Keeper {
-            inputs: inputs.clone(),
-            link: link.clone(),
+        let connector = connector::Connector {
+            watches: watches.clone(),
+            connection: connection.clone(),
             rate: iam::RateLimit::per_second(options.iam_rate),
             connected: cluster.metric("portreeve_aws_connected", help, Gauge::default()),
         };
-        cluster.health.spawn("link to AWS", keeper.run());
-        let shown = link.subscribe();
+        cluster.health.spawn("link to AWS", connector.run());
+        let state = connection.subscribe();
         cluster
             .health
-            .report("aws", move || match &shown.borrow().problem {
+            .report("aws", move || match &state.borrow().problem {
                 None => Readiness::Ready,
-                Some(wait) => Readiness::Waiting(wait.message.clone()),
+                Some(problem) => Readiness::Waiting(problem.message.clone()),
             });
         Arc::new(Self {
             cluster: cluster.clone(),
-            inputs,
-            link,
-            undo_from: Mutex::new(Timestamp::MIN),
+            watches,
+            connection,
+            rollback_not_before: Mutex::new(Timestamp::MIN),
         })
     }
 
     /// The default when there is no `AwsConfig`; an error while it is unusable or not yet read.
     pub fn config(&self) -> Result<Arc<AwsConfigSpec>, String> {
-        self.inputs.spec()
+        self.watches.spec().map_err(|error| error.to_string())
     }
 
-    /// The clients, or what Portreeve waits for and the way out.
+    /// The clients, or why there are none and what to do about it.
     pub fn session(&self) -> Result<Arc<Session>, String> {
-        let link = self.link.borrow();
+        let connection = self.connection.borrow();
         let problem = || {
-            link.problem
+            connection
+                .problem
                 .as_ref()
                 .map(ToString::to_string)
                 .unwrap_or_default()
         };
-        link.session.clone().ok_or_else(problem)
+        connection.session.clone().ok_or_else(problem)
     }
 
-    pub fn known(&self) -> Known {
-        self.link.borrow().known(&self.inputs)
+    /// The account and the region, which stay known while AWS is down. The rest is left unset.
+    pub fn known(&self) -> ClusterIdentity {
+        self.connection.borrow().cluster_identity(&self.watches)
     }
 
     /// Ticks at once, then when `config`, `session` or `known` changes, or AWS is back.
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        let (inputs, link, mut last) = (self.inputs.clone(), self.link.subscribe(), None);
+        let (watches, connection, mut last) =
+            (self.watches.clone(), self.connection.subscribe(), None);
         let differs = move |_: &()| {
-            let link = link.borrow().clone();
-            let now = (inputs.spec(), link.known(&inputs), link);
-            ready(last.replace(now) != last)
+            let connection = connection.borrow().clone();
+            let current = Some((
+                watches.spec(),
+                connection.cluster_identity(&watches),
+                connection,
+            ));
+            let changed = current != last;
+            last = current;
+            ready(changed)
         };
         self.any_change().filter(differs).boxed()
     }
 
     /// Says what the permissions must cover. No CredentialsRequest is written before the first call.
     pub fn require(&self, scope: Scope) {
-        self.inputs
-            .scope
-            .send_if_modified(|current| current.replace(scope) != *current);
+        let scope = Some(scope);
+        self.watches.scope.send_if_modified(|current| {
+            let changed = *current != scope;
+            *current = scope;
+            changed
+        });
     }
 
     fn any_change(&self) -> BoxStream<'static, ()> {
-        stream::select(self.inputs.changes(), ticks(self.link.subscribe())).boxed()
+        stream::select(self.watches.changes(), ticks(self.connection.subscribe())).boxed()
     }
 }

@@ -2,10 +2,12 @@
 
 use serde_json::Value;
 
+use crate::model::{at, items_at, text_at};
+
 /// The name of OpenShift's `Infrastructure`, `CloudCredential` and `Authentication`.
 pub const SINGLETON: &str = "cluster";
 
-/// `Infrastructure`. That it exists means that this is OpenShift.
+/// What `Infrastructure` says. Only an OpenShift cluster has that object.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Platform {
     pub on_aws: bool,
@@ -22,17 +24,18 @@ pub struct Endpoints {
 
 impl Platform {
     pub fn read(infrastructure: &Value) -> Self {
-        if text(infrastructure, "/status/platformStatus/type").as_deref() != Some("AWS") {
+        let status = at(infrastructure, "status.platformStatus");
+        if text_at(status, "type") != "AWS" {
             return Self::default();
         }
-        let endpoints = infrastructure.pointer("/status/platformStatus/aws/serviceEndpoints");
         let endpoint = |service: &str| {
-            let named = |endpoint: &&Value| text(endpoint, "/name").as_deref() == Some(service);
-            text(endpoints?.as_array()?.iter().find(named)?, "/url")
+            let mut endpoints = items_at(status, "aws.serviceEndpoints").iter();
+            let endpoint = endpoints.find(|endpoint| text_at(endpoint, "name") == service)?;
+            non_empty(text_at(endpoint, "url"))
         };
         Self {
             on_aws: true,
-            region: text(infrastructure, "/status/platformStatus/aws/region"),
+            region: non_empty(text_at(status, "aws.region")),
             endpoints: Endpoints {
                 iam: endpoint("iam"),
                 sts: endpoint("sts"),
@@ -44,7 +47,7 @@ impl Platform {
 /// How the Cloud Credential Operator provides credentials.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// The operator picks Mint or Passthrough, and records which where Portreeve may not look.
+    /// The operator picks Mint or Passthrough, and records its choice where Portreeve cannot read it.
     #[default]
     Automatic,
     Mint,
@@ -65,11 +68,7 @@ impl Mode {
     }
 }
 
-/// The text at a JSON pointer. OpenShift writes an empty string for "not set".
-pub fn text(object: &Value, pointer: &str) -> Option<String> {
-    object
-        .pointer(pointer)?
-        .as_str()
-        .filter(|text| !text.is_empty())
-        .map(str::to_owned)
+/// OpenShift writes an empty string for "not set".
+pub fn non_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
 }

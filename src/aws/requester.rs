@@ -1,4 +1,4 @@
-//! Keeps the CredentialsRequest as it should be, on the leader.
+//! Reconciles the CredentialsRequest. Only the leader does this.
 
 use jiff::{SignedDuration, Timestamp};
 use kube::{
@@ -9,21 +9,20 @@ use serde_json::{Value, json};
 
 use super::{
     Aws,
-    inputs::request_resource,
-    link::Link,
+    connection::{ConnectionInputs, NotReady, Reason},
+    connector::ConnectionState,
     openshift::Mode,
     permissions::Account,
     request::{
-        GRACE, Order, Request, SERVED_SPEC, Step, Stored, {self},
+        self, Action, GRACE_PERIOD, Request, RequestParams, SERVED_SPEC_ANNOTATION, StoredRequest,
     },
-    route::{Facts, Wait},
+    watches::request_resource,
 };
 use crate::{
     cluster::{CacheState, NAME},
     model::{Raw, arn::partition_of},
 };
 
-pub const WRITE_FAILED: &str = "WriteFailed";
 const HOLD_BACK_FOR: SignedDuration = SignedDuration::from_mins(30);
 
 /// A spec that the operator failed to serve. A new leader tries it again, which does no harm.
@@ -35,7 +34,7 @@ pub struct HeldBack {
 }
 
 impl HeldBack {
-    /// The operator's complaint and what came of it, for as long as that holds.
+    /// The operator's error and what Portreeve did about it. `None` once it is time to try again.
     pub fn explanation(&self) -> Option<String> {
         (Timestamp::now() < self.until).then(|| {
             format!(
@@ -50,38 +49,45 @@ impl HeldBack {
 
 impl Aws {
     /// Whatever goes wrong, the last good request stays, and with it the credentials.
-    pub(super) async fn keep_request(&self, facts: &Facts, link: &Link) -> Result<String, Wait> {
-        if let Some(why) = self.inputs.operator_loading() {
-            return Err(Wait::starting(why));
+    pub(super) async fn reconcile_request(
+        &self,
+        inputs: &ConnectionInputs,
+        connection: &ConnectionState,
+    ) -> Result<String, NotReady> {
+        if let Some(why) = self.watches.operator_loading() {
+            return Err(NotReady::starting(why));
         }
-        if self.inputs.request.state() == CacheState::Absent {
+        if self.watches.request.state() == CacheState::Absent {
             let message = "the cluster does not serve CredentialsRequests; enable OpenShift's \
                            CloudCredential capability, or create the Secret by hand";
-            return Err(Wait::new("NoOperator", message));
+            return Err(NotReady::new(Reason::NoOperator, message));
         }
-        let request = self.wanted_request(facts, link)?;
-        self.inputs.held_back.send_if_modified(|held| {
+        let request = self.wanted_request(inputs, connection)?;
+        self.watches.held_back.send_if_modified(|held| {
             let is_over = |it: &mut HeldBack| it.spec != request.spec || it.explanation().is_none();
             held.take_if(is_over).is_some()
         });
-        let stored = self.inputs.stored_request();
-        let is_held_back = self.inputs.held_back.borrow().is_some();
+        let stored = self.watches.stored_request();
+        let is_held_back = self.watches.held_back.borrow().is_some();
         let written = match stored.as_deref() {
             _ if is_held_back => Ok(()),
             Some(stored) if stored.deleting => {
                 let message = "it is being deleted, and will be made again once it has gone";
-                return Err(Wait::new("Deleting", message));
+                return Err(NotReady::new(Reason::Deleting, message));
             }
-            Some(stored) => self.update_request(stored, &request.spec, facts.mode).await,
+            Some(stored) => {
+                self.update_request(stored, &request.spec, inputs.mode)
+                    .await
+            }
             None => self.create_request(&request).await,
         };
         written.map_err(|error| {
             let message = format!("cannot write it in {}: {error}", request::NAMESPACE);
-            Wait::new(WRITE_FAILED, message)
+            NotReady::new(Reason::WriteFailed, message)
         })?;
-        if let Some(failure) = self.inputs.request_failure() {
+        if let Some(failure) = self.watches.request_failure() {
             let message = format!("the Cloud Credential Operator reports {failure}");
-            return Err(Wait::new("OperatorFailed", message));
+            return Err(NotReady::new(Reason::OperatorFailed, message));
         }
         let kept = format!("{}/{} is up to date", request::NAMESPACE, request::NAME);
         Ok([kept]
@@ -92,28 +98,33 @@ impl Aws {
             .join("; "))
     }
 
-    fn wanted_request(&self, facts: &Facts, link: &Link) -> Result<Request, Wait> {
-        let invalid = |message| Wait::new("InvalidConfig", message);
-        let config = facts.config.clone().map_err(invalid)?;
-        let scope = self.inputs.scope.borrow().clone();
-        let scope = scope.ok_or_else(|| Wait::starting("waiting for usable settings for roles"))?;
-        let (region, known) = (facts.region()?, link.known(&self.inputs));
-        let partition = link
+    fn wanted_request(
+        &self,
+        inputs: &ConnectionInputs,
+        connection: &ConnectionState,
+    ) -> Result<Request, NotReady> {
+        let config = inputs.config.as_ref();
+        let config = config.map_err(|error| NotReady::new(Reason::InvalidConfig, error))?;
+        let scope = self.watches.scope.borrow().clone();
+        let scope =
+            scope.ok_or_else(|| NotReady::starting("waiting for usable settings for roles"))?;
+        let (region, identity) = (inputs.region()?, connection.cluster_identity(&self.watches));
+        let partition = connection
             .session
             .as_ref()
             .map(|session| session.partition.as_str());
-        let order = Order {
+        let params = RequestParams {
             namespace: &self.cluster.namespace,
             scope: &scope,
             additional: &config.additional_permissions,
             account: Account {
                 partition: partition.unwrap_or_else(|| partition_of(&region.name)),
-                id: known.account.as_deref(),
+                id: identity.account.as_deref(),
             },
-            mode: facts.mode,
-            sts_role: facts.environment.sts_role.as_deref(),
+            mode: inputs.mode,
+            sts_role: inputs.environment.sts_role.as_deref(),
         };
-        Request::new(&order).map_err(invalid)
+        Request::new(&params).map_err(|error| NotReady::new(Reason::InvalidConfig, error))
     }
 
     /// Creating by server-side apply lets RBAC name the one request that Portreeve may make.
@@ -122,7 +133,7 @@ impl Aws {
             PatchParams::apply(NAME).force(),
             Patch::Apply(request.object()),
         );
-        self.requests()
+        self.request_api()
             .patch(request::NAME, &params, &patch)
             .await?;
         tracing::info!(created = true, "wrote the CredentialsRequest");
@@ -131,31 +142,31 @@ impl Aws {
 
     async fn update_request(
         &self,
-        stored: &Stored,
+        stored: &StoredRequest,
         wanted: &Value,
         mode: Mode,
     ) -> kube::Result<()> {
-        if stored.needs_note() {
-            let note = json!({"metadata": {"annotations": {SERVED_SPEC: stored.spec.to_string()}}});
-            self.patch_request(Patch::Merge(note)).await?;
+        if stored.needs_annotation() {
+            let patch = json!({"metadata": {"annotations": {SERVED_SPEC_ANNOTATION: stored.spec.to_string()}}});
+            self.patch_request(Patch::Merge(patch)).await?;
         }
         let now = Timestamp::now();
         // In the other modes no request marks the cluster Degraded.
         let may_degrade = !matches!(mode, Mode::Manual | Mode::Sts);
-        let undo_from = may_degrade.then(|| *self.undo_from.lock());
-        match stored.step(wanted, undo_from, now) {
-            Step::Nothing => return Ok(()),
-            Step::Write(spec) => {
+        let rollback_not_before = may_degrade.then(|| *self.rollback_not_before.lock());
+        match stored.next_action(wanted, rollback_not_before, now) {
+            Action::Nothing => return Ok(()),
+            Action::Write(spec) => {
                 if stored.failure.is_some() {
-                    // That failure is the last spec's, and this one deserves its own try.
-                    *self.undo_from.lock() = now + GRACE;
+                    // The failure belongs to the previous spec, so the new one gets its own time.
+                    *self.rollback_not_before.lock() = now + GRACE_PERIOD;
                 }
                 return self.write_spec(spec).await;
             }
-            Step::Revert(spec) => self.write_spec(spec).await?,
-            Step::Withdraw => self.withdraw_request(stored).await?,
+            Action::Revert(spec) => self.write_spec(spec).await?,
+            Action::Withdraw => self.withdraw_request(stored).await?,
         }
-        self.inputs.held_back.send_replace(Some(HeldBack {
+        self.watches.held_back.send_replace(Some(HeldBack {
             spec: wanted.clone(),
             until: now + HOLD_BACK_FOR,
             failure: stored.failure.clone().unwrap_or_default(),
@@ -172,16 +183,18 @@ impl Aws {
         Ok(())
     }
 
-    async fn withdraw_request(&self, stored: &Stored) -> kube::Result<()> {
-        let api = self.requests();
+    async fn withdraw_request(&self, stored: &StoredRequest) -> kube::Result<()> {
+        let api = self.request_api();
         let only_this = Preconditions {
             uid: stored.uid.clone(),
             resource_version: None,
         };
         let delete = DeleteParams::default().preconditions(only_this);
-        // An earlier release's RBAC has no `delete`, and then nothing must be changed.
+        // A dry run comes first: under an earlier release's RBAC, which has no `delete`, the
+        // request must stay as it is.
         api.delete(request::NAME, &delete.clone().dry_run()).await?;
-        // With a request, the operator deletes the Secret that it names, whoever made that.
+        // The operator deletes the Secret that a deleted request names, even one that it did not
+        // create. So the request is first pointed at another name.
         let elsewhere = json!({"spec": {"secretRef": {"name": "portreeve-aws-withdrawn"}}});
         self.patch_request(Patch::Merge(elsewhere)).await?;
         api.delete(request::NAME, &delete).await?;
@@ -190,11 +203,11 @@ impl Aws {
     }
 
     async fn patch_request(&self, patch: Patch<Value>) -> kube::Result<()> {
-        let (api, params) = (self.requests(), PatchParams::default());
+        let (api, params) = (self.request_api(), PatchParams::default());
         api.patch(request::NAME, &params, &patch).await.map(drop)
     }
 
-    fn requests(&self) -> Api<Raw> {
+    fn request_api(&self) -> Api<Raw> {
         self.cluster.api(&request_resource(), request::NAMESPACE)
     }
 }

@@ -11,7 +11,7 @@ pub const SECRET_NAME: &str = "portreeve-aws";
 
 /// What the Secret holds.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Provided {
+pub enum SecretCredentials {
     Keys(Keys),
     WebIdentity {
         role_arn: String,
@@ -32,11 +32,23 @@ impl fmt::Debug for Keys {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SecretError {
+    #[error("the Secret {SECRET_NAME} is unreadable")]
+    Unreadable,
+    #[error(
+        "the Secret {SECRET_NAME} holds no credentials; it needs aws_access_key_id and \
+         aws_secret_access_key, or under credentials a [default] profile with those or \
+         with role_arn and web_identity_token_file"
+    )]
+    NoCredentials,
+}
+
 type Settings<'a> = BTreeMap<String, &'a str>;
 
-impl Provided {
+impl SecretCredentials {
     /// Reads a Secret's data: its own keys if it has them, or else the profile in `credentials`.
-    pub fn read(data: &BTreeMap<String, ByteString>) -> Result<Self, String> {
+    pub fn read(data: &BTreeMap<String, ByteString>) -> Result<Self, SecretError> {
         let own: Settings = data
             .iter()
             .filter_map(|(key, value)| Some((key.clone(), str::from_utf8(&value.0).ok()?.trim())))
@@ -44,13 +56,7 @@ impl Provided {
         let profile = default_profile(own.get("credentials").copied().unwrap_or_default());
         Self::from_settings(&own)
             .or_else(|| Self::from_settings(&profile))
-            .ok_or_else(|| {
-                format!(
-                    "the Secret {SECRET_NAME} holds no credentials; it needs aws_access_key_id and \
-                 aws_secret_access_key, or under credentials a [default] profile with those or \
-                 with role_arn and web_identity_token_file"
-                )
-            })
+            .ok_or(SecretError::NoCredentials)
     }
 
     fn from_settings(settings: &Settings) -> Option<Self> {
@@ -60,7 +66,7 @@ impl Provided {
                 .filter(|value| !value.is_empty())
                 .map(|&v| v.to_owned())
         };
-        // With role_arn, keys would be only the means to assume the role, never the identity.
+        // Beside a role_arn, keys are meant only for assuming the role, so they are not used.
         if let Some(role_arn) = get("role_arn") {
             let token_file = get("web_identity_token_file")?.into();
             return Some(Self::WebIdentity {
@@ -94,13 +100,13 @@ fn default_profile(text: &str) -> Settings<'_> {
 mod tests {
     use super::*;
 
-    fn read(data: &[(&str, &str)]) -> Result<Provided, String> {
+    fn read(data: &[(&str, &str)]) -> Result<SecretCredentials, SecretError> {
         let entry = |&(key, value): &(&str, &str)| (key.into(), ByteString(value.into()));
-        Provided::read(&data.iter().map(entry).collect())
+        SecretCredentials::read(&data.iter().map(entry).collect())
     }
 
-    fn keys() -> Provided {
-        Provided::Keys(Keys {
+    fn keys() -> SecretCredentials {
+        SecretCredentials::Keys(Keys {
             id: "AKID".into(),
             secret: "s3/cr=t".into(),
             session_token: None,
@@ -128,7 +134,7 @@ mod tests {
         let profile = "[default]\nsts_regional_endpoints = regional\n\
             role_arn = arn:aws:iam::111122223333:role/p\nweb_identity_token_file = /run/token";
         let role_arn = "arn:aws:iam::111122223333:role/p".into();
-        let expected = Provided::WebIdentity {
+        let expected = SecretCredentials::WebIdentity {
             role_arn,
             token_file: "/run/token".into(),
         };
@@ -144,7 +150,7 @@ mod tests {
             "[default]\ncredential_process = s3cret",
             "[default]\nrole_arn = s3cret\naws_access_key_id = a\naws_secret_access_key = b",
         ] {
-            let error = read(&[("credentials", profile)]).unwrap_err();
+            let error = read(&[("credentials", profile)]).unwrap_err().to_string();
             assert!(error.contains("holds no credentials") && !error.contains("s3cret"));
         }
         assert_eq!(format!("{:?}", keys()), "Keys(Keys { .. })");

@@ -1,4 +1,4 @@
-//! Clients for one region and one source of credentials, which STS has vouched for.
+//! Clients for one region and one source of credentials, which STS has accepted.
 
 use std::{error::Error, iter, path::Path, time::Duration};
 
@@ -11,18 +11,15 @@ use aws_config::{
 use aws_credential_types::{
     Credentials,
     credential_fn::provide_credentials_fn,
-    provider::{
-        error::CredentialsError,
-        {self},
-    },
+    provider::{self, error::CredentialsError},
 };
 use aws_sdk_sts::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use super::{
     config::Identity,
+    connection::{ConnectionConfig, CredentialSource, NotReady, Reason},
     iam,
-    route::{CredentialSource, Route, Wait},
-    secret::Provided,
+    secret::SecretCredentials,
 };
 use crate::model::{
     arn::{Arn, iam_region_of, without_session},
@@ -37,7 +34,7 @@ pub struct Session {
     pub region: String,
     pub iam: iam::Client,
     pub(super) caller: String,
-    pub(super) route: Route,
+    pub(super) settings: ConnectionConfig,
     sts: aws_sdk_sts::Client,
 }
 
@@ -50,41 +47,44 @@ impl PartialEq for Session {
 
 impl Session {
     /// Builds new clients, so that nothing the SDK cached outlives a change of credentials.
-    pub(super) async fn open(route: Route, rate: iam::RateLimit) -> Result<Self, Wait> {
-        let config = with_credentials(&route).await.load().await;
-        let sts = sts_client(&config, &route);
-        let (Identity { account, arn }, partition) = identify(&sts, &route).await?;
+    pub(super) async fn open(
+        settings: ConnectionConfig,
+        rate: iam::RateLimit,
+    ) -> Result<Self, NotReady> {
+        let config = with_credentials(&settings).await.load().await;
+        let sts = sts_client(&config, &settings);
+        let (Identity { account, arn }, partition) = caller_identity(&sts, &settings).await?;
         Ok(Self {
             account,
             partition,
-            region: route.region.clone(),
-            iam: iam::Client::new(&iam_config(&config, &route), rate),
+            region: settings.region.clone(),
+            iam: iam::Client::new(&iam_config(&config, &settings), rate),
             caller: arn,
-            route,
+            settings,
             sts,
         })
     }
 
     /// Asks STS whether the credentials still work, and for the same caller.
-    pub(super) async fn is_current(&self) -> Result<bool, Wait> {
-        let (identity, _) = identify(&self.sts, &self.route).await?;
+    pub(super) async fn is_current(&self) -> Result<bool, NotReady> {
+        let (identity, _) = caller_identity(&self.sts, &self.settings).await?;
         Ok(without_session(&identity.arn) == without_session(&self.caller))
     }
 }
 
-fn loader(route: &Route) -> ConfigLoader {
-    aws_config::defaults(BehaviorVersion::latest()).region(Region::new(route.region.clone()))
+fn loader(settings: &ConnectionConfig) -> ConfigLoader {
+    aws_config::defaults(BehaviorVersion::latest()).region(Region::new(settings.region.clone()))
 }
 
 /// Each source has its own provider, so that one that fails is reported, not passed over.
-async fn with_credentials(route: &Route) -> ConfigLoader {
-    let anonymous = loader(route).no_credentials().load().await;
+async fn with_credentials(settings: &ConnectionConfig) -> ConfigLoader {
+    let anonymous = loader(settings).no_credentials().load().await;
     let providers = ProviderConfig::without_region()
         .with_region(anonymous.region().cloned())
         .with_use_fips(anonymous.use_fips())
         .with_use_dual_stack(anonymous.use_dual_stack());
-    let loader = loader(route);
-    match route.credentials.clone() {
+    let loader = loader(settings);
+    match settings.credentials.clone() {
         CredentialSource::DefaultChain => loader,
         CredentialSource::Environment => {
             loader.credentials_provider(EnvironmentVariableCredentialsProvider::new())
@@ -104,24 +104,28 @@ async fn with_credentials(route: &Route) -> ConfigLoader {
                 .configure(&providers)
                 .build(),
         ),
-        CredentialSource::Secret(Provided::Keys(keys)) => loader.credentials_provider(
+        CredentialSource::Secret(SecretCredentials::Keys(keys)) => loader.credentials_provider(
             Credentials::new(keys.id, keys.secret, keys.session_token, None, "Secret"),
         ),
-        CredentialSource::Secret(Provided::WebIdentity {
+        CredentialSource::Secret(SecretCredentials::WebIdentity {
             role_arn,
             token_file,
         }) => {
-            let sts = sts_client(&anonymous, route);
+            let sts = sts_client(&anonymous, settings);
             loader.credentials_provider(provide_credentials_fn(move || {
                 let (sts, role_arn, file) = (sts.clone(), role_arn.clone(), token_file.clone());
-                async move { assume(&sts, &role_arn, &file).await }
+                async move { assume_role(&sts, &role_arn, &file).await }
             }))
         }
     }
 }
 
 /// The SDK's own provider cannot be pointed at a private cluster's STS endpoint.
-async fn assume(sts: &aws_sdk_sts::Client, role_arn: &str, token_file: &Path) -> provider::Result {
+async fn assume_role(
+    sts: &aws_sdk_sts::Client,
+    role_arn: &str,
+    token_file: &Path,
+) -> provider::Result {
     let failed = |cause: String| CredentialsError::provider_error(cause);
     let token = tokio::fs::read_to_string(token_file)
         .await
@@ -154,20 +158,20 @@ async fn assume(sts: &aws_sdk_sts::Client, role_arn: &str, token_file: &Path) ->
     ))
 }
 
-fn sts_client(config: &SdkConfig, route: &Route) -> aws_sdk_sts::Client {
+fn sts_client(config: &SdkConfig, settings: &ConnectionConfig) -> aws_sdk_sts::Client {
     let timeouts = config
         .timeout_config()
         .map_or_else(TimeoutConfig::builder, |t| t.to_builder());
-    let config = at_endpoint(config, route.endpoints.sts.as_deref()).into_builder();
+    let config = at_endpoint(config, settings.endpoints.sts.as_deref()).into_builder();
     let config = config.timeout_config(timeouts.operation_timeout(CALL_DEADLINE).build());
     aws_sdk_sts::Client::new(&config.build())
 }
 
 /// The SDK knows where IAM is only at its default endpoint. At any other it signs for the region
 /// that it is given.
-fn iam_config(config: &SdkConfig, route: &Route) -> SdkConfig {
-    let config = at_endpoint(config, route.endpoints.iam.as_deref()).into_builder();
-    let region = Region::new(iam_region_of(&route.region));
+fn iam_config(config: &SdkConfig, settings: &ConnectionConfig) -> SdkConfig {
+    let config = at_endpoint(config, settings.endpoints.iam.as_deref()).into_builder();
+    let region = Region::new(iam_region_of(&settings.region));
     config.region(region).build()
 }
 
@@ -180,15 +184,19 @@ fn at_endpoint(config: &SdkConfig, endpoint: Option<&str>) -> SdkConfig {
 }
 
 /// The caller, and its partition.
-async fn identify(sts: &aws_sdk_sts::Client, route: &Route) -> Result<(Identity, String), Wait> {
+async fn caller_identity(
+    sts: &aws_sdk_sts::Client,
+    settings: &ConnectionConfig,
+) -> Result<(Identity, String), NotReady> {
     let answer = sts
         .get_caller_identity()
         .send()
         .await
-        .map_err(|error| explain(&error, route))?;
+        .map_err(|error| classify(&error, settings))?;
     let caller = answer.arn().unwrap_or_default();
-    let arn = Arn::parse(caller)
-        .ok_or_else(|| Wait::new("AwsUnreachable", "STS did not say who the caller is"))?;
+    let arn = Arn::parse(caller).ok_or_else(|| {
+        NotReady::new(Reason::AwsUnreachable, "STS did not say who the caller is")
+    })?;
     Ok((
         Identity {
             account: arn.account.into(),
@@ -198,13 +206,16 @@ async fn identify(sts: &aws_sdk_sts::Client, route: &Route) -> Result<(Identity,
     ))
 }
 
-fn explain<E: Error + ProvideErrorMetadata + 'static>(error: &SdkError<E>, route: &Route) -> Wait {
-    let source = route.credentials.name();
+fn classify<E: Error + ProvideErrorMetadata + 'static>(
+    error: &SdkError<E>,
+    settings: &ConnectionConfig,
+) -> NotReady {
+    let source = settings.credentials.name();
     let status = error
         .raw_response()
         .map(|response| response.status().as_u16());
     if chain(error).any(|cause| cause.is::<CredentialsError>()) {
-        let message = match route.credentials {
+        let message = match settings.credentials {
             CredentialSource::DefaultChain => "no AWS credentials were found; use IRSA or EKS Pod \
                 Identity, set AWS_ACCESS_KEY_ID, or create the Secret portreeve-aws"
                 .to_owned(),
@@ -213,18 +224,18 @@ fn explain<E: Error + ProvideErrorMetadata + 'static>(error: &SdkError<E>, route
                 causes(error)
             ),
         };
-        Wait::new("NoCredentials", message)
+        NotReady::new(Reason::NoCredentials, message)
     } else if matches!(status, Some(401 | 403)) {
         let code = printable(error.code().unwrap_or("no code"));
         let message = format!("AWS refuses the credentials from {source} ({code}); replace them");
-        Wait::new("CredentialsRefused", message)
+        NotReady::new(Reason::CredentialsRefused, message)
     } else {
         let message = format!(
             "cannot reach AWS STS in {}: {}",
-            route.region,
+            settings.region,
             causes(error)
         );
-        Wait::new("AwsUnreachable", message)
+        NotReady::new(Reason::AwsUnreachable, message)
     }
 }
 
@@ -233,7 +244,7 @@ fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn 
 }
 
 fn causes(error: &(dyn Error + 'static)) -> String {
-    // AWS's own words, without the request ID that would make each attempt a new problem.
+    // The request ID is left out, because it would make each attempt look like a new problem.
     let words = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<ErrorMetadata>() {
         Some(answer) => answer
             .message()
@@ -254,18 +265,20 @@ pub fn redact(message: &str) -> String {
         .lines()
         .next()
         .unwrap_or_default()
-        .split_inclusive(not_in_a_key);
+        .split_inclusive(is_separator);
     let words = words.map(|word| {
-        let bare = word.trim_end_matches(not_in_a_key);
-        match bare.len() >= 16 && (bare.starts_with("AKIA") || bare.starts_with("ASIA")) {
-            true => word.replace(bare, "[key]"),
-            false => word.to_owned(),
+        let bare = word.trim_end_matches(is_separator);
+        let is_key_id = bare.len() >= 16 && (bare.starts_with("AKIA") || bare.starts_with("ASIA"));
+        if is_key_id {
+            word.replace(bare, "[key]")
+        } else {
+            word.to_owned()
         }
     });
     printable(&words.collect::<String>()).into_owned()
 }
 
-fn not_in_a_key(c: char) -> bool {
+fn is_separator(c: char) -> bool {
     !c.is_ascii_alphanumeric()
 }
 

@@ -6,18 +6,29 @@ use serde_json::Value;
 
 use super::AwsConfigSpec;
 use crate::{
-    aws::permissions::{
-        Permission, {self},
+    aws::permissions::{self, Permission},
+    model::{
+        CONFIG_NAME, FieldPath, Finding, Rule, Step,
+        arn::is_region,
+        at,
+        owner_tags::{self, MOST_CHOSEN},
+        parse, text_at,
     },
-    model::{CONFIG_NAME, FieldPath, Finding, Rule, Step, arn::is_region, parse, text_at},
     policy::{Kind, Policy, lint},
 };
 
-/// IAM's 50, less Portreeve's own.
-const MOST_TAGS: usize = 42;
-const OWNERSHIP_TAGS: [&str; 3] = ["managedby", "namespace", "cluster"];
+/// Why there are no usable settings.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("AwsConfig has not been read yet: {0}")]
+    Loading(String),
+    #[error("AwsConfig is unreadable: {0}")]
+    Unreadable(String),
+    #[error("AwsConfig {CONFIG_NAME} must be corrected: {0}")]
+    Invalid(Box<Finding>),
+}
 
-/// The problems of an `AwsConfig`, or `None` for any other kind.
+/// The problems of an `AwsConfig`.
 pub fn judge_config(object: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
     if text_at(object, "metadata.name") != CONFIG_NAME {
@@ -28,7 +39,7 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
             message,
         ));
     }
-    match parse_spec(object) {
+    match parse_optional_spec(object) {
         Ok(spec) => {
             findings.extend(judge_region_and_tags(&spec));
             findings.extend(judge_permissions(&spec.additional_permissions));
@@ -40,17 +51,18 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
 
 /// The spec of a stored `AwsConfig`, unless roles cannot be made from it. Faulty
 /// `additionalPermissions` hold back only the CredentialsRequest.
-pub fn read_spec(object: &Value) -> Result<AwsConfigSpec, String> {
-    let unusable = |finding| format!("AwsConfig {CONFIG_NAME} must be corrected: {finding}");
-    let spec = parse_spec(object).map_err(unusable)?;
+pub fn read_spec(object: &Value) -> Result<AwsConfigSpec, ConfigError> {
+    let unusable = |finding| ConfigError::Invalid(Box::new(finding));
+    let spec = parse_optional_spec(object).map_err(unusable)?;
     match judge_region_and_tags(&spec).into_iter().next() {
         Some(finding) => Err(unusable(finding)),
         None => Ok(spec),
     }
 }
 
-fn parse_spec(object: &Value) -> Result<AwsConfigSpec, Finding> {
-    let spec = object.get("spec").unwrap_or(&Value::Null);
+/// An `AwsConfig` with no spec has the default settings.
+fn parse_optional_spec(object: &Value) -> Result<AwsConfigSpec, Finding> {
+    let spec = at(object, "spec");
     parse::<Option<_>>(spec, &FieldPath::of("spec")).map(Option::unwrap_or_default)
 }
 
@@ -69,20 +81,18 @@ fn judge_region_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
 fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
     let path = FieldPath::of("spec.tags");
     let mut findings = Vec::new();
-    if tags.len() > MOST_TAGS {
+    if tags.len() > MOST_CHOSEN {
         let message = format!(
-            "a role has room for {MOST_TAGS} of these tags, not {}",
+            "a role has room for {MOST_CHOSEN} of these tags, not {}",
             tags.len()
         );
         findings.push(Finding::refusal(Rule::AwsConfig, path.clone(), message));
     }
     let mut seen = HashSet::new();
     for (key, value) in tags {
-        let folded = key.to_lowercase();
-        let problem = if OWNERSHIP_TAGS.contains(&&*folded) || folded.starts_with("portreeve.dev/")
-        {
+        let problem = if owner_tags::is_reserved(key) {
             Some("Portreeve proves that it owns a role with this tag; choose another key".into())
-        } else if !seen.insert(folded) {
+        } else if !seen.insert(key.to_lowercase()) {
             Some("IAM ignores case in keys, so this repeats another tag; keep one".into())
         } else {
             tag_problem(key, value)
@@ -96,7 +106,7 @@ fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
 
 /// Why IAM would refuse this tag, and with it the whole call.
 pub fn tag_problem(key: &str, value: &str) -> Option<String> {
-    // IAM's own classes. Rust's `is_alphanumeric` also takes many marks and symbols.
+    // This is IAM's own pattern. Rust's `is_alphanumeric` also accepts many marks and symbols.
     static ALLOWED: std::sync::LazyLock<Result<regex::Regex, regex::Error>> =
         std::sync::LazyLock::new(|| regex::Regex::new(r"^[\p{L}\p{Z}\p{N}_.:/=+\-@]*$"));
     let allowed = |text| ALLOWED.as_ref().is_ok_and(|allowed| allowed.is_match(text));
@@ -112,6 +122,8 @@ pub fn tag_problem(key: &str, value: &str) -> Option<String> {
     Some(problem.into())
 }
 
+/// Checks `additionalPermissions`.
+///
 /// A request that the Cloud Credential Operator cannot serve marks the whole cluster Degraded,
 /// and its schema checks none of this.
 pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
@@ -125,28 +137,28 @@ pub fn judge_permissions(entries: &[Permission]) -> Vec<Finding> {
         Err(findings) => findings,
     };
     for finding in &mut findings {
-        finding.path = respell(&finding.path, &path);
+        finding.path = path_in_spec(&finding.path, &path);
     }
     let size = permissions::size(entries);
-    if size > permissions::USER_POLICY_ROOM {
+    if size > permissions::USER_POLICY_LIMIT {
         let message = format!(
             "these take {size} characters, and a minted user's whole policy has room for {}; \
              in Mint mode the CredentialsRequest will not be updated",
-            permissions::USER_POLICY_ROOM
+            permissions::USER_POLICY_LIMIT
         );
         findings.push(Finding::warning(Rule::AwsConfig, path, message));
     }
     findings
 }
 
-/// A path in the policy document, as the entries at `list` spell it.
-fn respell(path: &FieldPath, list: &FieldPath) -> FieldPath {
+/// Turns a path in the generated policy document into the path of the entry in `list`.
+fn path_in_spec(path: &FieldPath, list: &FieldPath) -> FieldPath {
     let below_statement = path.steps().iter().skip(1).enumerate();
-    below_statement.fold(list.clone(), |at, (depth, step)| match step {
-        Step::Index(index) => at.index(*index),
-        Step::Key(key) if depth == 1 && key == "Condition" => at.key("policyCondition"),
-        Step::Key(key) if depth == 1 => at.key(key.to_lowercase()),
-        Step::Key(key) => at.key(key.clone()),
+    below_statement.fold(list.clone(), |path, (depth, step)| match step {
+        Step::Index(index) => path.index(*index),
+        Step::Key(key) if depth == 1 && key == "Condition" => path.key("policyCondition"),
+        Step::Key(key) if depth == 1 => path.key(key.to_lowercase()),
+        Step::Key(key) => path.key(key.clone()),
     })
 }
 
@@ -245,6 +257,6 @@ mod tests {
         let entry = json!({"effect": "Allow", "action": [], "resource": "*"});
         assert!(read_spec(&config(json!({"additionalPermissions": [entry]}))).is_ok());
         let error = read_spec(&config(json!({"tags": {"Cluster": "other"}}))).unwrap_err();
-        assert!(error.contains("spec.tags.Cluster"), "{error}");
+        assert!(error.to_string().contains("spec.tags.Cluster"), "{error}");
     }
 }

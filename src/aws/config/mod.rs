@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::judge::{judge_config, judge_permissions, read_spec, tag_problem};
+pub use self::judge::{ConfigError, judge_config, judge_permissions, read_spec, tag_problem};
 use super::permissions::Permission;
 
 /// Portreeve's region, the tags and settings of the roles it makes, and any further permissions

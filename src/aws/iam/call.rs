@@ -23,33 +23,33 @@ impl Client {
     pub(super) async fn call<'a, T>(
         &self,
         action: &'static str,
-        send: impl Fn() -> BoxFuture<'a, Result<T, Fault>>,
+        send: impl Fn() -> BoxFuture<'a, Result<T, CallError>>,
     ) -> Result<T, Error> {
         let attempt = || async {
             self.limit.until_ready(self.priority.clone()).await;
             let result = send().await;
-            let outcome = result.as_ref().map_or_else(Fault::outcome, |_| "ok");
+            let outcome = result.as_ref().map_or_else(CallError::outcome, |_| "ok");
             CALLS
                 .get_or_create(&[("action", action), ("outcome", outcome)])
                 .inc();
             result
         };
-        let result = attempt.retry(RETRIES).when(Fault::is_brief).await;
-        result.map_err(|fault| Error { action, fault })
+        let result = attempt.retry(RETRIES).when(CallError::is_transient).await;
+        result.map_err(|cause| Error { action, cause })
     }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("iam:{action} failed: {}: {}", .fault.code, .fault.message)]
+#[error("iam:{action} failed: {}: {}", .cause.code, .cause.message)]
 pub struct Error {
     action: &'static str,
-    fault: Fault,
+    cause: CallError,
 }
 
 impl Error {
     /// IAM's error code, such as `DeleteConflict`.
     pub fn code(&self) -> &str {
-        &self.fault.code
+        &self.cause.code
     }
 
     /// Whether Portreeve's own policy, or one above it, does not allow the call.
@@ -60,7 +60,7 @@ impl Error {
     pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
         Self {
             action,
-            fault: Fault {
+            cause: CallError {
                 code: "UnreadableAnswer".into(),
                 message: message.to_string(),
             },
@@ -69,12 +69,13 @@ impl Error {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Fault {
+pub(super) struct CallError {
     code: String,
     message: String,
 }
 
-impl Fault {
+impl CallError {
+    /// The `outcome` label of the metric.
     fn outcome(&self) -> &'static str {
         match self.code.as_str() {
             "NoSuchEntity" => "not_found",
@@ -84,14 +85,17 @@ impl Fault {
         }
     }
 
-    /// Worth repeating at once. After a lost reply it is better to look at the role again.
-    fn is_brief(&self) -> bool {
-        self.outcome() == "throttled"
-            || ["ServiceFailure", "ConcurrentModification"].contains(&self.code.as_str())
+    /// Whether to repeat the call. A call with no answer may have taken effect, so it is not
+    /// repeated: the next reconcile reads the role again.
+    fn is_transient(&self) -> bool {
+        matches!(
+            self.code.as_str(),
+            "Throttling" | "ThrottlingException" | "ServiceFailure" | "ConcurrentModification"
+        )
     }
 }
 
-impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for Fault {
+impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for CallError {
     fn from(error: SdkError<E>) -> Self {
         let causes = || {
             let chain =

@@ -77,7 +77,7 @@ impl Client {
         }
     }
 
-    /// Shows the name and tags of every role in the account, keeping only a page at a time.
+    /// Visits the name and tags of every role in the account, keeping only a page at a time.
     pub async fn each_role(&self, mut visit: impl FnMut(String, &Tags)) -> Result<(), Error> {
         let mut marker = None;
         loop {

@@ -30,7 +30,7 @@ impl RateLimit {
         let mut others = self.waiting.subscribe();
         loop {
             let own = *priority.borrow_and_update();
-            let _counted = Counted::new(&self.waiting, own);
+            let _counted = WaitingCall::new(&self.waiting, own);
             loop {
                 let is_first = (others.borrow_and_update().range(..own)).all(|(_, n)| *n == 0);
                 tokio::select! {
@@ -45,16 +45,16 @@ impl RateLimit {
 }
 
 /// Counts a waiting call until dropped, so that a cancelled one holds up no other.
-struct Counted<'a>(&'a watch::Sender<Waiting>, Priority);
+struct WaitingCall<'a>(&'a watch::Sender<Waiting>, Priority);
 
-impl<'a> Counted<'a> {
+impl<'a> WaitingCall<'a> {
     fn new(waiting: &'a watch::Sender<Waiting>, priority: Priority) -> Self {
         waiting.send_modify(|counts| *counts.entry(priority).or_default() += 1);
         Self(waiting, priority)
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for WaitingCall<'_> {
     fn drop(&mut self) {
         self.0
             .send_modify(|counts| *counts.entry(self.1).or_insert(1) -= 1);
@@ -70,7 +70,7 @@ mod tests {
     #[tokio::test]
     async fn a_call_gives_way_until_the_more_urgent_have_gone_or_it_is_as_urgent() {
         let limit = RateLimit::per_second(NonZeroU32::new(100).unwrap());
-        let change = Counted::new(&limit.waiting, Priority::Change);
+        let change = WaitingCall::new(&limit.waiting, Priority::Change);
         let (raise, raised) = watch::channel(Priority::Routine);
         let mut raised = limit.until_ready(raised).boxed();
         let mut routine = limit

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 pub type Tags = BTreeMap<String, String>;
 
-/// What `GetRole` tells.
+/// What `GetRole` returns.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Role {
     pub name: String,
@@ -30,7 +30,7 @@ pub struct RoleSettings {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grants {
     pub inline: BTreeMap<String, Value>,
-    /// ARNs.
+    /// The ARNs of the managed policies.
     pub attached: BTreeSet<String>,
 }
 

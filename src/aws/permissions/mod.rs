@@ -9,13 +9,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::shortened;
+use crate::model::{
+    owner_tags::{IAM_MANAGER, MANAGED_BY},
+    shortened,
+};
 
 /// IAM gives a user 2,048 characters of inline policy, and the Cloud Credential Operator adds a
 /// statement of its own.
-pub const USER_POLICY_ROOM: usize = 2048 - 200;
-pub const ROLE_POLICY_ROOM: usize = 10_240;
-/// As in `k8s-`. With less, one oddly named role would open most of the account's to Portreeve.
+pub const USER_POLICY_LIMIT: usize = 2048 - 200;
+pub const ROLE_POLICY_LIMIT: usize = 10_240;
+/// The length of `k8s-`. With a shorter prefix, one oddly named role would give Portreeve access
+/// to most of the account's roles.
 const SHORTEST_MERGED_PREFIX: usize = 4;
 
 /// What the IAM feature works on, and so what its permissions are narrowed to.
@@ -81,10 +85,20 @@ impl Account<'_> {
 
 /// Statements that fit in a policy.
 #[derive(Debug, PartialEq)]
-pub struct Fitted {
+pub struct FittedPolicy {
     pub entries: Vec<Permission>,
     /// What was given up, where the patterns did not fit as they are.
     pub compromise: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the policy takes {size} characters and IAM has room for {room}; shorten \
+     spec.additionalPermissions or spec.roles.managedPolicies in AwsConfig"
+)]
+pub struct PolicyTooLarge {
+    size: usize,
+    room: usize,
 }
 
 /// Portreeve's own statements, then the additional ones, in at most `room` characters.
@@ -93,7 +107,7 @@ pub fn fit(
     additional: &[Permission],
     account: Account,
     room: usize,
-) -> Result<Fitted, String> {
+) -> Result<FittedPolicy, PolicyTooLarge> {
     let entries_for = |globs: &[&str]| {
         let roles = globs.iter().flat_map(|glob| on_roles(glob, scope, account));
         let policies = scope.reads_policies.then(|| on_policies(account));
@@ -107,8 +121,8 @@ pub fn fit(
             .chain(additional.iter().cloned())
             .collect::<Vec<_>>()
     };
-    let globs = widest(&scope.role_name_globs);
-    let mut fitted = Fitted {
+    let globs = without_covered(&scope.role_name_globs);
+    let mut fitted = FittedPolicy {
         entries: entries_for(&globs),
         compromise: None,
     };
@@ -117,25 +131,22 @@ pub fn fit(
         && let Some(main) = scope.role_name_globs.first()
     {
         let (near, far): (Vec<_>, Vec<_>) = globs.iter().partition(|glob| {
-            *glob == main || covering(&[main, glob]).len() > SHORTEST_MERGED_PREFIX
+            *glob == main || common_prefix_glob(&[main, glob]).len() > SHORTEST_MERGED_PREFIX
         });
-        let glob = covering(&near);
+        let glob = common_prefix_glob(&near);
         let mut compromise =
             format!("the roles' names do not fit in IAM's {room} characters, so it covers {glob}");
         if !far.is_empty() {
             compromise += &format!(" and not {}", shortened(&far.join(", "), 300));
         }
-        fitted = Fitted {
+        fitted = FittedPolicy {
             entries: entries_for(&[&glob]),
             compromise: Some(compromise),
         };
     }
     let size = size(&fitted.entries);
     if size > room {
-        return Err(format!(
-            "the policy takes {size} characters and IAM has room for {room}; shorten \
-             spec.additionalPermissions or spec.roles.managedPolicies in AwsConfig"
-        ));
+        return Err(PolicyTooLarge { size, room });
     }
     if !globs.is_empty() {
         add_optional_reads(&mut fitted, additional.len(), room);
@@ -143,9 +154,9 @@ pub fn fit(
     Ok(fitted)
 }
 
-/// Roles are kept without these calls, so nothing else is given up to make room for them.
-fn add_optional_reads(fitted: &mut Fitted, additional: usize, room: usize) {
-    let place = fitted.entries.len() - additional;
+/// Roles can be synced without these calls, so nothing else is given up to make room for them.
+fn add_optional_reads(fitted: &mut FittedPolicy, additional_count: usize, room: usize) {
+    let place = fitted.entries.len() - additional_count;
     let reads = Permission::allow(OPTIONAL_READS, "*");
     fitted.entries.insert(place, reads);
     if size(&fitted.entries) > room {
@@ -183,14 +194,16 @@ fn on_roles(glob: &str, scope: &Scope, account: Account) -> [Permission; 5] {
         Some(boundary) => entry.when("ArnLike", "iam:PermissionsBoundary", policy(boundary)),
         None => entry,
     };
-    let marking = |actions| {
-        Permission::allow(actions, &roles).when("StringEquals", "aws:RequestTag/managedBy", MARK)
+    let with_request_tag = |actions| {
+        let key = format!("aws:RequestTag/{MANAGED_BY}");
+        Permission::allow(actions, &roles).when("StringEquals", &key, IAM_MANAGER)
     };
-    let marked = |actions| {
-        Permission::allow(actions, &roles).when("StringEquals", "aws:ResourceTag/managedBy", MARK)
+    let with_resource_tag = |actions| {
+        let key = format!("aws:ResourceTag/{MANAGED_BY}");
+        Permission::allow(actions, &roles).when("StringEquals", &key, IAM_MANAGER)
     };
 
-    let mut granting = bounded(marked(&["PutRolePolicy"]));
+    let mut granting = bounded(with_resource_tag(&["PutRolePolicy"]));
     if scope.boundary.is_some() {
         granting
             .action
@@ -205,15 +218,14 @@ fn on_roles(glob: &str, scope: &Scope, account: Account) -> [Permission; 5] {
     [
         // With a tag condition, reading a role that does not exist would answer AccessDenied.
         Permission::allow(READING, &roles),
-        bounded(marking(&["CreateRole"])),
+        bounded(with_request_tag(&["CreateRole"])),
         // CreateRole with tags needs this too.
-        marking(&["TagRole"]),
-        marked(MAINTAINING),
+        with_request_tag(&["TagRole"]),
+        with_resource_tag(MAINTAINING),
         granting,
     ]
 }
 
-const MARK: &str = "iam-manager";
 const READING: &[&str] = &[
     "GetRole",
     "GetRolePolicy",
@@ -221,7 +233,8 @@ const READING: &[&str] = &[
     "ListInstanceProfilesForRole",
     "ListRolePolicies",
 ];
-/// The first cannot be limited to a resource, and shows more than the second does.
+/// `GetAccountAuthorizationDetails` cannot be limited to a resource. It shows more than
+/// `GetOpenIDConnectProvider` does, so little would be gained by limiting that.
 const OPTIONAL_READS: &[&str] = &["GetAccountAuthorizationDetails", "GetOpenIDConnectProvider"];
 /// These have no boundary condition: a role whose boundary was changed must still be removable.
 const MAINTAINING: &[&str] = &[
@@ -234,15 +247,15 @@ const MAINTAINING: &[&str] = &[
     "UpdateRole",
 ];
 
-/// AWS's own policies have `aws` in the account's place.
+/// The account is a wildcard because the ARNs of AWS managed policies have `aws` there.
 fn on_policies(account: Account) -> Permission {
-    let anyones = Account {
+    let any_account = Account {
         id: None,
         ..account
     };
     Permission::allow(
         &["GetPolicy", "GetPolicyVersion"],
-        &anyones.arn("policy", "*"),
+        &any_account.arn("policy", "*"),
     )
 }
 
@@ -274,7 +287,7 @@ impl Permission {
 }
 
 /// The patterns in order, without those that another one's `PREFIX*` covers.
-fn widest(globs: &[String]) -> Vec<&str> {
+fn without_covered(globs: &[String]) -> Vec<&str> {
     let globs: BTreeSet<&str> = globs.iter().map(String::as_str).collect();
     let prefixes: Vec<_> = globs
         .iter()
@@ -293,7 +306,7 @@ fn widest(globs: &[String]) -> Vec<&str> {
 }
 
 /// One pattern that covers all of these: what they begin with, then anything.
-fn covering(globs: &[&str]) -> String {
+fn common_prefix_glob(globs: &[&str]) -> String {
     let first = globs.first().copied().unwrap_or_default();
     let shared = first.chars().enumerate().take_while(|&(index, c)| {
         c != '*' && globs.iter().all(|glob| glob.chars().nth(index) == Some(c))

@@ -24,7 +24,7 @@ fn iam_manager_scope() -> Scope {
     }
 }
 
-fn resources(fitted: &Fitted) -> BTreeSet<&str> {
+fn resources(fitted: &FittedPolicy) -> BTreeSet<&str> {
     fitted
         .entries
         .iter()
@@ -33,7 +33,7 @@ fn resources(fitted: &Fitted) -> BTreeSet<&str> {
         .collect()
 }
 
-fn granting<'a>(fitted: &'a Fitted, action: &str) -> Vec<&'a Permission> {
+fn granting<'a>(fitted: &'a FittedPolicy, action: &str) -> Vec<&'a Permission> {
     fitted
         .entries
         .iter()
@@ -43,7 +43,7 @@ fn granting<'a>(fitted: &'a Fitted, action: &str) -> Vec<&'a Permission> {
 
 #[test]
 fn whatever_grants_a_role_something_needs_the_boundary() {
-    let fitted = fit(&iam_manager_scope(), &[], UNKNOWN, USER_POLICY_ROOM).unwrap();
+    let fitted = fit(&iam_manager_scope(), &[], UNKNOWN, USER_POLICY_LIMIT).unwrap();
     assert_eq!(
         resources(&fitted),
         ["arn:aws-us-gov:iam::*:role/k8s-*"].into()
@@ -66,7 +66,7 @@ fn whatever_grants_a_role_something_needs_the_boundary() {
 
 #[test]
 fn what_the_settings_never_call_for_is_not_asked_for() {
-    let fitted = fit(&scope(&["k8s-*"]), &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    let fitted = fit(&scope(&["k8s-*"]), &[], KNOWN, USER_POLICY_LIMIT).unwrap();
     for action in [
         "AttachRolePolicy",
         "PutRolePermissionsBoundary",
@@ -79,7 +79,7 @@ fn what_the_settings_never_call_for_is_not_asked_for() {
         );
     }
     assert_eq!(
-        fit(&Scope::default(), &[], KNOWN, USER_POLICY_ROOM)
+        fit(&Scope::default(), &[], KNOWN, USER_POLICY_LIMIT)
             .unwrap()
             .entries,
         []
@@ -94,7 +94,7 @@ fn iam_managers_settings_fit_a_minted_user_with_room_to_spare() {
         ..iam_manager_scope()
     };
     let additional = [Permission::allow(&["ListRoles"], "*")];
-    let fitted = fit(&scope, &additional, KNOWN, USER_POLICY_ROOM).unwrap();
+    let fitted = fit(&scope, &additional, KNOWN, USER_POLICY_LIMIT).unwrap();
     assert_eq!(fitted.entries.last(), additional.last());
 }
 
@@ -107,7 +107,7 @@ fn patterns_are_merged_only_when_they_do_not_fit() {
         "k8s-old",
         "k8s-old",
     ]);
-    let roomy = fit(&scope, &[], KNOWN, ROLE_POLICY_ROOM).unwrap();
+    let roomy = fit(&scope, &[], KNOWN, ROLE_POLICY_LIMIT).unwrap();
     let names = ["k8s-legacy", "k8s-old", "k8s-prod.*"].map(|name| KNOWN.arn("role", name));
     assert_eq!(
         resources(&roomy),
@@ -115,7 +115,7 @@ fn patterns_are_merged_only_when_they_do_not_fit() {
     );
     assert_eq!(roomy.compromise, None);
 
-    let tight = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    let tight = fit(&scope, &[], KNOWN, USER_POLICY_LIMIT).unwrap();
     assert!(tight.compromise.as_ref().unwrap().ends_with("covers k8s-*"));
     assert_eq!(
         resources(&tight),
@@ -126,7 +126,7 @@ fn patterns_are_merged_only_when_they_do_not_fit() {
 #[test]
 fn a_name_far_from_the_pattern_is_left_out_rather_than_open_every_role() {
     let scope = scope(&["k8s-prod.*", "admin", "kafka"]);
-    let tight = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    let tight = fit(&scope, &[], KNOWN, USER_POLICY_LIMIT).unwrap();
     assert_eq!(
         resources(&tight),
         ["arn:aws:iam::111122223333:role/k8s-prod.*"].into()
@@ -137,7 +137,9 @@ fn a_name_far_from_the_pattern_is_left_out_rather_than_open_every_role() {
 #[test]
 fn a_policy_that_cannot_fit_is_an_error_that_gives_both_sizes() {
     let additional = vec![Permission::allow(&["ListRoles"], "*"); 30];
-    let error = fit(&iam_manager_scope(), &additional, KNOWN, USER_POLICY_ROOM).unwrap_err();
+    let error = fit(&iam_manager_scope(), &additional, KNOWN, USER_POLICY_LIMIT)
+        .unwrap_err()
+        .to_string();
     assert!(
         error.contains("room for 1848; shorten spec.additionalPermissions"),
         "{error}"
@@ -147,7 +149,7 @@ fn a_policy_that_cannot_fit_is_an_error_that_gives_both_sizes() {
 #[test]
 fn the_optional_reads_are_asked_for_where_they_fit_and_displace_nothing() {
     let scope = iam_manager_scope();
-    let mut roomy = fit(&scope, &[], KNOWN, USER_POLICY_ROOM).unwrap();
+    let mut roomy = fit(&scope, &[], KNOWN, USER_POLICY_LIMIT).unwrap();
     let mut on_anything = roomy.entries.clone();
     on_anything.retain(|entry| entry.resource == "*");
     assert_eq!(on_anything, [Permission::allow(OPTIONAL_READS, "*")]);

@@ -6,16 +6,16 @@ mod tests;
 
 use serde_json::{Value, json};
 
-pub use self::stored::{GRACE, SERVED_SPEC, Step, Stored};
+pub use self::stored::{Action, GRACE_PERIOD, SERVED_SPEC_ANNOTATION, StoredRequest};
 use super::{
     config::judge_permissions,
     openshift::Mode,
     permissions::{
-        Account, Permission, ROLE_POLICY_ROOM, Scope, USER_POLICY_ROOM, {self},
+        self, Account, Permission, PolicyTooLarge, ROLE_POLICY_LIMIT, Scope, USER_POLICY_LIMIT,
     },
     secret::SECRET_NAME,
 };
-use crate::model::arn::Arn;
+use crate::model::{Finding, arn::Arn};
 
 pub const NAMESPACE: &str = "openshift-cloud-credential-operator";
 pub const NAME: &str = "portreeve";
@@ -25,7 +25,7 @@ const SERVICE_ACCOUNT: &str = "portreeve";
 const TOKEN_PATH: &str = "/var/run/secrets/openshift/serviceaccount/token";
 
 /// What a request is made from.
-pub struct Order<'a> {
+pub struct RequestParams<'a> {
     /// Portreeve's own namespace, where the Secret goes.
     pub namespace: &'a str,
     pub scope: &'a Scope,
@@ -41,33 +41,40 @@ pub struct Request {
     pub spec: Value,
     /// What was given up to make the statements fit.
     pub compromise: Option<String>,
-    /// How far the statements hold in this mode.
+    /// Why the statements do not take effect by themselves in this credentials mode.
     pub caveat: Option<&'static str>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{0}")]
+    InvalidPermission(Box<Finding>),
+    #[error("ROLEARN is not a role's ARN; write arn:aws:iam::ACCOUNT:role/NAME")]
+    InvalidRoleArn,
+    #[error(transparent)]
+    TooLarge(#[from] PolicyTooLarge),
 }
 
 impl Request {
     /// Fails rather than ask for what the operator could not give, which degrades the cluster.
-    pub fn new(order: &Order) -> Result<Self, String> {
-        if let Some(finding) = judge_permissions(order.additional)
-            .iter()
-            .find(|f| f.refuses())
-        {
-            return Err(finding.to_string());
+    pub fn new(params: &RequestParams) -> Result<Self, RequestError> {
+        let findings = judge_permissions(params.additional);
+        if let Some(refusal) = findings.into_iter().find(Finding::refuses) {
+            return Err(RequestError::InvalidPermission(Box::new(refusal)));
         }
-        if order
-            .sts_role
-            .is_some_and(|role| !Arn::parse(role).is_some_and(|arn| arn.is_role()))
+        if let Some(role) = params.sts_role
+            && !Arn::parse(role).is_some_and(|arn| arn.is_role())
         {
-            return Err("ROLEARN is not a role's ARN; write arn:aws:iam::ACCOUNT:role/NAME".into());
+            return Err(RequestError::InvalidRoleArn);
         }
-        let (room, caveat) = match order.mode {
-            Mode::Automatic | Mode::Mint => (USER_POLICY_ROOM, None),
-            Mode::Passthrough => (ROLE_POLICY_ROOM, Some(PASSTHROUGH)),
-            Mode::Manual | Mode::Sts => (ROLE_POLICY_ROOM, Some(BY_HAND)),
+        let (room, caveat) = match params.mode {
+            Mode::Automatic | Mode::Mint => (USER_POLICY_LIMIT, None),
+            Mode::Passthrough => (ROLE_POLICY_LIMIT, Some(PASSTHROUGH)),
+            Mode::Manual | Mode::Sts => (ROLE_POLICY_LIMIT, Some(BY_HAND)),
         };
-        let fitted = permissions::fit(order.scope, order.additional, order.account, room)?;
+        let fitted = permissions::fit(params.scope, params.additional, params.account, room)?;
         Ok(Self {
-            spec: spec(order, &fitted.entries),
+            spec: spec(params, &fitted.entries),
             entries: fitted.entries,
             compromise: fitted.compromise,
             caveat,
@@ -97,22 +104,22 @@ const PASSTHROUGH: &str =
 const BY_HAND: &str = "in this mode the statements, additionalPermissions included, change nothing \
                        until an administrator puts them on Portreeve's own role or user";
 
-fn spec(order: &Order, entries: &[Permission]) -> Value {
+fn spec(params: &RequestParams, entries: &[Permission]) -> Value {
     let mut provider = vec![
         ("apiVersion", json!(API_VERSION)),
         ("kind", json!("AWSProviderSpec")),
         ("statementEntries", json!(entries)),
     ];
-    provider.extend(order.sts_role.map(|role| ("stsIAMRoleARN", json!(role))));
+    provider.extend(params.sts_role.map(|role| ("stsIAMRoleARN", json!(role))));
     let mut spec = vec![
         (
             "secretRef",
-            json!({"name": SECRET_NAME, "namespace": order.namespace}),
+            json!({"name": SECRET_NAME, "namespace": params.namespace}),
         ),
         ("serviceAccountNames", json!([SERVICE_ACCOUNT])),
         ("providerSpec", provider.into_iter().collect()),
     ];
-    if order.sts_role.is_some() || order.mode == Mode::Sts {
+    if params.sts_role.is_some() || params.mode == Mode::Sts {
         spec.push(("cloudTokenPath", json!(TOKEN_PATH)));
     }
     spec.into_iter().collect()

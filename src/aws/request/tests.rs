@@ -2,8 +2,8 @@ use super::*;
 
 const ROLE: &str = "arn:aws:iam::111122223333:role/portreeve";
 
-fn request(mode: Mode, sts_role: Option<&str>, additional: Value) -> Result<Request, String> {
-    Request::new(&Order {
+fn request(mode: Mode, sts_role: Option<&str>, additional: Value) -> Result<Request, RequestError> {
+    Request::new(&RequestParams {
         namespace: "platform",
         scope: &Scope {
             role_name_globs: vec!["k8s-*".into()],
@@ -57,7 +57,7 @@ fn with_sts_it_names_the_role_and_the_token() {
 #[test]
 fn what_the_operator_could_not_serve_is_not_asked_for() {
     let entry = |action| json!({"effect": "Allow", "action": [action], "resource": "*"});
-    let error = |mode, role, additional| request(mode, role, additional).unwrap_err();
+    let error = |mode, role, additional| request(mode, role, additional).unwrap_err().to_string();
     assert!(error(Mode::Sts, Some("portreeve"), json!([])).contains("ROLEARN is not"));
     assert!(error(Mode::Mint, None, json!([entry("x")])).contains("[0].action[0]"));
     let many = json!(vec![entry("kms:Decrypt"); 30]);
@@ -72,7 +72,7 @@ fn a_stored_request_gives_its_account_and_the_operators_complaint() {
         {"type": "CredentialsProvisionFailure", "status": "False", "message": "all is well"},
         {"type": "InsufficientCloudCreds", "status": "True", "message": "too weak"},
     ]});
-    let stored = Stored::read(&object);
+    let stored = StoredRequest::read(&object);
     assert_eq!(stored.account(), Some("111122223333"));
     assert_eq!(
         stored.failure.as_deref(),

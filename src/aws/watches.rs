@@ -1,12 +1,10 @@
-//! The objects that decide how Portreeve reaches AWS, as every replica watches them.
+//! Watches the objects that decide how Portreeve connects to AWS. Every replica does this.
 
 use std::sync::Arc;
 
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ApiResource, GroupVersionKind};
@@ -14,21 +12,19 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    config::{AwsConfig, AwsConfigSpec, AwsConfigStatus, read_spec},
+    config::{AwsConfig, AwsConfigSpec, AwsConfigStatus, ConfigError, read_spec},
+    connection::{ConnectionInputs, NotReady},
     environment::Environment,
-    openshift::{Mode, Platform, SINGLETON, text},
+    openshift::{Mode, Platform, SINGLETON, non_empty},
     permissions::Scope,
-    request::{
-        Stored, {self},
-    },
+    request::{self, StoredRequest},
     requester::HeldBack,
-    route::{Facts, Wait},
-    secret::{Provided, SECRET_NAME},
+    secret::{SECRET_NAME, SecretCredentials, SecretError},
     ticks,
 };
 use crate::{
     cluster::{Cache, Cluster, Needs, Source, Watcher, rule_for},
-    model::{CONFIG_NAME, Raw},
+    model::{CONFIG_NAME, Raw, text_at},
 };
 
 const CONFIG_GROUP: &str = "config.openshift.io";
@@ -72,7 +68,7 @@ pub fn request_needs() -> Needs {
 
 #[derive(PartialEq)]
 pub struct StoredConfig {
-    pub spec: Result<Arc<AwsConfigSpec>, String>,
+    pub spec: Result<Arc<AwsConfigSpec>, ConfigError>,
     pub generation: Option<i64>,
     pub status: AwsConfigStatus,
 }
@@ -81,45 +77,38 @@ impl StoredConfig {
     pub fn read(raw: &Raw) -> Self {
         let object = raw
             .parse::<Value>()
-            .map_err(|e| format!("AwsConfig is unreadable: {e}"));
-        let status = object
-            .as_ref()
-            .ok()
-            .and_then(|object| object.get("status"))
-            .cloned();
+            .map_err(|error| ConfigError::Unreadable(error.to_string()));
         Self {
             spec: object.and_then(|object| read_spec(&object)).map(Arc::new),
             generation: raw.metadata.generation,
-            // One that does not parse differs from the right one, and so is written again.
-            status: status
-                .and_then(|it| serde_json::from_value(it).ok())
-                .unwrap_or_default(),
+            // A status that does not parse reads as empty, so the controller writes it again.
+            status: raw.status(),
         }
     }
 }
 
 #[derive(Clone)]
-pub struct Inputs {
+pub struct Watches {
     pub environment: Arc<Environment>,
     pub scope: watch::Sender<Option<Scope>>,
-    pub request: Cache<Stored>,
+    pub request: Cache<StoredRequest>,
     pub held_back: watch::Sender<Option<HeldBack>>,
     namespace: Arc<str>,
     may_request: bool,
     config: Cache<StoredConfig>,
-    secret: Cache<Result<Provided, String>>,
+    secret: Cache<Result<SecretCredentials, SecretError>>,
     platform: Cache<Platform>,
     credentials_mode: Cache<String>,
     issuer: Cache<String>,
 }
 
-impl Inputs {
+impl Watches {
     pub fn watch(cluster: &Cluster, may_request: bool) -> Self {
         let secret = Source::of::<Secret>()
             .in_namespace(&cluster.namespace)
             .named(SECRET_NAME);
         let infrastructure = singleton(CONFIG_GROUP, "Infrastructure", "infrastructures");
-        let inputs = Self {
+        let watches = Self {
             environment: Environment::variables().into(),
             scope: watch::Sender::new(None),
             request: Cache::default(),
@@ -130,17 +119,19 @@ impl Inputs {
                 Some(StoredConfig::read(raw))
             }),
             secret: cluster.cache(secret, |raw| Some(read_secret(raw))),
-            platform: cluster.cache(infrastructure, |raw| Some(Platform::read(&loosely(raw)))),
+            platform: cluster.cache(infrastructure, |raw| {
+                Some(Platform::read(&parse_or_empty(raw)))
+            }),
             credentials_mode: Cache::default(),
             issuer: Cache::default(),
         };
         if may_request {
-            let watches = inputs.clone().watch_operator(cluster.watcher.clone());
+            let watches = watches.clone().watch_operator(cluster.watcher.clone());
             cluster
                 .health
                 .spawn("watch of the Cloud Credential Operator", watches);
         }
-        inputs
+        watches
     }
 
     /// Starts only on OpenShift, so that other clusters are not asked for these kinds for ever.
@@ -148,19 +139,16 @@ impl Inputs {
         self.platform
             .until(|| self.platform.get("", SINGLETON))
             .await;
-        let field = |pointer| move |raw: &Raw| text(&loosely(raw), pointer);
+        let field = |path| move |raw: &Raw| non_empty(text_at(&parse_or_empty(raw), path));
         let modes = singleton(OPERATOR_GROUP, "CloudCredential", "cloudcredentials");
         let issuers = singleton(CONFIG_GROUP, "Authentication", "authentications");
         let requests = Source::new(request_resource()).in_namespace(request::NAMESPACE);
-        let stored = |raw: &Raw| Some(Stored::read(&loosely(raw)));
+        let stored = |raw: &Raw| Some(StoredRequest::read(&parse_or_empty(raw)));
         tokio::join!(
             self.credentials_mode
-                .fill(watcher.clone(), modes, field("/spec/credentialsMode")),
-            self.issuer.fill(
-                watcher.clone(),
-                issuers,
-                field("/spec/serviceAccountIssuer")
-            ),
+                .fill(watcher.clone(), modes, field("spec.credentialsMode")),
+            self.issuer
+                .fill(watcher.clone(), issuers, field("spec.serviceAccountIssuer")),
             self.request
                 .fill(watcher, requests.named(request::NAME), stored),
         );
@@ -170,16 +158,16 @@ impl Inputs {
         self.config.get(&self.namespace, CONFIG_NAME)
     }
 
-    pub fn spec(&self) -> Result<Arc<AwsConfigSpec>, String> {
+    pub fn spec(&self) -> Result<Arc<AwsConfigSpec>, ConfigError> {
         match self.config.loading() {
-            Some(why) => Err(format!("AwsConfig has not been read yet: {why}")),
+            Some(why) => Err(ConfigError::Loading(why)),
             None => self
                 .config()
                 .map_or_else(|| Ok(Arc::default()), |config| config.spec.clone()),
         }
     }
 
-    pub fn stored_request(&self) -> Option<Arc<Stored>> {
+    pub fn stored_request(&self) -> Option<Arc<StoredRequest>> {
         self.request.get(request::NAMESPACE, request::NAME)
     }
 
@@ -193,7 +181,7 @@ impl Inputs {
         held_back.or_else(|| self.stored_request()?.failure.clone())
     }
 
-    /// Why the request cannot be compared with what it should be, if it cannot.
+    /// Why the operator's objects have not all been read yet, or `None` once they have.
     pub fn operator_loading(&self) -> Option<String> {
         let mode = || {
             self.credentials_mode
@@ -203,21 +191,22 @@ impl Inputs {
         self.request.loading().or_else(mode)
     }
 
-    /// Waits for every list: an unread `Infrastructure` must never pass for "not OpenShift".
-    pub fn facts(&self) -> Result<Facts, Wait> {
+    /// Fails until every list has arrived, because an `Infrastructure` that has not been read
+    /// must not be taken to mean that the cluster is not OpenShift.
+    pub fn connection_inputs(&self) -> Result<ConnectionInputs, NotReady> {
         let loading = [
             self.config.loading(),
             self.platform.loading(),
             self.secret.loading(),
         ];
         if let Some(why) = loading.into_iter().flatten().next() {
-            return Err(Wait::starting(format!(
+            return Err(NotReady::starting(format!(
                 "looking for AWS settings in the cluster: {why}"
             )));
         }
         let mode = self.credentials_mode.get("", SINGLETON);
         let has_issuer = self.issuer.get("", SINGLETON).is_some();
-        Ok(Facts {
+        Ok(ConnectionInputs {
             environment: Environment::clone(&self.environment),
             config: self.spec(),
             fallback_region: self
@@ -259,7 +248,7 @@ pub fn config_source(namespace: &str) -> Source {
         .named(CONFIG_NAME)
 }
 
-/// Found by discovery, so that a user with no right to read it is not refused off OpenShift.
+/// Uses discovery, so that on other clusters a user needs no permission to read this kind.
 pub fn discovered_infrastructure() -> Source {
     Source::discovered(CONFIG_GROUP, "Infrastructure", "infrastructures").named(SINGLETON)
 }
@@ -276,16 +265,14 @@ fn v1(group: &str, kind: &str, plural: &str) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural)
 }
 
-/// One of OpenShift's objects. If it does not parse it still exists, with no field set.
-pub fn loosely(raw: &Raw) -> Value {
+/// Reads one of OpenShift's objects. One that does not parse counts as present but empty.
+pub fn parse_or_empty(raw: &Raw) -> Value {
     let report = |error: &_| tracing::warn!(object = %raw.key(), %error, "unreadable object");
     raw.parse().inspect_err(report).unwrap_or_default()
 }
 
-fn read_secret(raw: &Raw) -> Result<Provided, String> {
-    // The parser's message could quote a key.
-    let secret: Secret = raw
-        .parse()
-        .map_err(|_| format!("the Secret {SECRET_NAME} is unreadable"))?;
-    Provided::read(&secret.data.unwrap_or_default())
+fn read_secret(raw: &Raw) -> Result<SecretCredentials, SecretError> {
+    // The parser's message is dropped because it could quote a secret key.
+    let secret: Secret = raw.parse().map_err(|_| SecretError::Unreadable)?;
+    SecretCredentials::read(&secret.data.unwrap_or_default())
 }

@@ -1,40 +1,40 @@
-//! Which region and which credentials to use, or what is still missing.
+//! Chooses the region and the credentials to connect with, or says what is still missing.
 
+mod not_ready;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub use self::not_ready::{NotReady, Reason};
 use super::{
-    config::AwsConfigSpec,
+    config::{AwsConfigSpec, ConfigError},
     environment::Environment,
     openshift::{Endpoints, Mode, Platform},
     request,
-    secret::{Provided, SECRET_NAME},
+    secret::{SECRET_NAME, SecretCredentials, SecretError},
 };
 use crate::model::arn::is_region;
 
-const STARTING: &str = "Starting";
-
-/// Everything that the choice depends on.
+/// Everything that the choice of region and credentials depends on.
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub struct ConnectionInputs {
     pub environment: Environment,
-    pub config: Result<Arc<AwsConfigSpec>, String>,
+    pub config: Result<Arc<AwsConfigSpec>, ConfigError>,
     pub fallback_region: Option<String>,
-    /// Absent off OpenShift.
+    /// `None` if the cluster is not OpenShift.
     pub platform: Option<Platform>,
     pub mode: Mode,
-    pub secret: Option<Result<Provided, String>>,
+    pub secret: Option<Result<SecretCredentials, SecretError>>,
     /// Whether the `credentials` feature is on.
     pub may_request: bool,
     /// Why the Cloud Credential Operator says it cannot serve the request.
     pub request_failure: Option<String>,
 }
 
-/// The way to AWS. When it changes, the session is made again.
+/// How to connect to AWS. When it changes, a new session is opened.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Route {
+pub struct ConnectionConfig {
     pub region: String,
     pub credentials: CredentialSource,
     pub endpoints: Endpoints,
@@ -54,7 +54,7 @@ pub enum CredentialSource {
     WebIdentity,
     /// EKS Pod Identity.
     Container,
-    Secret(Provided),
+    Secret(SecretCredentials),
     /// The shared files, then the node's own role.
     DefaultChain,
 }
@@ -66,44 +66,16 @@ impl CredentialSource {
             Self::Profile => "Profile",
             Self::WebIdentity => "WebIdentity",
             Self::Container => "Container",
-            Self::Secret(Provided::Keys(_)) => "Secret",
-            Self::Secret(Provided::WebIdentity { .. }) => "SecretWebIdentity",
+            Self::Secret(SecretCredentials::Keys(_)) => "Secret",
+            Self::Secret(SecretCredentials::WebIdentity { .. }) => "SecretWebIdentity",
             Self::DefaultChain => "DefaultChain",
         }
     }
 }
 
-/// What Portreeve waits for before it can call AWS.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct Wait {
-    /// The reason of the `Ready` condition.
-    pub reason: &'static str,
-    /// The cause, then the way out.
-    pub message: String,
-}
-
-impl Wait {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            reason,
-            message: message.into(),
-        }
-    }
-
-    /// A wait that normally ends in a moment.
-    pub fn starting(message: impl Into<String>) -> Self {
-        Self::new(STARTING, message)
-    }
-
-    pub fn is_starting(&self) -> bool {
-        self.reason == STARTING
-    }
-}
-
-impl Facts {
-    /// The facts for a command, which uses its caller's credentials and never the cluster's.
-    pub fn of_command(environment: Environment, config: Arc<AwsConfigSpec>) -> Self {
+impl ConnectionInputs {
+    /// The inputs for a command, which uses its caller's credentials and never the cluster's.
+    pub fn for_command(environment: Environment, config: Arc<AwsConfigSpec>) -> Self {
         let credentials = environment
             .credentials
             .clone()
@@ -123,17 +95,17 @@ impl Facts {
         }
     }
 
-    pub fn route(&self) -> Result<Route, Wait> {
-        Ok(Route {
+    pub fn resolve(&self) -> Result<ConnectionConfig, NotReady> {
+        Ok(ConnectionConfig {
             region: self.region()?.name,
             credentials: self.credentials()?,
             endpoints: self.platform.clone().unwrap_or_default().endpoints,
         })
     }
 
-    pub fn region(&self) -> Result<Region, Wait> {
+    pub fn region(&self) -> Result<Region, NotReady> {
         let configured = match (&self.environment.region, &self.config) {
-            (None, Err(error)) => return Err(Wait::new("InvalidConfig", error)),
+            (None, Err(error)) => return Err(NotReady::new(Reason::InvalidConfig, error)),
             (_, config) => config
                 .as_ref()
                 .ok()
@@ -151,44 +123,45 @@ impl Facts {
             ("IamManager", self.fallback_region.as_ref()),
             ("Profile", self.environment.profile_region.as_ref()),
         ];
-        let way_out = "set spec.region in the AwsConfig named default, or the AWS_REGION variable";
-        let message = match candidates
+        let advice = "set spec.region in the AwsConfig named default, or the AWS_REGION variable";
+        let first = candidates
             .into_iter()
-            .find_map(|(source, name)| Some((source, name?)))
-        {
-            Some((source, name)) if is_region(name) => {
-                return Ok(Region {
-                    name: name.clone(),
-                    source,
-                });
-            }
-            Some((source, name)) => format!("{name:?}, from {source}, is not a region; {way_out}"),
-            None => format!("no AWS region is known; {way_out}"),
+            .find_map(|(source, name)| Some((source, name?)));
+        let Some((source, name)) = first else {
+            let message = format!("no AWS region is known; {advice}");
+            return Err(NotReady::new(Reason::NoRegion, message));
         };
-        Err(Wait::new("NoRegion", message))
+        if !is_region(name) {
+            let message = format!("{name:?}, from {source}, is not a region; {advice}");
+            return Err(NotReady::new(Reason::NoRegion, message));
+        }
+        Ok(Region {
+            name: name.clone(),
+            source,
+        })
     }
 
-    pub fn credentials(&self) -> Result<CredentialSource, Wait> {
+    pub fn credentials(&self) -> Result<CredentialSource, NotReady> {
         if let Some(explicit) = &self.environment.credentials {
             return Ok(explicit.clone());
         }
         match (&self.secret, &self.platform) {
-            (Some(Ok(provided)), _) => Ok(CredentialSource::Secret(provided.clone())),
-            (Some(Err(error)), _) => Err(Wait::new("InvalidSecret", error)),
+            (Some(Ok(from_secret)), _) => Ok(CredentialSource::Secret(from_secret.clone())),
+            (Some(Err(error)), _) => Err(NotReady::new(Reason::InvalidSecret, error)),
             (None, None) => Ok(CredentialSource::DefaultChain),
-            // On OpenShift the node's role is the cluster's own, and not Portreeve's to borrow.
-            (None, Some(_)) => Err(Wait::new(
-                "NoCredentials",
+            // On OpenShift the node's role belongs to the cluster, so Portreeve must not use it.
+            (None, Some(_)) => Err(NotReady::new(
+                Reason::NoCredentials,
                 format!(
                     "waiting for AWS credentials in the Secret {SECRET_NAME}: {}",
-                    self.way_in()
+                    self.why_secret_is_missing()
                 ),
             )),
         }
     }
 
     /// Whether Portreeve keeps a CredentialsRequest here.
-    pub fn requests(&self) -> bool {
+    pub fn manages_request(&self) -> bool {
         let on_aws = self
             .platform
             .as_ref()
@@ -196,13 +169,13 @@ impl Facts {
         self.may_request && on_aws && self.environment.credentials.is_none()
     }
 
-    fn way_in(&self) -> String {
+    fn why_secret_is_missing(&self) -> String {
         let by_hand = "create it with the keys of a user that has the policy which `portreeve \
                        credentials` prints";
         if !self.may_request {
             return format!("the credentials feature is off; turn it on, or {by_hand}");
         }
-        if !self.requests() {
+        if !self.manages_request() {
             return format!("OpenShift's Infrastructure does not say AWS; {by_hand}");
         }
         match (self.mode, &self.request_failure) {

@@ -2,34 +2,34 @@ use serde_json::json;
 
 use super::*;
 
-fn facts(variables: &[(&str, &str)]) -> Facts {
+fn inputs(variables: &[(&str, &str)]) -> ConnectionInputs {
     let lookup = |name: &str| {
         variables
             .iter()
             .find(|(key, _)| *key == name)
             .map(|v| v.1.into())
     };
-    Facts {
+    ConnectionInputs {
         environment: Environment::read(lookup),
         may_request: true,
-        ..Facts::of_command(Environment::default(), Arc::default())
+        ..ConnectionInputs::for_command(Environment::default(), Arc::default())
     }
 }
 
-fn openshift(variables: &[(&str, &str)]) -> Facts {
+fn openshift(variables: &[(&str, &str)]) -> ConnectionInputs {
     let aws = json!({
         "region": "us-gov-west-1",
         "serviceEndpoints": [{"name": "sts", "url": "https://sts.example.com"}],
     });
     let infrastructure = json!({"status": {"platformStatus": {"type": "AWS", "aws": aws}}});
-    Facts {
+    ConnectionInputs {
         platform: Some(Platform::read(&infrastructure)),
-        ..facts(variables)
+        ..inputs(variables)
     }
 }
 
-fn provided() -> Provided {
-    Provided::WebIdentity {
+fn from_secret() -> SecretCredentials {
+    SecretCredentials::WebIdentity {
         role_arn: "role".into(),
         token_file: "token".into(),
     }
@@ -41,37 +41,37 @@ fn the_region_comes_from_the_environment_then_the_config_then_openshift() {
         region: Some("eu-west-1".into()),
         ..AwsConfigSpec::default()
     };
-    let mut facts = Facts {
+    let mut inputs = ConnectionInputs {
         config: Ok(config.into()),
         fallback_region: Some("us-west-2".into()),
         ..openshift(&[("AWS_REGION", ""), ("AWS_DEFAULT_REGION", "cn-north-1")])
     };
-    let region = |facts: &Facts| {
-        facts
+    let region = |inputs: &ConnectionInputs| {
+        inputs
             .region()
             .map(|it| format!("{} {}", it.source, it.name))
     };
-    assert_eq!(region(&facts).unwrap(), "Environment cn-north-1");
-    facts.environment.region = None;
-    assert_eq!(region(&facts).unwrap(), "AwsConfig eu-west-1");
-    facts.config = Err("unreadable".into());
-    assert_eq!(region(&facts).unwrap_err().reason, "InvalidConfig");
-    facts.config = Ok(Arc::default());
-    assert_eq!(region(&facts).unwrap(), "Infrastructure us-gov-west-1");
-    facts.platform = Some(Platform::read(
+    assert_eq!(region(&inputs).unwrap(), "Environment cn-north-1");
+    inputs.environment.region = None;
+    assert_eq!(region(&inputs).unwrap(), "AwsConfig eu-west-1");
+    inputs.config = Err(ConfigError::Unreadable("unreadable".into()));
+    assert_eq!(region(&inputs).unwrap_err().reason, Reason::InvalidConfig);
+    inputs.config = Ok(Arc::default());
+    assert_eq!(region(&inputs).unwrap(), "Infrastructure us-gov-west-1");
+    inputs.platform = Some(Platform::read(
         &json!({"status": {"platformStatus": {"type": "AWS"}}}),
     ));
-    assert_eq!(region(&facts).unwrap(), "IamManager us-west-2");
-    facts.fallback_region = None;
+    assert_eq!(region(&inputs).unwrap(), "IamManager us-west-2");
+    inputs.fallback_region = None;
     assert!(
-        region(&facts)
+        region(&inputs)
             .unwrap_err()
             .message
             .contains("set spec.region")
     );
-    facts.fallback_region = Some("evil.example.com/".into());
+    inputs.fallback_region = Some("evil.example.com/".into());
     assert!(
-        region(&facts)
+        region(&inputs)
             .unwrap_err()
             .message
             .contains("is not a region")
@@ -85,26 +85,26 @@ fn variables_win_over_the_secret_and_need_no_request() {
         ("AWS_WEB_IDENTITY_TOKEN_FILE", "WebIdentity"),
         ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "Container"),
     ] {
-        let facts = Facts {
-            secret: Some(Ok(provided())),
+        let inputs = ConnectionInputs {
+            secret: Some(Ok(from_secret())),
             ..openshift(&[(variable, "set")])
         };
-        assert_eq!(facts.credentials().unwrap().name(), source);
-        assert!(!facts.requests());
+        assert_eq!(inputs.credentials().unwrap().name(), source);
+        assert!(!inputs.manages_request());
     }
 }
 
 #[test]
 fn the_secret_is_used_with_the_clusters_own_endpoints() {
-    let route = Facts {
-        secret: Some(Ok(provided())),
+    let config = ConnectionInputs {
+        secret: Some(Ok(from_secret())),
         ..openshift(&[])
     }
-    .route()
+    .resolve()
     .unwrap();
-    assert_eq!(route.credentials, CredentialSource::Secret(provided()));
+    assert_eq!(config.credentials, CredentialSource::Secret(from_secret()));
     assert_eq!(
-        route.endpoints,
+        config.endpoints,
         Endpoints {
             iam: None,
             sts: Some("https://sts.example.com".into())
@@ -114,15 +114,21 @@ fn the_secret_is_used_with_the_clusters_own_endpoints() {
 
 #[test]
 fn the_nodes_role_is_used_only_off_openshift_and_never_in_place_of_a_faulty_secret() {
-    assert_eq!(facts(&[]).credentials(), Ok(CredentialSource::DefaultChain));
-    let faulty = Facts {
-        secret: Some(Err("empty".into())),
-        ..facts(&[])
+    assert_eq!(
+        inputs(&[]).credentials(),
+        Ok(CredentialSource::DefaultChain)
+    );
+    let faulty = ConnectionInputs {
+        secret: Some(Err(SecretError::NoCredentials)),
+        ..inputs(&[])
     };
-    assert_eq!(faulty.credentials().unwrap_err().reason, "InvalidSecret");
-    let without_status = Facts {
+    assert_eq!(
+        faulty.credentials().unwrap_err().reason,
+        Reason::InvalidSecret
+    );
+    let without_status = ConnectionInputs {
         platform: Some(Platform::read(&json!({}))),
-        ..facts(&[])
+        ..inputs(&[])
     };
     assert!(
         without_status
@@ -131,51 +137,51 @@ fn the_nodes_role_is_used_only_off_openshift_and_never_in_place_of_a_faulty_secr
             .message
             .contains("does not say AWS")
     );
-    assert!(!without_status.requests());
+    assert!(!without_status.manages_request());
 }
 
 #[test]
-fn a_wait_for_the_secret_names_the_way_out_of_each_mode() {
+fn a_wait_for_the_secret_gives_advice_for_each_mode() {
     let failed = Some("InsufficientCloudCreds: too weak".into());
-    for (facts, way_out) in [
+    for (inputs, advice) in [
         (openshift(&[]), "has yet to serve"),
         (
-            Facts {
+            ConnectionInputs {
                 request_failure: failed,
                 ..openshift(&[])
             },
             "reports InsufficientCloudCreds",
         ),
         (
-            Facts {
+            ConnectionInputs {
                 mode: Mode::Manual,
                 ..openshift(&[])
             },
             "Manual; create it",
         ),
         (
-            Facts {
+            ConnectionInputs {
                 mode: Mode::Sts,
                 ..openshift(&[])
             },
             "ROLEARN",
         ),
         (
-            Facts {
+            ConnectionInputs {
                 mode: Mode::Sts,
                 ..openshift(&[("ROLEARN", "arn")])
             },
             "has yet to serve",
         ),
         (
-            Facts {
+            ConnectionInputs {
                 may_request: false,
                 ..openshift(&[])
             },
             "feature is off",
         ),
     ] {
-        let wait = facts.credentials().unwrap_err();
-        assert!(wait.message.contains(way_out), "{wait}");
+        let problem = inputs.credentials().unwrap_err();
+        assert!(problem.message.contains(advice), "{problem}");
     }
 }
