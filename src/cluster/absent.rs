@@ -14,22 +14,23 @@ use super::{
     source::{Position, cannot_resume},
 };
 
-/// Discovery lags behind a CRD, by seconds where there are several API servers.
-const LOOKS_AFTER_A_CHANGE: ExponentialBuilder = ExponentialBuilder::new()
+/// Discovery can lag behind a CRD by seconds where there are several API servers, so it is asked
+/// several times.
+const CHECKS_AFTER_A_CHANGE: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_times(7);
 /// An aggregated API, such as OpenShift's DeploymentConfig, comes with no CRD.
-const LOOK_ANYWAY_EVERY: Duration = Duration::from_secs(600);
-/// For RBAC that does not allow the watch.
+const CHECK_ANYWAY_EVERY: Duration = Duration::from_secs(600);
+/// Polling takes the place of the watch where RBAC does not allow that.
 const POLL_EVERY: Duration = Duration::from_secs(10);
-const ASK_TO_WATCH_EVERY: Duration = Duration::from_secs(60);
+const RETRY_WATCH_EVERY: Duration = Duration::from_secs(60);
 
 pub struct AbsentKind {
     name: String,
     /// Where the watch of the CRD has got to.
     position: Option<Position>,
-    looks: Option<ExponentialBackoff>,
-    last_look: Instant,
+    check_delays: Option<ExponentialBackoff>,
+    last_check: Instant,
     refused_at: Option<Instant>,
 }
 
@@ -38,26 +39,26 @@ impl AbsentKind {
         Self {
             name: source.name(),
             position: None,
-            looks: None,
-            last_look: Instant::now(),
+            check_delays: None,
+            last_check: Instant::now(),
             refused_at: None,
         }
     }
 
     /// Waits for the length of one watch at most. True if it is time to look for the kind.
     pub async fn wait(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
-        let is_refused = |at: Instant| at.elapsed() < ASK_TO_WATCH_EVERY;
-        if let Some(pause) = self.looks.as_mut().and_then(Iterator::next) {
+        let is_refused = |at: Instant| at.elapsed() < RETRY_WATCH_EVERY;
+        if let Some(pause) = self.check_delays.as_mut().and_then(Iterator::next) {
             sleep(pause).await;
         } else if self.refused_at.is_some_and(is_refused) {
-            tracker.works();
+            tracker.mark_healthy();
             sleep(POLL_EVERY).await;
         } else if self.watch_crd(client, tracker).await? {
-            self.looks = Some(LOOKS_AFTER_A_CHANGE.build());
-        } else if self.last_look.elapsed() < LOOK_ANYWAY_EVERY {
+            self.check_delays = Some(CHECKS_AFTER_A_CHANGE.build());
+        } else if self.last_check.elapsed() < CHECK_ANYWAY_EVERY {
             return Ok(false);
         }
-        self.last_look = Instant::now();
+        self.last_check = Instant::now();
         Ok(true)
     }
 

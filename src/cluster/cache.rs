@@ -4,12 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{
     StreamExt,
-    channel::mpsc::{
-        UnboundedSender, {self},
-    },
-    stream::{
-        BoxStream, {self},
-    },
+    channel::mpsc::{self, UnboundedSender},
+    stream::{self, BoxStream},
 };
 use kube::core::ApiResource;
 use parking_lot::{Mutex, RwLock};
@@ -26,11 +22,11 @@ pub enum CacheState {
     Loading(String),
     /// The cluster does not serve the kind.
     Absent,
-    /// Full, and watched in this version.
+    /// The list is complete, and the kind is watched in this version.
     Ready(ApiResource),
 }
 
-/// Cheap to clone. Readers see a relist all at once, and hear only of summaries that changed.
+/// Cheap to clone. Readers see a relist all at once, and are told only of what changed.
 pub struct Cache<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
@@ -92,7 +88,9 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
                     same.unwrap_or_else(|| Arc::new(new))
                 });
                 match listing {
-                    Some(index) => drop(set(index, &key, summary)),
+                    Some(index) => {
+                        set(index, &key, summary);
+                    }
                     None => self.set(key, summary),
                 }
             }
@@ -119,7 +117,7 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
     fn set(&self, key: Key, summary: Option<Arc<T>>) {
         let old = set(&mut self.0.index.write(), &key, summary.clone());
         if old.as_ref().map(Arc::as_ptr) != summary.as_ref().map(Arc::as_ptr) {
-            self.announce(&[key]);
+            self.notify(&[key]);
             self.0.state.send_modify(|_| ());
         }
     }
@@ -131,17 +129,19 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         changed.sort();
         changed.dedup();
         self.0.state.send_if_modified(|current| {
-            std::mem::replace(current, state) != *current || !changed.is_empty()
+            let is_new_state = *current != state;
+            *current = state;
+            is_new_state || !changed.is_empty()
         });
-        self.announce(&changed);
+        self.notify(&changed);
     }
 
-    fn announce(&self, keys: &[Key]) {
-        let hears_all = |listener: &UnboundedSender<Key>| {
+    fn notify(&self, keys: &[Key]) {
+        let send_all = |listener: &UnboundedSender<Key>| {
             keys.iter()
                 .all(|key| listener.unbounded_send(key.clone()).is_ok())
         };
-        self.0.listeners.lock().retain(hears_all);
+        self.0.listeners.lock().retain(send_all);
     }
 }
 
@@ -203,12 +203,12 @@ impl<T> Cache<T> {
         self.until(|| self.is_loaded().then_some(())).await;
     }
 
-    /// Asks `look` now and after each change, until it has an answer.
-    pub async fn until<R>(&self, mut look: impl FnMut() -> Option<R>) -> R {
+    /// Calls `check` now and after each change, until it has an answer.
+    pub async fn until<R>(&self, mut check: impl FnMut() -> Option<R>) -> R {
         let mut changes = self.changes();
         loop {
             changes.next().await;
-            if let Some(answer) = look() {
+            if let Some(answer) = check() {
                 return answer;
             }
         }
@@ -254,8 +254,8 @@ fn differing<T>(index: &Index<T>, other: &Index<T>) -> Vec<Key> {
     let mut keys = Vec::new();
     for (namespace, names) in index {
         for (name, summary) in names {
-            let twin = other.get(namespace).and_then(|names| names.get(name));
-            if !twin.is_some_and(|twin| Arc::ptr_eq(twin, summary)) {
+            let counterpart = other.get(namespace).and_then(|names| names.get(name));
+            if !counterpart.is_some_and(|counterpart| Arc::ptr_eq(counterpart, summary)) {
                 keys.push(Key::new(namespace, name));
             }
         }
@@ -307,10 +307,49 @@ mod tests {
         relist(&cache, &[("changed", 1), ("gone", 1), ("same", 1)]);
         let mut keys = cache.changed_keys().skip(3);
         relist(&cache, &[("changed", 2), ("new", 1), ("same", 1)]);
-        let heard = std::iter::from_fn(|| keys.next().now_or_never().flatten());
+        let notified = std::iter::from_fn(|| keys.next().now_or_never().flatten());
         assert_eq!(
-            heard.map(|key| key.name).collect::<Vec<_>>(),
+            notified.map(|key| key.name).collect::<Vec<_>>(),
             ["changed", "gone", "new"]
         );
+    }
+
+    fn apply(cache: &Cache<u64>, update: Update) {
+        cache.update(update, &mut None, &mut |_| None);
+    }
+
+    #[test]
+    fn a_failure_is_shown_only_until_the_first_list_and_loses_nothing() {
+        let cache = Cache::default();
+        apply(&cache, Update::Failed("forbidden".into()));
+        assert_eq!(cache.loading().as_deref(), Some("forbidden"));
+        relist(&cache, &[("a", 1)]);
+        apply(&cache, Update::Failed("forbidden".into()));
+        assert!(cache.is_loaded());
+        assert_eq!(cache.get("", "a").as_deref(), Some(&1));
+    }
+
+    #[test]
+    fn a_kind_that_is_no_longer_served_is_loaded_and_empty() {
+        let cache = Cache::default();
+        relist(&cache, &[("a", 1)]);
+        apply(&cache, Update::Absent);
+        assert_eq!(cache.state(), CacheState::Absent);
+        assert!(cache.is_loaded() && cache.keys().is_empty());
+    }
+
+    #[test]
+    fn only_a_real_change_ticks() {
+        let cache = Cache::default();
+        relist(&cache, &[("a", 1)]);
+        let mut changes = cache.changes();
+        let mut ticked = || changes.next().now_or_never().is_some();
+        assert!(ticked());
+        relist(&cache, &[("a", 1)]);
+        apply(&cache, Update::Deleted(Key::new("", "unknown")));
+        assert!(!ticked());
+        apply(&cache, Update::Deleted(Key::new("", "a")));
+        assert!(ticked());
+        assert!(cache.0.index.read().is_empty());
     }
 }

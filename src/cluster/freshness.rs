@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     Readiness,
-    response::{Event, Events},
+    response::{WatchEvent, WatchStream},
 };
 use crate::model::shortened;
 
@@ -29,22 +29,22 @@ pub struct Freshness(Arc<Mutex<Watches>>);
 #[derive(Debug, Default)]
 struct Watches {
     next_id: u64,
-    states: BTreeMap<u64, State>,
+    states: BTreeMap<u64, WatchState>,
 }
 
 #[derive(Debug)]
-struct State {
+struct WatchState {
     resource: String,
     /// When the API server last showed that the watch had missed nothing.
     confirmed: Instant,
     problem: Option<String>,
-    /// Each that it has met since it last worked.
-    causes: BTreeSet<Cause>,
+    /// The kinds of failure that the watch has met since it last worked.
+    causes: BTreeSet<FailureKind>,
 }
 
-/// Failures with the same cause share one line of the log.
+/// Failures of the same kind share one line of the log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Cause {
+enum FailureKind {
     NoAnswer,
     Status(u16),
     /// Each resource needs a permission of its own.
@@ -56,7 +56,7 @@ impl Freshness {
         let mut watches = self.0.lock();
         let id = watches.next_id;
         watches.next_id += 1;
-        let state = State {
+        let state = WatchState {
             resource,
             confirmed: Instant::now(),
             problem: None,
@@ -119,7 +119,7 @@ impl Collector for Freshness {
     }
 }
 
-/// One watch's entry, which goes when this is dropped.
+/// Updates one watch's entry, and removes it when dropped.
 pub struct Tracker {
     all: Freshness,
     id: u64,
@@ -127,32 +127,33 @@ pub struct Tracker {
 
 impl Tracker {
     /// Reads a watch, and notes that it works.
-    pub async fn next(&self, events: &mut Events) -> kube::Result<Option<Event>> {
+    pub async fn next(&self, events: &mut WatchStream) -> kube::Result<Option<WatchEvent>> {
         let Ok(event) = timeout(WAIT_FOR_REFUSAL, events.next()).await else {
-            self.works();
+            self.mark_healthy();
             return events.next().await;
         };
         if matches!(event, Ok(Some(_))) {
-            self.works();
+            self.mark_healthy();
         }
         event
     }
 
     /// A list makes the cache current, but does not show that the watch after it will work.
-    pub fn listed(&self) {
+    pub fn mark_listed(&self) {
         if let Some(state) = self.all.0.lock().states.get_mut(&self.id) {
             state.confirmed = Instant::now();
         }
     }
 
-    pub fn works(&self) {
+    pub fn mark_healthy(&self) {
         let states = &mut self.all.0.lock().states;
         let Some(state) = states.get_mut(&self.id) else {
             return;
         };
-        (state.confirmed, state.problem) = (Instant::now(), None);
+        state.confirmed = Instant::now();
+        state.problem = None;
         let (resource, causes) = (state.resource.clone(), std::mem::take(&mut state.causes));
-        if causes.iter().any(|cause| !is_known(states, cause)) {
+        if causes.iter().any(|cause| !is_logged(states, cause)) {
             tracing::info!(resource, "watching again");
         }
     }
@@ -164,12 +165,14 @@ impl Tracker {
             return;
         };
         let cause = match error {
-            kube::Error::Api(status) if status.code == 403 => Cause::Forbidden(resource.clone()),
-            kube::Error::Api(status) => Cause::Status(status.code),
-            _ => Cause::NoAnswer,
+            kube::Error::Api(status) if status.code == 403 => {
+                FailureKind::Forbidden(resource.clone())
+            }
+            kube::Error::Api(status) => FailureKind::Status(status.code),
+            _ => FailureKind::NoAnswer,
         };
         let error = describe(error);
-        if !is_known(states, &cause) {
+        if !is_logged(states, &cause) {
             tracing::warn!(
                 resource,
                 error,
@@ -195,7 +198,7 @@ impl Drop for Tracker {
     }
 }
 
-fn is_known(states: &BTreeMap<u64, State>, cause: &Cause) -> bool {
+fn is_logged(states: &BTreeMap<u64, WatchState>, cause: &FailureKind) -> bool {
     states.values().any(|state| state.causes.contains(cause))
 }
 
@@ -226,10 +229,10 @@ mod tests {
         let status = Status::failure("pods is forbidden", "Forbidden").with_code(403);
         let error = kube::Error::Api(status.boxed());
         pods.failed(&error);
-        pods.listed();
+        pods.mark_listed();
         assert!(matches!(all.readiness(), Readiness::Waiting(why)
             if why.starts_with("cannot watch pods;") && why.ends_with("pods is forbidden (403)")));
-        pods.works();
+        pods.mark_healthy();
         jobs.failed(&error);
         drop(jobs);
         assert_eq!(all.readiness(), Readiness::Ready);

@@ -45,9 +45,10 @@ impl Health {
     /// Whether every task lives, and the text to show.
     pub fn liveness(&self) -> (bool, String) {
         let dead = self.dead.lock();
-        match dead.is_empty() {
-            true => (true, "ok\n".to_owned()),
-            false => (false, dead.join("\n") + "\n"),
+        if dead.is_empty() {
+            (true, "ok\n".to_owned())
+        } else {
+            (false, dead.join("\n") + "\n")
         }
     }
 

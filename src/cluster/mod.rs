@@ -2,7 +2,7 @@
 //! the Lease, Events, statuses and readiness.
 //!
 //! ```text
-//! API server ──watch──▶ Raw ──reduce──▶ Cache<T> ──keys──▶ control ──▶ reconcile
+//! API server ──watch──▶ Raw ──reduce──▶ Cache<T> ──keys──▶ run_controller ──▶ reconcile
 //! ```
 
 mod absent;
@@ -47,7 +47,7 @@ const RESPONSE_DEADLINE: Duration = Duration::from_secs(20);
 /// Longer than a watch lasts, so it only ends a body that has stalled.
 const READ_DEADLINE: Duration = Duration::from_secs(source::WATCH_SECONDS as u64 + 10);
 
-/// A client on which no call can hang for ever.
+/// Builds a client on which every call has a deadline.
 pub async fn connect() -> Result<Client, kube::Error> {
     let mut config = kube::Config::infer()
         .await

@@ -28,11 +28,11 @@ impl Cluster {
 
     /// For admission: waits briefly for a namespace that is newer than the cache, then refuses.
     pub async fn await_namespace(&self, name: &str) -> Result<Arc<NamespaceInfo>, Finding> {
-        let look = || self.namespaces.get("", name);
-        if let Some(known) = look() {
+        let lookup = || self.namespaces.get("", name);
+        if let Some(known) = lookup() {
             return Ok(known);
         }
-        tokio::time::timeout(WAIT_FOR_THE_WATCH, self.namespaces.until(look))
+        tokio::time::timeout(WAIT_FOR_THE_WATCH, self.namespaces.until(lookup))
             .await
             .map_err(|_| {
                 let why = format!("Portreeve has not seen the namespace {name:?} yet; try again");

@@ -41,7 +41,7 @@ impl Work for () {
     }
 }
 
-/// What goes first. Smaller is sooner.
+/// How urgent work is. A smaller value runs sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// Someone has made, edited or deleted the object, and waits for the result.
@@ -85,7 +85,8 @@ pub async fn run_controller<W: Work, F: Future<Output = Requeue>>(
     run_controller_by_priority(triggers, workers, |work, _| reconcile(work)).await;
 }
 
-/// As `control`, but no work waits for work of a later priority, not even for a worker.
+/// Like `run_controller`, but urgent work never waits for less urgent work. Only runs of the same
+/// or a more urgent priority count against `workers`.
 ///
 /// A run's priority rises if a more urgent trigger arrives for it, since that trigger has to wait
 /// for the run to end.
@@ -95,13 +96,13 @@ pub async fn run_controller_by_priority<W: Work, F: Future<Output = Requeue>>(
     mut reconcile: impl FnMut(W, watch::Receiver<Priority>) -> F,
 ) {
     let mut triggers = pin!(triggers.ready_chunks(1024).fuse());
-    let mut turns = Turns::default();
+    let mut scheduler = Scheduler::default();
     let mut running = FuturesUnordered::new();
     let mut timers = DelayQueue::new();
     let mut timer_of: HashMap<W, delay_queue::Key> = HashMap::new();
     let mut backoffs: HashMap<W, (usize, ExponentialBackoff)> = HashMap::new();
     loop {
-        while let Some((work, priority)) = turns.start(workers) {
+        while let Some((work, priority)) = scheduler.start(workers) {
             if let Some(timer) = timer_of.remove(&work) {
                 timers.remove(&timer);
             }
@@ -109,16 +110,18 @@ pub async fn run_controller_by_priority<W: Work, F: Future<Output = Requeue>>(
         }
         tokio::select! {
             Some(batch) = triggers.next() => {
-                batch.into_iter().for_each(|(work, priority)| turns.add(work, priority));
+                for (work, priority) in batch {
+                    scheduler.add(work, priority);
+                }
             }
             Some(due) = timers.next() => {
                 let (work, priority): (W, _) = due.into_inner();
                 timer_of.remove(&work);
-                turns.add(work, priority);
+                scheduler.add(work, priority);
             }
             Some((work, next)) = running.next() => {
-                let (backoff, priority) = (backoffs.remove(&work), turns.finish(&work));
-                let again = match next {
+                let (backoff, priority) = (backoffs.remove(&work), scheduler.finish(&work));
+                let timer = match next {
                     Requeue::Done => None,
                     Requeue::After(pause) => Some((pause.min(LONGEST_WAIT), Priority::Routine)),
                     Requeue::Retry => {
@@ -128,10 +131,10 @@ pub async fn run_controller_by_priority<W: Work, F: Future<Output = Requeue>>(
                         pause.map(|pause| (pause, priority_of_retry(priority, retries)))
                     }
                 };
-                if let Some((pause, priority)) = again {
+                if let Some((pause, priority)) = timer {
                     timer_of.insert(work.clone(), timers.insert((work, priority), pause));
                 }
-                // Reconciles that never wait must not keep the Lease's deadline from being seen.
+                // Yields now and then, so that reconciles that never wait can still be stopped.
                 tokio::task::coop::consume_budget().await;
             }
             else => std::future::pending().await,
@@ -147,15 +150,15 @@ fn priority_of_retry(failed: Priority, earlier_retries: usize) -> Priority {
     }
 }
 
-/// Who goes next.
-struct Turns<W> {
+/// Decides which work runs next: by priority, then by namespace in turn.
+struct Scheduler<W> {
     /// Work whose priority has risen stays in its old queue too, and is skipped there.
     queues: BTreeMap<Priority, FairQueue<W>>,
     waiting: HashMap<W, Priority>,
     running: HashMap<W, watch::Sender<Priority>>,
 }
 
-impl<W: Work> Turns<W> {
+impl<W: Work> Scheduler<W> {
     fn add(&mut self, work: W, priority: Priority) {
         if self.waiting.get(&work).is_some_and(|old| *old <= priority) {
             return;
@@ -178,10 +181,10 @@ impl<W: Work> Turns<W> {
             }
             while let Some(work) = queue.pop() {
                 if self.waiting.get(&work) == Some(&priority) && !self.running.contains_key(&work) {
-                    let (run, shown) = watch::channel(priority);
+                    let (run, receiver) = watch::channel(priority);
                     self.waiting.remove(&work);
                     self.running.insert(work.clone(), run);
-                    return Some((work, shown));
+                    return Some((work, receiver));
                 }
             }
         }
@@ -198,7 +201,7 @@ impl<W: Work> Turns<W> {
     }
 }
 
-impl<W> Default for Turns<W> {
+impl<W> Default for Scheduler<W> {
     fn default() -> Self {
         Self {
             queues: BTreeMap::new(),
@@ -253,64 +256,64 @@ mod tests {
         *,
     };
 
-    fn add(turns: &mut Turns<Key>, priority: Priority, names: &[&str]) {
+    fn add(scheduler: &mut Scheduler<Key>, priority: Priority, names: &[&str]) {
         for name in names {
-            turns.add(Key::new("shop", *name), priority);
+            scheduler.add(Key::new("shop", *name), priority);
         }
     }
 
-    fn started(turns: &mut Turns<Key>, workers: usize) -> Vec<String> {
-        let runs = std::iter::from_fn(|| turns.start(workers));
+    fn started(scheduler: &mut Scheduler<Key>, workers: usize) -> Vec<String> {
+        let runs = std::iter::from_fn(|| scheduler.start(workers));
         runs.map(|(key, _)| key.name).collect()
     }
 
     #[test]
     fn a_busy_namespace_waits_its_turn() {
-        let mut turns = Turns::default();
+        let mut scheduler = Scheduler::default();
         for (namespace, name) in [("busy", "a"), ("busy", "b"), ("busy", "a"), ("quiet", "c")] {
-            turns.add(Key::new(namespace, name), Routine);
+            scheduler.add(Key::new(namespace, name), Routine);
         }
-        assert_eq!(started(&mut turns, 9), ["a", "c", "b"]);
+        assert_eq!(started(&mut scheduler, 9), ["a", "c", "b"]);
     }
 
     #[test]
     fn a_trigger_during_a_run_causes_one_more_run_after_it() {
-        let mut turns = Turns::default();
-        add(&mut turns, Routine, &["a"]);
-        assert_eq!(started(&mut turns, 9), ["a"]);
-        add(&mut turns, Routine, &["a", "a"]);
-        assert_eq!(started(&mut turns, 9), [""; 0]);
-        turns.finish(&Key::new("shop", "a"));
-        assert_eq!(started(&mut turns, 9), ["a"]);
+        let mut scheduler = Scheduler::default();
+        add(&mut scheduler, Routine, &["a"]);
+        assert_eq!(started(&mut scheduler, 9), ["a"]);
+        add(&mut scheduler, Routine, &["a", "a"]);
+        assert_eq!(started(&mut scheduler, 9), [""; 0]);
+        scheduler.finish(&Key::new("shop", "a"));
+        assert_eq!(started(&mut scheduler, 9), ["a"]);
     }
 
     #[test]
     fn work_runs_once_at_the_most_urgent_of_its_triggers() {
-        let mut turns = Turns::default();
-        add(&mut turns, Routine, &["a", "b", "c"]);
-        add(&mut turns, FollowUp, &["b", "c"]);
-        add(&mut turns, Change, &["c"]);
-        add(&mut turns, Routine, &["c"]);
-        assert_eq!(started(&mut turns, 9), ["c", "b", "a"]);
+        let mut scheduler = Scheduler::default();
+        add(&mut scheduler, Routine, &["a", "b", "c"]);
+        add(&mut scheduler, FollowUp, &["b", "c"]);
+        add(&mut scheduler, Change, &["c"]);
+        add(&mut scheduler, Routine, &["c"]);
+        assert_eq!(started(&mut scheduler, 9), ["c", "b", "a"]);
     }
 
     #[test]
     fn a_change_does_not_wait_for_a_worker_that_routine_work_holds() {
-        let mut turns = Turns::default();
-        add(&mut turns, Routine, &["a", "b", "c"]);
-        assert_eq!(started(&mut turns, 2), ["a", "b"]);
-        add(&mut turns, Change, &["x", "y", "z"]);
-        assert_eq!(started(&mut turns, 2), ["x", "y"]);
-        turns.finish(&Key::new("shop", "a"));
-        assert_eq!(started(&mut turns, 2), [""; 0]);
+        let mut scheduler = Scheduler::default();
+        add(&mut scheduler, Routine, &["a", "b", "c"]);
+        assert_eq!(started(&mut scheduler, 2), ["a", "b"]);
+        add(&mut scheduler, Change, &["x", "y", "z"]);
+        assert_eq!(started(&mut scheduler, 2), ["x", "y"]);
+        scheduler.finish(&Key::new("shop", "a"));
+        assert_eq!(started(&mut scheduler, 2), [""; 0]);
     }
 
     #[test]
     fn a_run_that_a_change_waits_for_becomes_as_urgent() {
-        let mut turns = Turns::default();
-        turns.add((), Routine);
-        let ((), priority) = turns.start(1).unwrap();
-        turns.add((), Change);
+        let mut scheduler = Scheduler::default();
+        scheduler.add((), Routine);
+        let ((), priority) = scheduler.start(1).unwrap();
+        scheduler.add((), Change);
         assert_eq!(*priority.borrow(), Change);
     }
 
@@ -319,5 +322,29 @@ mod tests {
         assert_eq!(priority_of_retry(Change, 0), Change);
         assert_eq!(priority_of_retry(Change, 50), FollowUp);
         assert_eq!(priority_of_retry(Routine, 0), Routine);
+    }
+
+    #[test]
+    fn an_emptied_namespace_leaves_nothing_behind() {
+        let mut queue = FairQueue::default();
+        queue.push(Key::new("shop", "a"));
+        assert_eq!(queue.pop(), Some(Key::new("shop", "a")));
+        assert!(queue.by_namespace.is_empty() && queue.order.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_retry_keeps_its_priority_and_a_timed_run_is_routine() {
+        let mut results = [Requeue::Retry, Requeue::After(Duration::ZERO)].into_iter();
+        let (sender, runs) = futures::channel::mpsc::unbounded();
+        let triggers = futures::stream::iter([((), Change)]);
+        let controller = run_controller_by_priority(triggers, 1, |(), priority| {
+            sender.unbounded_send(*priority.borrow()).unwrap();
+            std::future::ready(results.next().unwrap_or(Requeue::Done))
+        });
+        let runs = tokio::time::timeout(Duration::from_secs(30), runs.take(3).collect::<Vec<_>>());
+        tokio::select! {
+            () = controller => panic!("the controller returned"),
+            runs = runs => assert_eq!(runs.unwrap(), [Change, Change, Routine]),
+        }
     }
 }

@@ -18,8 +18,9 @@ use crate::model::Raw;
 
 const LARGE_OBJECT: usize = 256 << 10;
 
-/// The leader reads a score of built-in kinds at once, and the JSON of one of their objects can be
-/// six times its stored size. Custom resources have neither fault, and admission waits for them.
+/// Limits how many large objects of built-in kinds are in memory at once. The leader reads about
+/// twenty such kinds together, and an object's JSON can be six times its stored size. Custom
+/// resources are not limited: neither is true of them, and admission waits for their caches.
 static LARGE_BUILT_IN_OBJECTS: Semaphore = Semaphore::const_new(2);
 
 type Request = hyper::Request<Vec<u8>>;
@@ -28,8 +29,12 @@ type Request = hyper::Request<Vec<u8>>;
 pub struct Page(Body);
 
 impl Page {
-    pub async fn open(client: &Client, request: Request, of: &ApiResource) -> kube::Result<Self> {
-        let body = Body::open(client, request, of, Splitter::of_list());
+    pub async fn open(
+        client: &Client,
+        request: Request,
+        resource: &ApiResource,
+    ) -> kube::Result<Self> {
+        let body = Body::open(client, request, resource, Splitter::for_list());
         Ok(Self(body.await?))
     }
 
@@ -39,7 +44,7 @@ impl Page {
             .transpose()
     }
 
-    /// Once `next` has ended. It fails for a page that was cut short.
+    /// Call this after `next` has returned `None`. It fails for a page that was cut short.
     pub fn metadata(&self) -> kube::Result<ListMeta> {
         #[derive(Deserialize)]
         struct Envelope {
@@ -51,11 +56,11 @@ impl Page {
 }
 
 /// An open watch.
-pub struct Events(Body);
+pub struct WatchStream(Body);
 
-pub struct Event {
+pub struct WatchEvent {
     pub change: Change,
-    /// A bookmark's has nothing but a `resourceVersion`.
+    /// For a bookmark, the object has only a `resourceVersion`.
     pub object: Raw,
 }
 
@@ -66,20 +71,24 @@ pub enum Change {
     Bookmark,
 }
 
-impl Events {
-    pub async fn open(client: &Client, request: Request, of: &ApiResource) -> kube::Result<Self> {
-        let body = Body::open(client, request, of, Splitter::of_watch());
+impl WatchStream {
+    pub async fn open(
+        client: &Client,
+        request: Request,
+        resource: &ApiResource,
+    ) -> kube::Result<Self> {
+        let body = Body::open(client, request, resource, Splitter::for_watch());
         Ok(Self(body.await?))
     }
 
     /// Nothing is lost if the future is dropped.
-    pub async fn next(&mut self) -> kube::Result<Option<Event>> {
+    pub async fn next(&mut self) -> kube::Result<Option<WatchEvent>> {
         let json = self.0.next().await?;
-        json.map(|json| Event::read(&json)).transpose()
+        json.map(|json| WatchEvent::read(&json)).transpose()
     }
 }
 
-impl Event {
+impl WatchEvent {
     fn read(json: &str) -> kube::Result<Self> {
         #[derive(Deserialize)]
         struct Envelope<'a> {
@@ -117,7 +126,7 @@ struct Body {
     is_built_in: bool,
     /// Held from when an object proves large until the next is asked for.
     permit: Option<SemaphorePermit<'static>>,
-    gave_large_object: bool,
+    returned_large_object: bool,
 }
 
 impl Body {
@@ -132,24 +141,27 @@ impl Body {
             splitter,
             is_built_in: is_built_in(&resource.group),
             permit: None,
-            gave_large_object: false,
+            returned_large_object: false,
         })
     }
 
     async fn next(&mut self) -> kube::Result<Option<String>> {
-        if std::mem::take(&mut self.gave_large_object) {
+        if std::mem::take(&mut self.returned_large_object) {
             self.permit = None;
-            // It was slow to reduce, and this thread has other work.
+            // The caller has just spent a long time on a large object, so other tasks go first.
             tokio::task::yield_now().await;
         }
         loop {
-            if self.is_built_in && self.permit.is_none() && self.splitter.held() > LARGE_OBJECT {
+            if self.is_built_in
+                && self.permit.is_none()
+                && self.splitter.buffered_bytes() > LARGE_OBJECT
+            {
                 // It fails only for a closed semaphore.
                 self.permit = LARGE_BUILT_IN_OBJECTS.acquire().await.ok();
             }
             let piece = self.bytes.fill_buf().await.map_err(ReadEvents)?;
             if piece.is_empty() {
-                return match self.splitter.held() {
+                return match self.splitter.buffered_bytes() {
                     0 => Ok(None),
                     _ => Err(ReadEvents(io::ErrorKind::UnexpectedEof.into())),
                 };
@@ -157,7 +169,7 @@ impl Body {
             let (used, object) = self.splitter.feed(piece);
             self.bytes.consume_unpin(used);
             if let Some(object) = object {
-                self.gave_large_object = object.len() > LARGE_OBJECT;
+                self.returned_large_object = object.len() > LARGE_OBJECT;
                 return String::from_utf8(object).map(Some).map_err(FromUtf8);
             }
         }
@@ -177,7 +189,7 @@ mod tests {
             splitter,
             is_built_in: false,
             permit: None,
-            gave_large_object: false,
+            returned_large_object: false,
         };
         let send = move |text: &str| sender.unbounded_send(Ok(text.into())).unwrap();
         (send, body)
@@ -186,7 +198,7 @@ mod tests {
     #[tokio::test]
     async fn an_item_arrives_before_the_rest_of_its_page_and_a_short_page_is_an_error() {
         for (rest, is_whole) in [(r#"],"metadata":{"continue":"b"}}"#, true), ("", false)] {
-            let (send, body) = body(Splitter::of_list());
+            let (send, body) = body(Splitter::for_list());
             let mut page = Page(body);
             send(r#"{"items":[{"metadata":{"name":"a"}}"#);
             assert_eq!(page.next().await.unwrap().unwrap().key().name, "a");
@@ -200,13 +212,13 @@ mod tests {
 
     #[tokio::test]
     async fn a_watch_survives_a_dropped_read_and_gives_its_errors() {
-        let (send, body) = body(Splitter::of_watch());
-        let mut events = Events(body);
+        let (send, body) = body(Splitter::for_watch());
+        let mut events = WatchStream(body);
         send(r#"{"object":{"metadata":{"resourceVersion":"7"}},"#);
         assert!(events.next().now_or_never().is_none());
         send(r#""type":"BOOKMARK"} {"type":"ERROR","object":{"code":410}} {"type""#);
         drop(send);
-        let Event { change, object } = events.next().await.unwrap().unwrap();
+        let WatchEvent { change, object } = events.next().await.unwrap().unwrap();
         assert_eq!(change, Change::Bookmark);
         assert_eq!(object.metadata.resource_version.unwrap(), "7");
         assert!(matches!(events.next().await, Err(kube::Error::Api(it)) if it.code == 410));

@@ -6,7 +6,7 @@ use kube::{
     core::{ApiResource, GroupVersionKind, Request},
 };
 
-use super::response::{Events, Page};
+use super::response::{Page, WatchStream};
 use crate::model::Raw;
 
 /// A watch is renewed this often, which bounds how long a silent connection goes unnoticed.
@@ -82,7 +82,7 @@ impl Source {
         self
     }
 
-    /// Portreeve never holds a page, but the API server does, so large objects want small ones.
+    /// Use small pages for large objects: Portreeve streams a page, but the API server holds it.
     pub fn page_size(mut self, objects: u32) -> Self {
         self.page_size = objects;
         self
@@ -126,7 +126,7 @@ impl Source {
             };
             let request = self.request(&resource).list(&params);
             let request = request.map_err(kube::Error::BuildRequest)?;
-            let Some(mut page) = found(Page::open(client, request, &resource).await)? else {
+            let Some(mut page) = if_found(Page::open(client, request, &resource).await)? else {
                 return Ok(None);
             };
             let read = async {
@@ -151,12 +151,16 @@ impl Source {
     }
 
     /// The changes after `position`.
-    pub(super) async fn watch(&self, client: &Client, position: &Position) -> kube::Result<Events> {
+    pub(super) async fn watch(
+        &self,
+        client: &Client,
+        position: &Position,
+    ) -> kube::Result<WatchStream> {
         let request = self
             .request(&position.resource)
             .watch(&self.watch_params(), &position.resource_version)
             .map_err(kube::Error::BuildRequest)?;
-        Events::open(client, request, &position.resource).await
+        WatchStream::open(client, request, &position.resource).await
     }
 
     fn watch_params(&self) -> WatchParams {
@@ -184,7 +188,7 @@ impl Source {
             .filter(|group| group.name == self.resource.group);
         // The API server lists a group's versions best first.
         for version in group.flat_map(|group| group.versions) {
-            let served = found(
+            let served = if_found(
                 client
                     .list_api_group_resources(&version.group_version)
                     .await,
@@ -220,7 +224,7 @@ pub(super) fn cannot_resume(error: &kube::Error) -> bool {
     matches!(status.code, 404 | 410) || causes.any(|it| it.reason == "ResourceVersionTooLarge")
 }
 
-fn found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+fn if_found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
     match result {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         other => other.map(Some),

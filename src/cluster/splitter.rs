@@ -10,19 +10,19 @@ pub struct Splitter {
     open: Vec<u8>,
     /// How many brackets are open in the current object; 0 between objects.
     depth: usize,
-    strings: Strings,
+    strings: StringState,
     object: Vec<u8>,
     envelope: Vec<u8>,
 }
 
 impl Splitter {
     /// For a list, whose items are in an array in one object.
-    pub fn of_list() -> Self {
+    pub fn for_list() -> Self {
         Self::within(b"{[")
     }
 
     /// For a watch, whose events follow each other.
-    pub fn of_watch() -> Self {
+    pub fn for_watch() -> Self {
         Self::within(b"")
     }
 
@@ -31,7 +31,7 @@ impl Splitter {
             parents,
             open: Vec::new(),
             depth: 0,
-            strings: Strings::default(),
+            strings: StringState::default(),
             object: Vec::new(),
             envelope: Vec::new(),
         }
@@ -80,7 +80,7 @@ impl Splitter {
     }
 
     /// How much of an unfinished object is held.
-    pub fn held(&self) -> usize {
+    pub fn buffered_bytes(&self) -> usize {
         self.object.len()
     }
 
@@ -91,14 +91,14 @@ impl Splitter {
 }
 
 #[derive(Default)]
-enum Strings {
+enum StringState {
     #[default]
     Outside,
     Inside,
     AfterBackslash,
 }
 
-impl Strings {
+impl StringState {
     /// Takes the next byte, and says whether it lies outside every string.
     fn is_syntax(&mut self, byte: u8) -> bool {
         match (&*self, byte) {
@@ -144,7 +144,7 @@ mod tests {
         let list = json!({"items": awkward(), "metadata": metadata});
         for text in [list.to_string(), format!("{list:#}")] {
             for piece_size in 1..=text.len() {
-                let mut splitter = Splitter::of_list();
+                let mut splitter = Splitter::for_list();
                 assert_eq!(split(&mut splitter, &text, piece_size), awkward());
                 assert_eq!(
                     serde_json::from_slice::<Value>(splitter.envelope()).unwrap(),
@@ -159,9 +159,9 @@ mod tests {
         let lines: String = awkward().iter().map(|it| format!("{it}\n")).collect();
         let text = lines + r#"{"type":"#;
         for piece_size in 1..=text.len() {
-            let mut splitter = Splitter::of_watch();
+            let mut splitter = Splitter::for_watch();
             assert_eq!(split(&mut splitter, &text, piece_size), awkward());
-            assert_eq!(splitter.held(), 8);
+            assert_eq!(splitter.buffered_bytes(), 8);
         }
     }
 }

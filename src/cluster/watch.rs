@@ -14,7 +14,7 @@ use super::{
     Source,
     absent::AbsentKind,
     freshness::{Freshness, Tracker, describe},
-    response::{Change, Event},
+    response::{Change, WatchEvent},
     source::{Position, cannot_resume},
 };
 use crate::model::{Key, Raw};
@@ -25,8 +25,8 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_jitter()
     .without_max_times();
 /// A request that has lasted this long can be followed by the next with no pause.
-const STEADY: Duration = Duration::from_secs(5);
-/// When the API server has refused a watch for this long, a list may still bring news.
+const STABLE_AFTER: Duration = Duration::from_secs(5);
+/// When the API server has refused a watch for this long, a list may still succeed.
 const LIST_WHEN_OLDER_THAN: Duration = Duration::from_secs(120);
 
 /// What the watches of a process share. Cheap to clone.
@@ -50,13 +50,15 @@ impl From<Client> for Watcher {
 }
 
 impl Watcher {
-    /// After etcd is restored from a backup, the API server accepts a watch from a version that is
-    /// yet to come, and stays silent. The Lease changes every few seconds, so it shows a restore.
-    pub(super) fn saw_lease(&self, resource_version: &str) {
+    /// After etcd is restored from a backup, the API server accepts a watch from a version that it
+    /// has not reached, and sends nothing. The Lease is written every few seconds, so a drop in its
+    /// version reveals the restore, and every watch then lists again.
+    pub(super) fn observe_lease_version(&self, resource_version: &str) {
         let Ok(revision) = resource_version.parse() else {
             return;
         };
-        if revision < std::mem::replace(&mut *self.lease_revision.lock(), revision) {
+        let previous = std::mem::replace(&mut *self.lease_revision.lock(), revision);
+        if revision < previous {
             tracing::warn!("the cluster has gone back to an earlier state; listing everything");
             self.restores.send_replace(());
         }
@@ -82,7 +84,10 @@ pub enum Update {
 
 type Report<'a> = &'a mut (dyn FnMut(Update) + Send);
 
-/// Never returns.
+/// Lists and watches the source for ever.
+///
+/// It draws its pauses from `RETRY` itself, rather than retry a call, because a watch that ends
+/// early without an error needs a pause too, and one that lasted resets the backoff.
 pub async fn follow(watcher: Watcher, source: Source, report: Report<'_>) {
     let mut restores = watcher.restores.subscribe();
     let mut follower = Follower {
@@ -96,28 +101,28 @@ pub async fn follow(watcher: Watcher, source: Source, report: Report<'_>) {
     let mut delays = RETRY.build();
     loop {
         let started = Instant::now();
-        let outcome = tokio::select! {
-            outcome = follower.step() => outcome,
+        let result = tokio::select! {
+            result = follower.step() => result,
             _ = restores.changed() => {
                 follower.stage = Stage::List;
                 follower.absent = AbsentKind::new(&follower.source);
                 continue;
             }
         };
-        let was_steady = started.elapsed() > STEADY;
-        if was_steady {
+        let was_stable = started.elapsed() > STABLE_AFTER;
+        if was_stable {
             delays = RETRY.build();
         }
-        let pauses = match outcome {
+        let should_pause = match result {
             Ok(Step::Done) => false,
-            Ok(Step::WatchEnded) => !was_steady,
+            Ok(Step::WatchEnded) => !was_stable,
             Err(error) => {
                 follower.failed(&error);
                 true
             }
         };
-        if pauses {
-            sleep(delays.next().unwrap_or(STEADY)).await;
+        if should_pause {
+            sleep(delays.next().unwrap_or(STABLE_AFTER)).await;
         }
     }
 }
@@ -151,13 +156,13 @@ impl Follower<'_> {
                 let watch = async {
                     let mut events = self.source.watch(&self.client, position).await?;
                     while let Some(event) = self.tracker.next(&mut events).await? {
-                        pass_on(event, position, self.report);
+                        forward(event, position, self.report);
                     }
                     Ok(())
                 };
                 match watch.await {
                     Err(error) if cannot_resume(&error) => self.stage = Stage::List,
-                    outcome => outcome?,
+                    result => result?,
                 }
                 Ok(Step::WatchEnded)
             }
@@ -178,7 +183,7 @@ impl Follower<'_> {
             Some(end) => (Update::Listed(end.resource.clone()), Stage::Watch(end)),
             None => (Update::Absent, Stage::Absent),
         };
-        self.tracker.listed();
+        self.tracker.mark_listed();
         self.stage = stage;
         (self.report)(update);
         Ok(())
@@ -200,7 +205,7 @@ impl Follower<'_> {
     }
 }
 
-fn pass_on(Event { change, object }: Event, position: &mut Position, report: Report) {
+fn forward(WatchEvent { change, object }: WatchEvent, position: &mut Position, report: Report) {
     position.advance(&object);
     match change {
         Change::Written => report(Update::Object(object)),

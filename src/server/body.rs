@@ -7,21 +7,21 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use regex::bytes::Regex;
 
-use super::turnstile::{Turn, Turnstile};
+use super::keyed_semaphore::{KeyedPermit, KeyedSemaphore};
 
 const LARGEST: usize = 7 << 20;
-/// Above every ordinary request, which therefore never queues.
+/// Every ordinary request is smaller than this, and so never waits for a permit.
 const LARGE: usize = 128 << 10;
 /// Leaves time to answer within the API server's 10 s.
 const DEADLINE: Duration = Duration::from_secs(8);
 
 /// Few large bodies are held at once. The rest wait unread.
-static LARGE_BODIES: LazyLock<Turnstile> = LazyLock::new(|| Turnstile::new(4));
+static LARGE_BODIES: LazyLock<KeyedSemaphore> = LazyLock::new(|| KeyedSemaphore::new(4));
 
 #[derive(Default)]
-pub struct Received {
+pub struct RequestBody {
     pub bytes: Vec<u8>,
-    turn: Option<Turn<'static>>,
+    permit: Option<KeyedPermit<'static>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,32 +46,33 @@ impl Error {
     }
 }
 
-/// A body that was not read, with as much of its start as may name the review.
-pub struct Unread {
+/// Why a body was not read, with the review's `uid` if that much had arrived.
+pub struct ReadFailure {
     pub error: Error,
     pub uid: Option<String>,
 }
 
-pub async fn read(mut body: Body) -> Result<Received, Unread> {
-    let mut received = Received::default();
-    let outcome = tokio::time::timeout(DEADLINE, received.fill(&mut body)).await;
-    let Err(error) = outcome.unwrap_or(Err(Error::TooSlow)) else {
-        return Ok(received);
+pub async fn read(mut body: Body) -> Result<RequestBody, ReadFailure> {
+    let mut request = RequestBody::default();
+    let result = tokio::time::timeout(DEADLINE, request.fill(&mut body)).await;
+    let Err(error) = result.unwrap_or(Err(Error::TooSlow)) else {
+        return Ok(request);
     };
-    let uid = received.uid();
-    drop(received);
-    // A client that is still sending would not see the answer. One that dawdles goes without.
+    let uid = request.uid();
+    drop(request);
+    // A client that is still sending would not see the answer, so the rest is read and dropped.
+    // A client that has already been too slow gets little time for that.
     let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-    let patience = if matches!(error, Error::TooSlow) {
+    let discard_for = if matches!(error, Error::TooSlow) {
         DEADLINE / 8
     } else {
         DEADLINE
     };
-    tokio::time::timeout(patience, discard).await.ok();
-    Err(Unread { error, uid })
+    tokio::time::timeout(discard_for, discard).await.ok();
+    Err(ReadFailure { error, uid })
 }
 
-impl Received {
+impl RequestBody {
     async fn fill(&mut self, body: &mut Body) -> Result<(), Error> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         while let Some(frame) = body.frame().await {
@@ -85,8 +86,8 @@ impl Received {
             if announced.max(self.bytes.len()) > LARGEST {
                 return Err(Error::TooLarge);
             }
-            if self.turn.is_none() {
-                self.turn = Some(LARGE_BODIES.enter(self.namespace()).await);
+            if self.permit.is_none() {
+                self.permit = Some(LARGE_BODIES.acquire(self.namespace()).await);
                 self.bytes
                     .reserve_exact(announced.saturating_sub(self.bytes.len()));
             }
@@ -103,8 +104,12 @@ impl Received {
         self.find(&UID).map(str::to_owned)
     }
 
-    /// Whose turn this is, without parsing. The API server writes the review's namespace before
-    /// the object, so a team cannot name another's.
+    /// The namespace whose queue the request joins. The API server writes the review's namespace
+    /// before the object, so a team cannot name another's.
+    ///
+    /// It is found by a pattern because it is needed before the request may be parsed. A large
+    /// body has only partly arrived by then, and reading the rest first would lift the bound on
+    /// memory. Parsing a whole one would take the time that the queue is there to share.
     pub fn namespace(&self) -> &str {
         static NAMESPACE: Pattern =
             LazyLock::new(|| Regex::new(r#"(?-u)"namespace"\s*:\s*"([a-z0-9-]{0,63})""#));
@@ -124,7 +129,7 @@ type Pattern = LazyLock<Result<Regex, regex::Error>>;
 mod tests {
     use super::*;
 
-    async fn review_of(object: &str) -> Result<Received, Unread> {
+    async fn review_of(object: &str) -> Result<RequestBody, ReadFailure> {
         let request = r#""uid":"u-1","name":"x\",\"namespace\":\"other","namespace":"shop""#;
         read(format!(r#"{{"request":{{{request},"object":{object}}}}}"#).into()).await
     }
@@ -140,8 +145,8 @@ mod tests {
 
     #[tokio::test]
     async fn an_oversized_review_keeps_its_uid() {
-        let unread = review_of(&"1".repeat(LARGEST)).await.err().unwrap();
-        assert!(matches!(unread.error, Error::TooLarge));
-        assert_eq!(unread.uid.as_deref(), Some("u-1"));
+        let failure = review_of(&"1".repeat(LARGEST)).await.err().unwrap();
+        assert!(matches!(failure.error, Error::TooLarge));
+        assert_eq!(failure.uid.as_deref(), Some("u-1"));
     }
 }

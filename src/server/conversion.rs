@@ -24,7 +24,7 @@ const LIMIT: Limit = Limit {
 };
 
 #[derive(Deserialize)]
-struct Question<'a> {
+struct IncomingReview<'a> {
     #[serde(borrow)]
     request: Request<'a>,
 }
@@ -40,7 +40,7 @@ struct Request<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Answer {
+pub struct OutgoingReview {
     api_version: &'static str,
     kind: &'static str,
     response: Response,
@@ -54,34 +54,40 @@ struct Response {
     converted_objects: Vec<Box<RawValue>>,
 }
 
+/// The status and the text of an HTTP error.
 type Failure = (StatusCode, String);
 
 pub fn routes() -> Router {
     let handle = async |body: Body| {
         let body = body::read(body).await;
-        let body = body.map_err(|unread| (unread.error.status(), format!("{}\n", unread.error)))?;
+        let body =
+            body.map_err(|failure| (failure.error.status(), format!("{}\n", failure.error)))?;
         answer(&body.bytes).map(Json)
     };
     Router::new().route("/convert", post(handle))
 }
 
-pub fn answer(body: &[u8]) -> Result<Answer, Failure> {
-    let bad = |why: String| {
+pub fn answer(body: &[u8]) -> Result<OutgoingReview, Failure> {
+    let bad_request = |why: String| {
         let why = format!("not a ConversionReview: {}\n", shortened(&why, 1000));
         (StatusCode::BAD_REQUEST, why)
     };
-    let json = str::from_utf8(body).map_err(|error| bad(error.to_string()))?;
+    let json = str::from_utf8(body).map_err(|error| bad_request(error.to_string()))?;
     LIMIT
         .check(Size::of_json(json), &FieldPath::of("request"))
         .map_err(|too_large| (StatusCode::PAYLOAD_TOO_LARGE, format!("{too_large}\n")))?;
-    let Question { request } =
-        serde_json::from_str(json).map_err(|error| bad(error.to_string()))?;
+    let IncomingReview { request } =
+        serde_json::from_str(json).map_err(|error| bad_request(error.to_string()))?;
     let convert = |object: &&RawValue| convert_json(object.get(), &request.desired_api_version);
-    let (result, converted_objects) = match request.objects.iter().map(convert).collect() {
+    let converted: Result<Vec<_>, _> = request.objects.iter().map(convert).collect();
+    let (result, converted_objects) = match converted {
         Ok(objects) => (Status::success(), objects),
-        Err::<_, String>(why) => (Status::failure(&why, "ConversionFailed"), Vec::new()),
+        Err(error) => {
+            let message = error.to_string();
+            (Status::failure(&message, "ConversionFailed"), Vec::new())
+        }
     };
-    Ok(Answer {
+    Ok(OutgoingReview {
         api_version: "apiextensions.k8s.io/v1",
         kind: "ConversionReview",
         response: Response {

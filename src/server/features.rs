@@ -8,9 +8,7 @@ use tokio::{runtime::Handle, task::JoinSet};
 use super::Options;
 use crate::{
     audit::Audit,
-    aws::{
-        Aws, {self},
-    },
+    aws::{self, Aws},
     certs::Certificates,
     cluster::{Cluster, Feature, lease::Term},
     exceptions::Exceptions,
@@ -32,9 +30,9 @@ pub struct Features {
 
 impl Features {
     pub fn start(cluster: &Cluster, options: Options) -> Self {
-        let on = |feature| options.features.contains(&feature);
-        let aws = (on(Feature::Iam) || on(Feature::Credentials)).then(|| {
-            let manage_credentials = on(Feature::Credentials);
+        let is_on = |feature| options.features.contains(&feature);
+        let aws = (is_on(Feature::Iam) || is_on(Feature::Credentials)).then(|| {
+            let manage_credentials = is_on(Feature::Credentials);
             Aws::start(
                 cluster,
                 aws::Options {
@@ -43,15 +41,15 @@ impl Features {
                 },
             )
         });
-        if let Some(aws) = aws.as_ref().filter(|_| !on(Feature::Iam)) {
+        if let Some(aws) = aws.as_ref().filter(|_| !is_on(Feature::Iam)) {
             aws.require(aws::Scope::default());
         }
-        let aws_for_iam = aws.clone().filter(|_| on(Feature::Iam));
+        let aws_for_iam = aws.clone().filter(|_| is_on(Feature::Iam));
         Self {
             certificates: Certificates::start(cluster, options.certs),
             iam: aws_for_iam.map(|aws| Iam::start(cluster, aws, options.iam)),
-            exceptions: on(Feature::Exceptions).then(|| Exceptions::start(cluster)),
-            audit: on(Feature::Audit).then(|| Audit::start(cluster)),
+            exceptions: is_on(Feature::Exceptions).then(|| Exceptions::start(cluster)),
+            audit: is_on(Feature::Audit).then(|| Audit::start(cluster)),
             aws,
         }
     }
@@ -64,8 +62,8 @@ impl Features {
     }
 
     /// Runs every controller, and returns only if one of them does. The features' own get a task
-    /// each on `threads`, where no amount of work delays admission, the Lease or a certificate.
-    pub async fn lead(self: Arc<Self>, term: Term, threads: Handle) {
+    /// each on `runtime`, where no amount of work delays admission, the Lease or a certificate.
+    pub async fn lead(self: Arc<Self>, term: Term, runtime: Handle) {
         let writers = async {
             if tokio::time::timeout(WAIT_FOR_THE_BUNDLE, self.certificates.injected())
                 .await
@@ -74,6 +72,7 @@ impl Features {
                 tracing::warn!("starting the controllers though the CA bundle is not in place");
             }
             let controllers = [
+                // With no feature on, an empty set of tasks would end at once.
                 Some(std::future::pending().boxed()),
                 self.aws.clone().map(|aws| aws.lead().boxed()),
                 self.iam.clone().map(|iam| iam.lead().boxed()),
@@ -84,7 +83,7 @@ impl Features {
             ];
             let mut tasks = JoinSet::new();
             for controller in controllers.into_iter().flatten() {
-                tasks.spawn_on(term.confine(controller), &threads);
+                tasks.spawn_on(term.while_leader(controller), &runtime);
             }
             tasks.join_next().await;
         };

@@ -1,10 +1,7 @@
 //! The two listeners.
 
 use std::{
-    io::{
-        ErrorKind::AddrInUse,
-        {self},
-    },
+    io::{self, ErrorKind::AddrInUse},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,
@@ -56,7 +53,7 @@ fn with_ipv4_fallback<T>(
             tracing::info!(%address, %error, "cannot listen on IPv6; trying IPv4 alone");
             listen((Ipv4Addr::UNSPECIFIED, address.port()).into())
         }
-        outcome => outcome,
+        result => result,
     }
 }
 
@@ -88,7 +85,8 @@ impl Webhooks {
         .map_err(io::Error::other)?
         .with_no_client_auth()
         .with_cert_resolver(certificates);
-        // As behind a Service. One protocol leaves one way to drain and one set of limits.
+        // The API server uses HTTP/1.1 for a webhook behind a Service. Offering nothing else leaves
+        // one way to drain and one set of limits.
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
         // The API server never resumes a session, and a resumed one would skip the certificate.
         tls.send_tls13_tickets = 0;
@@ -123,7 +121,7 @@ impl Webhooks {
     }
 }
 
-pub async fn plain(socket: TcpListener, routes: Router) {
+pub async fn serve_http(socket: TcpListener, routes: Router) {
     let serve = async { server(socket)?.serve(routes.into_make_service()).await };
     if let Err(error) = serve.await {
         tracing::error!(%error, "the probe listener failed");

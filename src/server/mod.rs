@@ -1,13 +1,14 @@
 //! `portreeve serve`: wires the features to the two listeners and to the Lease.
 
 pub mod admission;
+pub mod bench_baseline;
 mod body;
 pub mod conversion;
 mod features;
-pub mod limit;
+
+mod keyed_semaphore;
 mod listen;
 mod probes;
-mod turnstile;
 
 use std::{io, net::SocketAddr, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -19,12 +20,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub use bench_baseline as limit;
+
 use self::features::Features;
 use crate::{
     certs,
-    cluster::{
-        Cluster, Feature, Readiness, lease, {self},
-    },
+    cluster::{self, Cluster, Feature, Readiness, lease},
     iam_sync,
 };
 
@@ -65,22 +66,22 @@ pub struct Options {
     shutdown_delay: Duration,
 }
 
-/// More would only cost memory on a large node.
+/// More threads would only cost memory on a large node.
 const MOST_REQUEST_THREADS: usize = 4;
 const CONTROLLER_THREADS: usize = 2;
 
 /// Serves until SIGTERM or SIGINT, then drains.
 pub fn serve(options: Options) -> anyhow::Result<()> {
-    let controllers = threads("controllers", CONTROLLER_THREADS)?;
-    request_threads()?.block_on(run(options, controllers.handle().clone()))
+    let controllers = runtime("controllers", CONTROLLER_THREADS)?;
+    request_runtime()?.block_on(run(options, controllers.handle().clone()))
 }
 
-fn request_threads() -> io::Result<Runtime> {
+fn request_runtime() -> io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    threads("requests", cores.min(MOST_REQUEST_THREADS))
+    runtime("requests", cores.min(MOST_REQUEST_THREADS))
 }
 
-fn threads(name: &str, count: usize) -> io::Result<Runtime> {
+fn runtime(name: &str, count: usize) -> io::Result<Runtime> {
     let mut builder = Builder::new_multi_thread();
     builder
         .thread_name(name)
@@ -89,7 +90,7 @@ fn threads(name: &str, count: usize) -> io::Result<Runtime> {
         .build()
 }
 
-async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()> {
+async fn run(options: Options, controller_runtime: Handle) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -114,14 +115,14 @@ async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()>
     let mut webhooks = tokio::spawn(webhooks.serve(routes, stopping.clone()));
     cluster.health.spawn(
         "the probe listener",
-        listen::plain(http_socket, probes::routes(&cluster)),
+        listen::serve_http(http_socket, probes::routes(&cluster)),
     );
     let mut leadership = tokio::spawn({
         let (cluster, stopping) = (cluster.clone(), stopping.clone());
         let controllers = move |term| {
             features
                 .clone()
-                .lead(term, controller_threads.clone())
+                .lead(term, controller_runtime.clone())
                 .boxed()
         };
         async move { lease::lead(&cluster, lease_duration, &stopping, controllers).await }
@@ -136,8 +137,8 @@ async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()>
     let died = tokio::select! {
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
-        outcome = &mut leadership => Some(outcome),
-        outcome = &mut webhooks => return outcome?.context("the webhook listener failed"),
+        result = &mut leadership => Some(result),
+        result = &mut webhooks => return result?.context("the webhook listener failed"),
     };
     tracing::info!(delay = ?shutdown_delay, "shutting down");
     cluster
@@ -148,7 +149,7 @@ async fn run(options: Options, controller_threads: Handle) -> anyhow::Result<()>
     handle.graceful_shutdown(Some(listen::DRAIN));
     webhooks.await?.context("the webhook listener failed")?;
     match died {
-        Some(outcome) => Ok(outcome??),
+        Some(result) => Ok(result??),
         None => Ok(leadership.await??),
     }
 }

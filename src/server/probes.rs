@@ -26,15 +26,13 @@ pub fn routes(cluster: &Cluster) -> Router {
         .with_state(cluster.clone())
 }
 
-fn probe((well, text): (bool, String)) -> (StatusCode, String) {
-    (
-        if well {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        },
-        text,
-    )
+fn probe((is_healthy, text): (bool, String)) -> (StatusCode, String) {
+    let status = if is_healthy {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    (status, text)
 }
 
 async fn metrics(State(cluster): State<Cluster>) -> Response {

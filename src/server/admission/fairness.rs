@@ -17,34 +17,35 @@ use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
 use crate::{
     cluster::Cluster,
-    server::{body::Received, turnstile::Turnstile},
+    server::{body::RequestBody, keyed_semaphore::KeyedSemaphore},
 };
 
 /// Parsed JSON can be a hundred times the size of its text.
 const LARGE: usize = 32 << 10;
 const SLOW: Duration = Duration::from_millis(2);
-/// So a namespace's slow verdicts get at most a twentieth of one request thread's time.
-const PENALTY: u32 = 20;
+/// A namespace is throttled for this many times as long as a slow verdict took, so its slow
+/// verdicts get at most a twentieth of one request thread's time.
+const PENALTY_FACTOR: u32 = 20;
 const LONGEST_PENALTY: Duration = Duration::from_secs(60);
 /// Leaves time to answer within the API server's 10 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-const COSTLY_AT_ONCE: usize = 2;
+const QUEUED_AT_ONCE: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 #[error("too many requests that are costly to judge are waiting in this namespace; try again")]
 pub struct Overloaded;
 
 pub struct Fairness {
-    costly_until: RwLock<HashMap<String, Instant>>,
-    turnstile: Turnstile,
+    throttled_until: RwLock<HashMap<String, Instant>>,
+    semaphore: KeyedSemaphore,
     queued: Counter,
 }
 
 impl Fairness {
     pub fn new(cluster: &Cluster) -> Self {
         Self {
-            costly_until: RwLock::default(),
-            turnstile: Turnstile::new(COSTLY_AT_ONCE),
+            throttled_until: RwLock::default(),
+            semaphore: KeyedSemaphore::new(QUEUED_AT_ONCE),
             queued: cluster.metric(
                 "portreeve_admission_queued_requests",
                 "Admission requests that waited their turn, being large or from a namespace with slow verdicts",
@@ -56,48 +57,52 @@ impl Fairness {
     /// Runs `work`, which parses and judges `body`.
     pub async fn run<T>(
         &self,
-        body: &Received,
+        body: &RequestBody,
         work: impl Future<Output = T>,
     ) -> Result<T, Overloaded> {
-        let (outcome, cost) = if body.bytes.len() > LARGE || self.is_costly(body) {
+        let (output, cost) = if body.bytes.len() > LARGE || self.is_throttled(body) {
             self.queued.inc();
-            let turn = timeout(LONGEST_WAIT, self.turnstile.enter(body.namespace()));
-            let _turn = turn.await.map_err(|_| Overloaded)?;
+            let permit = timeout(LONGEST_WAIT, self.semaphore.acquire(body.namespace()));
+            let _permit = permit.await.map_err(|_| Overloaded)?;
+            // `spawn_blocking` would not remove the `block_on`: judging is async, as it may wait
+            // for a cache or the API server. It would also let the work outlive a dropped request,
+            // whose permits bound how many bodies are held and parsed at once.
             block_in_place(|| Handle::current().block_on(timed(work)))
         } else {
             timed(work).await
         };
         if cost > SLOW {
-            self.charge(body.namespace(), cost);
+            self.throttle(body.namespace(), cost);
         }
-        Ok(outcome)
+        Ok(output)
     }
 
-    fn is_costly(&self, body: &Received) -> bool {
-        let (costly, now) = (self.costly_until.read(), Instant::now());
-        costly.values().any(|until| *until > now)
-            && costly
+    fn is_throttled(&self, body: &RequestBody) -> bool {
+        let (throttled, now) = (self.throttled_until.read(), Instant::now());
+        // Usually nothing is throttled, which saves searching the body for its namespace.
+        throttled.values().any(|until| *until > now)
+            && throttled
                 .get(body.namespace())
                 .is_some_and(|until| *until > now)
     }
 
-    fn charge(&self, namespace: &str, cost: Duration) {
-        let (mut costly, now) = (self.costly_until.write(), Instant::now());
-        costly.retain(|_, until| *until > now);
-        let until = costly.entry(namespace.to_owned()).or_insert(now);
-        *until = (*until + cost * PENALTY).min(now + LONGEST_PENALTY);
+    fn throttle(&self, namespace: &str, cost: Duration) {
+        let (mut throttled, now) = (self.throttled_until.write(), Instant::now());
+        throttled.retain(|_, until| *until > now);
+        let until = throttled.entry(namespace.to_owned()).or_insert(now);
+        *until = (*until + cost * PENALTY_FACTOR).min(now + LONGEST_PENALTY);
     }
 }
 
 /// Also gives the time for which `work` held its thread.
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     let (mut work, mut cost) = (pin!(work), Duration::ZERO);
-    let outcome = poll_fn(|context| {
+    let output = poll_fn(|context| {
         let started = Instant::now();
         let poll = work.as_mut().poll(context);
         cost += started.elapsed();
         poll
     })
     .await;
-    (outcome, cost)
+    (output, cost)
 }

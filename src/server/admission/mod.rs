@@ -19,18 +19,15 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
-use serde_json::Value;
 
 pub use self::answer::Answer;
 use self::{fairness::Fairness, request::Request};
-use super::body::{
-    Received, Unread, {self},
-};
+use super::body::{self, ReadFailure, RequestBody};
 use crate::{
     cluster::Cluster,
     kinds,
     kinds::{LiveJudges, Webhook},
-    model::{Finding, GroupKind, shortened},
+    model::{Finding, GroupKind, at, shortened},
 };
 
 #[derive(Clone)]
@@ -56,7 +53,8 @@ impl Route {
     }
 }
 
-type Outcome = Result<Answer, (StatusCode, String)>;
+/// An AdmissionReview, or the status and the text of an HTTP error.
+type Reply = Result<Answer, (StatusCode, String)>;
 type Labels<const N: usize> = [(&'static str, Arc<str>); N];
 
 struct Admission {
@@ -114,32 +112,32 @@ async fn handle(route: Route, State(admission): State<Arc<Admission>>, body: Bod
 }
 
 impl Admission {
-    async fn answer(&self, route: &Route, body: Body) -> Outcome {
+    async fn answer(&self, route: &Route, body: Body) -> Reply {
         let body = match body::read(body).await {
             Ok(body) => body,
-            Err(Unread { error, uid }) => return unanswerable(uid, error.status(), error),
+            Err(ReadFailure { error, uid }) => return refuse_unjudged(uid, error.status(), error),
         };
-        let outcome = self.fairness.run(&body, self.decide(route, &body)).await;
-        outcome
-            .unwrap_or_else(|busy| unanswerable(body.uid(), StatusCode::SERVICE_UNAVAILABLE, busy))
+        match self.fairness.run(&body, self.decide(route, &body)).await {
+            Ok(reply) => reply,
+            Err(overloaded) => {
+                refuse_unjudged(body.uid(), StatusCode::SERVICE_UNAVAILABLE, overloaded)
+            }
+        }
     }
 
-    async fn decide(&self, route: &Route, body: &Received) -> Outcome {
+    async fn decide(&self, route: &Route, body: &RequestBody) -> Reply {
         let mut request = match request::read(&body.bytes) {
             Ok(request) => request,
             Err(error) => {
                 let why = request::refusal(format!("not an AdmissionReview: {error}"));
-                return unanswerable(body.uid(), StatusCode::BAD_REQUEST, why);
+                return refuse_unjudged(body.uid(), StatusCode::BAD_REQUEST, why);
             }
         };
         let findings = self.judge(route, &mut request).await;
         let review = request.review;
         if let Some(first) = findings.iter().find(|finding| finding.refuses()) {
-            let name = review
-                .object
-                .pointer("/metadata/name")
-                .and_then(Value::as_str)
-                .map(|name| shortened(name, 253));
+            let name = at(&review.object, "metadata.name").as_str();
+            let name = name.map(|name| shortened(name, 253));
             let name = name.as_deref();
             let (kind, namespace, user) = (
                 &review.kind.kind,
@@ -184,7 +182,7 @@ impl Admission {
 }
 
 /// An HTTP error's text never reaches the user, so this refuses in a review wherever it can.
-fn unanswerable(uid: Option<String>, code: StatusCode, why: impl ToString) -> Outcome {
+fn refuse_unjudged(uid: Option<String>, code: StatusCode, why: impl ToString) -> Reply {
     match uid {
         Some(uid) => Ok(Answer::new(uid, &refusal(why.to_string()))),
         None => Err((code, why.to_string())),

@@ -6,11 +6,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     kinds,
     kinds::OBJECT_LIMIT,
-    model::{
-        FieldPath, Finding, GroupKind, Review, Rule,
-        unparsed::UnparsedObject,
-        {self},
-    },
+    model::{self, FieldPath, Finding, GroupKind, Review, Rule, unparsed::UnparsedObject},
 };
 
 const DEEPEST: usize = 64;
@@ -36,7 +32,7 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
     let old = request.old_object.flatten();
     let old = old.map(|old| UnparsedObject::of(old.get()).ok());
 
-    // An object that was stored before a limit existed must still be able to go.
+    // An object that was stored before a limit existed must still be able to be deleted.
     let is_unchanged = match (&new, &old) {
         (Ok(new), Some(Some(old))) => judged_parts(new) == judged_parts(old),
         _ => false,
@@ -90,6 +86,7 @@ fn parse(object: &UnparsedObject) -> Result<Value, Finding> {
     match object.parse().map(Value::Object) {
         Ok(object) if deeper_than(&object, DEEPEST) => Err(too_deep()),
         Ok(object) => Ok(object),
+        // serde_json has a depth limit of its own, and exposes no code for that error.
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         Err(error) => Err(refusal(format!("the object cannot be read: {error}"))),
     }

@@ -4,20 +4,20 @@
 //! watched it stay unchanged for its whole duration, and the leader stops on a local deadline,
 //! well inside that duration, which only a successful renewal extends.
 
+mod record;
+
 use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{Api, api::PostParams};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, error::Elapsed, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use self::record::{Observer, claim, is_held_by_another};
 use super::{Cluster, NAME, Readiness, Watcher, freshness::describe};
 
 /// Runs `controllers` whenever this replica leads, until `stop`; then hands the Lease on.
@@ -45,14 +45,14 @@ pub async fn lead(
         written: Mutex::default(),
         problem: Mutex::default(),
     };
-    while let Some(asked_at) = stop.run_until_cancelled(elector.acquire()).await {
+    while let Some(sent_at) = stop.run_until_cancelled(elector.acquire()).await {
         tracing::info!(
             identity = elector.identity,
             "took the Lease; starting the controllers"
         );
         leading.set(1);
-        let term = Term(Arc::new(Mutex::new(elector.deadline(asked_at))));
-        let outcome = tokio::select! {
+        let term = Term(Arc::new(Mutex::new(elector.deadline(sent_at))));
+        let result = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
             () = elector.hold(&term) => Ok(()),
@@ -60,9 +60,9 @@ pub async fn lead(
         };
         leading.set(0);
         tracing::info!("stopped the controllers");
-        if outcome.is_err() || stop.is_cancelled() {
+        if result.is_err() || stop.is_cancelled() {
             elector.release().await;
-            return outcome;
+            return result;
         }
     }
     Ok(())
@@ -77,9 +77,13 @@ pub struct ControllersDied;
 pub struct Term(Arc<Mutex<Instant>>);
 
 impl Term {
-    /// For work on another task than `lead`'s, which must also be aborted when that is dropped.
-    /// In a process that was frozen past its term, it cannot take a step before the abort comes.
-    pub fn confine(&self, mut work: BoxFuture<'static, ()>) -> impl Future<Output = ()> + use<> {
+    /// Polls `work` only while the term lasts. It is for work on another task than `lead`'s, which
+    /// the caller must also abort when the controllers are dropped. A process that was frozen past
+    /// its term could otherwise take a step before the abort arrives.
+    pub fn while_leader(
+        &self,
+        mut work: BoxFuture<'static, ()>,
+    ) -> impl Future<Output = ()> + use<> {
         let term = self.clone();
         poll_fn(move |context| {
             if Instant::now() < term.end() {
@@ -104,11 +108,11 @@ struct Elector<'a> {
     /// The Lease as this replica last wrote it, which spares a renewal its read.
     written: Mutex<Option<Lease>>,
     /// The kind of failure that has been logged, until a request succeeds.
-    problem: Mutex<Option<Problem>>,
+    problem: Mutex<Option<FailureKind>>,
 }
 
 #[derive(PartialEq)]
-enum Problem {
+enum FailureKind {
     NoAnswer,
     Status(u16),
 }
@@ -124,14 +128,14 @@ impl Elector<'_> {
 
     /// Returns when the winning request was sent, which is the earliest its term can have begun.
     async fn acquire(&self) -> Instant {
-        let mut seen = None;
+        let mut observer = Observer::default();
         loop {
-            let asked_at = Instant::now();
-            match timeout(self.duration / 3, self.try_acquire(&mut seen)).await {
+            let sent_at = Instant::now();
+            match timeout(self.duration / 3, self.try_acquire(&mut observer)).await {
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
-                outcome => {
-                    if self.report(outcome, "could not take the Lease") == Some(true) {
-                        return asked_at;
+                result => {
+                    if self.log_failure(result, "could not take the Lease") == Some(true) {
+                        return sent_at;
                     }
                 }
             }
@@ -139,30 +143,10 @@ impl Elector<'_> {
         }
     }
 
-    async fn try_acquire(
-        &self,
-        seen: &mut Option<(Option<LeaseSpec>, Instant)>,
-    ) -> kube::Result<bool> {
+    async fn try_acquire(&self, observer: &mut Observer) -> kube::Result<bool> {
         let stored = self.read().await?;
         let spec = stored.as_ref().and_then(|lease| lease.spec.clone());
-        let held_before = seen.is_some();
-        let since = match seen {
-            Some((last, since)) if *last == spec => *since,
-            _ => Instant::now(),
-        };
-        let term = match &spec {
-            Some(spec) if self.is_rivals(spec) => spec
-                .lease_duration_seconds
-                .and_then(|seconds| u64::try_from(seconds).ok())
-                .map_or(self.duration, Duration::from_secs),
-            // A Lease that someone deleted may still have a holder who has not noticed.
-            None if held_before => self.duration,
-            _ => Duration::ZERO,
-        };
-        if spec.is_some() || held_before {
-            *seen = Some((spec, since));
-        }
-        if since.elapsed() < term {
+        if !observer.may_take(spec, self.identity, self.duration, Instant::now()) {
             return Ok(false);
         }
         self.write(stored).await.map(|()| true)
@@ -172,13 +156,14 @@ impl Elector<'_> {
     async fn hold(&self, term: &Term) {
         loop {
             match timeout_at(term.end(), self.renew()).await {
-                Ok(Some(asked_at)) => *term.0.lock() = self.deadline(asked_at),
+                Ok(Some(sent_at)) => *term.0.lock() = self.deadline(sent_at),
                 Ok(None) => return tracing::warn!("another replica has taken the Lease"),
                 Err(_) => return tracing::warn!("could not renew the Lease in time"),
             }
         }
     }
 
+    /// Returns when the successful renewal was sent, or `None` if another replica holds the Lease.
     async fn renew(&self) -> Option<Instant> {
         let attempt = async || {
             let written = self.written.lock().take();
@@ -186,38 +171,41 @@ impl Elector<'_> {
                 match self.write(written).await {
                     // Someone else has changed or deleted it.
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
-                    outcome => return outcome.map(|()| true),
+                    result => return result.map(|()| true),
                 }
             }
             let stored = self.read().await?;
             let spec = stored.as_ref().and_then(|lease| lease.spec.as_ref());
-            match spec.is_some_and(|spec| self.is_rivals(spec)) {
-                true => Ok(false),
-                false => self.write(stored).await.map(|()| true),
+            if spec.is_some_and(|spec| is_held_by_another(spec, self.identity)) {
+                return Ok(false);
             }
+            self.write(stored).await.map(|()| true)
         };
         loop {
             sleep(self.period()).await;
-            let asked_at = Instant::now();
-            let outcome = timeout(self.duration / 4, attempt()).await;
-            if let Some(held) = self.report(outcome, "could not renew the Lease") {
-                return held.then_some(asked_at);
+            let sent_at = Instant::now();
+            let result = timeout(self.duration / 4, attempt()).await;
+            if let Some(held) = self.log_failure(result, "could not renew the Lease") {
+                return held.then_some(sent_at);
             }
         }
     }
 
     /// Logs a failure unless the last attempt failed in the same way.
-    fn report<T>(&self, outcome: Result<kube::Result<T>, Elapsed>, failure: &str) -> Option<T> {
-        let (problem, error) = match outcome {
+    fn log_failure<T>(&self, result: Result<kube::Result<T>, Elapsed>, failure: &str) -> Option<T> {
+        let (problem, error) = match result {
             Ok(Ok(value)) => {
                 *self.problem.lock() = None;
                 return Some(value);
             }
             Ok(Err(ref error @ kube::Error::Api(ref status))) => {
-                (Problem::Status(status.code), describe(error))
+                (FailureKind::Status(status.code), describe(error))
             }
-            Ok(Err(error)) => (Problem::NoAnswer, describe(&error)),
-            Err(_) => (Problem::NoAnswer, "the API server did not answer".into()),
+            Ok(Err(error)) => (FailureKind::NoAnswer, describe(&error)),
+            Err(_) => (
+                FailureKind::NoAnswer,
+                "the API server did not answer".into(),
+            ),
         };
         let mut last = self.problem.lock();
         if last.as_ref() != Some(&problem) {
@@ -229,22 +217,16 @@ impl Elector<'_> {
 
     async fn read(&self) -> kube::Result<Option<Lease>> {
         let stored = self.api.get_opt(NAME).await?;
-        Ok(stored.inspect(|lease| self.saw(lease)))
+        Ok(stored.inspect(|lease| self.observe_version(lease)))
     }
 
-    fn saw(&self, lease: &Lease) {
+    fn observe_version(&self, lease: &Lease) {
         if let Some(version) = &lease.metadata.resource_version {
-            self.watcher.saw_lease(version);
+            self.watcher.observe_lease_version(version);
         }
     }
 
-    fn is_rivals(&self, spec: &LeaseSpec) -> bool {
-        spec.holder_identity
-            .as_deref()
-            .is_some_and(|who| !who.is_empty() && who != self.identity)
-    }
-
-    /// Both writes fail if anyone else has written since `stored` was read.
+    /// Creates or replaces the Lease. It fails if anyone else has written since `stored` was read.
     async fn write(&self, stored: Option<Lease>) -> kube::Result<()> {
         let exists = stored.is_some();
         let mut lease = stored.unwrap_or_else(|| Lease {
@@ -254,29 +236,15 @@ impl Elector<'_> {
             },
             spec: None,
         });
-        let (spec, now) = (
-            lease.spec.get_or_insert_default(),
-            MicroTime(Timestamp::now()),
-        );
-        if spec
-            .holder_identity
-            .replace(self.identity.to_owned())
-            .as_deref()
-            != Some(self.identity)
-        {
-            spec.acquire_time = Some(now.clone());
-            spec.lease_transitions =
-                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
-        }
-        spec.renew_time = Some(now);
-        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+        let spec = lease.spec.get_or_insert_default();
+        claim(spec, self.identity, self.duration, Timestamp::now());
         let params = PostParams::default();
         let written = if exists {
             self.api.replace(NAME, &params, &lease).await?
         } else {
             self.api.create(&params, &lease).await?
         };
-        self.saw(&written);
+        self.observe_version(&written);
         *self.written.lock() = Some(written);
         Ok(())
     }
@@ -285,7 +253,11 @@ impl Elector<'_> {
     async fn release(&self) {
         let clear = async {
             let mut lease = self.api.get(NAME).await?;
-            if let Some(spec) = lease.spec.as_mut().filter(|spec| !self.is_rivals(spec)) {
+            if let Some(spec) = lease
+                .spec
+                .as_mut()
+                .filter(|spec| !is_held_by_another(spec, self.identity))
+            {
                 spec.holder_identity = None;
                 self.api
                     .replace(NAME, &PostParams::default(), &lease)
@@ -293,12 +265,26 @@ impl Elector<'_> {
             }
             Ok::<_, kube::Error>(())
         };
-        let outcome = timeout(self.duration / 4, clear).await;
-        if !matches!(outcome, Ok(Ok(()))) {
+        let result = timeout(self.duration / 4, clear).await;
+        if !matches!(result, Ok(Ok(()))) {
             tracing::warn!(
-                ?outcome,
+                outcome = ?result,
                 "could not release the Lease; it will run out instead"
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn work_pauses_when_the_term_ends_and_goes_on_if_it_is_extended() {
+        let term = Term(Arc::new(Mutex::new(Instant::now())));
+        let mut work = term.while_leader(async {}.boxed()).boxed();
+        assert_eq!((&mut work).now_or_never(), None);
+        *term.0.lock() = Instant::now() + Duration::from_secs(3600);
+        assert_eq!(work.now_or_never(), Some(()));
     }
 }

@@ -1,4 +1,4 @@
-//! The benchmark's upper limit: the real listener and parser, and no verdict.
+//! The baseline for the admission benchmark: the real listener and parser, with nothing judged.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -19,11 +19,11 @@ pub fn allow_everything(
     let allow = async |body: Body| {
         let body = body::read(body)
             .await
-            .map_err(|unread| unread.error.status())?;
+            .map_err(|failure| failure.error.status())?;
         let request = request::read(&body.bytes).map_err(|_| StatusCode::BAD_REQUEST)?;
         Ok::<_, StatusCode>(Answer::new(request.review.uid, &[]))
     };
-    super::request_threads()?.block_on(async {
+    super::request_runtime()?.block_on(async {
         let webhooks = listen::Webhooks::new(listen::bind(address, "an argument")?, certificate)?;
         let routes = Router::new().fallback(post(allow));
         Ok(webhooks.serve(routes, CancellationToken::new()).await?)
