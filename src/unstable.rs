@@ -4,7 +4,7 @@ pub mod objects;
 
 pub use crate::{
     audit::fuzz::exercise as exercise_audit, exceptions::fuzz::exercise as exercise_exceptions,
-    iam_sync::fuzz::exercise as exercise_iamrole,
+    iam_sync::fuzz::exercise as exercise_iamrole, policy::fuzz::exercise as exercise_policy,
     role::iamrole::conversion::fuzz::exercise as exercise_conversion,
     server::limit::allow_everything,
 };
@@ -12,6 +12,6 @@ pub use crate::{
 pub mod policy {
     pub use crate::{
         model::{Budget, FieldPath},
-        policy::{Answer, Kind, Policy, Question, Template, TemplateValues, lint},
+        policy::{Answer, Kind, Policy, Question},
     };
 }

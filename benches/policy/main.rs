@@ -41,9 +41,9 @@ struct Pair {
     needs_catalogue: bool,
 }
 
-/// What one solver made of one pair.
+/// One solver's answer for one pair, and the time that it took.
 #[derive(Deserialize)]
-struct Outcome {
+struct Measurement {
     holds: Option<bool>,
     seconds: f64,
 }
@@ -93,14 +93,14 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn decide(pair: &Pair) -> Result<Outcome> {
+fn decide(pair: &Pair) -> Result<Measurement> {
     let question = if pair.mode == "within" {
         Question::Within
     } else {
         Question::Disjoint
     };
     let (answer, time) = timed(question, &pair.candidate, &pair.reference)?;
-    Ok(Outcome {
+    Ok(Measurement {
         holds: (!matches!(answer, Answer::Undecided(_))).then_some(answer == Answer::Holds),
         seconds: time.as_secs_f64(),
     })
@@ -125,7 +125,7 @@ fn timed(question: Question, candidate: &Value, reference: &Value) -> Result<(An
     Ok(runs.swap_remove(RUNS / 2))
 }
 
-fn z3(python: PathBuf, files: &[PathBuf]) -> Result<Vec<Outcome>> {
+fn z3(python: PathBuf, files: &[PathBuf]) -> Result<Vec<Measurement>> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/policy/z3_peer.py");
     let mut command = Command::new(python);
     let output = command
@@ -138,18 +138,22 @@ fn z3(python: PathBuf, files: &[PathBuf]) -> Result<Vec<Outcome>> {
 }
 
 /// Prints one solver's row, and returns its median and total in seconds.
-fn summarise(name: &str, pairs: &[Pair], outcomes: &[Outcome]) -> Result<(f64, f64)> {
+fn summarise(name: &str, pairs: &[Pair], measurements: &[Measurement]) -> Result<(f64, f64)> {
     ensure!(
-        pairs.len() == outcomes.len(),
+        pairs.len() == measurements.len(),
         "{name} did not try every pair"
     );
-    let is_wrong = |(pair, outcome): &(&Pair, &Outcome)| outcome.holds == Some(!pair.holds);
-    let wrong = pairs.iter().zip(outcomes).filter(is_wrong).count();
-    let undecided = outcomes
+    let is_wrong =
+        |(pair, measurement): &(&Pair, &Measurement)| measurement.holds == Some(!pair.holds);
+    let wrong = pairs.iter().zip(measurements).filter(is_wrong).count();
+    let undecided = measurements
         .iter()
-        .filter(|outcome| outcome.holds.is_none())
+        .filter(|measurement| measurement.holds.is_none())
         .count();
-    let mut times: Vec<_> = outcomes.iter().map(|outcome| outcome.seconds).collect();
+    let mut times: Vec<_> = measurements
+        .iter()
+        .map(|measurement| measurement.seconds)
+        .collect();
     times.sort_by(f64::total_cmp);
     let at = |percent: usize| {
         times

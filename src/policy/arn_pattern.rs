@@ -24,26 +24,34 @@ pub struct ArnPattern<'a> {
 
 impl<'a> ArnPattern<'a> {
     /// Splits the pattern, and completes a short `Resource` as IAM does.
-    pub fn of(pattern: &'a Pattern) -> Self {
-        let (text, dialect) = (pattern.text.as_str(), pattern.dialect);
+    pub fn new(pattern: &'a Pattern) -> Self {
+        let text = pattern.text.as_str();
+        let arn = Self::split(text, pattern.dialect);
+        if pattern.form != Form::Like && text.starts_with("arn:") && !text.ends_with('*') {
+            arn.completed()
+        } else {
+            arn
+        }
+    }
+
+    /// Splits the text as it is. Unlike in an `Arn`, any field may be empty or hold a variable,
+    /// whose own colons separate nothing.
+    pub fn split(text: &'a str, dialect: Dialect) -> Self {
         let mut in_variable = false;
         let mut previous = ' ';
         let is_separator = |c| {
-            match (std::mem::replace(&mut previous, c), c) {
+            match (previous, c) {
                 ('$', '{') => in_variable = dialect.variables,
                 (_, '}') => in_variable = false,
                 _ => {}
             }
+            previous = c;
             c == ':' && !in_variable
         };
         let fields = text.splitn(ARN_COLONS + 1, is_separator).map(Cow::from);
-        let arn = Self {
+        Self {
             fields: fields.collect(),
             dialect,
-        };
-        match pattern.form != Form::Like && text.starts_with("arn:") && !text.ends_with('*') {
-            true => arn.completed(),
-            false => arn,
         }
     }
 
@@ -56,7 +64,7 @@ impl<'a> ArnPattern<'a> {
         self.fields.len() <= ARN_COLONS
     }
 
-    /// Whether all that a short pattern leaves out is left to a field that is only a `*`.
+    /// Whether it has all six fields, or its last field is a lone `*` that stands for the rest.
     pub fn is_whole_or_open(&self) -> bool {
         !self.is_short() || self.fields.last().is_some_and(|last| last == "*")
     }
@@ -108,9 +116,10 @@ impl<'a> ArnPattern<'a> {
         // Each turn moves the misplaced field one place on, until it is part of the name.
         while let Some(index) = moved.first_misplaced() {
             let mut before = moved.fields.iter().take(index);
-            let place = match moved.field(index).starts_with('*') {
-                true => index,
-                false => before.rposition(|field| field.ends_with('*'))? + 1,
+            let place = if moved.field(index).starts_with('*') {
+                index
+            } else {
+                before.rposition(|field| field.ends_with('*'))? + 1
             };
             moved.fields.insert(place, "*".into());
         }
@@ -126,13 +135,13 @@ impl<'a> ArnPattern<'a> {
 
     /// The pattern read in another form.
     pub fn read_as(&self, form: Form) -> Option<Pattern> {
-        Pattern::parse(&self.fields.join(":"), form, self.dialect).ok()
+        Pattern::new(&self.fields.join(":"), form, self.dialect).ok()
     }
 
     /// One of its fields, with a `*` for each wildcard, variable and template.
     pub fn outline<'f>(&self, field: &'f str) -> Cow<'f, str> {
         let is_plain = !field.contains(['?', '$', '{']);
-        let parsed = (!is_plain).then(|| Pattern::parse(field, Form::Like, self.dialect).ok());
+        let parsed = (!is_plain).then(|| Pattern::new(field, Form::Like, self.dialect).ok());
         parsed.flatten().map_or(field.into(), |parsed| {
             let tokens = parsed.glob.tokens.iter();
             tokens.map(|token| token.char().unwrap_or('*')).collect()

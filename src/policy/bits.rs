@@ -11,7 +11,7 @@ impl Bits {
         Self(smallvec![0; capacity.div_ceil(64)])
     }
 
-    pub fn of(capacity: usize, members: impl IntoIterator<Item = usize>) -> Self {
+    pub fn from_members(capacity: usize, members: impl IntoIterator<Item = usize>) -> Self {
         let mut bits = Self::empty(capacity);
         members.into_iter().for_each(|member| bits.insert(member));
         bits
@@ -20,7 +20,7 @@ impl Bits {
     /// The positions of the items that qualify.
     pub fn select<T>(items: &[T], qualifies: impl Fn(&T) -> bool) -> Self {
         let chosen = items.iter().enumerate().filter(|(_, item)| qualifies(item));
-        Self::of(items.len(), chosen.map(|(index, _)| index))
+        Self::from_members(items.len(), chosen.map(|(index, _)| index))
     }
 
     pub fn insert(&mut self, member: usize) {

@@ -1,17 +1,20 @@
-//! The questions as a guardrail asks them: cautiously, and naming every entry at fault.
+//! The questions as a guardrail asks them: on the role's widest reading, naming every entry at
+//! fault.
 
 use std::ops::ControlFlow;
 
 use super::{
-    cautious::{Doubt, cautious, cautious_but_for_colons},
+    ambiguity::Ambiguity,
     compare::{Comparison, Failure, Question},
     request::Request,
-    statement::{Policy, Statement, Test},
+    statement::{Constraint, Policy, Statement},
     variables::Reason,
+    widen::{Doubt, widen, widen_except_colons},
 };
 use crate::model::{Budget, FieldPath};
 
-/// One entry of a role's `Action` (or one `NotAction`) that could not be cleared.
+/// One entry of a role's `Action` (or one `NotAction`) that breaks the question, or could not be
+/// shown not to.
 #[derive(Clone, Debug)]
 pub struct Breach {
     pub grant: Statement,
@@ -26,7 +29,8 @@ pub struct Breach {
 }
 
 impl Question {
-    /// The first `most` breaches. None means that the question holds, however AWS reads the role.
+    /// The first `most` breaches. An empty list means that the question holds, however AWS reads
+    /// the role.
     pub fn breaches(
         self,
         role: &Policy,
@@ -34,12 +38,12 @@ impl Question {
         most: usize,
         budget: &Budget,
     ) -> Vec<Breach> {
-        let widened = cautious_but_for_colons(role, reference);
+        let widened = widen_except_colons(role, reference);
         let breaches = self.widened_breaches(role, widened, reference, most, budget);
         if breaches.is_empty()
             && let Some(reference) = self.reference_as_documented(role, reference)
         {
-            let widened = cautious(role, &reference);
+            let widened = widen(role, &reference);
             return self.widened_breaches(role, widened, &reference, most, budget);
         }
         breaches
@@ -54,24 +58,24 @@ impl Question {
         budget: &Budget,
     ) -> Vec<Breach> {
         let Some((widened, doubts)) = widened else {
-            return self.plain_breaches(role, reference, most, budget);
+            return self.breaches_as_written(role, reference, most, budget);
         };
-        let mut breaches = self.plain_breaches(&widened, reference, most, budget);
+        let mut breaches = self.breaches_as_written(&widened, reference, most, budget);
         if breaches.is_empty() {
             return breaches;
         }
         // An example that the role allows as written is the more convincing one.
-        let plain = self.plain_breaches(role, reference, most, budget);
+        let as_written = self.breaches_as_written(role, reference, most, budget);
         for breach in &mut breaches {
-            match plain.iter().find(|plain| plain.path == breach.path) {
-                Some(plain) if plain.example.is_ok() => *breach = plain.clone(),
-                _ => breach.doubt = blame(breach, &doubts),
+            match as_written.iter().find(|same| same.path == breach.path) {
+                Some(same) if same.example.is_ok() => *breach = same.clone(),
+                _ => breach.doubt = likely_cause(breach, &doubts),
             }
         }
         breaches
     }
 
-    fn plain_breaches(
+    fn breaches_as_written(
         self,
         role: &Policy,
         reference: &Policy,
@@ -81,9 +85,10 @@ impl Question {
         let mut breaches = Vec::new();
         Comparison::new(self, role, reference, budget).each_failure(|failure| {
             breaches.push(Breach::from(failure));
-            match breaches.len() < most {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
+            if breaches.len() < most {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
             }
         });
         breaches
@@ -104,18 +109,21 @@ impl From<Failure<'_>> for Breach {
 }
 
 /// The doubt that most likely let the example through.
-fn blame(breach: &Breach, doubts: &[Doubt]) -> Option<(FieldPath, &'static str)> {
+fn likely_cause(breach: &Breach, doubts: &[Doubt]) -> Option<(FieldPath, &'static str)> {
     let (example, budget) = (breach.example.as_ref().ok()?, Budget::default());
-    let is_relevant = |doubt: &&Doubt| match doubt.statement.allows {
-        true => doubt.statement.origin == breach.grant.origin,
-        false => doubt.statement.action.holds(example, &budget),
+    let is_relevant = |doubt: &&Doubt| {
+        if doubt.statement.allows {
+            doubt.statement.origin == breach.grant.origin
+        } else {
+            doubt.statement.action.holds(example, &budget)
+        }
     };
     // Most roles have a condition that the guardrail does not compare, and it is rarely the cause.
     let doubt = doubts
         .iter()
         .filter(is_relevant)
-        .min_by_key(|doubt| doubt.is_routine())?;
-    Some((doubt.path(), doubt.why))
+        .min_by_key(|doubt| doubt.ambiguity == Ambiguity::UnknownKeyType)?;
+    Some((doubt.path(), doubt.ambiguity.explanation()))
 }
 
 /// An Allow through which a role may do something.
@@ -125,20 +133,20 @@ pub struct Grant {
     pub path: FieldPath,
     /// The statement has conditions or variables.
     pub conditional: bool,
-    /// `None` if the grant could only not be ruled out.
+    /// `None` if the grant was neither proved nor ruled out.
     pub example: Option<Request>,
 }
 
 /// The statements that may allow an action on a resource, Denies considered. Both are patterns.
 pub fn grants(policy: &Policy, action: &str, resource: Option<&str>) -> Vec<Grant> {
-    let resource = Test::resource(resource.unwrap_or("*"));
-    let asked = Statement::allow(Test::actions([action]), resource);
+    let resource = Constraint::resource(resource.unwrap_or("*"));
+    let asked = Statement::allow(Constraint::actions([action]), resource);
     let allows = policy
         .allows()
         .filter(|allow| allow.services & asked.services != 0);
-    let asked = Policy::of(vec![asked.clone()]);
+    let asked = Policy::new(vec![asked.clone()]);
     let grant = |allow: &Statement| {
-        let alone = Policy::of(
+        let alone = Policy::new(
             [allow]
                 .into_iter()
                 .chain(policy.denies())

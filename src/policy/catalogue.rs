@@ -14,14 +14,15 @@ static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
 
 /// The actions whose names start with this lower-case text.
 pub fn starting_with(prefix: &str) -> &'static [&'static str] {
-    let rest = from(prefix);
-    let count = rest.partition_point(|name| small(name).take(prefix.len()).eq(prefix.bytes()));
+    let rest = at_or_after(prefix);
+    let count =
+        rest.partition_point(|name| lowercase_bytes(name).take(prefix.len()).eq(prefix.bytes()));
     rest.get(..count).unwrap_or_default()
 }
 
 /// AWS's own spelling of an action that exists.
 pub fn spelling(action: &str) -> Option<&'static str> {
-    let name = from(action).first().copied();
+    let name = at_or_after(action).first().copied();
     name.filter(|name| name.eq_ignore_ascii_case(action))
 }
 
@@ -32,11 +33,11 @@ pub fn services() -> impl Iterator<Item = &'static str> {
 }
 
 /// The names that sort at or after the text.
-fn from(text: &str) -> &'static [&'static str] {
-    let start = NAMES.partition_point(|name| small(name).lt(small(text)));
+fn at_or_after(text: &str) -> &'static [&'static str] {
+    let start = NAMES.partition_point(|name| lowercase_bytes(name).lt(lowercase_bytes(text)));
     NAMES.get(start..).unwrap_or_default()
 }
 
-fn small(text: &str) -> impl Iterator<Item = u8> {
+fn lowercase_bytes(text: &str) -> impl Iterator<Item = u8> {
     text.bytes().map(|byte| byte.to_ascii_lowercase())
 }

@@ -1,7 +1,8 @@
 //! Splits one part of a request (its action, its resource, or a key) into classes of values.
 //!
-//! A test comes out *well* for the search if it holds in a statement that must apply, or fails in
-//! one that must not. More is always better, so a class that another outdoes can be left out.
+//! A slot is one constraint on that part. It is *satisfied* if the constraint holds in a statement
+//! that must apply, or fails in one that must not. Satisfying more slots never hurts the search, so
+//! a class is left out if another satisfies all of its slots.
 
 use std::borrow::Cow;
 
@@ -9,54 +10,56 @@ use super::{
     bits::Bits,
     glob::Glob,
     keys::{KeyUse, Type},
-    pattern::{Form, Known, Pattern},
-    request::Given,
+    pattern::{Form, KeyState, Pattern},
+    request::ContextValue,
     sample,
     scalar::{Point, Scale, Span},
-    statement::{Entries, Subject, Test},
+    statement::{Constraint, Entries, Subject},
     variables::Assumptions,
 };
 use crate::model::Budget;
 
-/// One test on the subject.
+/// One constraint on the subject.
 pub struct Slot<'a> {
-    pub test: &'a Test,
-    /// The test's own, unless the search is about one action of the goal.
+    pub constraint: &'a Constraint,
+    /// The constraint's patterns, unless the search is about one action of the goal.
     pub patterns: &'a [Pattern],
     pub negated: bool,
     /// The statement it belongs to, if that is one that must not apply.
     pub excluded: Option<usize>,
-    /// It has to come out well: it is required, or the last chance to escape its statement.
+    /// It must be satisfied, because its statement is required, or is excluded and has no later
+    /// constraint that could fail.
     pub is_decisive: bool,
 }
 
 pub struct Class {
-    /// The slots that come out well.
-    pub well: Bits,
+    /// The slots that the members satisfy.
+    pub satisfied: Bits,
     /// A member. `None` is the absent key.
-    pub witness: Option<Given>,
+    pub witness: Option<ContextValue>,
 }
 
+/// One part of a request, with the slots that constrain it.
 pub struct Dimension<'a> {
     pub subject: &'a Subject,
     pub key: KeyUse,
     pub slots: &'a [Slot<'a>],
     pub assumptions: &'a Assumptions,
-    /// When an example is being improved: its action. Lifelike values are then tried first.
-    pub lifelike: Option<&'a str>,
+    /// The action of the example that is being improved, if any. Realistic values then come first.
+    pub example_action: Option<&'a str>,
     pub budget: &'a Budget,
-    /// The slots that come out well when no entry matches.
-    hindered: Bits,
+    /// The slots that are satisfied when no entry matches.
+    must_not_match: Bits,
     /// The slots that every single value has to satisfy.
     needed: Bits,
 }
 
 impl<'a> Slot<'a> {
-    pub fn new(test: &'a Test, excluded: Option<usize>) -> Self {
+    pub fn new(constraint: &'a Constraint, excluded: Option<usize>) -> Self {
         Self {
-            test,
-            patterns: test.patterns(),
-            negated: test.negated,
+            constraint,
+            patterns: constraint.patterns(),
+            negated: constraint.negated,
             excluded,
             is_decisive: excluded.is_none(),
         }
@@ -66,13 +69,13 @@ impl<'a> Slot<'a> {
         self.excluded.is_none() != self.negated
     }
 
-    /// Whether a set comes out well only if each of its values does, and not if any does.
+    /// Whether a set satisfies the slot only if all of its values do. Otherwise one is enough.
     fn takes_every_value(&self) -> bool {
-        self.test.needs_every_value() == self.excluded.is_none()
+        self.constraint.needs_every_value() == self.excluded.is_none()
     }
 
     fn spans(&self, wanted: Scale) -> &'a [Span] {
-        match &self.test.entries {
+        match &self.constraint.entries {
             Entries::Spans(scale, spans) if *scale == wanted => spans,
             _ => &[],
         }
@@ -85,7 +88,7 @@ impl<'a> Dimension<'a> {
         key: KeyUse,
         slots: &'a [Slot<'a>],
         assumptions: &'a Assumptions,
-        lifelike: Option<&'a str>,
+        example_action: Option<&'a str>,
         budget: &'a Budget,
     ) -> Self {
         let is_needed =
@@ -95,14 +98,14 @@ impl<'a> Dimension<'a> {
             key,
             slots,
             assumptions,
-            lifelike,
+            example_action,
             budget,
-            hindered: Bits::select(slots, |slot| !slot.match_helps()),
+            must_not_match: Bits::select(slots, |slot| !slot.match_helps()),
             needed: Bits::select(slots, is_needed),
         }
     }
 
-    /// Classes in which every decisive test comes out well. Any value is outdone or equalled by one.
+    /// The classes that satisfy every decisive slot. No value satisfies more than the best of them.
     pub fn classes(&self) -> Vec<Class> {
         let known = match self.subject {
             Subject::Key(key) => Some(self.assumptions.known(key)),
@@ -110,69 +113,76 @@ impl<'a> Dimension<'a> {
         };
         let mut values = Vec::new();
         match known {
-            Some(Known::Absent) => {}
-            Some(Known::Is(value)) => self.one_value(value, &mut values),
-            Some(Known::Present | Known::Nothing) | None => self.all_values(&mut values),
+            Some(KeyState::Absent) => {}
+            Some(KeyState::Is(value)) => self.one_value(value, &mut values),
+            Some(KeyState::Present | KeyState::Unknown) | None => self.all_values(&mut values),
         }
         let mut classes = Vec::with_capacity(1 + values.len());
-        if matches!(known, Some(Known::Absent | Known::Nothing)) {
-            let well = Bits::select(self.slots, |s| s.test.if_absent == s.excluded.is_none());
+        if matches!(known, Some(KeyState::Absent | KeyState::Unknown)) {
+            let satisfied = Bits::select(self.slots, |s| {
+                s.constraint.if_absent == s.excluded.is_none()
+            });
             classes.push(Class {
-                well,
+                satisfied,
                 witness: None,
             });
         }
-        let class = |well, witness| Class {
-            well,
+        let class = |satisfied, witness| Class {
+            satisfied,
             witness: Some(witness),
         };
         if self.key.holds_set {
             let sets = self.sets(&values).into_iter();
-            classes.extend(sets.map(|(well, set)| class(well, Given::Set(set))));
+            classes.extend(sets.map(|(satisfied, set)| class(satisfied, ContextValue::Set(set))));
         } else {
             classes.extend(
                 values
                     .into_iter()
-                    .map(|(well, value)| class(well, Given::One(value))),
+                    .map(|(satisfied, value)| class(satisfied, ContextValue::One(value))),
             );
         }
         let decisive = Bits::select(self.slots, |slot| slot.is_decisive);
-        classes.retain(|class| class.well.includes(&decisive));
+        classes.retain(|class| class.satisfied.includes(&decisive));
         classes
     }
 
     pub fn glob(&self, pattern: &'a Pattern) -> Option<Cow<'a, Glob>> {
-        pattern.given(|key| self.assumptions.known(key), self.budget)
+        pattern.resolve(|key| self.assumptions.known(key), self.budget)
     }
 
     /// Whether a string that matches this slot's patterns is of no use.
-    pub fn must_not_match(&self, slot: usize) -> bool {
-        self.needed.contains(slot) && self.hindered.contains(slot)
+    pub fn is_ruled_out_by_match(&self, slot: usize) -> bool {
+        self.needed.contains(slot) && self.must_not_match.contains(slot)
     }
 
     /// Whether a string that matches these slots' patterns could be of any use.
-    pub fn could_serve(&self, matched: &Bits) -> bool {
-        let is_scalar = |slot: &Slot| matches!(slot.test.entries, Entries::Spans(..));
-        let well = matched.xor(&self.hindered);
-        well.or(&Bits::select(self.slots, is_scalar))
+    pub fn could_satisfy(&self, matched: &Bits) -> bool {
+        let is_scalar = |slot: &Slot| matches!(slot.constraint.entries, Entries::Spans(..));
+        let satisfied = matched.xor(&self.must_not_match);
+        satisfied
+            .or(&Bits::select(self.slots, is_scalar))
             .includes(&self.needed)
     }
 
     fn all_values(&self, values: &mut Vec<(Bits, String)>) {
         let compared_as = self.key.compared_as.unwrap_or(Type::Text);
-        let mut types: Vec<_> = self.slots.iter().filter_map(|s| Type::of(s.test)).collect();
+        let mut types: Vec<_> = self
+            .slots
+            .iter()
+            .filter_map(|s| Type::compared_by(s.constraint))
+            .collect();
         types.push(compared_as);
         if types.contains(&Type::Bool) {
             self.one_value("false", values);
             self.one_value("true", values);
         }
         // Where operators of several types share a key, they are taken to be independent.
-        let mut scalar_outcomes = vec![Bits::empty(self.slots.len())];
+        let mut scalar_matches = vec![Bits::empty(self.slots.len())];
         for scale in Scale::ALL
             .into_iter()
             .filter(|s| types.contains(&Type::Scalar(*s)))
         {
-            let others = scalar_outcomes.clone();
+            let others = scalar_matches.clone();
             for point in self.points(scale) {
                 if !self
                     .budget
@@ -182,18 +192,18 @@ impl<'a> Dimension<'a> {
                 }
                 self.one_value(&scale.write(&point), values);
                 let matched = self.spans_matching(scale, &point);
-                scalar_outcomes.extend(others.iter().map(|other| other.or(&matched)));
+                scalar_matches.extend(others.iter().map(|other| other.or(&matched)));
             }
         }
-        let type_is_trusted = self.key.typed_by_reference || self.lifelike.is_some();
+        let type_is_trusted = self.key.typed_by_reference || self.example_action.is_some();
         if compared_as == Type::Text || !type_is_trusted {
-            self.all_strings(&scalar_outcomes, values);
+            self.all_strings(&scalar_matches, values);
         }
     }
 
-    fn all_strings(&self, scalar_outcomes: &[Bits], values: &mut Vec<(Bits, String)>) {
+    fn all_strings(&self, scalar_matches: &[Bits], values: &mut Vec<(Bits, String)>) {
         let (own, guides) = self.guides();
-        if let Some(action) = self.lifelike {
+        if let Some(action) = self.example_action {
             let is_arn = |slot: &Slot| slot.patterns.iter().any(|p| p.form == Form::Arn);
             let is_arn = *self.subject == Subject::Resource || self.slots.iter().any(is_arn);
             for guide in guides.iter().filter(|guide| !guide.is_literal()).take(8) {
@@ -202,16 +212,20 @@ impl<'a> Dimension<'a> {
         }
         let all = Bits::select(self.slots, |_| true);
         for guide in &guides {
-            if values.last().is_some_and(|(well, _)| *well == all) || self.budget.is_spent() {
+            if values
+                .last()
+                .is_some_and(|(satisfied, _)| *satisfied == all)
+                || self.budget.is_spent()
+            {
                 return;
             }
-            if scalar_outcomes.len() > 1 && guide.is_literal() {
+            if scalar_matches.len() > 1 && guide.is_literal() {
                 self.one_value(&guide.head(), values);
                 continue;
             }
             self.strings(guide, own, &mut |matched, spell| {
-                for scalars in scalar_outcomes {
-                    self.offer(&matched.or(scalars), spell, values);
+                for scalars in scalar_matches {
+                    self.keep_if_useful(&matched.or(scalars), spell, values);
                 }
             });
         }
@@ -251,7 +265,7 @@ impl<'a> Dimension<'a> {
         }
         self.budget.spend(20 + value.len() + self.slots.len());
         self.strings(&Glob::literal(value), None, &mut |matched, spell| {
-            self.offer(&matched.or(&scalars), spell, values);
+            self.keep_if_useful(&matched.or(&scalars), spell, values);
         });
     }
 
@@ -268,44 +282,50 @@ impl<'a> Dimension<'a> {
     }
 
     /// Keeps a value unless it is useless, or an earlier one is at least as good.
-    fn offer(&self, matched: &Bits, spell: &dyn Fn() -> String, values: &mut Vec<(Bits, String)>) {
-        let well = matched.xor(&self.hindered);
-        if well.includes(&self.needed) && self.is_new(&well, values) {
-            values.push((well, spell()));
+    fn keep_if_useful(
+        &self,
+        matched: &Bits,
+        spell: &dyn Fn() -> String,
+        values: &mut Vec<(Bits, String)>,
+    ) {
+        let satisfied = matched.xor(&self.must_not_match);
+        if satisfied.includes(&self.needed) && self.is_new(&satisfied, values) {
+            values.push((satisfied, spell()));
         }
     }
 
-    fn is_new<T>(&self, well: &Bits, earlier: &[(Bits, T)]) -> bool {
+    fn is_new<T>(&self, satisfied: &Bits, earlier: &[(Bits, T)]) -> bool {
         let mut earlier = earlier.iter().rev();
-        self.budget.spend(8 * well.cost())
-            && earlier.all(|(other, _)| self.budget.spend(well.cost()) && !other.includes(well))
+        self.budget.spend(8 * satisfied.cost())
+            && earlier
+                .all(|(other, _)| self.budget.spend(satisfied.cost()) && !other.includes(satisfied))
     }
 
     /// The sets of these values, the small ones first.
     fn sets(&self, values: &[(Bits, String)]) -> Vec<(Bits, Vec<String>)> {
         let any = Bits::select(self.slots, |slot| !slot.takes_every_value());
-        let single = |(well, value): &(Bits, String)| (well.clone(), vec![value.clone()]);
+        let single = |(satisfied, value): &(Bits, String)| (satisfied.clone(), vec![value.clone()]);
         let mut sets: Vec<_> = values.iter().map(single).collect();
         let join = |a: &Bits, b: &Bits| a.and(b).or(&a.or(b).and(&any));
-        // Taking each value that only helps often gives a set that outdoes all the rest.
-        if let Some((mut well, mut set)) = sets.first().cloned() {
+        // Taking each value that only helps often gives a set that is better than all the rest.
+        if let Some((mut satisfied, mut set)) = sets.first().cloned() {
             for (added, value) in values {
-                let joined = join(&well, added);
-                if joined != well && joined.includes(&well) {
-                    well = joined;
+                let joined = join(&satisfied, added);
+                if joined != satisfied && joined.includes(&satisfied) {
+                    satisfied = joined;
                     set.push(value.clone());
                 }
             }
-            sets.extend(self.is_new(&well, &sets).then_some((well, set)));
+            sets.extend(self.is_new(&satisfied, &sets).then_some((satisfied, set)));
         }
         let mut grown = 0;
-        while let Some((well, set)) = sets.get(grown).cloned() {
+        while let Some((satisfied, set)) = sets.get(grown).cloned() {
             for (added, value) in values {
-                let well = join(&well, added);
-                if self.is_new(&well, &sets) {
+                let satisfied = join(&satisfied, added);
+                if self.is_new(&satisfied, &sets) {
                     self.budget
                         .spend(set.iter().map(|value| 10 + value.len()).sum());
-                    sets.push((well, set.iter().chain([value]).cloned().collect()));
+                    sets.push((satisfied, set.iter().chain([value]).cloned().collect()));
                 }
             }
             if self.budget.is_spent() {

@@ -59,6 +59,7 @@ impl Failure<'_> {
         self.grant.entry(self.entry)
     }
 
+    /// Whether it has a confirmed example with an action that exists.
     fn is_ideal(&self) -> bool {
         let example = self.example.as_ref();
         example.is_ok_and(|request| catalogue::spelling(&request.action).is_some())
@@ -98,7 +99,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Leaves examples as plain as the search finds them.
+    /// Leaves examples as the search finds them, without making them realistic.
     pub fn without_examples(self) -> Self {
         Self {
             example_budget: Budget::of(0),
@@ -129,7 +130,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Shows each failure in the candidate's order. The question holds if there is none.
+    /// Visits each failure in the candidate's order. The question holds if there is none.
     pub fn each_failure(&self, mut visit: impl FnMut(Failure<'a>) -> ControlFlow<()>) {
         let keys = Keys::new(self.candidate, self.reference).with_limits(self.limits);
         let within = self.question == Question::Within;
@@ -140,7 +141,7 @@ impl<'a> Comparison<'a> {
                 .filter(move |s| s.allows == allows)
         };
         let own_denies = Indexed::new(self.candidate.denies());
-        let met = of_reference(!within).filter(|met| !self.is_plainly_denied(met, &own_denies));
+        let met = of_reference(!within).filter(|met| !self.is_trivially_denied(met, &own_denies));
         let lists = Lists {
             met: Indexed::new(met),
             own_denies,
@@ -166,12 +167,12 @@ impl<'a> Comparison<'a> {
     }
 
     /// Whether the candidate itself denies all that the statement applies to.
-    fn is_plainly_denied(&self, statement: &Statement, own_denies: &Indexed) -> bool {
+    fn is_trivially_denied(&self, statement: &Statement, own_denies: &Indexed) -> bool {
         let mut covers_rest = BTreeMap::new();
         let is_denied = |entry| {
             let action = statement.entry(entry);
             let near = own_denies.touching(action, self.budget);
-            statement.is_plainly_covered(action, near, &mut covers_rest, self.budget)
+            statement.is_trivially_covered(action, near, &mut covers_rest, self.budget)
         };
         !own_denies.statements.is_empty() && statement.entries().all(is_denied)
     }
@@ -199,7 +200,7 @@ impl<'a> Comparison<'a> {
         };
         let may_escape = within && {
             let near = lists.escaped.touching(action, self.budget);
-            !goal.is_plainly_covered(action, near, &mut progress.covers_rest, self.budget)
+            !goal.is_trivially_covered(action, near, &mut progress.covers_rest, self.budget)
         };
         let mut best = None;
         for met in may_escape.then_some(None).into_iter().chain(met) {
@@ -217,8 +218,8 @@ impl<'a> Comparison<'a> {
                     excluded,
                     keys: lists.keys,
                 };
-                let is_apart =
-                    against.is_some_and(|s| s.resource.plainly_misses(&goal.resource, self.budget));
+                let is_apart = against
+                    .is_some_and(|s| s.resource.trivially_misses(&goal.resource, self.budget));
                 (!is_apart).then(|| Search::new(query, &NO_ASSUMPTIONS, self.budget))
             });
             if let Some(search) = search
@@ -275,7 +276,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The parts that statements play in the searches.
+/// The statements, grouped by how the searches use them.
 struct Lists<'a, 'k> {
     /// The reference's statements that a request may fail by meeting.
     met: Indexed<'a>,

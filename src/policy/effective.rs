@@ -4,9 +4,10 @@
 //! every limit allows it. Resource policies, which can allow more, are not considered.
 
 use super::{
+    Constraint,
     compare::{Answer, Comparison, Question},
     limit::implied_denies,
-    statement::{Policy, Statement, Test},
+    statement::{Policy, Statement},
     variables::Reason,
 };
 use crate::model::Budget;
@@ -35,7 +36,7 @@ impl EffectivePolicy {
         identity: impl IntoIterator<Item = Option<&'a Policy>>,
         limits: impl IntoIterator<Item = Vec<Option<&'a Policy>>>,
     ) -> Self {
-        let mut merged = Policy::of(Vec::new());
+        let mut merged = Policy::new(Vec::new());
         let mut is_identity_known = true;
         for policy in identity {
             match policy {
@@ -58,7 +59,7 @@ impl EffectivePolicy {
                 are_limits_known = false;
                 allows.push(allow_everything());
             }
-            limit_allows.push(Policy::of(allows));
+            limit_allows.push(Policy::new(allows));
         }
 
         let narrowed = (is_identity_known && !limit_allows.is_empty()).then(|| {
@@ -66,7 +67,7 @@ impl EffectivePolicy {
                 .iter()
                 .filter(|limit| !limit.has_allow_of_everything());
             let implied = binding.flat_map(|limit| implied_denies(limit, &merged));
-            Policy::of(merged.statements.iter().cloned().chain(implied).collect())
+            Policy::new(merged.statements.iter().cloned().chain(implied).collect())
         });
         Self {
             merged,
@@ -106,5 +107,5 @@ impl EffectivePolicy {
 }
 
 fn allow_everything() -> Statement {
-    Statement::allow(Test::actions(["*"]), Test::resource("*"))
+    Statement::allow(Constraint::actions(["*"]), Constraint::resource("*"))
 }

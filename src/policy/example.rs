@@ -7,7 +7,7 @@ use super::{
     catalogue,
     keys::Keys,
     pattern::{Form, Pattern},
-    request::{Given, Request},
+    request::{ContextValue, Request},
     sample,
     search::{Query, Search},
     statement::Subject,
@@ -15,15 +15,15 @@ use super::{
 };
 use crate::model::Budget;
 
-/// `found` answers the query for `action`. The budget is not the verdict's: running out of it
-/// only leaves the example plain.
+/// `found` answers the query for `action`. The budget is separate from the verdict's, so running
+/// out of it only leaves the example less realistic.
 pub fn example(
     found: Request,
     query: Query,
     action: Option<&Pattern>,
     budget: &Budget,
 ) -> Result<Request, Reason> {
-    let mut request = lifelike(&found, query, action, budget).unwrap_or(found);
+    let mut request = realistic(&found, query, action, budget).unwrap_or(found);
     repair_arns(&mut request, query, budget);
     if let Some(key) = query.keys.mistyped(&request) {
         return Err(Reason::Mistyped(
@@ -38,15 +38,17 @@ pub fn example(
     Ok(respelled(request, query.keys))
 }
 
-fn lifelike(
+fn realistic(
     found: &Request,
     query: Query,
     action: Option<&Pattern>,
     budget: &Budget,
 ) -> Option<Request> {
-    budget.spend(1).then_some(())?;
+    if !budget.spend(1) {
+        return None;
+    }
     let assumptions = Assumptions::as_in(found, query, budget);
-    let mut search = Search::new(query, &assumptions, budget).lifelike();
+    let mut search = Search::new(query, &assumptions, budget).realistic();
     let names = names(found, query, action).take_while(|name| budget.spend(20 + name.len()));
     let allowed = |name: &Pattern| match action {
         Some(action) => action.glob.covers(&name.glob, budget),
@@ -101,7 +103,7 @@ fn repair_arns(request: &mut Request, query: Query, budget: &Budget) {
     let single = request
         .context
         .iter()
-        .filter(|(_, given)| matches!(given, Given::One(_)));
+        .filter(|(_, value)| matches!(value, ContextValue::One(_)));
     let keys: Vec<_> = single
         .map(|(key, _)| Subject::Key(key.clone()))
         .take(8)
@@ -113,7 +115,7 @@ fn repair_arns(request: &mut Request, query: Query, budget: &Budget) {
             .flat_map(|arn| sample::repairs(arn));
         let mut variants = repairs.map(|arn| {
             let mut variant = request.clone();
-            variant.set(&subject, Given::One(arn));
+            variant.set(&subject, ContextValue::One(arn));
             variant
         });
         if let Some(repaired) = variants.find(|variant| query.is_answered_by(variant, budget)) {
@@ -125,6 +127,6 @@ fn repair_arns(request: &mut Request, query: Query, budget: &Budget) {
 fn respelled(mut request: Request, keys: &Keys) -> Request {
     let context = request.context.into_iter();
     let spelled = |key: String| keys.spelling(&key).map_or(key, str::to_owned);
-    request.context = context.map(|(key, given)| (spelled(key), given)).collect();
+    request.context = context.map(|(key, value)| (spelled(key), value)).collect();
     request
 }

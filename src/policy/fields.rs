@@ -13,11 +13,9 @@ use std::{
 
 use super::{
     arn_pattern::ArnPattern,
-    formats::{
-        Format, {self},
-    },
-    pattern::{Form, PLACE_KEYS, Pattern},
-    statement::{Policy, Statement, Subject, Test},
+    formats::{self, Format},
+    pattern::{ACCOUNT_AND_REGION_KEYS, Form, Pattern},
+    statement::{Constraint, Policy, Statement, Subject},
 };
 use crate::model::{Budget, arn::is_account_id};
 
@@ -35,70 +33,81 @@ const FREE_TEXT: [(&str, &str); 8] = [
     ("vpc-lattice", "vpc-lattice-svcs:*"),
 ];
 
-static FREE_TEXT_ACTIONS: LazyLock<Vec<(&str, Test)>> = LazyLock::new(|| {
-    let read = |(service, actions): (_, &str)| (service, Test::actions(actions.split(' ')));
+static FREE_TEXT_ACTIONS: LazyLock<Vec<(&str, Constraint)>> = LazyLock::new(|| {
+    let read = |(service, actions): (_, &str)| (service, Constraint::actions(actions.split(' ')));
     FREE_TEXT.map(read).into()
 });
 
 impl Policy {
     /// A role that allows the same requests on resources that can exist, and fewer on others.
     pub fn on_real_resources(&self) -> Cow<'_, Self> {
-        let depends = |test: &Test| test.patterns().iter().any(depends_on_fields);
-        if !self.statements.iter().flat_map(|s| s.tests()).any(depends) {
+        let depends = |constraint: &Constraint| constraint.patterns().iter().any(depends_on_fields);
+        if !self
+            .statements
+            .iter()
+            .flat_map(|s| s.constraints())
+            .any(depends)
+        {
             return Cow::Borrowed(self);
         }
         let reread = |statement: &Statement| {
-            statement.reread(|test, pattern| match statement.grants_by(test) {
-                true => as_in_iam(statement, test, pattern),
-                false => None,
+            statement.reread(|constraint, pattern| {
+                if statement.grants_by(constraint) {
+                    as_in_iam(statement, constraint, pattern)
+                } else {
+                    None
+                }
             })
         };
-        Cow::Owned(Self::of(self.statements.iter().map(reread).collect()))
+        Cow::Owned(Self::new(self.statements.iter().map(reread).collect()))
     }
 
     /// The services that its resources name.
     fn resource_services(&self) -> BTreeSet<&'static str> {
         let resources = self.statements.iter().flat_map(|s| s.resource.patterns());
-        let known = |resource| formats::of(ArnPattern::of(resource).service()).first();
+        let known = |resource| formats::for_service(ArnPattern::new(resource).service()).first();
         resources.filter_map(known).map(|f| f.service).collect()
     }
 }
 
 impl Statement {
-    /// Whether a wider entry in this test makes the policy allow more, and not less.
-    pub(super) fn grants_by(&self, test: &Test) -> bool {
-        self.allows != test.negated
+    /// Whether a wider entry in this constraint makes the policy allow more, and not less.
+    pub(super) fn grants_by(&self, constraint: &Constraint) -> bool {
+        self.allows != constraint.negated
     }
 
     /// As a statement of a ceiling. What it grants is read narrowly, and what it denies as IAM
     /// would read it.
     pub(super) fn in_ceiling(&self, role: &Policy) -> Self {
-        self.reread(|test, pattern| match self.grants_by(test) {
-            true => as_meant(pattern, |arn| granted_types(arn, role)),
-            false => as_in_iam(self, test, pattern),
+        self.reread(|constraint, pattern| {
+            if self.grants_by(constraint) {
+                as_intended(pattern, |arn| granted_types(arn, role))
+            } else {
+                as_in_iam(self, constraint, pattern)
+            }
         })
     }
 
     /// As a forbidden rule. A short ARN has no fields to go by, so it keeps IAM's wider reading.
     pub(super) fn in_forbidden_rule(&self, role: &Policy) -> Self {
         self.reread(|_, pattern| {
-            let mut readings = as_meant(pattern, |arn| with_types(arn, role))?;
+            let mut readings = as_intended(pattern, |arn| with_types(arn, role))?;
             readings.extend(pattern.is_short().then(|| pattern.clone()));
             Some(readings)
         })
     }
 
     /// Replaces each entry that depends on its fields by its readings, if it is given any.
-    fn reread(&self, readings: impl Fn(&Test, &Pattern) -> Option<Vec<Pattern>>) -> Self {
-        let reread = |test: &Arc<Test>| {
-            if !test.patterns().iter().any(depends_on_fields) {
-                return test.clone();
+    fn reread(&self, readings: impl Fn(&Constraint, &Pattern) -> Option<Vec<Pattern>>) -> Self {
+        let reread = |constraint: &Arc<Constraint>| {
+            if !constraint.patterns().iter().any(depends_on_fields) {
+                return constraint.clone();
             }
-            let patterns = test.patterns().iter().flat_map(|pattern| {
-                let readings = depends_on_fields(pattern).then(|| readings(test, pattern));
+            let patterns = constraint.patterns().iter().flat_map(|pattern| {
+                let readings = depends_on_fields(pattern).then(|| readings(constraint, pattern));
                 readings.flatten().unwrap_or_else(|| vec![pattern.clone()])
             });
-            test.with_patterns(patterns.collect()).into()
+            constraint.with_patterns(patterns.collect()).into()
         };
         Self {
             resource: reread(&self.resource),
@@ -108,26 +117,27 @@ impl Statement {
     }
 }
 
-/// Whether a wildcard can run on, or a variable that holds no colon stands in an early field.
+/// Whether a wildcard can match past the end of its field, or a variable that holds no colon stands
+/// in an early field.
 fn depends_on_fields(pattern: &Pattern) -> bool {
     let mut keys = pattern.glob.variables.iter().map(|v| v.key.as_str());
     let has_early_variable = || {
-        let arn = ArnPattern::of(pattern);
+        let arn = ArnPattern::new(pattern);
         arn.region().contains("${") || arn.account().contains("${")
     };
     pattern.can_run_on()
         || (pattern.form == Form::Resource
-            && keys.any(|key| PLACE_KEYS.contains(&key))
+            && keys.any(|key| ACCOUNT_AND_REGION_KEYS.contains(&key))
             && has_early_variable())
 }
 
 /// The pattern field by field. A `*` may still stand for fields that were left out, and the
 /// account's for a resource type such as `secret:`, but never for part of another name.
-fn as_meant<'a>(
+fn as_intended<'a>(
     pattern: &'a Pattern,
     typed: impl Fn(&ArnPattern<'a>) -> Vec<ArnPattern<'a>>,
 ) -> Option<Vec<Pattern>> {
-    let written = ArnPattern::of(pattern);
+    let written = ArnPattern::new(pattern);
     let realigned = written.realigned();
     let typed = typed(realigned.as_ref().unwrap_or(&written));
     let readings = realigned.iter().chain([&written]).chain(&typed);
@@ -139,7 +149,7 @@ fn as_meant<'a>(
 fn granted_types<'a>(arn: &ArnPattern<'a>, role: &Policy) -> Vec<ArnPattern<'a>> {
     let is_typed = |format: &Format| format.is_type_of(arn.name());
     let names_other_type =
-        formats::of(arn.service()).is_empty() && formats::all().iter().any(is_typed);
+        formats::for_service(arn.service()).is_empty() && formats::all().iter().any(is_typed);
     if names_other_type || !arn.account().ends_with('*') {
         return Vec::new();
     }
@@ -150,16 +160,16 @@ fn granted_types<'a>(arn: &ArnPattern<'a>, role: &Policy) -> Vec<ArnPattern<'a>>
 /// wildcard for the service would give hundreds, so only the role's services are tried for it.
 fn with_types<'a>(arn: &ArnPattern<'a>, role: &Policy) -> Vec<ArnPattern<'a>> {
     if !arn.service().contains(['*', '?']) {
-        return with_types_of(arn, formats::of(arn.service()));
+        return with_types_of(arn, formats::for_service(arn.service()));
     }
     let (pattern, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
     (role.resource_services().into_iter())
         .filter(|service| pattern.matches(service, &budget))
-        .flat_map(|service| with_types_of(arn, formats::of(service)))
+        .flat_map(|service| with_types_of(arn, formats::for_service(service)))
         .collect()
 }
 
-/// The same for the formats of one service.
+/// Like `with_types`, for the formats of one service.
 fn with_types_of<'a>(arn: &ArnPattern<'a>, formats: &[Format]) -> Vec<ArnPattern<'a>> {
     let is_typed = formats.iter().any(|format| format.is_type_of(arn.name()));
     if is_typed || arn.is_short() || arn.name().starts_with('*') {
@@ -174,11 +184,15 @@ fn with_types_of<'a>(arn: &ArnPattern<'a>, formats: &[Format]) -> Vec<ArnPattern
 }
 
 /// The pattern field by field, if IAM's reading of it matches no other resource that can exist.
-fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Vec<Pattern>> {
-    let written = ArnPattern::of(pattern);
+fn as_in_iam(
+    statement: &Statement,
+    constraint: &Constraint,
+    pattern: &Pattern,
+) -> Option<Vec<Pattern>> {
+    let written = ArnPattern::new(pattern);
     let realigned = written.realigned();
     let arn = realigned.as_ref().unwrap_or(&written);
-    let actions = (test.subject == Subject::Resource).then_some(&*statement.action);
+    let actions = (constraint.subject == Subject::Resource).then_some(&*statement.action);
     if !pattern.text.starts_with("arn:")
         || (pattern.can_run_on() && reaches_free_text(arn, actions))
     {
@@ -187,7 +201,7 @@ fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Ve
     let typed = if !pattern.can_run_on() || is_anchored(arn) {
         Vec::new()
     } else if runs_on_only_over_a_type(arn) {
-        with_types_of(arn, formats::of(arn.service()))
+        with_types_of(arn, formats::for_service(arn.service()))
     } else {
         return None;
     };
@@ -199,7 +213,7 @@ fn as_in_iam(statement: &Statement, test: &Test, pattern: &Pattern) -> Option<Ve
 
 /// Whether the rest of the pattern could turn up in text that a caller chooses. A wildcard in the
 /// partition can run past the service, so then any of the actions may be the one that takes it.
-fn reaches_free_text(arn: &ArnPattern, actions: Option<&Test>) -> bool {
+fn reaches_free_text(arn: &ArnPattern, actions: Option<&Constraint>) -> bool {
     let any_service = arn.partition().contains(['*', '?']);
     FREE_TEXT_ACTIONS
         .iter()
@@ -209,11 +223,14 @@ fn reaches_free_text(arn: &ArnPattern, actions: Option<&Test>) -> bool {
         })
 }
 
-fn may_share(actions: &Test, listed: &Test) -> bool {
+fn may_share(actions: &Constraint, listed: &Constraint) -> bool {
     let budget = Budget::unlimited();
-    let meets = |ours: &Pattern, theirs: &Pattern| match ours.glob.is_literal() {
-        true => theirs.glob.covers(&ours.glob, &budget),
-        false => theirs.glob.may_overlap(&ours.glob, &budget),
+    let meets = |ours: &Pattern, theirs: &Pattern| {
+        if ours.glob.is_literal() {
+            theirs.glob.covers(&ours.glob, &budget)
+        } else {
+            theirs.glob.may_overlap(&ours.glob, &budget)
+        }
     };
     let is_listed = |ours| listed.patterns().iter().any(|theirs| meets(ours, theirs));
     actions.negated || actions.patterns().iter().any(is_listed)
@@ -222,7 +239,7 @@ fn may_share(actions: &Test, listed: &Test) -> bool {
 /// Whether the pattern's name can only be matched from the start of a resource's name. It relies
 /// on AWS's formats, and on nobody naming a resource after an account's ID or a resource type.
 fn is_anchored(arn: &ArnPattern) -> bool {
-    let formats = formats::of(arn.service());
+    let formats = formats::for_service(arn.service());
     if formats.is_empty() || arn.misplaced().is_some() || !arn.is_whole_or_open() {
         return false;
     }
@@ -237,7 +254,7 @@ fn is_anchored(arn: &ArnPattern) -> bool {
 
 /// Whether all that the account's `*` can take in is a resource type, such as `secret:`.
 fn runs_on_only_over_a_type(arn: &ArnPattern) -> bool {
-    let formats = formats::of(arn.service());
+    let formats = formats::for_service(arn.service());
     let has_no_other_colon = |format: &Format| {
         let colons = format.name.matches(':').count();
         colons == usize::from(format.head().ends_with(':'))

@@ -27,7 +27,7 @@ pub fn all() -> &'static [Format] {
 }
 
 /// There are none for a service that is unknown, or written with a wildcard.
-pub fn of(service: &str) -> &'static [Format] {
+pub fn for_service(service: &str) -> &'static [Format] {
     if service == "*" {
         return &[];
     }
@@ -69,6 +69,9 @@ impl Format {
 fn every_line_is_read() {
     let lines = LINES.lines().filter(|line| !line.starts_with('#'));
     assert_eq!(lines.count(), all().len());
-    let names: Vec<_> = of("secretsmanager").iter().map(|f| f.name).collect();
+    let names: Vec<_> = for_service("secretsmanager")
+        .iter()
+        .map(|f| f.name)
+        .collect();
     assert_eq!(names, ["secret:*"]);
 }

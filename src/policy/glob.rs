@@ -143,9 +143,10 @@ impl Glob {
     /// It is exact when `other` is a literal and this has no holes.
     #[inline]
     pub fn covers(&self, other: &Self, budget: &Budget) -> bool {
-        match self.is_literal || self.loose.is_some() {
-            true => self == other,
-            false => self.services & other.services != 0 && self.aligns_with(other, budget),
+        if self.is_literal || self.loose.is_some() {
+            self == other
+        } else {
+            self.services & other.services != 0 && self.aligns_with(other, budget)
         }
     }
 
@@ -284,9 +285,10 @@ pub fn capital(small: char) -> Option<char> {
 }
 
 pub fn lowered(text: &str) -> String {
-    match text.is_ascii() {
-        true => text.to_ascii_lowercase(),
-        false => text.chars().map(lower).collect(),
+    if text.is_ascii() {
+        text.to_ascii_lowercase()
+    } else {
+        text.chars().map(lower).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! A list of statements that can say which of them bear on an action.
+//! A list of statements that can say which of them may apply to an action.
 
 use std::cell::OnceCell;
 
@@ -50,9 +50,12 @@ impl<'a> Indexed<'a> {
                 .filter(shares_service)
                 .collect();
         };
-        let (heads, text) = (self.heads.get_or_init(|| self.gather()), action.glob.head());
+        let (heads, text) = (
+            self.heads.get_or_init(|| self.build_heads()),
+            action.glob.head(),
+        );
         let (before, after) = heads.split_at(heads.partition_point(|head| head.text <= text));
-        // Whatever the text starts with, its predecessor in the order starts with too.
+        // Every head that is a prefix of the text is also a prefix of the head just before it.
         let shorter = std::iter::successors(before.last(), |head| heads.get(head.parent?));
         let shorter = shorter.take_while(|head| budget.spend(2 + head.text.len() / 16));
         let shorter = shorter.filter(|head| text.starts_with(&head.text));
@@ -73,18 +76,19 @@ impl<'a> Indexed<'a> {
         found.filter(shares_service).collect()
     }
 
-    fn gather(&self) -> Vec<Head> {
+    fn build_heads(&self) -> Vec<Head> {
         let mut entries = Vec::new();
         for (index, statement) in self.statements.iter().enumerate() {
-            match statement.action.negated {
-                true => entries.push((String::new(), index)),
-                false => entries.extend(
+            if statement.action.negated {
+                entries.push((String::new(), index));
+            } else {
+                entries.extend(
                     statement
                         .action
                         .patterns()
                         .iter()
                         .map(|p| (p.glob.head(), index)),
-                ),
+                );
             }
         }
         entries.sort_unstable();

@@ -6,7 +6,7 @@ use super::{
     pattern::Form,
     request::Request,
     scalar::Scale,
-    statement::{Entries, Policy, Test},
+    statement::{Constraint, Entries, Policy},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,9 +58,9 @@ impl<'a> Keys<'a> {
     /// The first key whose value is not of the type that both policies take it for.
     pub fn mistyped<'r>(&self, request: &'r Request) -> Option<&'r str> {
         let mut keys = request.context.iter();
-        let mistyped = keys.find(|(key, given)| {
+        let mistyped = keys.find(|(key, value)| {
             let wanted = self.get(key).compared_as.unwrap_or(Type::Text);
-            !given.values().iter().all(|value| wanted.admits(value))
+            !value.values().iter().all(|value| wanted.admits(value))
         });
         mistyped.map(|(key, _)| key.as_str())
     }
@@ -69,10 +69,10 @@ impl<'a> Keys<'a> {
     pub fn spelling(&self, key: &str) -> Option<&'a str> {
         self.policies()
             .flat_map(|(policy, _)| &policy.statements)
-            .flat_map(|s| s.tests())
-            .find_map(|test| match test.key() {
-                Some(tested) if tested == key => Some(test.spelling.key.as_str()),
-                _ => test
+            .flat_map(|s| s.constraints())
+            .find_map(|constraint| match constraint.key() {
+                Some(tested) if tested == key => Some(constraint.spelling.key.as_str()),
+                _ => constraint
                     .variables()
                     .find(|v| v.key == key)
                     .map(|v| v.name.as_str()),
@@ -89,13 +89,13 @@ impl<'a> Keys<'a> {
     fn gather(&self) -> BTreeMap<String, KeyUse> {
         let mut uses = BTreeMap::<_, KeyUse>::new();
         for (policy, is_reference) in self.policies() {
-            for test in policy.conditions() {
+            for constraint in policy.conditions() {
                 let key = uses
-                    .entry(test.key().unwrap_or_default().to_owned())
+                    .entry(constraint.key().unwrap_or_default().to_owned())
                     .or_default();
-                key.holds_set |= test.set_operator.is_some();
+                key.holds_set |= constraint.set_operator.is_some();
                 key.tested_by_reference |= is_reference;
-                if let Some(compared) = Type::of(test) {
+                if let Some(compared) = Type::compared_by(constraint) {
                     let agrees = key.compared_as.is_none_or(|earlier| earlier == compared);
                     key.compared_as = Some(if agrees { compared } else { Type::Text });
                     key.typed_by_reference |= is_reference;
@@ -107,8 +107,8 @@ impl<'a> Keys<'a> {
 }
 
 impl Type {
-    pub fn of(test: &Test) -> Option<Self> {
-        match &test.entries {
+    pub fn compared_by(constraint: &Constraint) -> Option<Self> {
+        match &constraint.entries {
             Entries::Patterns(patterns) => Some(match patterns.first()?.form {
                 Form::Bool => Self::Bool,
                 _ => Self::Text,

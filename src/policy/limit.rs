@@ -8,24 +8,24 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     glob::Token,
     pattern::{Form, Pattern},
-    statement::{Policy, SetOperator, Statement, Subject, Test},
+    statement::{Constraint, Policy, SetOperator, Statement, Subject},
 };
 use crate::model::Budget;
 
-/// The Denies that follow from `limit`, a policy of Allows, as far as they bear on `identity`.
-/// If the budget runs out there are fewer, which leaves the bound wider but still true.
+/// The Denies that follow from `limit`, a policy of Allows, for the services that `identity`
+/// allows. If the budget runs out there are fewer, which leaves the bound wider but still true.
 pub fn implied_denies(limit: &Policy, identity: &Policy) -> Vec<Statement> {
     let budget = Budget::default();
     let mut denies = Vec::new();
     if !limit.statements.is_empty() && limit.allows().all(|allow| !allow.action.negated) {
         let listed = limit.allows().flat_map(|allow| allow.action.patterns());
-        let listed = Test::any_of(Subject::Action, listed.cloned().collect());
-        denies.push(deny(listed.negation(), Test::resource("*")));
+        let listed = Constraint::any_of(Subject::Action, listed.cloned().collect());
+        denies.push(deny(listed.negation(), Constraint::resource("*")));
     }
     for (positions, actions) in actions_by_allows(limit, identity, &budget) {
         let allows = positions.iter().filter_map(|at| limit.statements.get(*at));
         let allows: Vec<_> = allows.collect();
-        let actions = Test::any_of(Subject::Action, actions);
+        let actions = Constraint::any_of(Subject::Action, actions);
         denies.extend(denies_outside(&allows, actions, &budget));
     }
     denies
@@ -60,7 +60,7 @@ fn actions_by_allows(
     groups
 }
 
-fn may_overlap(actions: &Test, action: &Pattern, budget: &Budget) -> bool {
+fn may_overlap(actions: &Constraint, action: &Pattern, budget: &Budget) -> bool {
     budget.spend(1 + actions.patterns().len() / 4);
     let mut listed = actions.patterns().iter().map(|pattern| &pattern.glob);
     if actions.negated {
@@ -71,8 +71,8 @@ fn may_overlap(actions: &Test, action: &Pattern, budget: &Budget) -> bool {
 }
 
 /// Denies the actions where none of `allows` applies. No other Allow may overlap the actions.
-fn denies_outside(allows: &[&Statement], actions: Test, budget: &Budget) -> Vec<Statement> {
-    let everywhere = deny(actions, Test::resource("*"));
+fn denies_outside(allows: &[&Statement], actions: Constraint, budget: &Budget) -> Vec<Statement> {
+    let everywhere = deny(actions, Constraint::resource("*"));
     let Some((first, others)) = allows.split_first() else {
         return vec![everywhere];
     };
@@ -100,7 +100,7 @@ fn denies_outside(allows: &[&Statement], actions: Test, budget: &Budget) -> Vec<
 }
 
 /// The resources of all the Allows together, unless that is every resource or cannot be one list.
-fn allowed_resources(allows: &[&Statement], budget: &Budget) -> Option<Arc<Test>> {
+fn allowed_resources(allows: &[&Statement], budget: &Budget) -> Option<Arc<Constraint>> {
     let resources = allows.iter().map(|allow| &allow.resource);
     if resources.clone().any(|list| list.is_wildcard())
         || !budget.spend(resources.clone().map(|list| copy_cost(list)).sum())
@@ -114,16 +114,16 @@ fn allowed_resources(allows: &[&Statement], budget: &Budget) -> Option<Arc<Test>
         return None;
     }
     let patterns = resources.flat_map(|list| list.patterns()).cloned();
-    Some(Test::any_of(Subject::Resource, patterns.collect()).into())
+    Some(Constraint::any_of(Subject::Resource, patterns.collect()).into())
 }
 
 /// The steps charged for a copy, so that the budget bounds memory too.
-fn copy_cost(list: &Test) -> usize {
+fn copy_cost(list: &Constraint) -> usize {
     let entries = list.patterns().iter();
     100 + entries.map(|entry| 8 * entry.text.len()).sum::<usize>()
 }
 
-fn deny(actions: Test, resources: Test) -> Statement {
+fn deny(actions: Constraint, resources: Constraint) -> Statement {
     Statement {
         allows: false,
         ..Statement::allow(actions, resources)
@@ -141,7 +141,7 @@ impl Policy {
     }
 }
 
-impl Test {
+impl Constraint {
     /// Whether it is an `Action` or a `Resource` that lists `*`.
     fn is_wildcard(&self) -> bool {
         let mut entries = self.patterns().iter();

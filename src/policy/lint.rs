@@ -10,11 +10,15 @@ use super::{
     no_effect,
     parse::MOST_PROBLEMS,
     pattern::{ARN_COLONS, Pattern},
-    principal::{Principal, PrincipalKind, arn_fields},
+    principal::{Principal, PrincipalKind},
     size,
-    statement::{Kind, Policy, Statement, Subject, Test},
+    statement::{Constraint, Kind, Policy, Statement, Subject},
 };
-use crate::model::{Budget, FieldPath, Finding, Rule, arn::is_account_id, nearest, quoted};
+use crate::model::{
+    self, Budget, FieldPath, Finding, Rule,
+    arn::{Arn, is_account_id},
+    nearest, quoted, text_at,
+};
 
 /// Finding the nearest name is slow beside the rest of admission.
 const MOST_MISSPELLINGS: usize = 5;
@@ -31,7 +35,7 @@ pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
     let mut findings = Vec::new();
     characters(document, &|| at.clone(), &mut findings);
     let is_identity = policy.kind == Kind::Identity;
-    let id = (is_identity && document.get("Id").is_some_and(|id| !id.is_null())).then(|| {
+    let id = (is_identity && !model::at(document, "Id").is_null()).then(|| {
         invalid(
             at.key("Id"),
             "IAM allows no Id in a role's policy; remove it",
@@ -54,19 +58,22 @@ pub fn lint(document: &Value, policy: &Policy, at: &FieldPath) -> Vec<Finding> {
 /// The checks that suit a guardrail's policies. IAM never sees those, so they may have wildcards
 /// anywhere, and only an entry that is no action or ARN at all is refused.
 pub fn lint_guardrail(policy: &Policy) -> Vec<Finding> {
-    let problem = |test: &Test, Pattern { text, glob, .. }: &Pattern| match test.subject {
-        Subject::Action if text != "*" && !is_action(&text.replace(['*', '?'], "x")) => {
-            Some("is not an action; write \"*\" or SERVICE:NAME")
-        }
-        Subject::Resource if !glob.head().starts_with("arn:") && !text.starts_with('*') => {
-            Some(NOT_AN_ARN)
-        }
-        _ => None,
-    };
+    let problem =
+        |constraint: &Constraint, Pattern { text, glob, .. }: &Pattern| match constraint.subject {
+            Subject::Action if text != "*" && !is_action(&text.replace(['*', '?'], "x")) => {
+                Some("is not an action; write \"*\" or SERVICE:NAME")
+            }
+            Subject::Resource if !glob.head().starts_with("arn:") && !text.starts_with('*') => {
+                Some(NOT_AN_ARN)
+            }
+            _ => None,
+        };
     let refusals = policy.statements.iter().flat_map(|statement| {
         [&statement.action, &statement.resource]
             .into_iter()
-            .flat_map(move |test| statement.problems_in(test, move |entry| problem(test, entry)))
+            .flat_map(move |constraint| {
+                statement.problems_in(constraint, move |entry| problem(constraint, entry))
+            })
     });
     refusals
         .map(|(path, message)| invalid(path, message))
@@ -80,14 +87,14 @@ impl Statement {
     /// The path of each entry that has a problem, and a message that quotes the entry before it.
     pub(super) fn problems_in<'a, P: Display>(
         &'a self,
-        test: &'a Test,
+        constraint: &'a Constraint,
         problem: impl Fn(&Pattern) -> Option<P> + 'a,
     ) -> impl Iterator<Item = (FieldPath, String)> + 'a {
-        let entries = test.patterns().iter().enumerate();
+        let entries = constraint.patterns().iter().enumerate();
         entries.filter_map(move |(index, entry)| {
             let problem = problem(entry)?;
             let message = format!("{} {problem}", quoted(&entry.text));
-            Some((self.path_of(test, Some(index)), message))
+            Some((self.path_of(constraint, Some(index)), message))
         })
     }
 }
@@ -132,7 +139,9 @@ fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
 
 fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Finding>) {
     let check = |text: &str, at: &dyn Fn() -> FieldPath, made: usize| {
-        (made < MOST_PROBLEMS).then_some(())?;
+        if made >= MOST_PROBLEMS {
+            return None;
+        }
         let odd = (text.chars()).find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{ff}'))?;
         let (code, allowed) = (u32::from(odd), "IAM allows only U+0020 to U+00FF");
         Some(invalid(
@@ -161,13 +170,15 @@ fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Find
 fn sids<'a>(document: &'a Value, policy: &'a Policy) -> impl Iterator<Item = Finding> {
     let mut seen = BTreeSet::new();
     policy.statements.iter().filter_map(move |statement| {
-        let list = document.get("Statement")?;
+        let list = model::at(document, "Statement");
         let written = statement
             .origin
             .index
             .map_or(Some(list), |index| list.get(index))?;
-        let sid = written.get("Sid")?.as_str().filter(|sid| !sid.is_empty())?;
-        let problem = if !sid.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        let sid = text_at(written, "Sid");
+        let problem = if sid.is_empty() {
+            return None;
+        } else if !sid.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             "may hold only letters and digits"
         } else if !seen.insert(sid) {
             "is an earlier statement's Sid too; each must be unique"
@@ -219,12 +230,13 @@ pub(super) fn resource_problem(resource: &Pattern) -> Option<&'static str> {
 
 pub(super) fn principal_form(principal: &Principal) -> Option<Finding> {
     let name = principal.name.as_str();
-    let arn = arn_fields(name).filter(|[partition, _, region, account, _]| {
-        partition.starts_with("aws") && region.is_empty() && is_account_id(account)
+    let arn = Arn::parse(name).filter(|arn| {
+        arn.partition.starts_with("aws") && arn.region.is_empty() && is_account_id(arn.account)
     });
-    let identity = arn.map(|[_, service, .., rest]| match rest.split_once('/') {
-        Some((kind, name)) if !name.is_empty() => (service, kind, true),
-        _ => (service, rest, false),
+    // The service, the type of identity, and whether a name follows the type.
+    let identity = arn.map(|arn| match arn.resource.split_once('/') {
+        Some((kind, name)) if !name.is_empty() => (arn.service, kind, true),
+        _ => (arn.service, arn.resource, false),
     });
     let is_host = |name: &str| {
         name.contains('.')

@@ -1,24 +1,33 @@
-//! What IAM policies permit. Pure: no Kubernetes, no AWS, no clock.
+//! What IAM policies permit. Nothing here uses Kubernetes, AWS or a clock.
 //!
-//! `parse` reads a document into statements of tests. `compare` turns a question into searches
-//! for one request, and `search` looks for it a part at a time, over `classes` of values that
-//! `walk` finds for strings. `variables` confirms what is found, and `example` makes it lifelike.
-//! Guardrails come in through `template`, whose ARNs keep to their `fields`, and `breach`, which
-//! reads a role `cautious`ly. `lint` finds what IAM would refuse, and `no_effect` what it would
-//! store to no purpose.
+//! - `parse` reads a document into statements, each a list of constraints on a request.
+//! - `compare` turns a question into searches for a counterexample. `fast_path` avoids most of
+//!   them.
+//! - `search` fixes one part of the request at a time, trying one value from each of its `classes`.
+//!   `strings` and `walk` find the classes of strings.
+//! - `variables` confirms what the search finds, and `example` makes it realistic.
+//! - `effective` joins a role's identity policies with its boundary, session policy and SCPs.
+//!   `limit` rewrites those as Denies.
+//! - `template` fills in a guardrail's policy, and `fields` keeps its ARNs' wildcards in their
+//!   fields.
+//! - `breach` asks a guardrail's questions, after `widen` has read the role as widely as AWS might.
+//! - `escalation` finds known ways for a role to gain more permissions.
+//! - `lint` finds what IAM would refuse, and `no_effect` what it would accept but never match.
 
+mod ambiguity;
 mod arn_pattern;
 mod bits;
 mod breach;
 mod catalogue;
-mod cautious;
 mod classes;
 mod compare;
 mod effective;
 mod escalation;
 mod example;
+mod fast_path;
 mod fields;
 mod formats;
+pub mod fuzz;
 mod glob;
 mod index;
 mod keys;
@@ -28,7 +37,6 @@ mod no_effect;
 mod operator;
 mod parse;
 mod pattern;
-mod plain;
 mod principal;
 mod request;
 mod sample;
@@ -43,6 +51,7 @@ mod template;
 mod tests;
 mod variables;
 mod walk;
+mod widen;
 
 pub use breach::{Breach, grants};
 pub use compare::{Answer, Question};
@@ -57,5 +66,5 @@ pub use principal::{
 };
 pub use request::Request;
 pub use size::{MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
-pub use statement::{Kind, Policy, Statement, Test};
+pub use statement::{Constraint, Constraint as Test, Kind, Policy, Statement};
 pub use template::{Template, TemplateValues};

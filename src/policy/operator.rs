@@ -1,5 +1,7 @@
 //! The names of condition operators, and what each means.
 
+use anyhow::{Result, anyhow, bail};
+
 use super::{
     pattern::Form,
     scalar::{Relation, Scale},
@@ -59,12 +61,12 @@ const OPERATORS: [(&str, Option<&str>, Compares); 19] = {
 };
 
 impl Operator {
-    pub fn parse(name: &str) -> Result<Self, String> {
+    pub fn parse(name: &str) -> Result<Self> {
         let (set_operator, rest) = match name.split_once(':') {
             None => (None, name),
             Some(("ForAllValues", rest)) => (Some(SetOperator::ForAllValues), rest),
             Some(("ForAnyValue", rest)) => (Some(SetOperator::ForAnyValue), rest),
-            Some(_) => return Err("unknown set operator; use ForAllValues or ForAnyValue".into()),
+            Some(_) => bail!("unknown set operator; use ForAllValues or ForAnyValue"),
         };
         let base = rest.strip_suffix("IfExists");
         let (if_exists, base) = (base.is_some(), base.unwrap_or(rest));
@@ -72,7 +74,7 @@ impl Operator {
             .find(|(positive, negated, _)| *positive == base || *negated == Some(base))
             .ok_or_else(|| unknown(base))?;
         if compares == Compares::Presence && (if_exists || set_operator.is_some()) {
-            return Err("\"Null\" takes neither IfExists nor a set operator".into());
+            bail!("\"Null\" takes neither IfExists nor a set operator");
         }
         Ok(Self {
             compares,
@@ -91,11 +93,11 @@ impl Operator {
     }
 }
 
-fn unknown(name: &str) -> String {
+fn unknown(name: &str) -> anyhow::Error {
     let names = OPERATORS.into_iter();
     let names = names.flat_map(|(positive, negated, _)| [Some(positive), negated]);
     match nearest(name, names.flatten()) {
-        Some(known) => format!("unknown condition operator; did you mean {known:?}?"),
-        None => "unknown condition operator; use one of IAM's, such as StringEquals".into(),
+        Some(known) => anyhow!("unknown condition operator; did you mean {known:?}?"),
+        None => anyhow!("unknown condition operator; use one of IAM's, such as StringEquals"),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use anyhow::{Result, anyhow, bail};
 use serde_json::{Map, Value};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     pattern::{Dialect, Form, Pattern, template},
     principal::{Principal, PrincipalKind},
     scalar::Span,
-    statement::{Entries, Kind, Origin, Policy, Spelling, Statement, Subject, Test},
+    statement::{Constraint, Entries, Kind, Origin, Policy, Spelling, Statement, Subject},
 };
 use crate::model::{FieldPath, Finding, Rule, nearest, quoted};
 
@@ -78,7 +79,7 @@ struct Reader {
 impl Reader {
     fn document(&mut self, document: &Value, at: &FieldPath) -> Option<Vec<Statement>> {
         let document = self.object(document, &|| at.clone(), "a policy document")?;
-        self.only(document, &DOCUMENT, &|| at.clone());
+        self.refuse_unknown(document, &DOCUMENT, &|| at.clone());
         match element(document, "Version").map(Value::as_str) {
             Some(Some("2012-10-17")) => self.dialect.variables = true,
             None | Some(Some("2008-10-17")) => {}
@@ -104,8 +105,8 @@ impl Reader {
     fn statement(&mut self, statement: &Value, origin: Origin, at: At) -> Option<Statement> {
         let statement = self.object(statement, at, "a statement")?;
         match self.kind {
-            Kind::Identity => self.only(statement, &IDENTITY_STATEMENT, at),
-            Kind::Trust => self.only(statement, &TRUST_STATEMENT, at),
+            Kind::Identity => self.refuse_unknown(statement, &IDENTITY_STATEMENT, at),
+            Kind::Trust => self.refuse_unknown(statement, &TRUST_STATEMENT, at),
         }
         if element(statement, "Sid").is_some_and(|sid| !sid.is_string()) {
             self.note(at().key("Sid"), "must be a string; put it in quotes");
@@ -116,13 +117,16 @@ impl Reader {
             Some(_) => self.fail(at().key("Effect"), "must be \"Allow\" or \"Deny\""),
             None => self.fail(at(), "has no Effect; add \"Allow\" or \"Deny\""),
         };
-        let action = self.either(statement, Subject::Action, at);
+        let action = self.action_or_resource(statement, Subject::Action, at);
         let (resource, principals) = match self.kind {
             Kind::Identity => (
-                self.either(statement, Subject::Resource, at),
+                self.action_or_resource(statement, Subject::Resource, at),
                 Some(Vec::new()),
             ),
-            Kind::Trust => (Some(Test::resource("*")), self.principals(statement, at)),
+            Kind::Trust => (
+                Some(Constraint::resource("*")),
+                self.principals(statement, at),
+            ),
         };
         let conditions = match element(statement, "Condition") {
             Some(block) => self.conditions(block, &|| at().key("Condition")),
@@ -144,25 +148,35 @@ impl Reader {
     }
 
     /// `Action` or `NotAction`; `Resource` or `NotResource`.
-    fn either(&mut self, statement: &Object, subject: Subject, at: At) -> Option<Test> {
-        let (plain, not, form) = match subject {
+    fn action_or_resource(
+        &mut self,
+        statement: &Object,
+        subject: Subject,
+        at: At,
+    ) -> Option<Constraint> {
+        let (positive, negative, form) = match subject {
             Subject::Action => ("Action", "NotAction", Form::Action),
             _ => ("Resource", "NotResource", Form::Resource),
         };
-        let (name, value) = match (element(statement, plain), element(statement, not)) {
-            (Some(value), None) => (plain, value),
-            (None, Some(value)) => (not, value),
-            (None, None) => return self.fail(at(), format!("needs {plain} or {not}")),
-            _ => return self.fail(at(), format!("has both {plain} and {not}; keep one")),
+        let (name, value) = match (element(statement, positive), element(statement, negative)) {
+            (Some(value), None) => (positive, value),
+            (None, Some(value)) => (negative, value),
+            (None, None) => return self.fail(at(), format!("needs {positive} or {negative}")),
+            _ => {
+                return self.fail(
+                    at(),
+                    format!("has both {positive} and {negative}; keep one"),
+                );
+            }
         };
         let dialect = self.dialect;
         let patterns = self.list(value, &|| at().key(name), |entry| {
             pattern(string(entry)?, form, dialect)
         })?;
-        let mut test = Test::any_of(subject, patterns);
-        test.negated = name == not;
-        test.spelling.is_list = value.is_array();
-        Some(test)
+        let mut constraint = Constraint::any_of(subject, patterns);
+        constraint.negated = name == negative;
+        constraint.spelling.is_list = value.is_array();
+        Some(constraint)
     }
 
     fn principals(&mut self, statement: &Object, at: At) -> Option<Vec<Principal>> {
@@ -176,7 +190,7 @@ impl Reader {
             Some(Value::Object(kinds)) if kinds.values().any(|names| !names.is_null()) => kinds,
             Some(_) => return self.fail(path, "must hold AWS, Federated or Service"),
         };
-        self.only(kinds, &["AWS", "Federated", "Service"], &|| path.clone());
+        self.refuse_unknown(kinds, &["AWS", "Federated", "Service"], &|| path.clone());
         let written = [
             ("AWS", PrincipalKind::Aws),
             ("Federated", PrincipalKind::Federated),
@@ -203,9 +217,9 @@ impl Reader {
         Some(lists.into_iter().flatten().collect())
     }
 
-    fn conditions(&mut self, block: &Value, at: At) -> Option<Vec<Test>> {
+    fn conditions(&mut self, block: &Value, at: At) -> Option<Vec<Constraint>> {
         let block = self.object(block, at, "condition operators")?;
-        let tests = self.each(block, |reader, _, (name, keys)| {
+        let constraints = self.each(block, |reader, _, (name, keys)| {
             let at = || at().key(name.clone());
             let operator = reader.checked(Operator::parse(name), &at)?;
             let keys = reader.object(keys, &at, "condition keys and their values")?;
@@ -218,7 +232,7 @@ impl Reader {
                 reader.condition(operator, spelling, values, &|| at().key(key.clone()))
             })
         })?;
-        Some(tests.into_iter().flatten().collect())
+        Some(constraints.into_iter().flatten().collect())
     }
 
     fn condition(
@@ -227,33 +241,34 @@ impl Reader {
         spelling: Spelling,
         values: &Value,
         at: At,
-    ) -> Option<Test> {
+    ) -> Option<Constraint> {
         let dialect = self.dialect;
         let (mut negated, mut if_absent) = (operator.negated, operator.if_absent());
         let entries = match operator.compares {
             Compares::Text(form) => Entries::Patterns(self.list(values, at, |value| {
                 let written = pattern(&scalar(value)?, form, dialect)?;
-                match form == Form::Bool && !written.glob.has_holes() {
-                    true => Ok(Pattern::plain(&truth(value)?.to_string(), form)),
-                    false => Ok(written),
+                if form == Form::Bool && !written.glob.has_holes() {
+                    Ok(Pattern::plain(&boolean(value)?.to_string(), form))
+                } else {
+                    Ok(written)
                 }
             })?),
             Compares::Scalar(scale, relation) => {
                 let spans = self.list(values, at, |value| {
                     let text = scalar(value)?;
                     Span::parse(&text, scale, relation)
-                        .ok_or_else(|| format!("{} is not {}", quoted(&text), scale.expectation()))
+                        .ok_or_else(|| anyhow!("{} is not {}", quoted(&text), scale.expectation()))
                 });
                 Entries::Spans(scale, spans?)
             }
             Compares::Presence => {
-                let is_null = self.list(values, at, truth)?;
+                let is_null = self.list(values, at, boolean)?;
                 (if_absent, negated) = (is_null.contains(&true), is_null.contains(&false));
                 Entries::None
             }
         };
         let subject = self.checked(key_subject(&spelling.key, dialect), at)?;
-        Some(Test {
+        Some(Constraint {
             subject,
             entries,
             negated,
@@ -268,7 +283,7 @@ impl Reader {
         &mut self,
         value: &'v Value,
         at: At,
-        read: impl Fn(&'v Value) -> Result<T, String>,
+        read: impl Fn(&'v Value) -> Result<T>,
     ) -> Option<Vec<T>> {
         match value {
             Value::Array(entries) if entries.is_empty() => {
@@ -306,7 +321,7 @@ impl Reader {
         value.as_object().or_else(wrong)
     }
 
-    fn only(&mut self, object: &Object, known: &[&str], at: At) {
+    fn refuse_unknown(&mut self, object: &Object, known: &[&str], at: At) {
         let unknown = object.keys().filter(|name| !known.contains(&name.as_str()));
         for name in unknown.take(MOST_PROBLEMS.saturating_sub(self.problems.len())) {
             let message = match (name.as_str(), nearest(name, known.iter().copied())) {
@@ -319,8 +334,11 @@ impl Reader {
         }
     }
 
-    fn checked<T>(&mut self, result: Result<T, String>, at: At) -> Option<T> {
-        result.map_or_else(|message| self.fail(at(), message), Some)
+    fn checked<T>(&mut self, result: Result<T>, at: At) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => self.fail(at(), error.to_string()),
+        }
     }
 
     fn fail<T>(&mut self, path: FieldPath, message: impl Into<String>) -> Option<T> {
@@ -341,12 +359,12 @@ fn element<'v>(object: &'v Object, name: &str) -> Option<&'v Value> {
     object.get(name).filter(|value| !value.is_null())
 }
 
-fn pattern(text: &str, form: Form, dialect: Dialect) -> Result<Pattern, String> {
-    Pattern::parse(text, form, dialect).map_err(|problem| format!("{} {problem}", quoted(text)))
+fn pattern(text: &str, form: Form, dialect: Dialect) -> Result<Pattern> {
+    Pattern::new(text, form, dialect).map_err(|problem| anyhow!("{} {problem}", quoted(text)))
 }
 
 /// A key that still holds a template is put in capitals, so that no other policy can name it.
-pub fn key_subject(key: &str, dialect: Dialect) -> Result<Subject, String> {
+pub fn key_subject(key: &str, dialect: Dialect) -> Result<Subject> {
     let Some(start) = key.find("{{").filter(|_| dialect.templates) else {
         return Ok(Subject::Key(lowered(key)));
     };
@@ -358,23 +376,24 @@ pub fn key_subject(key: &str, dialect: Dialect) -> Result<Subject, String> {
     Ok(Subject::Key(key.to_ascii_uppercase()))
 }
 
-fn string(value: &Value) -> Result<&str, String> {
-    value.as_str().ok_or_else(|| match value {
-        Value::Number(_) | Value::Bool(_) => "must be a string; put it in quotes".into(),
-        _ => "must be a string".into(),
-    })
-}
-
-fn scalar(value: &Value) -> Result<Cow<'_, str>, String> {
+fn string(value: &Value) -> Result<&str> {
     match value {
-        Value::String(text) => Ok(text.into()),
-        Value::Number(_) | Value::Bool(_) => Ok(value.to_string().into()),
-        _ => Err("must be a string, a number, true or false".into()),
+        Value::String(text) => Ok(text),
+        Value::Number(_) | Value::Bool(_) => bail!("must be a string; put it in quotes"),
+        _ => bail!("must be a string"),
     }
 }
 
-fn truth(value: &Value) -> Result<bool, String> {
+fn scalar(value: &Value) -> Result<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string().into()),
+        _ => bail!("must be a string, a number, true or false"),
+    }
+}
+
+fn boolean(value: &Value) -> Result<bool> {
     let text = scalar(value)?;
-    let truth = text.to_ascii_lowercase().parse();
-    truth.map_err(|_| format!("{} is neither true nor false", quoted(&text)))
+    let parsed = text.to_ascii_lowercase().parse();
+    parsed.map_err(|_| anyhow!("{} is neither true nor false", quoted(&text)))
 }

@@ -11,9 +11,10 @@ pub enum Form {
     Action,
     /// One glob over the whole string.
     Resource,
-    /// The same, but a wildcard before the fifth colon matches no colon, unless it ends the text.
+    /// Like `Resource`, but a wildcard before the fifth colon matches no colon, unless it ends the
+    /// text.
     Fields,
-    /// The same as `Resource`, but only a `*` that ends a segment matches a colon.
+    /// Like `Resource`, but only a `*` that ends a segment matches a colon.
     Segments,
     FieldsAndSegments,
     /// Six globs, one for each field, once variables are replaced.
@@ -43,12 +44,12 @@ impl Dialect {
 
 /// What is known of a variable's key.
 #[derive(Clone, Copy, Debug)]
-pub enum Known<'a> {
+pub enum KeyState<'a> {
     Absent,
     Is(&'a str),
     /// It has some value, so no default applies.
     Present,
-    Nothing,
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,14 +57,14 @@ pub struct Pattern {
     pub text: String,
     pub form: Form,
     pub dialect: Dialect,
-    /// With every variable left as a hole.
+    /// Each variable in it is a `Token::Hole`.
     pub glob: Glob,
 }
 
 pub const TEMPLATES: [&str; 4] = ["{{namespace}}", "{{cluster}}", "{{account}}", "{{region}}"];
 
 /// Keys that AWS itself sets to an account's ID or a region.
-pub const PLACE_KEYS: [&str; 3] = [
+pub const ACCOUNT_AND_REGION_KEYS: [&str; 3] = [
     "aws:principalaccount",
     "aws:resourceaccount",
     "aws:requestedregion",
@@ -72,18 +73,34 @@ pub const PLACE_KEYS: [&str; 3] = [
 /// The colons between an ARN's six fields.
 pub const ARN_COLONS: usize = 5;
 
+/// Why an entry cannot be read. Its message follows the quoted entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatternError {
+    #[error("has a \"${{\" that is never closed; a plain \"$\" is written \"${{$}}\"")]
+    UnclosedVariable,
+    #[error("has a malformed variable; write ${{KEY}} or ${{KEY, 'default'}}")]
+    MalformedVariable,
+    #[error("has an unknown template; these exist, written without spaces: {}", TEMPLATES.join(", "))]
+    UnknownTemplate,
+}
+
 impl Pattern {
+    /// Like `new`, with the error as its message.
     pub fn parse(text: &str, form: Form, dialect: Dialect) -> Result<Self, String> {
+        Self::new(text, form, dialect).map_err(|error| error.to_string())
+    }
+
+    pub fn new(text: &str, form: Form, dialect: Dialect) -> Result<Self, PatternError> {
         let (tokens, variables) = tokenize(text, form, dialect)?;
         Ok(Self {
             text: text.to_owned(),
             form,
             dialect,
-            glob: shaped(tokens, variables, form),
+            glob: build_glob(tokens, variables, form),
         })
     }
 
-    /// A pattern without substitutions, which any text is.
+    /// A pattern without variables or templates. Any text is a valid one.
     pub fn plain(text: &str, form: Form) -> Self {
         let mut tokens: Vec<_> = text.chars().map(|c| form.token(c)).collect();
         form.keep_from_colons(&mut tokens);
@@ -91,21 +108,22 @@ impl Pattern {
             text: text.to_owned(),
             form,
             dialect: Dialect::default(),
-            glob: shaped(tokens, Vec::new(), form),
+            glob: build_glob(tokens, Vec::new(), form),
         }
     }
 
-    /// The glob with what is known put in. `None` matches nothing: a variable has no value.
+    /// The glob with the known variables replaced. It is `None`, and matches nothing, if a variable
+    /// has no value.
     #[inline]
-    pub fn given<'k>(
+    pub fn resolve<'k>(
         &self,
-        known: impl Fn(&str) -> Known<'k>,
+        known: impl Fn(&str) -> KeyState<'k>,
         budget: &Budget,
     ) -> Option<Cow<'_, Glob>> {
         let unknown = |variable: &Variable| match known(&variable.key) {
-            Known::Nothing => true,
-            Known::Present => variable.default.is_none(),
-            Known::Absent | Known::Is(_) => false,
+            KeyState::Unknown => true,
+            KeyState::Present => variable.default.is_none(),
+            KeyState::Absent | KeyState::Is(_) => false,
         };
         if self.glob.variables.iter().all(unknown) {
             return Some(Cow::Borrowed(&self.glob));
@@ -113,8 +131,14 @@ impl Pattern {
         self.substituted(&known, budget).map(Cow::Owned)
     }
 
-    fn substituted<'k>(&self, known: &dyn Fn(&str) -> Known<'k>, budget: &Budget) -> Option<Glob> {
-        budget.spend(40 + 8 * self.text.len()).then_some(())?;
+    fn substituted<'k>(
+        &self,
+        known: &dyn Fn(&str) -> KeyState<'k>,
+        budget: &Budget,
+    ) -> Option<Glob> {
+        if !budget.spend(40 + 8 * self.text.len()) {
+            return None;
+        }
         let (written, variables) = tokenize(&self.text, self.form, self.dialect).ok()?;
         let (mut tokens, mut open, mut variables) = (Vec::new(), Vec::new(), variables.into_iter());
         for token in written {
@@ -124,21 +148,23 @@ impl Pattern {
             };
             let mut variable = variables.next()?;
             let value = match known(&variable.key) {
-                Known::Is(value) => value,
-                Known::Absent => variable.default.as_deref()?,
-                still_open @ (Known::Present | Known::Nothing) => {
-                    variable
-                        .default
-                        .take_if(|_| matches!(still_open, Known::Present));
+                KeyState::Is(value) => value,
+                KeyState::Absent => variable.default.as_deref()?,
+                state @ (KeyState::Present | KeyState::Unknown) => {
+                    if matches!(state, KeyState::Present) {
+                        variable.default = None;
+                    }
                     tokens.push(hole(&mut open, variable));
                     continue;
                 }
             };
             // A long value may be put in many times, and each copy is kept while it is matched.
-            budget.spend(64 * value.len()).then_some(())?;
+            if !budget.spend(64 * value.len()) {
+                return None;
+            }
             tokens.extend(value.chars().map(|c| self.form.literal(c)));
         }
-        Some(shaped(tokens, open, self.form))
+        Some(build_glob(tokens, open, self.form))
     }
 
     /// Whether a pattern without variables matches the text.
@@ -153,7 +179,7 @@ impl Pattern {
     /// Whether it matches the text only because a wildcard runs on from one field of its ARN into
     /// the next.
     pub fn runs_on_to(&self, text: &str, budget: &Budget) -> bool {
-        let in_fields = || Self::parse(&self.text, Form::Fields, self.dialect);
+        let in_fields = || Self::new(&self.text, Form::Fields, self.dialect);
         self.can_run_on()
             && !self.glob.has_holes()
             && self.matches(text, budget)
@@ -215,7 +241,7 @@ fn tokenize(
     text: &str,
     form: Form,
     dialect: Dialect,
-) -> Result<(Vec<Token>, Vec<Variable>), String> {
+) -> Result<(Vec<Token>, Vec<Variable>), PatternError> {
     let (mut tokens, mut variables) = (Vec::with_capacity(text.len()), Vec::new());
     let substitutes = form != Form::Action;
     let any_case = form.ignores_case();
@@ -228,9 +254,8 @@ fn tokenize(
                 return Ok((tokens, variables));
             }
             Some('$') if substitutes && dialect.variables && rest.starts_with("${") => {
-                let (inside, after) = (rest.get(2..).and_then(|rest| rest.split_once('}'))).ok_or(
-                    "has a \"${\" that is never closed; a plain \"$\" is written \"${$}\"",
-                )?;
+                let (inside, after) = (rest.get(2..).and_then(|rest| rest.split_once('}')))
+                    .ok_or(PatternError::UnclosedVariable)?;
                 match inside {
                     "*" | "?" | "$" => tokens.extend(inside.chars().map(Token::Char)),
                     _ => tokens.push(hole(&mut variables, variable(inside, form)?)),
@@ -256,27 +281,29 @@ fn tokenize(
 }
 
 /// The template that the text starts with, and what follows it.
-pub fn template(text: &str) -> Result<(&'static str, &str), String> {
+pub fn template(text: &str) -> Result<(&'static str, &str), PatternError> {
     let known = |name: &&'static str| Some((*name, text.strip_prefix(name)?));
-    TEMPLATES.iter().find_map(known).ok_or_else(|| {
-        let names = TEMPLATES.join(", ");
-        format!("has an unknown template; these exist, written without spaces: {names}")
-    })
+    TEMPLATES
+        .iter()
+        .find_map(known)
+        .ok_or(PatternError::UnknownTemplate)
 }
 
 /// Reads `KEY` or `KEY, 'default'`.
-fn variable(inside: &str, form: Form) -> Result<Variable, String> {
-    let malformed = || "has a malformed variable; write ${KEY} or ${KEY, 'default'}".to_owned();
+fn variable(inside: &str, form: Form) -> Result<Variable, PatternError> {
     let (name, default) = match inside.split_once(',') {
         None => (inside.trim(), None),
         Some((name, quoted)) => {
             let default = quoted.trim().strip_prefix('\'');
             let default = default.and_then(|rest| rest.strip_suffix('\''));
-            (name.trim(), Some(default.ok_or_else(malformed)?))
+            (
+                name.trim(),
+                Some(default.ok_or(PatternError::MalformedVariable)?),
+            )
         }
     };
     if name.is_empty() || name.contains(['$', '\'', '*', '?']) || inside.contains('{') {
-        return Err(malformed());
+        return Err(PatternError::MalformedVariable);
     }
     let key = lowered(name);
     Ok(Variable {
@@ -284,7 +311,9 @@ fn variable(inside: &str, form: Form) -> Result<Variable, String> {
         default: default.map(str::to_owned),
         any_case: form.ignores_case(),
         is_template: false,
-        in_field: form == Form::Fields && default.is_none() && PLACE_KEYS.contains(&key.as_str()),
+        in_field: form == Form::Fields
+            && default.is_none()
+            && ACCOUNT_AND_REGION_KEYS.contains(&key.as_str()),
         key,
     })
 }
@@ -300,7 +329,7 @@ fn colons(tokens: &[Token]) -> usize {
 }
 
 /// Completes a short ARN, and keeps an ARN operator's wildcards inside their fields.
-fn shaped(mut tokens: Vec<Token>, variables: Vec<Variable>, form: Form) -> Glob {
+fn build_glob(mut tokens: Vec<Token>, variables: Vec<Variable>, form: Form) -> Glob {
     if !matches!(form, Form::Resource | Form::Arn) {
         return Glob::new(tokens, variables, None);
     }
@@ -314,7 +343,9 @@ fn shaped(mut tokens: Vec<Token>, variables: Vec<Variable>, form: Form) -> Glob 
     let mut early_fields = tokens.split(|token| *token == COLON).take(ARN_COLONS);
     let fields_matter = form == Form::Arn || missing > 0;
     if fields_matter && early_fields.any(|field| field.iter().any(may_hold_colons)) {
-        tokens.extend((missing > 0).then_some(Token::Many));
+        if missing > 0 {
+            tokens.push(Token::Many);
+        }
         return Glob::new(tokens, variables, Some(form));
     }
     let is_arn = tokens.starts_with(&['a', 'r', 'n', ':'].map(Token::Char));

@@ -1,6 +1,9 @@
 //! Whom a trust policy's statement names.
 
-use crate::model::{FieldPath, arn::is_account_id};
+use crate::model::{
+    FieldPath,
+    arn::{Arn, is_account_id},
+};
 
 /// The actions that let a principal in: an identity or service, an OIDC provider, a SAML provider.
 pub const ASSUME: [&str; 3] = [
@@ -48,7 +51,7 @@ impl Principal {
     /// The provider that a `Federated` principal names. One that is no ARN is a host of AWS's own
     /// choosing, such as `accounts.google.com`.
     pub fn provider(&self) -> Option<Provider<'_>> {
-        let resource = arn_fields(&self.name).map_or(self.name.as_str(), |[.., resource]| resource);
+        let resource = Arn::parse(&self.name).map_or(self.name.as_str(), |arn| arn.resource);
         (self.kind == PrincipalKind::Federated).then(|| {
             match resource.strip_prefix("saml-provider/") {
                 Some(name) => Provider::Saml(name),
@@ -60,8 +63,14 @@ impl Principal {
 
 /// The account that an ID or a `:root` ARN names. Both stand for every identity in it.
 pub fn whole_account(name: &str) -> Option<&str> {
-    let id = match arn_fields(name) {
-        Some([_, "iam", "", account, "root"]) => account,
+    let id = match Arn::parse(name) {
+        Some(Arn {
+            service: "iam",
+            region: "",
+            account,
+            resource: "root",
+            ..
+        }) => account,
         _ => name,
     };
     is_account_id(id).then_some(id)

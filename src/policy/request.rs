@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{
     glob::{Glob, lowered},
-    pattern::Known,
-    statement::{Entries, Statement, Subject, Test},
+    pattern::KeyState,
+    statement::{Constraint, Entries, Statement, Subject},
 };
 use crate::model::{Budget, quoted, shortened};
 
@@ -16,17 +16,17 @@ pub struct Request {
     pub action: String,
     pub resource: String,
     /// Absent keys are left out. Keys are in lower case until the request becomes an example.
-    pub context: BTreeMap<String, Given>,
+    pub context: BTreeMap<String, ContextValue>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub enum Given {
+pub enum ContextValue {
     One(String),
     Set(Vec<String>),
 }
 
-impl Given {
+impl ContextValue {
     pub fn values(&self) -> &[String] {
         match self {
             Self::One(value) => slice::from_ref(value),
@@ -40,32 +40,34 @@ impl Request {
         match subject {
             Subject::Action => slice::from_ref(&self.action),
             Subject::Resource => slice::from_ref(&self.resource),
-            Subject::Key(key) => self.context.get(key).map_or(&[], Given::values),
+            Subject::Key(key) => self.context.get(key).map_or(&[], ContextValue::values),
         }
     }
 
-    pub(super) fn set(&mut self, subject: &Subject, given: Given) {
-        match (subject, given) {
-            (Subject::Key(key), given) => drop(self.context.insert(key.clone(), given)),
-            (Subject::Action, Given::One(action)) => self.action = action,
-            (Subject::Resource, Given::One(resource)) => self.resource = resource,
-            (_, Given::Set(_)) => {}
+    pub(super) fn set(&mut self, subject: &Subject, value: ContextValue) {
+        match (subject, value) {
+            (Subject::Key(key), value) => {
+                self.context.insert(key.clone(), value);
+            }
+            (Subject::Action, ContextValue::One(action)) => self.action = action,
+            (Subject::Resource, ContextValue::One(resource)) => self.resource = resource,
+            (_, ContextValue::Set(_)) => {}
         }
     }
 
     /// A key that holds a set gives a variable no value.
-    pub(super) fn variable(&self, key: &str) -> Known<'_> {
+    pub(super) fn variable(&self, key: &str) -> KeyState<'_> {
         match self.context.get(key) {
-            Some(Given::One(value)) => Known::Is(value),
-            _ => Known::Absent,
+            Some(ContextValue::One(value)) => KeyState::Is(value),
+            _ => KeyState::Absent,
         }
     }
 
     /// Such as ` when aws:SourceVpc is "vpc-1"`, or nothing.
     pub fn circumstances(&self) -> String {
-        let clauses = self.context.iter().take(4).map(|(key, given)| match given {
-            Given::One(value) => format!("{} is {}", shortened(key, 160), quoted(value)),
-            Given::Set(values) => {
+        let clauses = self.context.iter().take(4).map(|(key, value)| match value {
+            ContextValue::One(value) => format!("{} is {}", shortened(key, 160), quoted(value)),
+            ContextValue::Set(values) => {
                 let values = format!("{values:?}");
                 format!("{} is {}", shortened(key, 160), shortened(&values, 160))
             }
@@ -87,13 +89,14 @@ impl fmt::Display for Request {
 
 impl Statement {
     pub(super) fn applies(&self, request: &Request, budget: &Budget) -> bool {
-        self.tests().all(|test| test.holds(request, budget))
+        self.constraints()
+            .all(|constraint| constraint.holds(request, budget))
     }
 }
 
-impl Test {
+impl Constraint {
     pub(super) fn holds(&self, request: &Request, budget: &Budget) -> bool {
-        let passes = |value: &String| self.lists(value, request, budget) != self.negated;
+        let passes = |value: &String| self.matches_an_entry(value, request, budget) != self.negated;
         match request.values(&self.subject) {
             [] => self.if_absent,
             values if self.needs_every_value() => values.iter().all(passes),
@@ -101,7 +104,7 @@ impl Test {
         }
     }
 
-    fn lists(&self, value: &str, request: &Request, budget: &Budget) -> bool {
+    fn matches_an_entry(&self, value: &str, request: &Request, budget: &Budget) -> bool {
         budget.spend(10 + value.len() + self.patterns().len());
         match &self.entries {
             Entries::Patterns(patterns) => {
@@ -111,7 +114,7 @@ impl Test {
                 };
                 let mut globs = patterns
                     .iter()
-                    .filter_map(|pattern| pattern.given(|key| request.variable(key), budget));
+                    .filter_map(|pattern| pattern.resolve(|key| request.variable(key), budget));
                 globs.any(|glob| glob.covers(&value, budget))
             }
             Entries::Spans(scale, spans) => {

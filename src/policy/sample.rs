@@ -1,10 +1,10 @@
-//! Lifelike values for examples. Each is only a suggestion, which the search then tests.
+//! Realistic values for examples. Each is only a suggestion, which the search then checks.
 
 use super::{
+    arn_pattern::ArnPattern,
     catalogue,
     glob::{COLON, Glob, Token},
-    pattern::{ARN_COLONS, Pattern},
-    principal::arn_fields,
+    pattern::{ARN_COLONS, Dialect, Pattern},
     statement::Statement,
 };
 
@@ -13,7 +13,7 @@ const ACCOUNT: &str = "111122223333";
 const NAME: &str = "example";
 
 /// Actions whose danger needs no explaining, tried before the rest of the catalogue.
-const TELLING: [&str; 18] = [
+const WELL_KNOWN: [&str; 18] = [
     "s3:DeleteBucket",
     "s3:DeleteObject",
     "s3:PutObject",
@@ -34,7 +34,7 @@ const TELLING: [&str; 18] = [
     "sts:AssumeRole",
 ];
 
-/// Real actions that may match the entries, the most telling first, then those near the action
+/// Real actions that may match the entries, the best known first, then those near the action
 /// that the search found. No entries means any.
 pub fn actions(
     entries: &[Pattern],
@@ -51,7 +51,7 @@ pub fn actions(
         name.get(..head.len())
             .is_some_and(|start| start.eq_ignore_ascii_case(head))
     };
-    let telling: Vec<_> = (TELLING.into_iter())
+    let well_known: Vec<_> = (WELL_KNOWN.into_iter())
         .filter(|name| heads.iter().any(|head| starts(name, head)))
         .filter(|name| !(only_objects && name.ends_with("Bucket")))
         .collect();
@@ -66,7 +66,7 @@ pub fn actions(
     let rest = heads
         .into_iter()
         .flat_map(|head| catalogue::starting_with(&head));
-    telling.into_iter().chain(rest.copied())
+    well_known.into_iter().chain(rest.copied())
 }
 
 /// A string for the glob, in a request for this action.
@@ -113,9 +113,12 @@ pub fn value(glob: &Glob, is_arn: bool, action: &str) -> String {
 
 /// Better-formed variants of an ARN in which the search left wildcards empty.
 pub fn repairs(arn: &str) -> Vec<String> {
-    let Some([partition, service, region, account, name]) = arn_fields(arn) else {
+    let fields = ArnPattern::split(arn, Dialect::default());
+    if !arn.starts_with("arn:") || fields.is_short() {
         return Vec::new();
-    };
+    }
+    let (partition, service, name) = (fields.partition(), fields.service(), fields.name());
+    let (region, account) = (fields.region(), fields.account());
     let or = |field, usual| if str::is_empty(field) { usual } else { field };
     let (partition, is_open) = (
         or(partition, "aws"),

@@ -1,8 +1,8 @@
 //! Looks for a request that some statements all apply to and others all do not.
 //!
-//! It fixes the action, then the resource, then each key, keeping the excluded statements that
-//! could still apply. Fewer of those is always better, so a set that failed rules out its
-//! supersets.
+//! It fixes the action, then the resource, then each key, and tracks the excluded statements that
+//! could still apply, which are called *live*. Fewer live statements is always better, so once the
+//! search has failed with one set of them, it skips every superset.
 
 use std::slice;
 
@@ -21,7 +21,7 @@ use crate::model::Budget;
 /// The search recurses once for each key.
 const MOST_KEYS: usize = 256;
 /// Older failures seldom rule anything out, and looking through them all would be quadratic.
-const REMEMBERED: usize = 64;
+const REMEMBERED_FAILURES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
@@ -53,7 +53,7 @@ impl<'a> Query<'a> {
         self.misjudged(request, budget).next().is_none() && !budget.is_spent()
     }
 
-    /// The statements that treat the request otherwise than the query asks.
+    /// The statements that apply to the request and must not, or must apply and do not.
     pub fn misjudged(
         self,
         request: &Request,
@@ -76,7 +76,7 @@ pub struct Search<'a> {
     pub query: Query<'a>,
     pub assumptions: &'a Assumptions,
     pub budget: &'a Budget,
-    lifelike: bool,
+    realistic: bool,
     /// The subject last fixed, and the excluded statements then left, of branches that failed.
     failed: Vec<(&'a Subject, Vec<usize>)>,
 }
@@ -87,15 +87,15 @@ impl<'a> Search<'a> {
             query,
             assumptions,
             budget,
-            lifelike: false,
+            realistic: false,
             failed: Vec::new(),
         }
     }
 
     /// Makes it prefer values that could be real.
-    pub fn lifelike(self) -> Self {
+    pub fn realistic(self) -> Self {
         Self {
-            lifelike: true,
+            realistic: true,
             ..self
         }
     }
@@ -118,28 +118,28 @@ impl<'a> Search<'a> {
         depth: usize,
     ) -> Option<Request> {
         let (classes, owners) = self.classes(subject, action, live, chosen_action);
-        for Class { well, witness } in classes {
+        for Class { satisfied, witness } in classes {
             if !self
                 .budget
                 .spend(10 + owners.len() + live.len() + self.query.excluded.statements.len() / 128)
             {
                 break;
             }
-            let beaten = owners
+            let escaped = owners
                 .iter()
                 .enumerate()
-                .filter(|(slot, _)| well.contains(*slot));
-            let beaten = Bits::of(
+                .filter(|(slot, _)| satisfied.contains(*slot));
+            let escaped = Bits::from_members(
                 self.query.excluded.statements.len(),
-                beaten.filter_map(|(_, owner)| *owner),
+                escaped.filter_map(|(_, owner)| *owner),
             );
             let mut left = live.to_vec();
-            left.retain(|(index, _)| !beaten.contains(*index));
+            left.retain(|(index, _)| !escaped.contains(*index));
             let chosen_action = match (subject, &witness) {
                 (Subject::Action, Some(action)) => action.values().first().map_or("", |a| a),
                 _ => chosen_action,
             };
-            if let Some(mut request) = self.after(subject, &left, chosen_action, depth) {
+            if let Some(mut request) = self.fix_rest(subject, &left, chosen_action, depth) {
                 if let Some(witness) = witness {
                     request.set(subject, witness);
                 }
@@ -150,7 +150,7 @@ impl<'a> Search<'a> {
     }
 
     /// Fixes the rest of the request, now that `done` and all before it are fixed.
-    fn after(
+    fn fix_rest(
         &mut self,
         done: &'a Subject,
         live: &[(usize, &'a Statement)],
@@ -160,13 +160,13 @@ impl<'a> Search<'a> {
         let next_of = |statement: &'a Statement| {
             self.budget.spend(4 + 4 * statement.conditions.len());
             statement
-                .tests()
-                .map(|test| &test.subject)
+                .constraints()
+                .map(|constraint| &constraint.subject)
                 .find(|subject| *subject > done)
         };
         let mut next = self.query.required().filter_map(next_of).min();
         for (_, statement) in live {
-            // An excluded statement with nothing left to test applies.
+            // An excluded statement with no constraint left applies.
             let subject = next_of(statement)?;
             next = Some(next.map_or(subject, |next| next.min(subject)));
         }
@@ -179,7 +179,7 @@ impl<'a> Search<'a> {
                     .binary_search_by_key(index, |(index, _)| *index)
                     .is_ok()
         };
-        let mut recent = self.failed.iter().rev().take(REMEMBERED);
+        let mut recent = self.failed.iter().rev().take(REMEMBERED_FAILURES);
         let is_ruled_out = recent.any(|(at, failed)| failed.iter().all(is_live) && *at == done);
         if is_ruled_out || self.budget.is_spent() {
             return None;
@@ -207,11 +207,15 @@ impl<'a> Search<'a> {
         let mut slots = Vec::with_capacity(live.len() + 2);
         for (owner, statement) in required.chain(excluded) {
             self.budget.spend(10 + 4 * statement.conditions.len());
-            let tests = statement.tests().filter(|test| test.subject == *subject);
+            let constraints = statement
+                .constraints()
+                .filter(|constraint| constraint.subject == *subject);
             let first = slots.len();
-            slots.extend(tests.map(|test| Slot::new(test, owner)));
+            slots.extend(constraints.map(|constraint| Slot::new(constraint, owner)));
             if let Some([only]) = slots.get_mut(first..) {
-                only.is_decisive |= statement.tests().all(|test| test.subject <= *subject);
+                only.is_decisive |= statement
+                    .constraints()
+                    .all(|constraint| constraint.subject <= *subject);
             }
         }
         if let (Some(action), Some(goal)) = (action, slots.first_mut()) {
@@ -223,17 +227,17 @@ impl<'a> Search<'a> {
             slots.extend(
                 self.assumptions
                     .constraint(name)
-                    .map(|test| Slot::new(test, None)),
+                    .map(|constraint| Slot::new(constraint, None)),
             );
         }
         self.budget.spend(150 + 4 * slots.len());
-        let lifelike = self.lifelike.then_some(chosen_action);
+        let example_action = self.realistic.then_some(chosen_action);
         let dimension = Dimension::new(
             subject,
             key,
             &slots,
             self.assumptions,
-            lifelike,
+            example_action,
             self.budget,
         );
         (

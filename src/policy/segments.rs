@@ -6,28 +6,32 @@
 use std::collections::BTreeSet;
 
 use super::{
+    ambiguity::Ambiguity,
     arn_pattern::ArnPattern,
     compare::Question,
     fields::has_colons,
     formats,
     glob::{COLON, Token},
     pattern::{Form, Pattern},
-    statement::{Policy, Statement, Test},
+    statement::{Constraint, Policy, Statement},
 };
 use crate::model::Budget;
 
 impl Statement {
     /// Why AWS may deny less by this statement's resources than their plain reading does.
-    pub(super) fn doubt_about_colons(&self) -> Option<&'static str> {
-        self.denied_resources().find_map(doubt)
+    pub(super) fn colon_ambiguity(&self) -> Option<Ambiguity> {
+        self.denied_resources().find_map(find_ambiguity)
     }
 
     /// The statement with those resources read as narrowly as AWS may.
-    pub(super) fn resources_as_documented(&self) -> Test {
+    pub(super) fn resources_as_documented(&self) -> Constraint {
         let narrowed = |pattern: &Pattern| {
-            let arn = doubt(pattern).map(|_| match is_short_arn(pattern) {
-                true => ArnPattern::of(pattern).completed(),
-                false => ArnPattern::of(pattern),
+            let arn = find_ambiguity(pattern).map(|_| {
+                if is_short_arn(pattern) {
+                    ArnPattern::new(pattern).completed()
+                } else {
+                    ArnPattern::new(pattern)
+                }
             });
             let narrowed = arn.and_then(|arn| arn.read_as(Form::Segments));
             narrowed.unwrap_or_else(|| pattern.clone())
@@ -52,8 +56,8 @@ impl Question {
         reference: &Policy,
     ) -> Option<Policy> {
         let denied = role.statements.iter().flat_map(Statement::denied_resources);
-        let services: BTreeSet<_> = (denied.filter(|pattern| doubt(pattern).is_some()))
-            .map(|pattern| ArnPattern::of(pattern).service().to_owned())
+        let services: BTreeSet<_> = (denied.filter(|pattern| find_ambiguity(pattern).is_some()))
+            .map(|pattern| ArnPattern::new(pattern).service().to_owned())
             .collect();
         if services.is_empty() {
             return None;
@@ -69,7 +73,7 @@ impl Question {
             }
             reread
         };
-        Some(Policy::of(
+        Some(Policy::new(
             reference.statements.iter().map(reread).collect(),
         ))
     }
@@ -81,11 +85,11 @@ fn prohibition_as_documented(pattern: &Pattern, services: &BTreeSet<String>) -> 
     if !has_inner_wildcard(pattern) {
         return None;
     }
-    let written = ArnPattern::of(pattern);
+    let written = ArnPattern::new(pattern);
     let arn = written.realigned().unwrap_or(written);
     let (service, budget) = (Pattern::plain(arn.service(), Form::Like), Budget::default());
     let names_type = |service: &String| {
-        let formats = formats::of(service);
+        let formats = formats::for_service(service);
         !has_colons(formats) || formats.iter().any(|format| format.is_type_of(arn.name()))
     };
     let mut meant = services
@@ -95,20 +99,20 @@ fn prohibition_as_documented(pattern: &Pattern, services: &BTreeSet<String>) -> 
     is_clear.then(|| arn.read_as(Form::FieldsAndSegments))?
 }
 
-fn doubt(pattern: &Pattern) -> Option<&'static str> {
+fn find_ambiguity(pattern: &Pattern) -> Option<Ambiguity> {
     if pattern.form != Form::Resource {
         None
     } else if is_short_arn(pattern) && pattern.can_run_on() && pattern.text.ends_with('*') {
-        Some("AWS may complete an ARN of fewer than six fields by adding wildcards at its end")
+        Some(Ambiguity::ShortResource)
     } else if has_inner_wildcard(pattern) {
-        Some("AWS says only of a * that ends a field that it matches a colon")
+        Some(Ambiguity::InnerWildcard)
     } else {
         None
     }
 }
 
 fn is_short_arn(pattern: &Pattern) -> bool {
-    pattern.text.starts_with("arn:") && ArnPattern::of(pattern).is_short()
+    pattern.text.starts_with("arn:") && ArnPattern::new(pattern).is_short()
 }
 
 /// Whether it has a `?`, or a `*` that does not end its segment.

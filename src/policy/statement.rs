@@ -1,4 +1,4 @@
-//! A parsed policy: statements, each a list of tests that a request must all pass.
+//! A parsed policy: statements, each a list of constraints that a request must all pass.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -31,11 +31,11 @@ pub struct Statement {
     pub allows: bool,
     /// The services of its actions, as in `Glob::services`.
     pub services: u64,
-    pub action: Arc<Test>,
+    pub action: Arc<Constraint>,
     /// In a trust policy, every resource.
-    pub resource: Arc<Test>,
+    pub resource: Arc<Constraint>,
     /// In the order of their keys.
-    pub conditions: Vec<Arc<Test>>,
+    pub conditions: Vec<Arc<Constraint>>,
     /// The first condition operator that lists no keys. It is taken to hold.
     pub empty_operator: Option<String>,
     pub principals: Vec<Principal>,
@@ -50,7 +50,7 @@ pub struct Origin {
     pub index: Option<usize>,
 }
 
-/// The part of a request that a test reads. The search takes them in this order.
+/// The part of a request that a constraint reads. The search takes them in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Action,
@@ -59,8 +59,9 @@ pub enum Subject {
     Key(String),
 }
 
+/// An `Action`, a `Resource`, or one key under one condition operator.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Test {
+pub struct Constraint {
     pub subject: Subject,
     pub entries: Entries,
     /// A value passes when it matches no entry, instead of any.
@@ -85,7 +86,7 @@ pub enum SetOperator {
     ForAnyValue,
 }
 
-/// How a test was written, for paths and examples.
+/// How a constraint was written, for paths and examples.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spelling {
     pub operator: String,
@@ -95,6 +96,11 @@ pub struct Spelling {
 
 impl Policy {
     pub fn of(statements: Vec<Statement>) -> Self {
+        Self::new(statements)
+    }
+
+    /// An identity policy of these statements.
+    pub fn new(statements: Vec<Statement>) -> Self {
         Self {
             kind: Kind::Identity,
             statements,
@@ -109,7 +115,7 @@ impl Policy {
         self.statements.iter().filter(|statement| !statement.allows)
     }
 
-    pub fn conditions(&self) -> impl Iterator<Item = &Test> + Clone {
+    pub fn conditions(&self) -> impl Iterator<Item = &Constraint> + Clone {
         let conditions = self.statements.iter().flat_map(|s| &s.conditions);
         conditions.map(Arc::as_ref)
     }
@@ -119,7 +125,7 @@ impl Policy {
         self.allows().fold(0, |all, allow| all | allow.services)
     }
 
-    /// The same services by name, with `*` for an entry that is not tied to one.
+    /// The names of those services, with `*` for an entry that is not tied to one.
     pub fn service_names(&self) -> BTreeSet<String> {
         let entries = self.allows().flat_map(|allow| {
             let patterns = allow.action.patterns().iter();
@@ -134,14 +140,15 @@ impl Policy {
 }
 
 impl Statement {
-    pub fn allow(action: Test, resource: Test) -> Self {
+    pub fn allow(action: Constraint, resource: Constraint) -> Self {
         let services = action.patterns().iter().map(|p| p.glob.services);
         Self {
             origin: Origin::default(),
             allows: true,
-            services: match action.negated {
-                true => u64::MAX,
-                false => services.fold(0, |all, service| all | service),
+            services: if action.negated {
+                u64::MAX
+            } else {
+                services.fold(0, |all, service| all | service)
             },
             action: action.into(),
             resource: resource.into(),
@@ -151,7 +158,7 @@ impl Statement {
         }
     }
 
-    pub fn when(mut self, conditions: impl IntoIterator<Item = Test>) -> Self {
+    pub fn when(mut self, conditions: impl IntoIterator<Item = Constraint>) -> Self {
         self.conditions.extend(conditions.into_iter().map(Arc::new));
         self.conditions.sort_by(|a, b| a.subject.cmp(&b.subject));
         self
@@ -170,7 +177,12 @@ impl Statement {
         }
     }
 
-    pub fn tests(&self) -> impl Iterator<Item = &Test> + Clone {
+    pub fn tests(&self) -> impl Iterator<Item = &Constraint> + Clone {
+        self.constraints()
+    }
+
+    /// Its action, its resource and its conditions, in that order.
+    pub fn constraints(&self) -> impl Iterator<Item = &Constraint> + Clone {
         let fixed = [&self.action, &self.resource].into_iter();
         fixed.chain(&self.conditions).map(Arc::as_ref)
     }
@@ -202,25 +214,25 @@ impl Statement {
         Some(self.path().key("Condition").key(operator))
     }
 
-    /// The path of one of its tests, or of one entry in it.
-    pub fn path_of(&self, test: &Test, entry: Option<usize>) -> FieldPath {
-        let list = match (&test.subject, test.negated) {
+    /// The path of one of its constraints, or of one entry in it.
+    pub fn path_of(&self, constraint: &Constraint, entry: Option<usize>) -> FieldPath {
+        let list = match (&constraint.subject, constraint.negated) {
             (Subject::Action, false) => self.path().key("Action"),
             (Subject::Action, true) => self.path().key("NotAction"),
             (Subject::Resource, false) => self.path().key("Resource"),
             (Subject::Resource, true) => self.path().key("NotResource"),
             (Subject::Key(_), _) => (self.path().key("Condition"))
-                .key(test.spelling.operator.clone())
-                .key(test.spelling.key.clone()),
+                .key(constraint.spelling.operator.clone())
+                .key(constraint.spelling.key.clone()),
         };
         match entry {
-            Some(entry) if test.spelling.is_list => list.index(entry),
+            Some(entry) if constraint.spelling.is_list => list.index(entry),
             _ => list,
         }
     }
 }
 
-impl Test {
+impl Constraint {
     /// Passed by a value that matches any of the patterns.
     pub fn any_of(subject: Subject, patterns: Vec<Pattern>) -> Self {
         Self {
@@ -245,9 +257,9 @@ impl Test {
 
     /// A plain condition, without `IfExists`.
     pub fn condition(key: &str, patterns: Vec<Pattern>) -> Self {
-        let mut test = Self::any_of(Subject::Key(lowered(key)), patterns);
-        test.spelling.key = key.to_owned();
-        test
+        let mut constraint = Self::any_of(Subject::Key(lowered(key)), patterns);
+        constraint.spelling.key = key.to_owned();
+        constraint
     }
 
     /// Holds if the key has no value, or each of its values matches one of the patterns.
@@ -286,7 +298,7 @@ impl Test {
         }
     }
 
-    /// Whether a test without variables passes this value.
+    /// Whether a constraint without variables passes this value.
     pub fn passes(&self, value: &str, budget: &Budget) -> bool {
         self.patterns().iter().any(|p| p.matches(value, budget)) != self.negated
     }

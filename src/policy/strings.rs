@@ -1,8 +1,8 @@
-//! Which tests' patterns the strings of one guide can match.
+//! Finds which slots can be matched by the strings of one glob, called the guide.
 //!
-//! Unknown variables are read in the search's favour, so that finding nothing is a proof: a
-//! pattern that helps may match wherever a wildcard would, and one that hinders matches only
-//! where it must, because it covers a pattern that is taken to match.
+//! A pattern *helps* if the search wants it to match. Unknown variables are read in the search's
+//! favour, so that finding nothing is a proof. A pattern that helps may match wherever a wildcard
+//! would. Any other matches only where it must, because it covers a pattern that is taken to match.
 
 use std::{borrow::Cow, ops::ControlFlow};
 
@@ -14,28 +14,32 @@ use super::{
 };
 
 /// An entry that matches some of the guide's strings, and perhaps not all.
-struct Open<'a> {
+struct PartialMatch<'a> {
     slot: usize,
     glob: Cow<'a, Glob>,
     helps: bool,
 }
 
-/// Is shown the slots with a matching entry, and a way to spell the string.
+/// Receives the slots that have a matching entry, and a function that builds the string.
 pub type Visit<'v> = &'v mut dyn FnMut(&Bits, &dyn Fn() -> String);
 
 impl Dimension<'_> {
-    /// Shows a best string for each outcome. `own` is the slot that the guide is an entry of.
+    /// Visits one best string for each set of slots that can match. `own` is the slot that the
+    /// guide is an entry of.
     pub fn strings(&self, guide: &Glob, own: Option<usize>, visit: Visit) {
-        let (certain, open) = self.sort_entries(guide, own);
-        let helpful = open.iter().filter(|entry| entry.helps);
-        let ideal = certain.or(&Bits::of(self.slots.len(), helpful.map(|entry| entry.slot)));
-        if !self.could_serve(&ideal) {
+        let (certain, partial) = self.sort_entries(guide, own);
+        let helpful = partial.iter().filter(|entry| entry.helps);
+        let ideal = certain.or(&Bits::from_members(
+            self.slots.len(),
+            helpful.map(|entry| entry.slot),
+        ));
+        if !self.could_satisfy(&ideal) {
             return;
         }
-        if open.is_empty() && guide.is_literal() {
+        if partial.is_empty() && guide.is_literal() {
             return visit(&certain, &|| guide.head());
         }
-        let (walked, forcible): (Vec<_>, Vec<_>) = open
+        let (walked, forcible): (Vec<_>, Vec<_>) = partial
             .iter()
             .partition(|entry| entry.helps || !entry.glob.has_holes());
         let tracked: Vec<_> = (walked.iter())
@@ -49,33 +53,37 @@ impl Dimension<'_> {
             let matching = matching
                 .iter()
                 .filter_map(|index| walked.get(*index).copied());
-            let outcomes = self.outcomes(&certain, matching, &forcible);
-            outcomes.iter().for_each(|matched| visit(matched, spell));
-            match outcomes.contains(&ideal) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            let match_sets = self.match_sets(&certain, matching, &forcible);
+            match_sets.iter().for_each(|matched| visit(matched, spell));
+            if match_sets.contains(&ideal) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
             }
         });
     }
 
-    /// The slots that all of the guide's strings match, and the other slots' open entries.
-    fn sort_entries(&self, guide: &Glob, own: Option<usize>) -> (Bits, Vec<Open<'_>>) {
+    /// The slots that all of the guide's strings match, and the other slots' entries that match
+    /// only some.
+    fn sort_entries(&self, guide: &Glob, own: Option<usize>) -> (Bits, Vec<PartialMatch<'_>>) {
         let repeats_guide = |slot: &Slot| {
             self.budget.spend(1 + slot.patterns.len() / 4)
                 && slot.patterns.iter().any(|pattern| pattern.glob == *guide)
         };
-        let (mut certain, mut open) = (Bits::select(self.slots, repeats_guide), Vec::new());
-        own.into_iter().for_each(|own| certain.insert(own));
-        let is_useless = |index| certain.contains(index) && self.must_not_match(index);
+        let (mut certain, mut partial) = (Bits::select(self.slots, repeats_guide), Vec::new());
+        if let Some(own) = own {
+            certain.insert(own);
+        }
+        let is_useless = |index| certain.contains(index) && self.is_ruled_out_by_match(index);
         if !self.budget.spend(20) || (0..self.slots.len()).any(is_useless) {
-            return (certain, open);
+            return (certain, partial);
         }
         for (index, slot) in self.slots.iter().enumerate() {
             if certain.contains(index) || !self.budget.spend(2 + slot.patterns.len() / 2) {
                 continue;
             }
 
-            let earlier = open.len();
+            let earlier = partial.len();
             for glob in slot
                 .patterns
                 .iter()
@@ -86,11 +94,11 @@ impl Dimension<'_> {
                 }
                 if glob.covers(guide, self.budget) {
                     certain.insert(index);
-                    open.truncate(earlier);
+                    partial.truncate(earlier);
                     break;
                 }
                 if !guide.is_literal() || glob.has_holes() {
-                    open.push(Open {
+                    partial.push(PartialMatch {
                         slot: index,
                         glob,
                         helps: slot.match_helps(),
@@ -98,17 +106,18 @@ impl Dimension<'_> {
                 }
             }
         }
-        (certain, open)
+        (certain, partial)
     }
 
-    /// An entry with variables may match or not. If it does, so does each that covers it.
-    fn outcomes<'e>(
+    /// The sets of slots that one string may match. An entry with variables may match or not, and
+    /// if it does, so does each entry that covers it.
+    fn match_sets<'e>(
         &self,
         certain: &Bits,
-        matching: impl Iterator<Item = &'e Open<'e>>,
-        forcible: &[&Open],
+        matching: impl Iterator<Item = &'e PartialMatch<'e>>,
+        forcible: &[&PartialMatch],
     ) -> Vec<Bits> {
-        let mut outcomes = vec![certain.clone()];
+        let mut match_sets = vec![certain.clone()];
         for entry in matching {
             let forcible = if entry.glob.has_holes() {
                 forcible
@@ -117,31 +126,32 @@ impl Dimension<'_> {
             };
             if !self
                 .budget
-                .spend(forcible.len() + 8 * outcomes.len() * certain.cost())
+                .spend(forcible.len() + 8 * match_sets.len() * certain.cost())
             {
                 break;
             }
             let forced = forcible
                 .iter()
                 .filter(|other| other.glob.covers(&entry.glob, self.budget));
-            let mut forced = Bits::of(self.slots.len(), forced.map(|other| other.slot));
+            let mut forced = Bits::from_members(self.slots.len(), forced.map(|other| other.slot));
             if forced.is_empty() {
-                outcomes
+                match_sets
                     .iter_mut()
-                    .for_each(|outcome| outcome.insert(entry.slot));
+                    .for_each(|matched| matched.insert(entry.slot));
                 continue;
             }
             forced.insert(entry.slot);
-            for with in outcomes
+            for with in match_sets
                 .iter()
-                .map(|outcome| outcome.or(&forced))
+                .map(|matched| matched.or(&forced))
                 .collect::<Vec<_>>()
             {
-                if self.budget.spend(outcomes.len() * with.cost()) && !outcomes.contains(&with) {
-                    outcomes.push(with);
+                if self.budget.spend(match_sets.len() * with.cost()) && !match_sets.contains(&with)
+                {
+                    match_sets.push(with);
                 }
             }
         }
-        outcomes
+        match_sets
     }
 }

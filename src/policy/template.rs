@@ -1,8 +1,10 @@
-//! A guardrail's policy, in which `{{namespace}}` and its kin stand for where a role lives.
+//! A guardrail's policy, in which `{{namespace}}` and the other templates stand for where a role
+//! lives.
 //!
-//! It is parsed once. Each verdict fills in only the statements that bear on the role, and shares
-//! the rest, so nothing is kept for a namespace. A template with no value stays an unknown that a
-//! proof must hold for whatever it is: it can neither widen a ceiling nor narrow a prohibition.
+//! It is parsed once. Each verdict fills in only the statements that share a service with the role,
+//! and shares the rest, so nothing is kept for a namespace. A template with no value stays an
+//! unknown that a proof must hold for whatever it is: it can neither widen a ceiling nor narrow a
+//! prohibition.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use super::{
     lint::lint_guardrail,
     parse::{key_subject, read},
     pattern::{Dialect, Pattern, TEMPLATES},
-    statement::{Kind, Policy, Statement, Test},
+    statement::{Constraint, Kind, Policy, Statement},
 };
 use crate::model::{FieldPath, Finding};
 
@@ -44,7 +46,7 @@ impl<'a> TemplateValues<'a> {
             .any(|variable| variable.is_template);
         let filled = is_templated.then(|| self.text(&pattern.text));
         let filled =
-            filled.and_then(|text| Pattern::parse(&text, pattern.form, pattern.dialect).ok());
+            filled.and_then(|text| Pattern::new(&text, pattern.form, pattern.dialect).ok());
         filled.unwrap_or_else(|| pattern.clone())
     }
 
@@ -58,16 +60,18 @@ impl<'a> TemplateValues<'a> {
         })
     }
 
-    fn test(&self, test: &Arc<Test>) -> Arc<Test> {
-        if test.unfilled().is_none() {
-            return test.clone();
+    fn fill_constraint(&self, constraint: &Arc<Constraint>) -> Arc<Constraint> {
+        if constraint.unfilled().is_none() {
+            return constraint.clone();
         }
-        let mut filled = match test.patterns() {
-            [] => Test::clone(test),
-            patterns => test.with_patterns(patterns.iter().map(|p| self.pattern(p)).collect()),
+        let mut filled = match constraint.patterns() {
+            [] => Constraint::clone(constraint),
+            patterns => {
+                constraint.with_patterns(patterns.iter().map(|p| self.pattern(p)).collect())
+            }
         };
-        if test.key().is_some() {
-            filled.spelling.key = self.text(&test.spelling.key);
+        if constraint.key().is_some() {
+            filled.spelling.key = self.text(&constraint.spelling.key);
             filled.subject =
                 key_subject(&filled.spelling.key, Dialect::TEMPLATES).unwrap_or(filled.subject);
         }
@@ -88,24 +92,25 @@ impl Template {
         }
     }
 
-    /// The policy as it is written, as far as it bears on this role.
-    pub fn fill(&self, filling: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(filling, role, Statement::clone)
+    /// The policy as it is written, without the statements that share no service with the role.
+    pub fn fill(&self, values: &TemplateValues, role: &Policy) -> Policy {
+        self.filled(values, role, Statement::clone)
     }
 
-    /// The same as a ceiling, in which no wildcard grants more by running on into an ARN's name.
-    pub fn fill_ceiling(&self, filling: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(filling, role, |statement| statement.in_ceiling(role))
+    /// Like `fill`, but read as a ceiling, in which no wildcard grants more by running on into an
+    /// ARN's name.
+    pub fn fill_ceiling(&self, values: &TemplateValues, role: &Policy) -> Policy {
+        self.filled(values, role, |statement| statement.in_ceiling(role))
     }
 
-    /// The same as forbidden rules, whose ARNs are matched field by field.
-    pub fn fill_forbidden(&self, filling: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(filling, role, |statement| statement.in_forbidden_rule(role))
+    /// Like `fill`, but read as forbidden rules, whose ARNs are matched field by field.
+    pub fn fill_forbidden(&self, values: &TemplateValues, role: &Policy) -> Policy {
+        self.filled(values, role, |statement| statement.in_forbidden_rule(role))
     }
 
     fn filled(
         &self,
-        filling: &TemplateValues,
+        values: &TemplateValues,
         role: &Policy,
         read: impl Fn(&Statement) -> Statement,
     ) -> Policy {
@@ -113,27 +118,27 @@ impl Template {
         let statements = self.0.statements.iter();
         let relevant = statements.filter(|s| s.services & services != 0);
         let fill = |mut statement: Statement| {
-            statement.resource = filling.test(&statement.resource);
-            for test in &mut statement.conditions {
-                *test = filling.test(test);
+            statement.resource = values.fill_constraint(&statement.resource);
+            for constraint in &mut statement.conditions {
+                *constraint = values.fill_constraint(constraint);
             }
             statement
                 .conditions
                 .sort_by(|a, b| a.subject.cmp(&b.subject));
             statement
         };
-        Policy::of(relevant.map(read).map(fill).collect())
+        Policy::new(relevant.map(read).map(fill).collect())
     }
 }
 
 impl Statement {
     /// A template in it that has no value.
     pub fn unfilled(&self) -> Option<&str> {
-        self.tests().skip(1).find_map(Test::unfilled)
+        self.constraints().skip(1).find_map(Constraint::unfilled)
     }
 }
 
-impl Test {
+impl Constraint {
     fn unfilled(&self) -> Option<&str> {
         let in_entry = self.variables().find(|variable| variable.is_template);
         let in_key = || {

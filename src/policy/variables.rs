@@ -8,10 +8,10 @@ use std::{collections::BTreeMap, fmt};
 
 use super::{
     glob::{Glob, Token},
-    pattern::{Form, Known, Pattern},
-    request::{Given, Request},
+    pattern::{Form, KeyState, Pattern},
+    request::{ContextValue, Request},
     search::{Query, Search},
-    statement::{Statement, Test},
+    statement::{Constraint, Statement},
 };
 use crate::model::Budget;
 
@@ -65,8 +65,8 @@ impl fmt::Display for Reason {
 enum Assumption {
     Absent,
     Is(String),
-    /// Present, and passing this test.
-    Other(Box<Test>),
+    /// Present, and passing this constraint.
+    Other(Box<Constraint>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,14 +77,15 @@ pub static NO_ASSUMPTIONS: Assumptions = Assumptions(BTreeMap::new());
 impl Assumptions {
     /// Every variable of the query as it is in the request, which makes a search exact.
     pub fn as_in(request: &Request, query: Query, budget: &Budget) -> Self {
-        let tests = query
+        let constraints = query
             .statements()
-            .flat_map(|statement| statement.tests().skip(1));
-        let tests = tests.take_while(|test| budget.spend(1 + test.patterns().len()));
-        let assumed = tests.flat_map(Test::variables).map(|variable| {
+            .flat_map(|statement| statement.constraints().skip(1));
+        let constraints =
+            constraints.take_while(|constraint| budget.spend(1 + constraint.patterns().len()));
+        let assumed = constraints.flat_map(Constraint::variables).map(|variable| {
             budget.spend(40);
             let assumption = match request.variable(&variable.key) {
-                Known::Is(value) => Assumption::Is(value.to_owned()),
+                KeyState::Is(value) => Assumption::Is(value.to_owned()),
                 _ => Assumption::Absent,
             };
             (variable.key.clone(), assumption)
@@ -92,18 +93,18 @@ impl Assumptions {
         Self(assumed.collect())
     }
 
-    pub fn known(&self, key: &str) -> Known<'_> {
+    pub fn known(&self, key: &str) -> KeyState<'_> {
         match self.0.get(key) {
-            Some(Assumption::Absent) => Known::Absent,
-            Some(Assumption::Is(value)) => Known::Is(value),
-            Some(Assumption::Other(_)) => Known::Present,
-            None => Known::Nothing,
+            Some(Assumption::Absent) => KeyState::Absent,
+            Some(Assumption::Is(value)) => KeyState::Is(value),
+            Some(Assumption::Other(_)) => KeyState::Present,
+            None => KeyState::Unknown,
         }
     }
 
-    pub fn constraint(&self, key: &str) -> Option<&Test> {
+    pub fn constraint(&self, key: &str) -> Option<&Constraint> {
         match self.0.get(key) {
-            Some(Assumption::Other(test)) => Some(test),
+            Some(Assumption::Other(constraint)) => Some(constraint),
             _ => None,
         }
     }
@@ -113,7 +114,7 @@ impl Assumptions {
             if let Assumption::Is(value) = assumption {
                 request
                     .context
-                    .insert(key.clone(), Given::One(value.clone()));
+                    .insert(key.clone(), ContextValue::One(value.clone()));
             }
         }
     }
@@ -132,22 +133,25 @@ impl Search<'_> {
     /// The only place where a search's result becomes a conclusion.
     pub fn solve(&mut self, action: Option<&Pattern>) -> Solution {
         let solution = match self.find(action) {
-            Some(hint) => self.pursue(hint, action),
+            Some(hint) => self.confirm_or_split(hint, action),
             None => Ok(None),
         };
-        match self.budget.is_spent() {
-            true => Err(Reason::Budget),
-            false => solution,
+        if self.budget.is_spent() {
+            Err(Reason::Budget)
+        } else {
+            solution
         }
     }
 
-    fn pursue(&self, hint: Request, action: Option<&Pattern>) -> Solution {
+    fn confirm_or_split(&self, hint: Request, action: Option<&Pattern>) -> Solution {
         let misjudged: Vec<_> = self.query.misjudged(&hint, self.budget).collect();
         if misjudged.is_empty() {
             return Ok(Some(hint));
         }
-        let tests = misjudged.iter().flat_map(|statement| statement.tests());
-        let mut variables = tests.flat_map(Test::variables).peekable();
+        let constraints = misjudged
+            .iter()
+            .flat_map(|statement| statement.constraints());
+        let mut variables = constraints.flat_map(Constraint::variables).peekable();
         let first = variables.peek().map(|variable| variable.name.clone());
         let splittable = variables.find(|variable| {
             !self.assumptions.0.contains_key(&variable.key)
@@ -176,7 +180,7 @@ impl Search<'_> {
             .iter()
             .map(|l| Assumption::Is(l.text.clone()))
             .collect();
-        let mut other = Test::condition(key, literals);
+        let mut other = Constraint::condition(key, literals);
         other.negated = true;
         let size = 100 + 10 * values.len();
         let cases = values
@@ -199,9 +203,10 @@ impl Search<'_> {
     /// The fixed values that the statements compare the key with.
     fn literals(&self, key: &str) -> Vec<Pattern> {
         let conditions = self.query.statements().flat_map(|s| &s.conditions);
-        let conditions = conditions.take_while(|test| self.budget.spend(2 + test.patterns().len()));
+        let conditions =
+            conditions.take_while(|constraint| self.budget.spend(2 + constraint.patterns().len()));
         let patterns = conditions
-            .filter(|test| test.key() == Some(key))
+            .filter(|constraint| constraint.key() == Some(key))
             .flat_map(|t| t.patterns());
         let globs = patterns
             .map(|pattern| &pattern.glob)
@@ -217,18 +222,21 @@ impl Search<'_> {
     }
 
     /// The key's value in the hint, a value that nothing mentions, and the text that the variable
-    /// stood over in the hint.
+    /// would have to hold for the hint to be real.
     fn guesses(&self, key: &str, hint: &Request, misjudged: &[&Statement]) -> Vec<String> {
         let mut guesses = Vec::new();
-        if let Known::Is(value) = hint.variable(key) {
+        if let KeyState::Is(value) = hint.variable(key) {
             guesses.push(value.to_owned());
         }
         guesses.push(format!("value{}", self.assumptions.0.len() + 1));
-        for test in misjudged.iter().flat_map(|statement| statement.tests()) {
-            let patterns = test.patterns().iter().filter(|p| p.glob.has_holes());
+        for constraint in misjudged
+            .iter()
+            .flat_map(|statement| statement.constraints())
+        {
+            let patterns = constraint.patterns().iter().filter(|p| p.glob.has_holes());
             let known = |key: &str| self.assumptions.known(key);
-            for glob in patterns.filter_map(|pattern| pattern.given(known, self.budget)) {
-                for text in hint.values(&test.subject) {
+            for glob in patterns.filter_map(|pattern| pattern.resolve(known, self.budget)) {
+                for text in hint.values(&constraint.subject) {
                     let covered = covered_text(&glob, key, text, self.budget);
                     guesses.extend(covered.filter(|covered| !guesses.contains(covered)));
                 }
@@ -247,7 +255,9 @@ fn covered_text(glob: &Glob, key: &str, text: &str, budget: &Budget) -> Option<S
             .is_some_and(|variable| variable.key == key),
         _ => false,
     };
-    budget.spend(glob.tokens.len() + text.len()).then_some(())?;
+    if !budget.spend(glob.tokens.len() + text.len()) {
+        return None;
+    }
     let (before, rest) = glob.tokens.split_at(glob.tokens.iter().position(is_key)?);
     let widened = |tokens: &[Token]| {
         let tokens = tokens.iter().map(|token| glob.widened(*token));

@@ -19,15 +19,15 @@ pub struct Tracked<'a> {
     pub list: usize,
 }
 
-/// One position in one tracked glob. The position after its last token has none.
+/// One position in one tracked glob. The position at the end of the glob has no token.
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     token: Option<Token>,
     owner: u32,
     helps: bool,
 }
 
-/// The places that the text so far can have reached, in order.
+/// The positions that the text so far can have reached, in order.
 type Reached = Vec<u32>;
 
 /// A text, as an index into `Walk::trail`. `None` is the empty one.
@@ -41,14 +41,14 @@ struct Extension {
     run: Range<usize>,
 }
 
-/// What storing a state costs beyond its size, which keeps memory within the budget's reach.
+/// What storing a state costs beyond its size, so that the budget bounds memory too.
 const STATE_STEPS: usize = 128;
 
 pub struct Walk<'a> {
     guide: &'a Glob,
     tracked: &'a [Tracked<'a>],
     budget: &'a Budget,
-    places: Vec<Place>,
+    positions: Vec<Position>,
     trail: Vec<Extension>,
     seen: HashSet<(usize, Rc<[u32]>)>,
     queue: VecDeque<(usize, Rc<[u32]>, Text)>,
@@ -56,11 +56,11 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(guide: &'a Glob, tracked: &'a [Tracked<'a>], budget: &'a Budget) -> Self {
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         for (owner, Tracked { glob, helps, .. }) in (0..).zip(tracked) {
             if budget.spend(4 * glob.tokens.len()) {
                 let tokens = glob.tokens.iter().map(|token| Some(glob.widened(*token)));
-                places.extend(tokens.chain([None]).map(|token| Place {
+                positions.extend(tokens.chain([None]).map(|token| Position {
                     token,
                     owner,
                     helps: *helps,
@@ -71,24 +71,25 @@ impl<'a> Walk<'a> {
             guide,
             tracked,
             budget,
-            places,
+            positions,
             trail: Vec::new(),
             seen: HashSet::new(),
             queue: VecDeque::new(),
         }
     }
 
-    /// Shows `visit` strings of the guide, each with the tracked globs that match it. For every
-    /// string of the guide, one is shown that matches at least its helpful globs and at most its
-    /// others. Short ones come first, but the empty string, which makes a poor example, is last.
+    /// Calls `visit` with strings of the guide, each with the tracked globs that match it. For
+    /// every string of the guide, one is visited that matches at least its helpful globs and at
+    /// most its others. Short ones come first, but the empty string, which makes a poor example, is
+    /// last.
     pub fn run(mut self, mut visit: impl FnMut(&[usize], &dyn Fn() -> String) -> ControlFlow<()>) {
         let mut start = Reached::new();
         let mut is_first = true;
-        for (index, place) in (0..).zip(&self.places) {
+        for (index, position) in (0..).zip(&self.positions) {
             if is_first {
                 self.enter(index, &mut start);
             }
-            is_first = place.token.is_none();
+            is_first = position.token.is_none();
         }
         self.follow(0, start, None, None);
         let mut empty = None;
@@ -158,19 +159,19 @@ impl<'a> Walk<'a> {
             return [small].into_iter().chain(capital(small)).collect();
         }
         let (mut edges, mut expected) = (Vec::new(), Vec::new());
-        for place in reached.iter().filter_map(|index| self.place(*index)) {
-            let wanted = match place.token {
+        for position in reached.iter().filter_map(|index| self.position(*index)) {
+            let wanted = match position.token {
                 Some(Token::Char(c)) => [Some(c), None],
                 Some(Token::AnyCase(small)) => [Some(small), capital(small)],
-                // A colon is the one way to shake off a wildcard that stays in its field.
-                Some(Token::OneInField | Token::ManyInField) if !place.helps => {
+                // A colon is the one way to stop matching a wildcard that stays in its field.
+                Some(Token::OneInField | Token::ManyInField) if !position.helps => {
                     edges.push(':');
                     continue;
                 }
                 _ => continue,
             };
             expected.extend(wanted.into_iter().flatten());
-            if place.helps {
+            if position.helps {
                 edges.extend(wanted.into_iter().flatten());
             }
         }
@@ -186,11 +187,11 @@ impl<'a> Walk<'a> {
         fresh.into_iter().chain(edges).collect()
     }
 
-    /// Moves every place over one character. False if the budget ran out.
+    /// Moves every position over one character. False if the budget ran out.
     fn step(&self, reached: &[u32], c: char, next: &mut Reached) -> bool {
         next.clear();
         for &index in reached {
-            match self.place(index).and_then(|place| place.token) {
+            match self.position(index).and_then(|position| position.token) {
                 Some(token) if token.accepts(c) => {
                     self.enter(index + u32::from(!token.is_star()), next);
                 }
@@ -201,36 +202,37 @@ impl<'a> Walk<'a> {
         self.budget.spend(6 + 6 * reached.len())
     }
 
-    /// Adds a place, and those that lie beyond stars that match nothing. Places arrive in order.
+    /// Adds a position, and those that lie beyond stars that match nothing. Places arrive in order.
     fn enter(&self, mut index: u32, reached: &mut Reached) {
-        while let Some(place) = self.place(index) {
+        while let Some(position) = self.position(index) {
             if reached.last().is_some_and(|last| *last >= index) {
                 return;
             }
-            // Whatever an earlier place in this glob could go on to match, this star can too.
-            if place.token == Some(Token::Many) {
+            // Whatever an earlier position in this glob could go on to match, this star can too.
+            if position.token == Some(Token::Many) {
                 while reached
-                    .pop_if(|last| self.owner(*last) == Some(place.owner))
+                    .pop_if(|last| self.owner(*last) == Some(position.owner))
                     .is_some()
                 {}
             }
             reached.push(index);
-            if !place.token.is_some_and(Token::is_star) || !self.budget.spend(1) {
+            if !position.token.is_some_and(Token::is_star) || !self.budget.spend(1) {
                 return;
             }
             index += 1;
         }
     }
 
-    /// Once a glob stands on its final star it matches for good, and the rest of its list is moot.
+    /// A glob that has reached its final star matches whatever follows, so the other globs of its
+    /// list need no more tracking.
     fn drop_settled_lists(&self, reached: &mut Reached) {
         let tracked = |index: u32| self.tracked.get(self.owner(index)? as usize);
         let is_settled = |index: &u32| {
-            self.place(*index)
-                .is_some_and(|place| place.token == Some(Token::Many))
+            self.position(*index)
+                .is_some_and(|position| position.token == Some(Token::Many))
                 && self
-                    .place(index + 1)
-                    .is_some_and(|place| place.token.is_none())
+                    .position(index + 1)
+                    .is_some_and(|position| position.token.is_none())
                 && tracked(*index).is_some_and(|tracked| !tracked.glob.has_holes())
         };
         if !reached.iter().any(is_settled) {
@@ -238,10 +240,10 @@ impl<'a> Walk<'a> {
         }
         let list = |index: &u32| tracked(*index).map(|tracked| tracked.list);
         let mut kept = Reached::with_capacity(reached.len());
-        for places in reached.chunk_by(|a, b| list(a) == list(b)) {
-            match places.iter().copied().find(is_settled) {
+        for positions in reached.chunk_by(|a, b| list(a) == list(b)) {
+            match positions.iter().copied().find(is_settled) {
                 Some(star) => kept.extend([star, star + 1]),
-                None => kept.extend(places),
+                None => kept.extend(positions),
             }
         }
         self.budget.spend(8 + 2 * reached.len());
@@ -249,17 +251,17 @@ impl<'a> Walk<'a> {
     }
 
     fn matching(&self, reached: &[u32]) -> Vec<usize> {
-        let places = reached.iter().filter_map(|index| self.place(*index));
-        let ends = places.filter(|place| place.token.is_none());
-        ends.map(|place| place.owner as usize).collect()
+        let positions = reached.iter().filter_map(|index| self.position(*index));
+        let ends = positions.filter(|position| position.token.is_none());
+        ends.map(|position| position.owner as usize).collect()
     }
 
-    fn place(&self, index: u32) -> Option<Place> {
-        self.places.get(index as usize).copied()
+    fn position(&self, index: u32) -> Option<Position> {
+        self.positions.get(index as usize).copied()
     }
 
     fn owner(&self, index: u32) -> Option<u32> {
-        self.place(index).map(|place| place.owner)
+        self.position(index).map(|position| position.owner)
     }
 
     fn spell(&self, mut text: Text) -> String {

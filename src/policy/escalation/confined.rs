@@ -11,7 +11,7 @@ use crate::{
     policy::{
         glob::{COLON, Glob, Token},
         pattern::{Form, Pattern},
-        statement::{Policy, Statement, Subject, Test},
+        statement::{Constraint, Policy, Statement, Subject},
     },
 };
 
@@ -66,12 +66,12 @@ fn targets(action: &str) -> Option<&'static [Target<'static>]> {
 }
 
 /// The resources of this action that no confined grant reaches.
-pub fn unnamed_resources(action: &str) -> Test {
+pub fn unnamed_resources(action: &str) -> Constraint {
     resources(targets(action), Target::unnamed_arns)
 }
 
 /// Every resource through which this action leads to a role.
-pub fn target_resources(action: &str) -> Test {
+pub fn target_resources(action: &str) -> Constraint {
     resources(targets(action), |target| {
         target.with_aliases(vec![[target.start(), vec![Token::ManyInField]].concat()])
     })
@@ -79,7 +79,7 @@ pub fn target_resources(action: &str) -> Test {
 
 /// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
 /// team's. These are the unnamed roles of each cluster that the policy's wildcards come after.
-pub fn unnamed_roles_of_clusters(policy: &Policy) -> Option<Test> {
+pub fn unnamed_roles_of_clusters(policy: &Policy) -> Option<Constraint> {
     let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
     let prefixes: BTreeSet<_> = entries
         .filter(|entry| !entry.glob.is_literal())
@@ -97,16 +97,16 @@ pub fn unnamed_roles_of_clusters(policy: &Policy) -> Option<Test> {
 fn resources<'a>(
     targets: Option<&[Target<'a>]>,
     arns: impl Fn(Target<'a>) -> Vec<Vec<Token>>,
-) -> Test {
+) -> Constraint {
     let Some(targets) = targets else {
-        return Test::resource("*");
+        return Constraint::resource("*");
     };
     let pattern = |tokens| Pattern {
         glob: Glob::new(tokens, Vec::new(), None),
         ..Pattern::plain("*", Form::Resource)
     };
     let arns = targets.iter().copied().flat_map(arns);
-    Test::any_of(Subject::Resource, arns.map(pattern).collect())
+    Constraint::any_of(Subject::Resource, arns.map(pattern).collect())
 }
 
 /// The policy without the entries of its Allows that cannot match what `unnamed` allows. A search
@@ -127,7 +127,7 @@ pub fn without_named_resources(policy: &Policy, unnamed: &Policy, budget: &Budge
             ..statement.clone()
         })
     };
-    Policy::of(policy.statements.iter().filter_map(cut).collect())
+    Policy::new(policy.statements.iter().filter_map(cut).collect())
 }
 
 /// False only if no text matches both. It follows the places in `arn` that `entry` can reach.

@@ -13,9 +13,9 @@ use std::{collections::BTreeMap, ops::ControlFlow, sync::LazyLock};
 
 pub use self::paths::{EscalationPath, Steps};
 use super::{
-    cautious::cautious,
     compare::{Comparison, Question},
-    statement::{Policy, Statement, Test},
+    statement::{Constraint, Policy, Statement},
+    widen::widen,
 };
 use crate::model::{Budget, FieldPath};
 
@@ -35,7 +35,7 @@ pub struct AllowedAction {
     pub name: &'static str,
     /// It can be ordinary work, and is aimed only at resources that the policy names.
     pub confined: bool,
-    /// False if it could only not be ruled out.
+    /// False if it was neither proved nor ruled out.
     pub proven: bool,
 }
 
@@ -52,7 +52,8 @@ pub struct Escalation {
 struct Action {
     /// Allows this action alone, wherever it is a step of a path.
     anywhere: Policy,
-    /// Allows it where a confined grant does not, if it is in a path that can be confined.
+    /// Allows it on the resources that no confined grant reaches. `None` unless it is in a path
+    /// that can be confined.
     unnamed: Option<Policy>,
     /// It is in a path that can be split between roles.
     is_partial: bool,
@@ -71,20 +72,23 @@ static ACTIONS: LazyLock<BTreeMap<&'static str, Action>> = LazyLock::new(|| {
             if path.can_be_confined {
                 action.unnamed = Some(allowing(name, confined::unnamed_resources(name)));
             } else {
-                action.anywhere = allowing(name, Test::resource("*"));
+                action.anywhere = allowing(name, Constraint::resource("*"));
             }
         }
     }
     actions
 });
 
-fn allowing(action: &str, resources: Test) -> Policy {
-    Policy::of(vec![Statement::allow(Test::actions([action]), resources)])
+fn allowing(action: &str, resources: Constraint) -> Policy {
+    Policy::new(vec![Statement::allow(
+        Constraint::actions([action]),
+        resources,
+    )])
 }
 
 /// The paths whose every step the policy allows.
 pub fn escalations(policy: &Policy) -> Vec<Escalation> {
-    let actions = EscalationActions::of(policy);
+    let actions = EscalationActions::from_policy(policy);
     let open = |path: &EscalationPath| {
         let steps = actions.steps(path);
         steps.includes(path.every_step()).then(|| Escalation {
@@ -100,6 +104,10 @@ pub fn escalations(policy: &Policy) -> Vec<Escalation> {
 
 impl EscalationActions {
     pub fn of(policy: &Policy) -> Self {
+        Self::from_policy(policy)
+    }
+
+    pub fn from_policy(policy: &Policy) -> Self {
         let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
         let touched = ACTIONS.iter().filter(|(_, action)| {
             action.anywhere.services() & services != 0
@@ -166,13 +174,13 @@ impl EscalationActions {
         self.steps.get(path.index).copied().unwrap_or_default()
     }
 
-    /// Each path of which it has a step, with the steps that it has.
+    /// Each path with at least one allowed step, and those steps.
     pub fn held_steps(&self) -> impl Iterator<Item = (&'static EscalationPath, Steps)> {
         let paths = EscalationPath::all().iter().zip(self.steps.iter().copied());
         paths.filter(|(_, steps)| *steps != Steps::NONE)
     }
 
-    /// An action for each of these steps of the path, as far as there is one.
+    /// One allowed action for each wanted step of the path that has any.
     pub fn taking(&self, path: &EscalationPath, wanted: Steps) -> Vec<AllowedAction> {
         let best = |(index, step): (usize, &Vec<&str>)| {
             let allowed = step.iter().filter_map(|name| self.allowed.get(name));
@@ -205,21 +213,22 @@ impl FromIterator<AllowedAction> for EscalationActions {
             }
             steps
         };
-        let steps = match allowed.is_empty() {
-            true => Vec::new(),
-            false => EscalationPath::all().iter().map(steps_of).collect(),
+        let steps = if allowed.is_empty() {
+            Vec::new()
+        } else {
+            EscalationPath::all().iter().map(steps_of).collect()
         };
         Self { allowed, steps }
     }
 }
 
 fn widest_reading(policy: &Policy) -> Policy {
-    let widened = cautious(policy, &Policy::of(Vec::new()));
+    let widened = widen(policy, &Policy::new(Vec::new()));
     widened.map_or_else(|| policy.clone(), |(widened, _)| widened)
 }
 
 impl Action {
-    /// Whether the statement's actions take it in. Once the budget is spent, they may.
+    /// Whether the statement's actions include this one. It is true once the budget is spent.
     fn is_named_by(&self, statement: &Statement, budget: &Budget) -> bool {
         let ours = self.anywhere.allows().flat_map(|s| s.action.patterns());
         let is_listed = ours.map(|ours| &ours.glob).any(|ours| {
@@ -237,8 +246,15 @@ impl Action {
         policy: &Policy,
         budget: &Budget,
     ) -> Option<(AllowedAction, FieldPath)> {
-        let bears = |statement: &&Statement| self.is_named_by(statement, budget);
-        let policy = Policy::of(policy.statements.iter().filter(bears).cloned().collect());
+        let is_relevant = |statement: &&Statement| self.is_named_by(statement, budget);
+        let policy = Policy::new(
+            policy
+                .statements
+                .iter()
+                .filter(is_relevant)
+                .cloned()
+                .collect(),
+        );
         let reaches = |policy: &Policy, asked: &Policy, confined| {
             let mut found = None;
             let comparison = Comparison::new(Question::Disjoint, policy, asked, budget);

@@ -6,7 +6,7 @@ use crate::{
     model::Budget,
     policy::{
         Question,
-        statement::{Policy, Statement, Test},
+        statement::{Constraint, Policy, Statement},
     },
 };
 
@@ -14,19 +14,22 @@ impl Policy {
     /// True only if it allows nothing that `before` does not, however AWS reads it.
     pub fn narrows(&self, before: &Self) -> bool {
         let budget = Budget::of(Budget::STEPS / 2);
-        // What was left as it was means what it meant, even where AWS does not document what.
-        let is_kept = |deny: &Statement| self.denies().any(|kept| kept.tests().eq(deny.tests()));
+        // An unchanged statement keeps its meaning, even where AWS does not document that meaning.
+        let is_kept = |deny: &Statement| {
+            self.denies()
+                .any(|kept| kept.constraints().eq(deny.constraints()))
+        };
         let keeps_denies = before.denies().all(is_kept);
         let was_allowed = |allow: &Statement| {
             let mut covers_rest = BTreeMap::new();
             allow.entries().all(|entry| {
                 let earlier = before.allows().enumerate().collect();
-                allow.is_plainly_covered(allow.entry(entry), earlier, &mut covers_rest, &budget)
+                allow.is_trivially_covered(allow.entry(entry), earlier, &mut covers_rest, &budget)
             })
         };
         let is_old = |s: &Statement| s.allows && keeps_denies && was_allowed(s);
         let changed = self.statements.iter().filter(|s| !is_old(s));
-        let changed = Self::of(changed.cloned().collect());
+        let changed = Self::new(changed.cloned().collect());
         (Question::Within.breaches(&changed, before, 1, &budget)).is_empty()
     }
 
@@ -39,10 +42,10 @@ impl Policy {
             (!kept.is_empty()).then(|| Statement {
                 resource: allow.resource.clone(),
                 conditions: allow.conditions.clone(),
-                ..Statement::allow(Test::actions(kept), Test::resource("*"))
+                ..Statement::allow(Constraint::actions(kept), Constraint::resource("*"))
             })
         };
         let allows = self.allows().filter_map(limited);
-        Self::of(allows.chain(self.denies().cloned()).collect())
+        Self::new(allows.chain(self.denies().cloned()).collect())
     }
 }

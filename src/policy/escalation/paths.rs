@@ -137,9 +137,10 @@ impl EscalationPath {
 
     /// What it takes for the path to be an escalation, and not ordinary work.
     pub fn escalating_steps(&self) -> Steps {
-        match self.can_be_confined {
-            true => self.every_step().with(Steps::UNCONFINED),
-            false => self.every_step(),
+        if self.can_be_confined {
+            self.every_step().with(Steps::UNCONFINED)
+        } else {
+            self.every_step()
         }
     }
 }

@@ -315,7 +315,7 @@ fn confined_follows_from_what_a_pattern_matches() {
 
 #[test]
 fn a_record_keeps_what_another_role_could_build_on() {
-    let actions = EscalationActions::of(&policy(json!([
+    let actions = EscalationActions::from_policy(&policy(json!([
         allow(["iam:PassRole", "iam:TagRole", "ec2:StartInstances"], "*"),
         allow("ec2:StopInstances", "arn:aws:ec2:*:*:instance/i-0123abcd"),
     ])));

@@ -15,7 +15,7 @@ use crate::model::{FieldPath, Finding, Rule, shortened};
 
 pub fn in_role(policy: &Policy) -> impl Iterator<Item = Finding> {
     policy.statements.iter().flat_map(move |statement| {
-        let actions = Actions::of(statement);
+        let actions = Actions::new(statement);
         let resources = statement.problems_in(&statement.resource, move |resource| {
             if resource_problem(resource).is_some() {
                 return None;
@@ -35,7 +35,7 @@ pub fn in_role(policy: &Policy) -> impl Iterator<Item = Finding> {
 
 pub fn in_guardrail(policy: &Policy) -> impl Iterator<Item = Finding> {
     policy.statements.iter().flat_map(|statement| {
-        let actions = Actions::of(statement);
+        let actions = Actions::new(statement);
         let resources = statement.problems_in(&statement.resource, move |resource| {
             placeholder(resource).or_else(|| arn_problem(resource, Some(&actions)))
         });
@@ -54,8 +54,8 @@ fn empty_operator(statement: &Statement) -> Option<(FieldPath, String)> {
 }
 
 fn conditions(statement: &Statement) -> impl Iterator<Item = (FieldPath, String)> {
-    let tests = statement.conditions.iter();
-    tests.flat_map(|test| statement.problems_in(test, value_problem))
+    let constraints = statement.conditions.iter();
+    constraints.flat_map(|constraint| statement.problems_in(constraint, value_problem))
 }
 
 fn value_problem(value: &Pattern) -> Option<String> {

@@ -7,9 +7,7 @@ use crate::{
     policy::{
         arn_pattern::ArnPattern,
         catalogue,
-        formats::{
-            Format, {self},
-        },
+        formats::{self, Format},
         pattern::{Pattern, TEMPLATES},
         statement::Statement,
     },
@@ -19,7 +17,7 @@ use crate::{
 const SECRET_SUFFIX: usize = 6;
 
 /// The services in which no resource is AWS's own, so that none lacks its account or its region.
-const ONLY_CUSTOMERS: [&str; 11] = [
+const CUSTOMER_OWNED_SERVICES: [&str; 11] = [
     "dynamodb",
     "ecr",
     "ecs",
@@ -55,7 +53,7 @@ pub struct Actions {
 }
 
 impl Actions {
-    pub fn of(statement: &Statement) -> Self {
+    pub fn new(statement: &Statement) -> Self {
         let entries = statement.action.patterns().iter();
         let actions: Vec<_> = entries.map(|action| action.text.to_lowercase()).collect();
         let service_of = |action: &str| {
@@ -86,7 +84,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
     if !pattern.text.starts_with("arn:") {
         return None;
     }
-    let arn = ArnPattern::of(pattern);
+    let arn = ArnPattern::new(pattern);
     if let Some((field, text)) = arn.misplaced() {
         return Some(format!(
             "has {} where the {field} belongs; write each field of \
@@ -94,7 +92,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
             quoted(text)
         ));
     }
-    if let Some(problem) = place_problem(&arn) {
+    if let Some(problem) = partition_or_region_problem(&arn) {
         return Some(problem);
     }
     let account = arn.account();
@@ -105,7 +103,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
         ));
     }
     let (service, name) = (arn.outline(arn.service()), arn.outline(arn.name()));
-    let formats = formats::of(&service);
+    let formats = formats::for_service(&service);
     if formats.is_empty() {
         return unknown_service(&service);
     }
@@ -117,7 +115,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
 }
 
 /// A partition or a region that is spelt like none.
-fn place_problem(arn: &ArnPattern) -> Option<String> {
+fn partition_or_region_problem(arn: &ArnPattern) -> Option<String> {
     let (partition, region) = (arn.outline(arn.partition()), arn.outline(arn.region()));
     if !partition.contains('*') && !is_partition(&partition) {
         return Some(format!(
@@ -138,9 +136,9 @@ fn place_problem(arn: &ArnPattern) -> Option<String> {
     })
 }
 
-/// The same for an entry of a guardrail's `trust.principals`.
+/// Why an entry of a guardrail's `trust.principals` matches no principal.
 pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
-    let arn = ArnPattern::of(pattern);
+    let arn = ArnPattern::new(pattern);
     let (service, name) = (arn.outline(arn.service()), arn.outline(arn.name()));
     let kinds = [
         ("iam", "role/"),
@@ -160,10 +158,11 @@ pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
 
 /// IAM refuses a policy with one of its own ARNs whose resource type is not written out.
 pub fn iam_path_problem(pattern: &Pattern) -> Option<String> {
-    let arn = ArnPattern::of(pattern);
+    let arn = ArnPattern::new(pattern);
     let is_typed = |format: &Format| format.is_type_of(arn.name());
-    let is_odd =
-        arn.service() == "iam" && arn.name() != "*" && !formats::of("iam").iter().any(is_typed);
+    let is_odd = arn.service() == "iam"
+        && arn.name() != "*"
+        && !formats::for_service("iam").iter().any(is_typed);
     is_odd.then(|| {
         "starts its name with no resource type, which IAM may refuse; write \"*\", or start with \
          one such as \"role/\""
@@ -206,7 +205,7 @@ fn format_problem(arn: &ArnPattern, name: &str, formats: &[Format]) -> Option<St
         let lacks_region = arn.region().is_empty() && !no_region;
         let lacks_account = arn.account().is_empty() && !no_account;
         // Resources that AWS owns may lack a region or an account that their format has.
-        let has_too_little = if ONLY_CUSTOMERS.contains(&service) {
+        let has_too_little = if CUSTOMER_OWNED_SERVICES.contains(&service) {
             lacks_region || lacks_account
         } else {
             lacks_region && lacks_account
@@ -236,9 +235,10 @@ fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
         "s3" if arn.region().is_empty() && arn.account().is_empty() => {
             // A wildcard may have taken the slash, and all that follows is then an object's key.
             let bucket = name.split(['/', '*']).next().unwrap_or_default();
-            match name.starts_with('/') {
-                true => Some("matches nothing, as it names no bucket".into()),
-                false => odd(bucket, "bucket"),
+            if name.starts_with('/') {
+                Some("matches nothing, as it names no bucket".into())
+            } else {
+                odd(bucket, "bucket")
             }
         }
         "sqs" => odd(name, "queue"),
@@ -259,12 +259,12 @@ fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<Str
     let services = actions.services.as_ref()?;
     let service = arn.service();
     let of_any_service = formats::all().iter().take_while(|f| f.service == "*");
-    let mut users = formats::of(service)
+    let mut users = formats::for_service(service)
         .iter()
         .chain(of_any_service)
         .flat_map(Format::users);
     // Some services have actions and no formats, so what those take is not known.
-    let is_listed = |service: &String| !formats::of(service).is_empty();
+    let is_listed = |service: &String| !formats::for_service(service).is_empty();
     if !services.contains(service)
         && !users.any(|user| services.contains(user))
         && services.iter().all(is_listed)

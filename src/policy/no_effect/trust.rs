@@ -6,7 +6,7 @@ use crate::{
         lint::{is_action, may_exist, principal_form},
         pattern::Pattern,
         principal::{ASSUME, Principal, Provider, TAG_SESSION},
-        statement::{Policy, Statement, Test},
+        statement::{Constraint, Policy, Statement},
     },
 };
 
@@ -48,13 +48,13 @@ pub fn problems<'a>(
         }?;
         Some((who.path.clone(), format!("{} {problem}", quoted(&who.name))))
     });
-    let keys = statement.conditions.iter().filter_map(move |test| {
-        let problem = key_problem(test, statement)?;
-        Some((statement.path_of(test, None), problem))
+    let keys = statement.conditions.iter().filter_map(move |constraint| {
+        let problem = key_problem(constraint, statement)?;
+        Some((statement.path_of(constraint, None), problem))
     });
     let subjects = (statement.conditions.iter())
-        .filter(|test| test.key().is_some_and(|key| key.ends_with(":sub")))
-        .flat_map(|test| statement.problems_in(test, subject_problem));
+        .filter(|constraint| constraint.key().is_some_and(|key| key.ends_with(":sub")))
+        .flat_map(|constraint| statement.problems_in(constraint, subject_problem));
     actions.chain(principals).chain(keys).chain(subjects)
 }
 
@@ -124,8 +124,8 @@ fn only_tags(who: &Principal, statement: &Statement, policy: &Policy) -> Option<
 }
 
 /// A token's claims are keys only under the host of the provider that issued it.
-fn key_problem(test: &Test, statement: &Statement) -> Option<String> {
-    let (host, claim) = test.spelling.key.rsplit_once(':')?;
+fn key_problem(constraint: &Constraint, statement: &Statement) -> Option<String> {
+    let (host, claim) = constraint.spelling.key.rsplit_once(':')?;
     let providers = statement.principals.iter().map(Principal::provider);
     let mut hosts = providers.map(|provider| match provider {
         Some(Provider::Oidc(host)) => Some(host),

@@ -220,7 +220,8 @@ fn a_role_that_passes_reaches_only_what_the_ceiling_appears_to_allow() {
                 let is_meant = naive::allows(&apparent, request);
                 prop_assert!(is_meant, "{request}\n{ceiling}\n{role}");
             }
-            // If AWS reads Denies narrowly, the role gets no more than the ceiling's own would give.
+            // If AWS reads Denies narrowly, the role gets no more than the ceiling's own would
+            // give.
             let narrowly =
                 |entry: &str| matches_as_documented(entry.as_bytes(), resource.as_bytes());
             if naive::allows(&settled(&role, false, narrowly), request) {

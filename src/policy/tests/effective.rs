@@ -13,7 +13,8 @@ use super::{
 use crate::{
     model::Budget,
     policy::{
-        Answer, EffectivePolicy, Policy, Question, Request, request::Given, variables::Reason,
+        Answer, EffectivePolicy, Policy, Question, Request, request::ContextValue,
+        variables::Reason,
     },
 };
 
@@ -65,8 +66,8 @@ fn allows(policy: &Policy, request: &Value) -> bool {
     let mut context = BTreeMap::new();
     for (key, value) in request["context"].as_object().into_iter().flatten() {
         let value = match value.as_array() {
-            Some(values) => Given::Set(values.iter().map(text).collect()),
-            None => Given::One(text(value)),
+            Some(values) => ContextValue::Set(values.iter().map(text).collect()),
+            None => ContextValue::One(text(value)),
         };
         context.insert(key.clone(), value);
     }

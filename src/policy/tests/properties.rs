@@ -321,7 +321,7 @@ fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
     let requests = sample_requests(world, &mut runner);
 
     let [held, refuted, undecided] = [0, 0, 0].map(Cell::new);
-    let outcome = runner.run(
+    let result = runner.run(
         &(policy(world), policy(world), any::<bool>()),
         |(a, b, within)| {
             let question = if within {
@@ -331,10 +331,10 @@ fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
             };
             let (candidate, reference) = (parsed(&a), parsed(&b));
             let answer = question.ask(&candidate, &reference, &Budget::default());
-            let cautiously_holds = question
+            let holds_when_widened = question
                 .breaches(&candidate, &reference, 1, &Budget::default())
                 .is_empty();
-            if answer == Answer::Holds || cautiously_holds {
+            if answer == Answer::Holds || holds_when_widened {
                 let mut possible = requests
                     .iter()
                     .filter(|request| is_possible(request, [&a, &b]));
@@ -353,14 +353,14 @@ fn agrees_with_the_naive_evaluator(world: World, most_undecided: f64) {
                         naive::refutes(within, &a, &b, &example),
                         "{example}\n{a}\n{b}"
                     );
-                    prop_assert!(!cautiously_holds, "{example}\n{a}\n{b}");
+                    prop_assert!(!holds_when_widened, "{example}\n{a}\n{b}");
                     refuted.update(|count| count + 1);
                 }
             }
             Ok(())
         },
     );
-    if let Err(failure) = outcome {
+    if let Err(failure) = result {
         panic!("{failure}");
     }
     let [held, refuted, undecided] =
@@ -464,7 +464,7 @@ fn the_index_of_a_long_policy_misses_no_statement() {
         json!({"Effect": "Allow", "Resource": "*", (if negated { "NotAction" } else { "Action" }): [a, b]})
     });
     let (names, budget) = (strings("ab:", 4), Budget::unlimited());
-    let outcome = runner(1).run(&(vec(statement, 30), action()), |(statements, asked)| {
+    let result = runner(1).run(&(vec(statement, 30), action()), |(statements, asked)| {
         let (policy, asked) = (
             parsed(&json!({"Statement": statements})),
             Pattern::plain(&asked, Form::Action),
@@ -485,5 +485,5 @@ fn the_index_of_a_long_policy_misses_no_statement() {
         }
         Ok(())
     });
-    outcome.unwrap();
+    result.unwrap();
 }

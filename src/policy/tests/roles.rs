@@ -1,4 +1,4 @@
-//! The cautious reading of a role, and its grants.
+//! The widest reading of a role, and its grants.
 
 use serde_json::{Value, json};
 
