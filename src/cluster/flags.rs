@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
+
 pub const DEFAULT_NAMESPACE: &str = "portreeve-system";
 
 /// Portreeve's own namespace: the flag, else the pod's, else the default.
@@ -13,16 +15,16 @@ pub fn own_namespace(flag: Option<&str>) -> String {
 }
 
 /// A duration as Kubernetes writes them.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    match text.parse::<kube::core::Duration>() {
-        Ok(duration) if duration.is_negative() => Err("it must not be negative".into()),
-        Ok(duration) => Ok(duration.into()),
-        Err(error) => Err(format!("{error}; write it like 90s, 30m or 720h")),
-    }
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
+    let duration: kube::core::Duration = text
+        .parse()
+        .map_err(|error| anyhow!("{error}; write it like 90s, 30m or 720h"))?;
+    ensure!(!duration.is_negative(), "it must not be negative");
+    Ok(duration.into())
 }
 
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|d| !d.is_zero())
-        .ok_or_else(|| "it must be more than zero".into())
+pub fn positive_duration(text: &str) -> anyhow::Result<Duration> {
+    let duration = duration(text)?;
+    ensure!(!duration.is_zero(), "it must be more than zero");
+    Ok(duration)
 }
