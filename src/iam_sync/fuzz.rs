@@ -70,14 +70,14 @@ fn reaches_iam(input: &[u8]) -> bool {
         privileged: true,
         ..NamespaceInfo::named("shop")
     };
-    let case = RoleInNamespace {
+    let subject = RoleInNamespace {
         role: &role,
         namespace: &namespace,
         stored: &NamespaceRoles::default(),
     };
-    judge(case, Trigger::Create, &RULES);
-    let findings = judge(case, Trigger::Sync, &RULES).findings;
-    let Intent::Keep(desired) = intent(case, &findings, &RULES.settings) else {
+    judge(subject, Trigger::Create, &RULES);
+    let findings = judge(subject, Trigger::Sync, &RULES).findings;
+    let Intent::Keep(desired) = intent(subject, &findings, &RULES.settings) else {
         return false;
     };
     assert_eq!(naming::check(&desired.name), Ok(()));

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -37,6 +36,14 @@ enum Issuer {
     NotAsked,
     Unknown,
     Known(String),
+}
+
+/// Whether iam-manager is running, going by its Lease.
+pub enum IamManager {
+    Running,
+    Stopped,
+    /// The Lease has not been read yet, for this reason.
+    Unknown(String),
 }
 
 impl Inputs {
@@ -106,12 +113,18 @@ impl Inputs {
         }
     }
 
-    pub fn iam_manager_is_running(&self) -> Result<bool, String> {
+    pub fn iam_manager(&self) -> IamManager {
         if let Some(why) = self.lease.loading() {
-            return Err(format!("cannot tell whether iam-manager is running: {why}"));
+            return IamManager::Unknown(format!(
+                "cannot tell whether iam-manager is running: {why}"
+            ));
         }
         let until = self.lease.get(legacy::NAMESPACE, legacy::lease::NAME);
-        Ok(until.is_some_and(|until| *until > Timestamp::now()))
+        if until.is_some_and(|until| *until > Timestamp::now()) {
+            IamManager::Running
+        } else {
+            IamManager::Stopped
+        }
     }
 }
 
@@ -127,28 +140,38 @@ pub async fn discover_issuer(client: &kube::Client) -> kube::Result<String> {
     Ok(client.request::<Discovery>(request).await?.issuer)
 }
 
+/// Asks for the issuer until the API server gives it, and then never returns.
 async fn keep_issuer(client: kube::Client, found: watch::Sender<Issuer>) {
-    let (mut said_refused, mut said_failed) = (false, false);
-    loop {
-        match discover_issuer(&client).await {
-            Ok(issuer) => break drop(found.send_replace(Issuer::Known(issuer))),
-            // An answer, if not a useful one. Silence must not be mistaken for it.
-            Err(kube::Error::Api(status)) if (400..500).contains(&status.code) => {
-                if !std::mem::replace(&mut said_refused, true) {
-                    tracing::warn!(%status, "the API server does not give its OIDC issuer");
-                }
-                found.send_if_modified(|issuer| {
-                    std::mem::replace(issuer, Issuer::Unknown) != *issuer
-                });
-                tokio::time::sleep(ASK_FOR_ISSUER_EVERY).await;
+    let mut has_logged_failure = false;
+    let on_error = |error: &kube::Error, _| {
+        if let Some(status) = refusal(error) {
+            if *found.borrow() == Issuer::NotAsked {
+                tracing::warn!(%status, "the API server does not give its OIDC issuer");
+                found.send_replace(Issuer::Unknown);
             }
-            Err(error) => {
-                if !std::mem::replace(&mut said_failed, true) {
-                    tracing::warn!(%error, "could not ask for the OIDC issuer; will keep trying");
-                }
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
+        } else if !has_logged_failure {
+            has_logged_failure = true;
+            tracing::warn!(%error, "could not ask for the OIDC issuer; will keep trying");
         }
+    };
+    let every_second = ConstantBuilder::new()
+        .with_delay(Duration::from_secs(1))
+        .without_max_times();
+    let discovery = (|| discover_issuer(&client))
+        .retry(every_second)
+        .adjust(|error, delay| refusal(error).map_or(delay, |_| Some(ASK_FOR_ISSUER_EVERY)))
+        .notify(on_error);
+    if let Ok(issuer) = discovery.await {
+        found.send_replace(Issuer::Known(issuer));
     }
     std::future::pending().await
+}
+
+/// A 4xx means that the API server will not give the issuer, so verdicts go on without it. After
+/// any other error the issuer may yet be given, so verdicts wait.
+fn refusal(error: &kube::Error) -> Option<&kube::core::Status> {
+    match error {
+        kube::Error::Api(status) if (400..500).contains(&status.code) => Some(status),
+        _ => None,
+    }
 }

@@ -17,7 +17,7 @@ use crate::{
     aws,
     inventory::Inventory,
     model::{
-        CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, Key, NamespaceInfo, Rule,
+        CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, Key, NamespaceInfo, Rule, at,
     },
     policy::Policy,
     role::{
@@ -35,7 +35,7 @@ pub struct InventoryJudge<'a> {
     pub(super) roles: HashMap<String, NamespaceRoles>,
 }
 
-/// What an Iamrole comes to in AWS.
+/// The IAM role that an Iamrole asks for.
 pub struct Described {
     pub key: Key,
     pub role_name: Option<String>,
@@ -68,7 +68,7 @@ impl<'a> InventoryJudge<'a> {
         guardrails.sort_by(|a, b| a.name.cmp(&b.name));
 
         let mut roles = HashMap::<_, Vec<_>>::new();
-        for role in inventory.of_kind(iamrole::KIND).filter_map(declared) {
+        for role in inventory.of_kind(iamrole::KIND).filter_map(parse_iamrole) {
             let in_namespace = roles.entry(role.key.namespace.clone()).or_default();
             in_namespace.push(Arc::new(role));
         }
@@ -85,17 +85,17 @@ impl<'a> InventoryJudge<'a> {
 
     /// The verdict on an Iamrole; `None` for any other kind.
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
-        let role = declared(object)?;
+        let role = parse_iamrole(object)?;
         let name = &role.key.namespace;
         let (unlabelled, given) = (NamespaceInfo::named(name), self.namespaces.get(name));
         let namespace = given.unwrap_or(&unlabelled);
         let none = NamespaceRoles::default();
-        let case = RoleInNamespace {
+        let subject = RoleInNamespace {
             role: &role,
             namespace,
             stored: self.roles.get(name).unwrap_or(&none),
         };
-        let mut findings = judge(case, Trigger::Create, &self.rules).findings;
+        let mut findings = judge(subject, Trigger::Create, &self.rules).findings;
         if given.is_none() {
             let mut guardrails = self.rules.guardrails.iter();
             findings.extend(guardrails.find_map(|it| it.unknown_namespace(name)));
@@ -118,7 +118,7 @@ impl<'a> InventoryJudge<'a> {
 
     /// `None` for anything but an Iamrole.
     pub fn describe(&self, object: &Value) -> Option<Described> {
-        let role = declared(object)?;
+        let role = parse_iamrole(object)?;
         let privileged = self
             .namespaces
             .get(&role.key.namespace)
@@ -138,7 +138,7 @@ impl<'a> InventoryJudge<'a> {
     }
 }
 
-fn declared(object: &Value) -> Option<ParsedIamrole> {
+fn parse_iamrole(object: &Value) -> Option<ParsedIamrole> {
     if GroupKind::of(object) != iamrole::KIND {
         return None;
     }
@@ -151,14 +151,13 @@ fn declared(object: &Value) -> Option<ParsedIamrole> {
         role.spec = Err(Finding::refusal(
             Rule::Malformed,
             FieldPath::of("apiVersion"),
-            why,
+            why.to_string(),
         ));
     }
     if role.key.namespace.is_empty() {
         role.key.namespace = "default".into();
     }
-    let prefix = object.pointer("/metadata/generateName");
-    if let Some(prefix) = prefix.and_then(Value::as_str)
+    if let Some(prefix) = at(object, "metadata.generateName").as_str()
         && role.key.name.is_empty()
     {
         // The API server adds five characters, so two such objects are two roles.

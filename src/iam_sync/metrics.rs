@@ -23,7 +23,7 @@ pub struct Metrics {
 }
 
 /// Clears the counts when dropped.
-pub struct Leading<'a>(&'a Metrics);
+pub struct ClearOnDrop<'a>(&'a Metrics);
 
 impl Metrics {
     pub fn register(cluster: &Cluster) -> Self {
@@ -61,8 +61,8 @@ impl Metrics {
         }
     }
 
-    pub fn while_leading(&self) -> Leading<'_> {
-        Leading(self)
+    pub fn while_leading(&self) -> ClearOnDrop<'_> {
+        ClearOnDrop(self)
     }
 
     pub fn count_roles(&self, roles: &[Arc<ParsedIamrole>]) {
@@ -101,12 +101,16 @@ impl Metrics {
                 }
                 Ok(None)
             }
-            other => other.map(Some).inspect(|_| _ = missing.set(0)),
+            Err(error) => Err(error),
+            Ok(answer) => {
+                missing.set(0);
+                Ok(Some(answer))
+            }
         }
     }
 }
 
-impl Drop for Leading<'_> {
+impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {
         self.0.roles.clear();
         self.0.missing_permissions.clear();

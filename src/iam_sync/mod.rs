@@ -25,7 +25,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use self::{
-    inputs::Inputs,
+    inputs::{IamManager, Inputs},
     judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     metrics::Metrics,
     settings::Settings,
@@ -38,10 +38,8 @@ pub use self::{
 pub use crate::role::iamrole::resource::GROUP;
 use crate::{
     aws::Aws,
-    cluster::{
-        Cluster, Needs, Readiness, rule, rule_for, {self},
-    },
-    model::{ClusterIdentity, FieldPath, Finding, Review, Rule},
+    cluster::{self, Cluster, Needs, Readiness, rule, rule_for},
+    model::{ClusterIdentity, FieldPath, Finding, Review, Rule, at},
     role::iamrole::{document, parsed::ParsedIamrole, resource::Iamrole},
 };
 
@@ -60,11 +58,12 @@ pub struct Options {
 }
 
 /// A cluster's name has to fit in both a role's name and a tag.
-pub fn cluster_name(text: &str) -> Result<String, String> {
+pub fn cluster_name(text: &str) -> anyhow::Result<String> {
     let fits = |c| naming::is_name_character(c) && c != ',';
-    match (1..=100).contains(&text.len()) && text.chars().all(fits) {
-        true => Ok(text.to_owned()),
-        false => Err("use 1 to 100 letters, digits and _+=.@-".into()),
+    if (1..=100).contains(&text.len()) && text.chars().all(fits) {
+        Ok(text.to_owned())
+    } else {
+        anyhow::bail!("use 1 to 100 letters, digits and _+=.@-")
     }
 }
 
@@ -109,7 +108,7 @@ impl Iam {
         let mut role = ParsedIamrole::take_from(&mut review.object);
         role.key.namespace.clone_from(&review.namespace);
         let before = review.old_object.as_mut().map(ParsedIamrole::take_from);
-        // A status is the platform's, and this one came with the request.
+        // The requester can write any status into the request, so use the stored one.
         role.recorded = before
             .as_ref()
             .map(|before| before.recorded.clone())
@@ -153,10 +152,10 @@ impl Iam {
         if let Some(why) = self.inputs.loading() {
             return Readiness::NotReady(why);
         }
-        let wait = match self.inputs.iam_manager_is_running() {
-            Ok(true) => Some(legacy::lease::WHY_STANDING_BY.to_owned()),
-            Ok(false) => self.rules().settings.blocker(),
-            Err(why) => Some(why),
+        let wait = match self.inputs.iam_manager() {
+            IamManager::Running => Some(legacy::lease::WHY_STANDING_BY.to_owned()),
+            IamManager::Stopped => self.rules().settings.blocker(),
+            IamManager::Unknown(why) => Some(why),
         };
         wait.map_or(Readiness::Ready, Readiness::Waiting)
     }
@@ -164,9 +163,9 @@ impl Iam {
 
 /// What the mutating webhook adds to an Iamrole.
 pub fn defaults(object: &Value) -> Option<json_patch::Patch> {
-    object
-        .pointer("/spec/PolicyDocument")
-        .filter(|policy| document::lacks_version(policy))?;
+    if !document::lacks_version(at(object, "spec.PolicyDocument")) {
+        return None;
+    }
     let add =
         json!([{"op": "add", "path": "/spec/PolicyDocument/Version", "value": document::VERSION}]);
     serde_json::from_value(add).ok()

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::template::{render, unknown};
+use super::template::{TemplateError, render, unsupported};
 use crate::{
     model::{LONGEST_ROLE_NAME, quoted},
     role::iamrole::parsed::{ADDITIONAL_ROLE, ParsedIamrole},
@@ -11,6 +11,14 @@ use crate::{
 const HASH_DIGITS: usize = 8;
 /// What is left of a shortened name before its dash and hash.
 const KEPT: usize = LONGEST_ROLE_NAME - HASH_DIGITS - 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum NameError {
+    #[error("the role name pattern cannot be used: {0}")]
+    Pattern(TemplateError),
+    #[error("IAM does not allow the role name {}; it takes 1 to 64 letters, digits and _+=,.@-", quoted(.0))]
+    NotAllowed(String),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Pattern<'a> {
@@ -33,7 +41,7 @@ enum Part<'a> {
 
 impl Pattern<'_> {
     /// The recorded name, else the one that a privileged namespace asks for, else the pattern's.
-    pub fn name_of(self, role: &ParsedIamrole, privileged: bool) -> Result<String, String> {
+    pub fn name_of(self, role: &ParsedIamrole, privileged: bool) -> Result<String, NameError> {
         if let Some(recorded) = role
             .recorded
             .name
@@ -46,7 +54,11 @@ impl Pattern<'_> {
     }
 
     /// The name that the role would get if it were new.
-    pub fn unrecorded_name(self, role: &ParsedIamrole, privileged: bool) -> Result<String, String> {
+    pub fn unrecorded_name(
+        self,
+        role: &ParsedIamrole,
+        privileged: bool,
+    ) -> Result<String, NameError> {
         let asked = role
             .spec
             .as_ref()
@@ -59,7 +71,7 @@ impl Pattern<'_> {
         check(&name).map(|()| name)
     }
 
-    fn new_name(self, role: &ParsedIamrole) -> Result<String, String> {
+    fn new_name(self, role: &ParsedIamrole) -> Result<String, NameError> {
         let mut name = self.render(|part| {
             let (found, key) = match part {
                 Part::Namespace => return Ok(role.key.namespace.clone()),
@@ -69,7 +81,7 @@ impl Pattern<'_> {
             };
             found
                 .cloned()
-                .ok_or_else(|| format!("the Iamrole needs the label or annotation {key:?}"))
+                .ok_or_else(|| TemplateError::MissingKey(key.to_owned()))
         })?;
         if let Some(suffix) = role.annotation(ADDITIONAL_ROLE) {
             name = format!("{name}-{suffix}");
@@ -83,7 +95,7 @@ impl Pattern<'_> {
     }
 
     /// A glob that every name from this pattern matches. It fails if the pattern is unusable.
-    pub fn glob(self) -> Result<String, String> {
+    pub fn glob(self) -> Result<String, NameError> {
         let starred = self.render(|_| Ok("*".into()))?;
         check(
             &starred
@@ -100,22 +112,28 @@ impl Pattern<'_> {
         Ok(fixed + "*")
     }
 
-    fn render(self, value_of: impl Fn(Part) -> Result<String, String>) -> Result<String, String> {
+    fn render(
+        self,
+        value_of: impl Fn(Part) -> Result<String, TemplateError>,
+    ) -> Result<String, NameError> {
         let rendered = match self {
             Self::Native { text, cluster } => render(text, |action| match action {
                 "cluster" => cluster
                     .map(str::to_owned)
-                    .ok_or("{{cluster}} needs --cluster-name".into()),
+                    .ok_or(TemplateError::NoClusterName),
                 "namespace" => value_of(Part::Namespace),
                 "name" => value_of(Part::Name),
-                _ => Err(unknown(action, "{{cluster}}, {{namespace}} or {{name}}")),
+                _ => Err(unsupported(
+                    action,
+                    "{{cluster}}, {{namespace}} or {{name}}",
+                )),
             }),
             Self::Legacy(text) => render(text, |action| {
                 let known = "the Name, Namespace, Labels or Annotations of .ObjectMeta";
-                value_of(go_part(action).ok_or_else(|| unknown(action, known))?)
+                value_of(go_part(action).ok_or_else(|| unsupported(action, known))?)
             }),
         };
-        rendered.map_err(|why| format!("the role name pattern cannot be used: {why}"))
+        rendered.map_err(NameError::Pattern)
     }
 }
 
@@ -147,13 +165,11 @@ pub fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_+=,.@-".contains(c)
 }
 
-pub fn check(name: &str) -> Result<(), String> {
-    match (1..=LONGEST_ROLE_NAME).contains(&name.len()) && name.chars().all(is_name_character) {
-        true => Ok(()),
-        false => Err(format!(
-            "IAM does not allow the role name {}; it takes 1 to 64 letters, digits and _+=,.@-",
-            quoted(name)
-        )),
+pub fn check(name: &str) -> Result<(), NameError> {
+    if (1..=LONGEST_ROLE_NAME).contains(&name.len()) && name.chars().all(is_name_character) {
+        Ok(())
+    } else {
+        Err(NameError::NotAllowed(name.to_owned()))
     }
 }
 
@@ -195,7 +211,8 @@ mod tests {
         }
         let why = Pattern::Legacy("{{ .Name | upper }}")
             .name_of(&api, false)
-            .unwrap_err();
+            .unwrap_err()
+            .to_string();
         assert!(why.contains("{{.Name | upper}} is not supported"), "{why}");
     }
 

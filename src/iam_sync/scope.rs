@@ -40,7 +40,10 @@ impl Iam {
             let namespace = self.cluster.namespaces.get("", &role.key.namespace);
             let privileged = namespace.is_some_and(|namespace| namespace.privileged);
             let is_own_choice = privileged || role.recorded.name.is_some();
-            is_own_choice.then(|| settings.name_of(&role, privileged).ok())?
+            if !is_own_choice {
+                return None;
+            }
+            settings.name_of(&role, privileged).ok()
         });
         Some(settings.scope(names))
     }

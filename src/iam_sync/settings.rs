@@ -6,20 +6,17 @@ use serde_json::Value;
 
 use super::{
     legacy,
-    naming::{
-        Pattern, {self},
-    },
+    naming::{self, NameError, Pattern},
     trust::{DefaultTrust, OidcProvider},
 };
 use crate::{
-    aws::{
-        AwsConfigSpec, DeletionPolicy, Scope, {self},
+    aws::{self, AwsConfigSpec, DeletionPolicy, Scope},
+    model::{
+        ClusterIdentity, FieldPath, Finding, Rule,
+        arn::{self, Arn},
     },
-    model::{ClusterIdentity, FieldPath, Finding, Rule, arn},
-    policy::{
-        Kind, Policy, {self},
-    },
-    role::{guardrail::Place, iamrole::parsed::ParsedIamrole},
+    policy::{self, Kind, Policy},
+    role::iamrole::parsed::ParsedIamrole,
 };
 
 const DEFAULT_PATTERN: &str = "k8s-{{cluster}}.{{namespace}}.{{name}}";
@@ -63,11 +60,15 @@ impl Settings {
         chosen.or_else(|| Some(&self.legacy.as_ref()?.region))
     }
 
-    /// The issuer as IAM names it: host and path.
-    pub fn oidc_host(&self) -> Option<&str> {
+    fn oidc_issuer(&self) -> Option<&str> {
         let legacy = || self.legacy.as_ref()?.oidc_issuer.as_deref();
         let configured = self.config.roles.oidc_issuer.as_deref().or_else(legacy);
-        let issuer = configured.or(self.identity.oidc_issuer.as_deref())?;
+        configured.or(self.identity.oidc_issuer.as_deref())
+    }
+
+    /// The issuer as IAM names it: host and path.
+    pub fn oidc_host(&self) -> Option<&str> {
+        let issuer = self.oidc_issuer()?;
         Some(issuer.strip_prefix("https://").unwrap_or(issuer))
     }
 
@@ -98,13 +99,13 @@ impl Settings {
         })
     }
 
-    pub fn place<'a>(&'a self, namespace: &'a str) -> Place<'a> {
-        Place {
-            namespace,
-            cluster: self.cluster(),
-            account: self.account(),
-            region: self.region(),
-            oidc_issuer: self.oidc_host(),
+    /// The cluster's identity, with the values from `AwsConfig` and the ConfigMap applied.
+    pub fn resolved_identity(&self) -> ClusterIdentity {
+        ClusterIdentity {
+            cluster: self.cluster().map(str::to_owned),
+            account: self.account().map(str::to_owned),
+            region: self.region().map(str::to_owned),
+            oidc_issuer: self.oidc_issuer().map(str::to_owned),
         }
     }
 
@@ -203,7 +204,7 @@ impl Settings {
         }
     }
 
-    pub fn name_of(&self, role: &ParsedIamrole, privileged: bool) -> Result<String, String> {
+    pub fn name_of(&self, role: &ParsedIamrole, privileged: bool) -> Result<String, NameError> {
         self.pattern().name_of(role, privileged)
     }
 }
@@ -227,7 +228,7 @@ pub fn judge(object: &Value) -> Vec<Finding> {
         })
         .glob()
     {
-        refuse(at("namePattern"), why);
+        refuse(at("namePattern"), why.to_string());
     }
     let boundary = roles
         .permissions_boundary
@@ -269,15 +270,18 @@ pub fn judge(object: &Value) -> Vec<Finding> {
 }
 
 fn judge_default_trust(template: &Value, at: &FieldPath) -> Vec<Finding> {
-    let sample = Place {
-        namespace: "namespace",
-        cluster: Some("cluster"),
-        account: Some("111122223333"),
-        region: Some("us-east-1"),
+    let sample = ClusterIdentity {
+        cluster: Some("cluster".into()),
+        account: Some("111122223333".into()),
+        region: Some("us-east-1".into()),
         oidc_issuer: None,
     };
-    match DefaultTrust::Native(template).render(&sample) {
-        Err(why) => vec![Finding::refusal(Rule::AwsConfig, at.clone(), why)],
+    match DefaultTrust::Native(template).render("namespace", &sample) {
+        Err(why) => vec![Finding::refusal(
+            Rule::AwsConfig,
+            at.clone(),
+            why.to_string(),
+        )],
         Ok(None) => Vec::new(),
         Ok(Some(document)) => match Policy::parse(&document, Kind::Trust, at) {
             Ok(parsed) => policy::lint(&document, &parsed, at),
@@ -287,8 +291,13 @@ fn judge_default_trust(template: &Value, at: &FieldPath) -> Vec<Finding> {
 }
 
 fn is_policy_reference(text: &str) -> bool {
-    let name = match text.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, "iam", "", _, resource] => resource.strip_prefix("policy/").unwrap_or_default(),
+    let name = match Arn::parse(text) {
+        Some(Arn {
+            service: "iam",
+            region: "",
+            resource,
+            ..
+        }) => resource.strip_prefix("policy/").unwrap_or_default(),
         _ => text,
     };
     !name.is_empty()

@@ -27,7 +27,7 @@ fn entries(role: &ParsedIamrole) -> impl Iterator<Item = &str> {
 }
 
 /// The annotation's tags, read as iam-manager reads them, and what is wrong with the rest.
-pub fn of_team(role: &ParsedIamrole) -> (Tags, Vec<Finding>) {
+pub fn team_tags(role: &ParsedIamrole) -> (Tags, Vec<Finding>) {
     let (mut tags, mut findings) = (Tags::new(), Vec::new());
     let path = || FieldPath::annotation(TAGS);
     for (position, entry) in entries(role).enumerate() {
@@ -46,23 +46,22 @@ pub fn of_team(role: &ParsedIamrole) -> (Tags, Vec<Finding>) {
             ));
             break;
         }
-        findings.push(
-            match entry
-                .split_once('=')
-                .filter(|(_, value)| !value.contains('='))
-            {
-                None => ignored("write KEY=VALUE, with one =, and ;; between tags"),
-                Some((key, _)) if is_reserved(key) => ignored("that tag says who owns the role"),
-                Some((key, _)) if tag(&tags, key).is_some() => ignored("the key is already given"),
-                Some((key, value)) => match tag_problem(key, value) {
-                    Some(why) => refused(&why),
-                    None => {
-                        tags.insert(key.to_owned(), value.to_owned());
-                        continue;
-                    }
-                },
-            },
-        );
+        let pair = entry
+            .split_once('=')
+            .filter(|(_, value)| !value.contains('='));
+        let Some((key, value)) = pair else {
+            findings.push(ignored("write KEY=VALUE, with one =, and ;; between tags"));
+            continue;
+        };
+        if is_reserved(key) {
+            findings.push(ignored("that tag says who owns the role"));
+        } else if tag(&tags, key).is_some() {
+            findings.push(ignored("the key is already given"));
+        } else if let Some(why) = tag_problem(key, value) {
+            findings.push(refused(&why));
+        } else {
+            tags.insert(key.to_owned(), value.to_owned());
+        }
     }
     (tags, findings)
 }
@@ -75,7 +74,7 @@ mod tests {
     #[test]
     fn a_team_cannot_set_the_tags_that_prove_ownership() {
         let text = "team=a;;TEAM=b;;namespace=other;;Portreeve.dev/name=x;;a=b=c;;bad=*";
-        let (tags, findings) = of_team(&annotated(role("shop", "api"), TAGS, text));
+        let (tags, findings) = team_tags(&annotated(role("shop", "api"), TAGS, text));
         assert_eq!(tags, Tags::from([("team".into(), "a".into())]));
         let refuses: Vec<_> = findings.iter().map(Finding::refuses).collect();
         assert_eq!(refuses, [false, false, false, false, true]);
@@ -84,7 +83,7 @@ mod tests {
     #[test]
     fn a_tag_holds_only_the_characters_that_iam_takes() {
         let refused = |text| {
-            !of_team(&annotated(role("shop", "api"), TAGS, text))
+            !team_tags(&annotated(role("shop", "api"), TAGS, text))
                 .1
                 .is_empty()
         };

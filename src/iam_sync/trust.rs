@@ -6,28 +6,40 @@ use serde_json::{Value, json};
 
 use super::{
     settings::Settings,
-    template::{render, unknown},
+    template::{TemplateError, render, unsupported},
 };
 use crate::{
-    policy::{
-        USUAL_TRUST_CHARACTERS, {self},
-    },
-    role::{
-        guardrail::Place,
-        iamrole::document::{
-            VERSION, normal_form, statements, {self},
-        },
-    },
+    model::{ClusterIdentity, at},
+    policy::{self, USUAL_TRUST_CHARACTERS},
+    role::iamrole::document::{self, VERSION, normal_form, statements},
 };
 
 pub const MOST_SERVICE_ACCOUNTS: usize = 32;
 
-pub const MISSING: &str = "the role has no trust policy, so it cannot be made, and if it exists \
-    it loses only its ServiceAccounts' trust; add one, which may be a lone Deny, or name a \
-    ServiceAccount in the annotation iam.amazonaws.com/irsa-service-account";
+/// Why a role has no trust policy to write.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum TrustError {
+    #[error(
+        "the role has no trust policy, so it cannot be made, and if it exists it loses only its \
+         ServiceAccounts' trust; add one, which may be a lone Deny, or name a ServiceAccount in \
+         the annotation iam.amazonaws.com/irsa-service-account"
+    )]
+    Missing,
+    #[error(
+        "IRSA needs the cluster's OIDC issuer, which the API server did not give; the platform \
+         team can set roles.oidcIssuer in AwsConfig"
+    )]
+    NoIssuer,
+    #[error("the default trust policy cannot be used: {0}")]
+    UnusableDefault(String),
+}
 
-pub const NO_ISSUER: &str = "IRSA needs the cluster's OIDC issuer, which the API server did not \
-    give; the platform team can set roles.oidcIssuer in AwsConfig";
+/// It is serialised as its message, because that text is part of `status.syncedHash`.
+impl serde::Serialize for TrustError {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
 
 /// The trust policy of a role whose Iamrole has none, with its variables still in it.
 #[derive(Clone, Copy)]
@@ -37,7 +49,11 @@ pub enum DefaultTrust<'a> {
 }
 
 impl DefaultTrust<'_> {
-    pub fn render(self, place: &Place) -> Result<Option<Value>, String> {
+    pub fn render(
+        self,
+        namespace: &str,
+        identity: &ClusterIdentity,
+    ) -> Result<Option<Value>, TrustError> {
         let (text, names) = match self {
             Self::Native(document) => (
                 document.to_string(),
@@ -49,21 +65,25 @@ impl DefaultTrust<'_> {
             ),
         };
         // iam-manager renders a cluster with no name as no text.
-        let cluster = place
+        let cluster = identity
             .cluster
+            .as_deref()
             .or(matches!(self, Self::Legacy(_)).then_some(""));
-        let values = [place.account, cluster, Some(place.namespace), place.region];
+        let values = [
+            identity.account.as_deref(),
+            cluster,
+            Some(namespace),
+            identity.region.as_deref(),
+        ];
         let rendered = render(&text, |action| {
             let (_, value) = (names.iter().zip(values).find(|(name, _)| **name == action))
-                .ok_or_else(|| unknown(action, &names.join(", ")))?;
-            let value =
-                value.ok_or_else(|| format!("the value of {{{{{action}}}}} is not known"))?;
+                .ok_or_else(|| unsupported(action, &names.join(", ")))?;
+            let value = value.ok_or_else(|| TemplateError::UnknownValue(action.to_owned()))?;
             Ok(value.replace('\\', "\\\\").replace('"', "\\\""))
         });
-        let parsed =
-            rendered.and_then(|json| serde_json::from_str(&json).map_err(|e| e.to_string()));
-        let mut document: Value =
-            parsed.map_err(|why| format!("the default trust policy cannot be used: {why}"))?;
+        let json = rendered.map_err(|error| TrustError::UnusableDefault(error.to_string()))?;
+        let mut document: Value = serde_json::from_str(&json)
+            .map_err(|error| TrustError::UnusableDefault(error.to_string()))?;
         if let (Self::Legacy(_), Some(Value::Array(statements))) =
             (self, document.get_mut("Statement"))
         {
@@ -108,9 +128,7 @@ impl OidcProvider {
 
     /// Whether the statement admits named ServiceAccounts of this cluster, and nobody else.
     pub fn is_irsa_statement(&self, statement: &Value) -> bool {
-        let subjects = statement
-            .pointer("/Condition/StringEquals")
-            .and_then(|tests| tests.get(format!("{}:sub", self.host)));
+        let subjects = at(statement, "Condition.StringEquals").get(format!("{}:sub", self.host));
         let principal = statement.get("Principal").map(normal_form);
         document::is_grant(statement)
             && subjects.is_some()
@@ -120,7 +138,7 @@ impl OidcProvider {
 
 /// A role's whole trust policy.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trust {
+pub struct TrustPolicy {
     pub document: Value,
     /// The same policy with a statement for each ServiceAccount, where that is too long to be
     /// `document`. An account with a raised quota may hold it already.
@@ -132,9 +150,9 @@ pub fn own_or_default(
     own: Option<Value>,
     namespace: &str,
     settings: &Settings,
-) -> Result<Option<Value>, String> {
+) -> Result<Option<Value>, TrustError> {
     match (own, settings.default_trust()) {
-        (None, Some(default)) => default.render(&settings.place(namespace)),
+        (None, Some(default)) => default.render(namespace, &settings.resolved_identity()),
         (own, _) => Ok(own),
     }
 }
@@ -145,7 +163,7 @@ pub fn assemble(
     service_accounts: &[&str],
     namespace: &str,
     settings: &Settings,
-) -> Result<Trust, String> {
+) -> Result<TrustPolicy, TrustError> {
     let is_own = own.is_some();
     let written = own_or_default(own, namespace, settings)?.unwrap_or_default();
     let dropped: HashSet<_> = dropped(&written, settings).into_iter().collect();
@@ -159,15 +177,18 @@ pub fn assemble(
             join(kept.iter().chain(irsa))
         }
     };
-    let plain = |document| Trust {
+    let plain = |document| TrustPolicy {
         document,
         long_form: None,
     };
     if service_accounts.is_empty() {
-        return Ok(plain((!kept.is_empty()).then(|| with(&[])).ok_or(MISSING)?));
+        if kept.is_empty() {
+            return Err(TrustError::Missing);
+        }
+        return Ok(plain(with(&[])));
     }
 
-    let provider = settings.oidc_provider().ok_or(NO_ISSUER)?;
+    let provider = settings.oidc_provider().ok_or(TrustError::NoIssuer)?;
     let subjects = service_accounts
         .iter()
         .map(|name| Value::from(format!("system:serviceaccount:{namespace}:{name}")));
@@ -176,7 +197,7 @@ pub fn assemble(
     if service_accounts.len() == 1 || policy::size(&separate) <= USUAL_TRUST_CHARACTERS {
         return Ok(plain(separate));
     }
-    Ok(Trust {
+    Ok(TrustPolicy {
         document: with(&[provider.statement(subjects.collect())]),
         long_form: Some(separate),
     })
@@ -214,9 +235,7 @@ pub fn dropped(document: &Value, settings: &Settings) -> Vec<usize> {
 }
 
 fn has_open_subject(statement: &Value) -> bool {
-    let patterns = statement
-        .pointer("/Condition/StringLike")
-        .and_then(Value::as_object);
+    let patterns = at(statement, "Condition.StringLike").as_object();
     patterns.into_iter().flatten().any(|(key, pattern)| {
         key.ends_with(":sub") && pattern.as_str().is_some_and(|text| text.ends_with(":*"))
     })
@@ -289,16 +308,17 @@ mod tests {
 
     #[test]
     fn iam_managers_default_is_rendered_as_it_would_render_it() {
-        let place = Place {
-            namespace: "shop",
-            cluster: Some("demo"),
-            account: Some("1"),
-            region: None,
-            oidc_issuer: None,
+        let identity = ClusterIdentity {
+            cluster: Some("demo".into()),
+            account: Some("1".into()),
+            ..ClusterIdentity::default()
         };
         let text = r#"{"Statement": [{"Sid": "x", "Principal": {"AWS": "{{.AccountID}}/{{ .ClusterName }}"},
             "Condition": {"Bool": {"k": "true"}}}]}"#;
-        let rendered = DefaultTrust::Legacy(text).render(&place).unwrap().unwrap();
+        let rendered = DefaultTrust::Legacy(text)
+            .render("shop", &identity)
+            .unwrap()
+            .unwrap();
         assert_eq!(
             statements(&rendered),
             [json!({"Principal": {"AWS": "1/demo"}})]

@@ -24,7 +24,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Account {
+pub struct AccountRoles {
     /// The account's ID and the cluster's name that the rest is about.
     about: Option<(String, String)>,
     roles: OwnedRoles,
@@ -39,7 +39,7 @@ pub struct Account {
 
 /// Why it is not known yet which roles are an Iamrole's.
 #[derive(Debug, thiserror::Error)]
-pub enum Unread {
+pub enum ListingError {
     #[error("the account's roles are still being read")]
     Pending,
     #[error("cannot tell yet whether the account has a role for this Iamrole: {0}")]
@@ -47,7 +47,7 @@ pub enum Unread {
 }
 
 /// Without a cluster's name, tags cannot tell its roles from another cluster's.
-fn subject(settings: &Settings) -> Option<(String, String)> {
+fn account_and_cluster(settings: &Settings) -> Option<(String, String)> {
     Some((settings.account()?.into(), settings.cluster()?.into()))
 }
 
@@ -57,8 +57,8 @@ impl Controller<'_> {
         &self,
         key: &Key,
         settings: &Settings,
-    ) -> Result<Vec<String>, Unread> {
-        let (about, mut answer) = (subject(settings), Ok(Vec::new()));
+    ) -> Result<Vec<String>, ListingError> {
+        let (about, mut answer) = (account_and_cluster(settings), Ok(Vec::new()));
         self.account.send_if_modified(|account| {
             let is_current = account.about == about;
             if is_current && account.next_read.is_some() {
@@ -66,7 +66,7 @@ impl Controller<'_> {
             } else if about.is_some() {
                 account.waiting.insert(key.clone());
                 let failure = account.failure.clone().filter(|_| is_current);
-                answer = Err(failure.map_or(Unread::Pending, Unread::Failed));
+                answer = Err(failure.map_or(ListingError::Pending, ListingError::Failed));
             }
             false
         });
@@ -85,15 +85,16 @@ impl Controller<'_> {
 
     pub(super) async fn read_account(&self) -> Requeue {
         let settings = self.iam.rules().settings;
-        let (Some(about), Ok(aws)) = (subject(&settings), self.iam.aws.session()) else {
+        let (Some(about), Ok(aws)) = (account_and_cluster(&settings), self.iam.aws.session())
+        else {
             return Requeue::Done;
         };
         self.account.send_modify(|account| {
             if account.about.as_ref() != Some(&about) {
-                *account = Account {
+                *account = AccountRoles {
                     about: Some(about.clone()),
                     waiting: std::mem::take(&mut account.waiting),
-                    ..Account::default()
+                    ..AccountRoles::default()
                 };
             }
         });

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     intent::{Desired, Hold, Intent},
-    observe::{Found, observe},
-    pass::{Error, Pass},
+    observe::{RoleLookup, observe},
     plan,
+    sync::{Error, RoleSync},
 };
 use crate::{
     aws::iam::{Change, Client},
@@ -17,21 +17,21 @@ use crate::{
 
 const WAIT_FOR_THE_WATCH: Duration = Duration::from_secs(10);
 
-impl Pass<'_> {
+impl RoleSync<'_> {
     /// Records new escalation actions before IAM gets them, or says why it must not. One role does
     /// so at a time, or two that raced past admission would each be judged without the other.
     pub async fn reserve_escalation_actions(&mut self) -> Result<Option<Hold>, Error> {
-        let (role, roles) = (self.case.role, &self.controller.iam.inputs.roles);
+        let (role, roles) = (self.subject.role, &self.controller.iam.inputs.roles);
         if !role.adds_escalation_actions() {
             return Ok(None);
         }
         let _alone = self.controller.escalating.lock().await;
         let stored = NamespaceRoles::new(roles.in_namespace(&role.key.namespace));
-        let case = RoleInNamespace {
+        let subject = RoleInNamespace {
             stored: &stored,
-            ..self.case
+            ..self.subject
         };
-        let intent = self.controller.surroundings().decide(case).0;
+        let intent = self.controller.sync_inputs().decide(subject).0;
         self.controller.note_intent(&role.key, &intent);
         match intent {
             Intent::Hold(hold) => return Ok(Some(hold)),
@@ -62,8 +62,8 @@ impl Pass<'_> {
     /// For a role that is held back: takes away what its spec no longer allows, and no more.
     pub async fn narrow(&mut self, iam: &Client, desired: &Desired) -> Result<(), Error> {
         let role = iam.role(&desired.name).await?;
-        let found = observe(iam, role, desired, self.case, self.settings).await?;
-        let Found::Own { observed, .. } = found else {
+        let found = observe(iam, role, desired, self.subject, self.settings).await?;
+        let RoleLookup::Own { observed, .. } = found else {
             return Ok(());
         };
         if plan::put_policy(desired, &observed.grants).is_none() {
@@ -85,7 +85,7 @@ impl Pass<'_> {
 
     /// IAM holds the spec's policy, and so no other escalation actions.
     pub fn note_policy_in_iam(&mut self) {
-        self.live.status.escalation_actions = self.case.role.actions_once_written();
+        self.live.status.escalation_actions = self.subject.role.actions_once_written();
     }
 }
 

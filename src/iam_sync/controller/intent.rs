@@ -13,9 +13,7 @@ use crate::{
         naming::short_hash,
         settings::Settings,
         tags,
-        trust::{
-            OidcProvider, {self},
-        },
+        trust::{self, OidcProvider, TrustError},
     },
     model::{Finding, Rule, owner_tags, shortened},
     role::iamrole::{
@@ -40,9 +38,9 @@ pub enum Intent {
         state: State,
         why: String,
     },
-    /// The object is going: delete the role of this name, if it is the object's own.
+    /// The object is being deleted: delete the role of this name, if it is the object's own.
     Delete { name: String },
-    /// The object is going, and its role stays.
+    /// The object is being deleted, and its role stays.
     Retain,
     /// Touch nothing in IAM.
     Hold(Hold),
@@ -58,7 +56,8 @@ pub enum Hold {
     StandingBy(String),
 }
 
-/// A role as it should be.
+/// A role as it should be. Its JSON is hashed into `status.syncedHash`, so renaming or adding a
+/// field makes every role sync again.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize)]
 pub struct Desired {
     pub account: String,
@@ -66,13 +65,13 @@ pub struct Desired {
     pub owner: Owner,
     /// Its tags are only the chosen ones: the platform's and the team's.
     pub settings: RoleSettings,
-    /// See `Trust::long_form`.
+    /// See `TrustPolicy::long_form`.
     pub trust_long_form: Option<Value>,
     /// Why there is no trust policy to write. A role that exists can still be narrowed.
-    pub trust_problem: Option<String>,
+    pub trust_problem: Option<TrustError>,
     /// The unique IDs of trusted principals that are known to have been deleted.
     pub deleted_principals: Vec<String>,
-    /// Those whose namesakes the Iamrole asks to trust.
+    /// The IDs of deleted principals whose ARNs the Iamrole asks to trust again.
     pub trust_again: Vec<String>,
     pub oidc_provider: Option<OidcProvider>,
     pub policy: Value,
@@ -93,8 +92,8 @@ impl Desired {
 }
 
 /// `findings` are the verdict of `judge` for `Trigger::Sync`.
-pub fn intent(case: RoleInNamespace, findings: &[Finding], settings: &Settings) -> Intent {
-    let role = case.role;
+pub fn intent(subject: RoleInNamespace, findings: &[Finding], settings: &Settings) -> Intent {
+    let role = subject.role;
     if role.deleting && (role.retains() || settings.retains()) {
         return Intent::Retain;
     }
@@ -107,7 +106,7 @@ pub fn intent(case: RoleInNamespace, findings: &[Finding], settings: &Settings) 
             && refusals.all(|finding| {
                 finding.rule == Rule::IamEscalation || finding.rule == Rule::IamQuota
             })
-            && let Intent::Keep(desired) = intent(case, &[], settings)
+            && let Intent::Keep(desired) = intent(subject, &[], settings)
             && let Hold::Refused(state, why) = refusal
         {
             return Intent::Narrow {
@@ -122,17 +121,18 @@ pub fn intent(case: RoleInNamespace, findings: &[Finding], settings: &Settings) 
         let why = format!("the role is paused; remove the annotation {PAUSED} to go on");
         return Intent::Hold(Hold::StandingBy(why));
     }
-    let name = settings.name_of(role, case.namespace.privileged);
+    let name = settings.name_of(role, subject.namespace.privileged);
     if role.deleting {
         // A name is recorded before a role is made, so with no name there is no role.
         return name.map_or(Intent::Retain, |name| Intent::Delete { name });
     }
-    let error = |why| Hold::Refused(State::Error, why);
-    let spec = role
-        .spec
-        .as_ref()
-        .map_err(|problem| error(problem.to_string()));
-    match spec.and_then(|spec| desired(role, spec, name.map_err(error)?, settings)) {
+    let error = |why| Intent::Hold(Hold::Refused(State::Error, why));
+    let (spec, name) = match (&role.spec, name) {
+        (Ok(spec), Ok(name)) => (spec, name),
+        (Err(problem), _) => return error(problem.to_string()),
+        (_, Err(problem)) => return error(problem.to_string()),
+    };
+    match desired(role, spec, name, settings) {
         Ok(desired) => Intent::Keep(Box::new(desired)),
         Err(hold) => Intent::Hold(hold),
     }
@@ -162,15 +162,17 @@ fn desired(
     name: String,
     settings: &Settings,
 ) -> Result<Desired, Hold> {
-    let error = |why: &str| Hold::Refused(State::Error, why.to_owned());
     let (Some(account), Some(_)) = (settings.account(), settings.region()) else {
         return Err(Hold::Waiting(
             "the AWS account and region are not known yet".into(),
         ));
     };
-    let policy_arn = |policy: &str| match policy.starts_with("arn:") {
-        true => policy.to_owned(),
-        false => settings.arn(&format!("policy/{policy}")),
+    let policy_arn = |policy: &str| {
+        if policy.starts_with("arn:") {
+            policy.to_owned()
+        } else {
+            settings.arn(&format!("policy/{policy}"))
+        }
     };
     let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
     let own_trust = spec.trust.as_ref().map(Document::value);
@@ -186,7 +188,7 @@ fn desired(
     Ok(Desired {
         account: account.to_owned(),
         name,
-        owner: Owner::of(role, settings),
+        owner: Owner::new(role, settings),
         settings: RoleSettings {
             description: legacy
                 .map_or(DESCRIPTION, |_| LEGACY_DESCRIPTION)
@@ -194,7 +196,7 @@ fn desired(
             session_seconds: SESSION_SECONDS,
             trust,
             boundary: settings.boundary().map(policy_arn),
-            tags: chosen_tags(role, settings).map_err(error)?,
+            tags: chosen_tags(role, settings)?,
         },
         trust_long_form,
         trust_problem,
@@ -217,14 +219,14 @@ fn desired(
 }
 
 /// The platform's tags win over the team's.
-fn chosen_tags(role: &ParsedIamrole, settings: &Settings) -> Result<Tags, &'static str> {
-    let (mut chosen, _) = tags::of_team(role);
+fn chosen_tags(role: &ParsedIamrole, settings: &Settings) -> Result<Tags, Hold> {
+    let (mut chosen, _) = tags::team_tags(role);
     chosen.retain(|key, _| tag(&settings.config.tags, key).is_none());
     chosen.extend(settings.config.tags.clone());
-    match chosen.len() <= owner_tags::MOST_CHOSEN {
-        true => Ok(chosen),
-        false => {
-            Err("with the platform's, the role would have more than IAM's 50 tags; remove some")
-        }
+    if chosen.len() <= owner_tags::MOST_CHOSEN {
+        Ok(chosen)
+    } else {
+        let why = "with the platform's, the role would have more than IAM's 50 tags; remove some";
+        Err(Hold::Refused(State::Error, why.to_owned()))
     }
 }

@@ -10,9 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::status::{
-    Outcome, Revision, {self},
-};
+use super::status::{self, Revision, SyncResult};
 use crate::{
     cluster::{Cluster, EventType, Requeue},
     model::{Key, Raw},
@@ -25,18 +23,22 @@ use crate::{
 /// How long after a write IAM may still answer reads with what it held before.
 pub const SETTLING: Duration = Duration::from_secs(10);
 
-pub struct Live<'a> {
+pub struct LiveIamrole<'a> {
     cluster: &'a Cluster,
     api: Api<Raw>,
     key: &'a Key,
     object: Raw,
+    /// The status as it was last read or written.
+    stored_status: IamroleStatus,
+    /// A status write has made the resource version of `object` out of date.
+    is_stale: bool,
     /// What has been learnt so far. `report` stores it.
     pub status: IamroleStatus,
     /// `None` until the role's policies have been read.
     pub added_grants: Option<Vec<String>>,
 }
 
-impl<'a> Live<'a> {
+impl<'a> LiveIamrole<'a> {
     /// Not from the cache, which could miss a name recorded or a `Retain` added a moment ago.
     /// `None` if there is nothing left to do.
     pub async fn read(
@@ -47,13 +49,16 @@ impl<'a> Live<'a> {
         let Some(object) = api.get_opt(&key.name).await? else {
             return Ok(None);
         };
-        let (role, status) = (ParsedIamrole::from_raw(&object), object.status());
+        let role = ParsedIamrole::from_raw(&object);
+        let status: IamroleStatus = object.status();
         Ok(role.may_hold_a_role().then_some((
             Self {
                 cluster,
                 api,
                 key,
                 object,
+                stored_status: status.clone(),
+                is_stale: false,
                 status,
                 added_grants: None,
             },
@@ -69,25 +74,26 @@ impl<'a> Live<'a> {
             .is_some_and(|time| since(time) < SETTLING)
     }
 
-    /// Before the role is made, so that no crash or change of pattern can lose track of it.
+    /// Called before the role is made, so that no crash or change of pattern can lose track of it.
     pub async fn record_name(&mut self, name: &str) -> kube::Result<()> {
         self.status.role_name = Some(name.to_owned());
         self.status.last_updated_timestamp = Some(Time(Timestamp::now()));
         self.write_status().await
     }
 
-    /// Before a write erases them from the trust policy. False if the CRD has no such field.
+    /// Called before a write erases them from the trust policy. False if the CRD has no such field.
     pub async fn record_deleted_principals(&mut self, ids: &[String]) -> kube::Result<bool> {
         if self.status.deleted_principals == ids {
             return Ok(true);
         }
         self.status.deleted_principals = ids.to_vec();
         self.write_status().await?;
-        Ok(self.object.status::<IamroleStatus>().deleted_principals == ids)
+        self.refresh().await?;
+        Ok(self.stored_status.deleted_principals == ids)
     }
 
-    pub async fn report(&mut self, outcome: &Outcome, revision: &Revision) -> kube::Result<()> {
-        let (old, added) = (self.object.status(), self.added_grants.as_deref());
+    pub async fn report(&mut self, outcome: &SyncResult, revision: &Revision) -> kube::Result<()> {
+        let (old, added) = (self.stored_status.clone(), self.added_grants.as_deref());
         self.status = status::next(&self.status, outcome, added, revision, Timestamp::now());
         if self.status != old {
             self.write_status().await?;
@@ -98,7 +104,7 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
-    /// Lets a deleted object go.
+    /// Removes the finalizer, so that the deletion can finish.
     pub async fn release(mut self, note: &str) -> kube::Result<Requeue> {
         self.set_finalizer(false).await?;
         self.announce(EventType::Normal, "Deleted", note).await;
@@ -107,6 +113,7 @@ impl<'a> Live<'a> {
 
     /// Conflicts if the object has changed, so that nobody else's finalizer is lost.
     pub async fn set_finalizer(&mut self, wanted: bool) -> kube::Result<()> {
+        self.refresh().await?;
         let metadata = &self.object.metadata;
         let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
         if finalizers.iter().any(|name| name == FINALIZER) == wanted {
@@ -126,16 +133,27 @@ impl<'a> Live<'a> {
 
     /// Fails if the object has been replaced by another of its name.
     pub async fn write_status(&mut self) -> kube::Result<()> {
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": self.object.metadata.uid},
-            {"op": "add", "path": "/status", "value": self.status},
-        ]);
-        let patch =
-            Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
-        self.object = self
-            .api
-            .patch_status(&self.key.name, &PatchParams::default(), &patch)
+        let (resource, uid) = (Iamrole::api_resource(), self.object.metadata.uid.as_deref());
+        self.cluster
+            .write_status_of(&resource, self.key, uid, &self.status)
             .await?;
+        self.stored_status = self.status.clone();
+        self.is_stale = true;
+        Ok(())
+    }
+
+    /// Reads the object again after a status write. A new object of the same name is ignored, so
+    /// that a later write conflicts and does not change it.
+    async fn refresh(&mut self) -> kube::Result<()> {
+        if !self.is_stale {
+            return Ok(());
+        }
+        let object = self.api.get(&self.key.name).await?;
+        if object.metadata.uid == self.object.metadata.uid {
+            self.stored_status = object.status();
+            self.object = object;
+            self.is_stale = false;
+        }
         Ok(())
     }
 

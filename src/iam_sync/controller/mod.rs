@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! caches ──▶ triggers ──edits────────────▶ reconcile: intent ▶ observe ▶ plan ▶ apply ▶ status
-//!       └──▶ survey ────changed intents──▶     ▲
+//!       └──▶ reevaluate ─changed intents─▶     ▲
 //!              └──breaches──▶ compliance       └── account (roles by their tags), oidc
 //! ```
 //!
@@ -16,12 +16,12 @@ pub mod observe;
 pub mod oidc;
 pub mod owned;
 pub mod ownership;
-mod pass;
 pub mod plan;
 mod reconcile;
+mod reevaluate;
 mod service_accounts;
 mod status;
-mod survey;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod triggers;
@@ -35,13 +35,14 @@ use tokio::{sync::watch, time::Instant};
 
 pub use self::service_accounts::Binding;
 use self::{
-    account::Account,
+    account::AccountRoles,
     intent::{Hold, Intent},
     triggers::Tracked,
 };
 use super::{
     Iam,
-    judge::{Judgement, RoleInNamespace, Rules, Trigger, judge},
+    inputs::IamManager,
+    judge::{RoleInNamespace, Rules, Trigger, Verdict, judge},
     legacy,
     settings::Settings,
 };
@@ -55,7 +56,7 @@ use crate::{
 /// For each priority.
 const WORKERS: usize = 8;
 const DEFAULT_RESYNC: Duration = Duration::from_secs(1800);
-/// Without this, every start would briefly tell each role that it waits for credentials.
+/// How long to wait for AWS at the start, so that statuses do not briefly report missing credentials.
 const WAIT_FOR_AWS: Duration = Duration::from_secs(3);
 
 /// The leader's state. None of it outlives the Lease.
@@ -64,8 +65,8 @@ struct Controller<'a> {
     started: Instant,
     bindings: Cache<Binding>,
     compliance: Compliance,
-    account: watch::Sender<Account>,
-    provider: tokio::sync::Mutex<Option<oidc::Checked>>,
+    account: watch::Sender<AccountRoles>,
+    provider: tokio::sync::Mutex<Option<oidc::ProviderCheck>>,
     /// Held from the verdict on new escalation actions until the cache shows their record.
     escalating: tokio::sync::Mutex<()>,
     tracked: Mutex<HashMap<Key, Tracked>>,
@@ -75,7 +76,7 @@ struct Controller<'a> {
 
 /// Everything outside a namespace that decides what happens to its roles.
 #[derive(PartialEq)]
-struct Surroundings {
+struct SyncInputs {
     rules: Rules,
     /// Why nothing may be decided at all.
     halt: Option<Hold>,
@@ -83,15 +84,16 @@ struct Surroundings {
     outage: Option<String>,
 }
 
-impl Surroundings {
-    fn decide(&self, case: RoleInNamespace) -> (Intent, Judgement) {
-        let judgement = judge(case, Trigger::Sync, &self.rules);
-        let intent = intent::intent(case, &judgement.findings, &self.rules.settings);
+impl SyncInputs {
+    fn decide(&self, subject: RoleInNamespace) -> (Intent, Verdict) {
+        let verdict = judge(subject, Trigger::Sync, &self.rules);
+        let intent = intent::intent(subject, &verdict.findings, &self.rules.settings);
         let needs_aws = matches!(
             intent,
             Intent::Keep(_) | Intent::Delete { .. } | Intent::Hold(Hold::Waiting(_))
         );
-        // Its intent changes when AWS is back, so a narrowing is not left until the next resync.
+        // Holding the role during an outage makes its intent change when AWS is back. That triggers
+        // the narrowing at once, and not at the next resync.
         let intent = match intent {
             Intent::Narrow { state, why, .. } if self.outage.is_some() => {
                 Intent::Hold(Hold::Refused(state, why))
@@ -101,7 +103,7 @@ impl Surroundings {
         let outage = self.outage.clone().filter(|_| needs_aws).map(Hold::Waiting);
         (
             self.halt.clone().or(outage).map_or(intent, Intent::Hold),
-            judgement,
+            verdict,
         )
     }
 }
@@ -123,7 +125,7 @@ pub async fn run(iam: &Iam) {
         hasher: RandomState::new(),
         to_sync,
     };
-    let _blank_when_stopped = iam.metrics.while_leading();
+    let _clear_when_stopped = iam.metrics.while_leading();
     let controllers = async {
         tokio::join!(
             iam.inputs.loaded(),
@@ -141,7 +143,7 @@ pub async fn run(iam: &Iam) {
         tokio::join!(
             run_controller(settings_changes, 1, |()| controller.read_account()),
             run_controller_by_priority(triggers, WORKERS, reconcile),
-            controller.survey(),
+            controller.reevaluate(),
             controller.compliance.run(compliance_changes),
             controller.retry_with_new_credentials(),
             controller.watch_oidc_provider(),
@@ -165,14 +167,14 @@ impl Controller<'_> {
         self.to_sync.unbounded_send((key, priority)).ok();
     }
 
-    fn surroundings(&self) -> Surroundings {
+    fn sync_inputs(&self) -> SyncInputs {
         let iam = self.iam;
-        let halt = match iam.inputs.iam_manager_is_running() {
-            Ok(true) => Some(Hold::StandingBy(legacy::lease::WHY_STANDING_BY.into())),
-            Ok(false) => iam.aws.config().err().map(Hold::Waiting),
-            Err(why) => Some(Hold::Waiting(why)),
+        let halt = match iam.inputs.iam_manager() {
+            IamManager::Running => Some(Hold::StandingBy(legacy::lease::WHY_STANDING_BY.into())),
+            IamManager::Stopped => iam.aws.config().err().map(Hold::Waiting),
+            IamManager::Unknown(why) => Some(Hold::Waiting(why)),
         };
-        Surroundings {
+        SyncInputs {
             rules: iam.rules(),
             halt,
             outage: iam.aws.session().err(),
@@ -205,10 +207,9 @@ impl Controller<'_> {
             let Ok(session) = self.iam.aws.session() else {
                 continue;
             };
-            if last
-                .replace(session.clone())
-                .is_some_and(|old| !Arc::ptr_eq(&old, &session))
-            {
+            let is_new = last.as_ref().is_some_and(|old| !Arc::ptr_eq(old, &session));
+            last = Some(session);
+            if is_new {
                 self.sync_all_in(State::Error);
             }
         }

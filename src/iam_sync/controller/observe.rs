@@ -13,8 +13,8 @@ use crate::{
     model::shortened,
 };
 
-pub enum Found {
-    Nothing,
+pub enum RoleLookup {
+    Missing,
     Foreign(String),
     Own {
         observed: Box<Observed>,
@@ -23,7 +23,7 @@ pub enum Found {
 }
 
 /// Which role an Iamrole's owner tags lead to.
-pub enum Tagged {
+pub enum TaggedRoles {
     None,
     One(String),
     /// With the reason and the way out.
@@ -31,18 +31,18 @@ pub enum Tagged {
 }
 
 /// Whether the role that goes by the Iamrole's name is its own, so that no other need be sought.
-pub fn is_settled(role: Option<&Role>, case: RoleInNamespace, settings: &Settings) -> bool {
-    role.is_some_and(|role| may_delete(role, case, settings))
+pub fn is_own_role(role: Option<&Role>, subject: RoleInNamespace, settings: &Settings) -> bool {
+    role.is_some_and(|role| may_delete(role, subject, settings))
 }
 
 /// Picks among the roles that were listed with the Iamrole's tags, other than the one `tried`.
-pub async fn among_tagged(
+pub async fn find_by_tags(
     iam: &Client,
     listed: Vec<String>,
     tried: &str,
-    case: RoleInNamespace<'_>,
+    subject: RoleInNamespace<'_>,
     settings: &Settings,
-) -> Result<Tagged, Error> {
+) -> Result<TaggedRoles, Error> {
     let mut names = Vec::new();
     for name in listed {
         if name.eq_ignore_ascii_case(tried) {
@@ -51,22 +51,23 @@ pub async fn among_tagged(
         // The list may be half an hour old. A role that cannot be read is as it was listed.
         let is_own = match iam.role(&name).await {
             Err(error) if error.is_denied() => true,
-            role => role?.is_some_and(|role| ownership(&role, case, settings) == Ownership::Own),
+            role => role?.is_some_and(|role| ownership(&role, subject, settings) == Ownership::Own),
         };
         names.extend(is_own.then_some(name));
     }
-    let by_pattern = (settings.pattern()).unrecorded_name(case.role, case.namespace.privileged);
+    let by_pattern =
+        (settings.pattern()).unrecorded_name(subject.role, subject.namespace.privileged);
     if let Some(name) = by_pattern.ok().filter(|name| names.contains(name)) {
-        return Ok(Tagged::One(name));
+        return Ok(TaggedRoles::One(name));
     }
     if names.len() > 1 {
-        return Ok(Tagged::Several(format!(
+        return Ok(TaggedRoles::Several(format!(
             "several roles are tagged as this Iamrole's ({}), so none is written to; have the \
              others deleted or retagged in IAM, or one named in status.roleName",
             shortened(&names.join(", "), 600)
         )));
     }
-    Ok(names.pop().map_or(Tagged::None, Tagged::One))
+    Ok(names.pop().map_or(TaggedRoles::None, TaggedRoles::One))
 }
 
 /// `role` is the one of the desired name.
@@ -74,14 +75,14 @@ pub async fn observe(
     iam: &Client,
     role: Option<Role>,
     desired: &Desired,
-    case: RoleInNamespace<'_>,
+    subject: RoleInNamespace<'_>,
     settings: &Settings,
-) -> Result<Found, Error> {
+) -> Result<RoleLookup, Error> {
     let Some(role) = role else {
-        return Ok(Found::Nothing);
+        return Ok(RoleLookup::Missing);
     };
-    let adopting = match ownership(&role, case, settings) {
-        Ownership::Foreign(why) => return Ok(Found::Foreign(why)),
+    let adopting = match ownership(&role, subject, settings) {
+        Ownership::Foreign(why) => return Ok(RoleLookup::Foreign(why)),
         verdict => verdict == Ownership::Adoptable,
     };
     let grants = iam.grants(&role.name).await?;
@@ -92,12 +93,12 @@ pub async fn observe(
             unwanted_policies.insert(arn.clone(), iam.managed_policy(arn).await?);
         }
     }
-    Ok(Found::Own {
+    Ok(RoleLookup::Own {
         observed: Box::new(Observed {
             role,
             grants,
             unwanted_policies,
-            trusted_principals: case.role.recorded.trusted_principals.clone(),
+            trusted_principals: subject.role.recorded.trusted_principals.clone(),
         }),
         adopting,
     })

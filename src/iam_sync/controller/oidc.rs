@@ -20,7 +20,7 @@ const LOOK_FOR_PROVIDER_EVERY: Duration = Duration::from_secs(10);
 const WITHOUT_CHECK: &str = "a role is Ready whether or not the account has an OIDC provider";
 
 /// IAM's last answer, which serves every role.
-pub struct Checked {
+pub struct ProviderCheck {
     provider: OidcProvider,
     creating: bool,
     problem: Option<String>,
@@ -42,16 +42,16 @@ impl Controller<'_> {
         let mut last = None;
         loop {
             sleep(Duration::from_secs(1)).await;
-            let surroundings = self.surroundings();
-            let (settings, Ok(aws)) = (&surroundings.rules.settings, self.iam.aws.session()) else {
+            let sync_inputs = self.sync_inputs();
+            let (settings, Ok(aws)) = (&sync_inputs.rules.settings, self.iam.aws.session()) else {
                 continue;
             };
             let is_in_use = self.provider.lock().await.is_some();
             let is_wanted = is_in_use || settings.oidc_host_to_register().is_some();
-            if !is_wanted || surroundings.halt.is_some() || settings.blocker().is_some() {
+            if !is_wanted || sync_inputs.halt.is_some() || settings.blocker().is_some() {
                 continue;
             }
-            let is_fresh = |checked: &Checked| checked.until > Instant::now();
+            let is_fresh = |checked: &ProviderCheck| checked.until > Instant::now();
             match self.check_provider(&aws.iam, settings, is_fresh).await {
                 Ok(problem) if problem == last => {}
                 Ok(problem) => {
@@ -71,19 +71,19 @@ impl Controller<'_> {
         }
     }
 
-    /// Changes wait for the lock, so `iam` must not give way to them.
+    /// Syncs of edited roles wait for this lock, so `iam` must not have a lower priority than they do.
     async fn check_provider(
         &self,
         iam: &Client,
         settings: &Settings,
-        will_do: impl Fn(&Checked) -> bool,
+        is_usable: impl Fn(&ProviderCheck) -> bool,
     ) -> Result<Option<String>, Error> {
         let Some(provider) = settings.oidc_provider() else {
             return Ok(None);
         };
         let creating = settings.oidc_host_to_register().is_some();
         let mut last = self.provider.lock().await;
-        if let Some(checked) = last.as_ref().filter(|checked| will_do(checked))
+        if let Some(checked) = last.as_ref().filter(|checked| is_usable(checked))
             && (&checked.provider, checked.creating) == (&provider, creating)
         {
             return Ok(checked.problem.clone());
@@ -93,7 +93,7 @@ impl Controller<'_> {
         if problem.is_some() {
             pause = pause.min(LOOK_FOR_PROVIDER_EVERY);
         }
-        *last = Some(Checked {
+        *last = Some(ProviderCheck {
             provider,
             creating,
             problem: problem.clone(),

@@ -1,12 +1,9 @@
-//! Whose role it is. Only its tags can say; a status may fill a gap, never overrule them.
+//! Decides which Iamrole owns an IAM role. The role's tags decide. The status can stand in for a
+//! missing tag, but never overrules one.
 
 use crate::{
     aws::iam::{Role, Tags, tag},
-    iam_sync::{
-        judge::RoleInNamespace,
-        settings::Settings,
-        tags::{self},
-    },
+    iam_sync::{judge::RoleInNamespace, settings::Settings, tags},
     model::owner_tags::{
         IAM_MANAGER, LEGACY_CLUSTER, LEGACY_NAMESPACE, MANAGED_BY, OWNER_CLUSTER, OWNER_NAME,
         OWNER_NAMESPACE,
@@ -24,7 +21,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn of(role: &ParsedIamrole, settings: &Settings) -> Self {
+    pub fn new(role: &ParsedIamrole, settings: &Settings) -> Self {
         Self {
             cluster: settings.cluster().map(str::to_owned),
             legacy_cluster: settings.legacy_cluster().map(str::to_owned),
@@ -57,17 +54,37 @@ pub enum Ownership {
     Foreign(String),
 }
 
-pub fn ownership(found: &Role, case: RoleInNamespace, settings: &Settings) -> Ownership {
+/// Why an IAM role is not the Iamrole's. Each message follows the role's name.
+#[derive(Debug, thiserror::Error)]
+enum NotOwned {
+    #[error("belongs to another cluster")]
+    OtherCluster,
+    #[error("belongs to another Iamrole")]
+    OtherIamrole,
+    #[error("was made by neither Portreeve nor iam-manager")]
+    Unmanaged,
+    #[error("belongs to another namespace")]
+    OtherNamespace,
+    #[error("has no Namespace tag to say whose it is")]
+    NoNamespaceTag,
+    #[error("differs from this one's name only in case")]
+    NameDiffersInCase,
+    #[error("belongs to the Iamrole {0:?}")]
+    ClaimedBy(String),
+}
+
+pub fn ownership(found: &Role, subject: RoleInNamespace, settings: &Settings) -> Ownership {
     let has = |key| tag(&found.settings.tags, key).is_some();
-    let verdict = match [OWNER_CLUSTER, OWNER_NAMESPACE, OWNER_NAME]
+    let verdict = if [OWNER_CLUSTER, OWNER_NAMESPACE, OWNER_NAME]
         .into_iter()
         .any(has)
     {
-        true => by_own_tags(found, case.role, settings).map(|()| Ownership::Own),
-        false => by_legacy_tags(found, case, settings).map(|()| Ownership::Adoptable),
+        by_own_tags(found, subject.role, settings).map(|()| Ownership::Own)
+    } else {
+        by_legacy_tags(found, subject, settings).map(|()| Ownership::Adoptable)
     };
     verdict.unwrap_or_else(|whose| {
-        let hand_over = Owner::of(case.role, settings).tags().into_iter();
+        let hand_over = Owner::new(subject.role, settings).tags().into_iter();
         let hand_over: Vec<_> = hand_over
             .map(|(key, value)| format!("{key}={value}"))
             .collect();
@@ -80,42 +97,46 @@ pub fn ownership(found: &Role, case: RoleInNamespace, settings: &Settings) -> Ow
     })
 }
 
-pub fn may_delete(found: &Role, case: RoleInNamespace, settings: &Settings) -> bool {
-    match ownership(found, case, settings) {
+pub fn may_delete(found: &Role, subject: RoleInNamespace, settings: &Settings) -> bool {
+    match ownership(found, subject, settings) {
         Ownership::Own => true,
-        // An object that was never synced has only happened on the name.
-        Ownership::Adoptable => case.role.recorded.name.is_some(),
+        // An object that was never synced may have the role's name by coincidence.
+        Ownership::Adoptable => subject.role.recorded.name.is_some(),
         Ownership::Foreign(_) => false,
     }
 }
 
-fn by_own_tags(found: &Role, role: &ParsedIamrole, settings: &Settings) -> Result<(), String> {
-    // A tag that is missing is made up for by having recorded this very role.
+fn by_own_tags(found: &Role, role: &ParsedIamrole, settings: &Settings) -> Result<(), NotOwned> {
+    // A missing tag is accepted if the status records this role's unique ID.
     let fits = |key, expected: Option<&str>| match tag(&found.settings.tags, key) {
         None => expected.is_none() || has_recorded(role, found),
         held => held == expected,
     };
     if !fits(OWNER_CLUSTER, settings.cluster()) {
-        return Err("belongs to another cluster".into());
+        return Err(NotOwned::OtherCluster);
     }
-    match fits(OWNER_NAMESPACE, Some(&role.key.namespace)) && fits(OWNER_NAME, Some(&role.key.name))
-    {
-        true => Ok(()),
-        false => Err("belongs to another Iamrole".into()),
+    if fits(OWNER_NAMESPACE, Some(&role.key.namespace)) && fits(OWNER_NAME, Some(&role.key.name)) {
+        Ok(())
+    } else {
+        Err(NotOwned::OtherIamrole)
     }
 }
 
-fn by_legacy_tags(found: &Role, case: RoleInNamespace, settings: &Settings) -> Result<(), String> {
-    let (role, held) = (case.role, |key| tag(&found.settings.tags, key));
+fn by_legacy_tags(
+    found: &Role,
+    subject: RoleInNamespace,
+    settings: &Settings,
+) -> Result<(), NotOwned> {
+    let (role, held) = (subject.role, |key| tag(&found.settings.tags, key));
     if held(MANAGED_BY) != Some(IAM_MANAGER) {
-        return Err("was made by neither Portreeve nor iam-manager".into());
+        return Err(NotOwned::Unmanaged);
     }
     match held(LEGACY_NAMESPACE) {
         Some(namespace) if namespace != role.key.namespace => {
-            return Err("belongs to another namespace".into());
+            return Err(NotOwned::OtherNamespace);
         }
         None if !has_recorded(role, found) => {
-            return Err("has no Namespace tag to say whose it is".into());
+            return Err(NotOwned::NoNamespaceTag);
         }
         _ => {}
     }
@@ -127,24 +148,24 @@ fn by_legacy_tags(found: &Role, case: RoleInNamespace, settings: &Settings) -> R
         let is_teams =
             settings.legacy_cluster().is_none() && tags::asks_for(role, LEGACY_CLUSTER, cluster);
         if !(is_teams && has_recorded(role, found)) {
-            return Err("belongs to another cluster".into());
+            return Err(NotOwned::OtherCluster);
         }
     }
     // IAM finds a role whatever the case of its name, but iam-manager made it as spelt.
     let claims = |who: &ParsedIamrole| {
         settings
-            .name_of(who, case.namespace.privileged)
+            .name_of(who, subject.namespace.privileged)
             .is_ok_and(|name| name == found.name)
     };
     if !claims(role) {
-        return Err("differs from this one's name only in case".into());
+        return Err(NotOwned::NameDiffersInCase);
     }
     let rank = |who| (!has_recorded(who, found), ParsedIamrole::seniority(who));
-    match case
+    match subject
         .neighbours()
         .find(|other| rank(*other) < rank(role) && claims(other))
     {
-        Some(rival) => Err(format!("belongs to the Iamrole {:?}", rival.key.name)),
+        Some(rival) => Err(NotOwned::ClaimedBy(rival.key.name.clone())),
         None => Ok(()),
     }
 }

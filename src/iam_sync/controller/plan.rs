@@ -49,16 +49,29 @@ pub struct Plan {
     pub deleted_principals: Vec<String>,
 }
 
+/// Why nothing may be written.
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    /// The role does not exist, and cannot be created without its whole trust policy.
+    #[error("{0}")]
+    TrustWithheld(String),
+    #[error(
+        "iam.policy.dynamodb.same.account.disallow bars adding access to this account's DynamoDB \
+         tables; take it out of spec.PolicyDocument"
+    )]
+    OwnDynamoDb,
+}
+
 impl Plan {
     pub fn writes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().chain(&self.ledger)
     }
 }
 
-pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, String> {
+pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, PlanError> {
     let Some(observed) = observed else {
         if let Some(withheld) = plan_trust(desired, &Value::Null, &[]).withheld {
-            return Err(withheld.why);
+            return Err(PlanError::TrustWithheld(withheld.why));
         }
         let tags = all_tags(desired, &Tags::new(), &[], &[]);
         let mut changes = vec![Change::Create(RoleSettings {
@@ -202,7 +215,7 @@ fn is_within(inner: &Value, outer: &Value) -> bool {
     inner.narrows(&outer)
 }
 
-/// Grants go before denials, so that the role never gains anything on its way out.
+/// Removes granting policies before denying ones, so that the role gains nothing meanwhile.
 pub fn deletion(grants: &Grants) -> Vec<Change> {
     let inline = |granting| inline_names(grants, granting).map(Change::DeletePolicy);
     let attached = grants.attached.iter().cloned().map(Change::Detach);
@@ -236,16 +249,12 @@ fn missing_grants(desired: &Desired, held: &Grants) -> Vec<Change> {
     attachments.chain(put_policy(desired, held)).collect()
 }
 
-fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), String> {
+fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), PlanError> {
     if let (Some(account), Some(live)) = (&desired.guarded_dynamodb, held.inline.get(INLINE_POLICY))
         && reaches_own_dynamodb(&desired.policy, account)
         && !reaches_own_dynamodb(live, account)
     {
-        return Err(
-            "iam.policy.dynamodb.same.account.disallow bars adding access to this \
-            account's DynamoDB tables; take it out of spec.PolicyDocument"
-                .into(),
-        );
+        return Err(PlanError::OwnDynamoDb);
     }
     Ok(())
 }

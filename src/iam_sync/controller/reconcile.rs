@@ -8,11 +8,11 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     Controller,
-    account::Unread,
+    account::ListingError,
     intent::{Desired, Hold, Intent},
-    live::Live,
-    pass::{Error, Pass},
-    status::{Outcome, Revision},
+    live::LiveIamrole,
+    status::{Revision, SyncResult},
+    sync::{Error, RoleSync},
 };
 use crate::{
     aws::redact,
@@ -22,7 +22,7 @@ use crate::{
     role::iamrole::resource::Iamrole,
 };
 
-/// A read made while IAM is settling proves little, so it is repeated after this long.
+/// IAM may return stale data just after a write, so such a read is repeated after this long.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
 impl Controller<'_> {
@@ -41,21 +41,21 @@ impl Controller<'_> {
         priority: watch::Receiver<Priority>,
     ) -> Result<Requeue, Error> {
         let is_routine = *priority.borrow() == Priority::Routine;
-        let Some((live, role)) = Live::read(&self.iam.cluster, key).await? else {
+        let Some((live, role)) = LiveIamrole::read(&self.iam.cluster, key).await? else {
             return Ok(Requeue::Done);
         };
-        let keeps_every_role = role.deleting && self.crd_is_going().await?;
+        let keeps_every_role = role.deleting && self.is_crd_being_deleted().await?;
         let namespace = self.iam.cluster.namespaces.get("", &key.namespace);
         let namespace =
             namespace.ok_or_else(|| Error::Other("its namespace is not known yet".into()))?;
         let stored = NamespaceRoles::new(self.iam.inputs.roles.in_namespace(&key.namespace));
-        let case = RoleInNamespace {
+        let subject = RoleInNamespace {
             role: &role,
             namespace: &namespace,
             stored: &stored,
         };
-        let surroundings = self.surroundings();
-        let intent = surroundings.decide(case).0;
+        let sync_inputs = self.sync_inputs();
+        let intent = sync_inputs.decide(subject).0;
         self.note_intent(key, &intent);
         let intent = if keeps_every_role {
             Intent::Retain
@@ -63,10 +63,10 @@ impl Controller<'_> {
             intent
         };
 
-        let settings = &surroundings.rules.settings;
-        let mut pass = Pass {
+        let settings = &sync_inputs.rules.settings;
+        let mut sync = RoleSync {
             controller: self,
-            case,
+            subject,
             settings,
             live,
         };
@@ -74,14 +74,14 @@ impl Controller<'_> {
         let acted = match (intent, self.iam.aws.session()) {
             (Intent::Retain, _) => {
                 let note = "the role, if there is one, is kept";
-                return Ok(pass.live.release(note).await?);
+                return Ok(sync.live.release(note).await?);
             }
             // It may still own a role from before, as an object restored from a backup does.
             (Intent::Hold(hold @ Hold::Refused(..)), Ok(_)) => {
-                pass.live.set_finalizer(true).await?;
-                Ok(Outcome::Held(hold))
+                sync.live.set_finalizer(true).await?;
+                Ok(SyncResult::Held(hold))
             }
-            (Intent::Hold(hold), _) => Ok(Outcome::Held(hold)),
+            (Intent::Hold(hold), _) => Ok(SyncResult::Held(hold)),
             (
                 Intent::Narrow {
                     desired,
@@ -90,39 +90,39 @@ impl Controller<'_> {
                 },
                 aws,
             ) => {
-                pass.live.set_finalizer(true).await?;
-                let held = Outcome::Held(Hold::Refused(state, why));
+                sync.live.set_finalizer(true).await?;
+                let held = SyncResult::Held(Hold::Refused(state, why));
                 // Unless it has been edited since its last sync, there is nothing to take away.
                 let is_edited = role.recorded.synced_hash != Some(desired.hash_for(&role));
                 match aws.ok().filter(|_| is_edited) {
-                    Some(aws) => pass
+                    Some(aws) => sync
                         .narrow(&aws.iam.with_priority(priority), &desired)
                         .await
                         .map(|()| held),
                     None => Ok(held),
                 }
             }
-            (_, Err(why)) => Ok(Outcome::Held(Hold::Waiting(why))),
+            (_, Err(why)) => Ok(SyncResult::Held(Hold::Waiting(why))),
             (Intent::Keep(mut desired), Ok(aws)) => {
-                pass.live.set_finalizer(true).await?;
+                sync.live.set_finalizer(true).await?;
                 until_check = self
-                    .in_step_for(case, &desired, resync)
+                    .time_until_resync(subject, &desired, resync)
                     .filter(|_| !is_routine);
                 let kept = match until_check {
-                    Some(_) => pass.keep_service_accounts(&desired).await,
+                    Some(_) => sync.keep_service_accounts(&desired).await,
                     None => {
-                        pass.keep(&aws.iam.with_priority(priority), &mut desired)
+                        sync.keep(&aws.iam.with_priority(priority), &mut desired)
                             .await
                     }
                 };
                 match kept {
-                    Ok(outcome) => pass.require_provider(&aws.iam, outcome).await,
+                    Ok(outcome) => sync.require_provider(&aws.iam, outcome).await,
                     failed => failed,
                 }
             }
             (Intent::Delete { name }, Ok(aws)) => {
-                match pass.delete(&aws.iam.with_priority(priority), name).await {
-                    Ok(Some(note)) => return Ok(pass.live.release(&note).await?),
+                match sync.delete(&aws.iam.with_priority(priority), name).await {
+                    Ok(Some(note)) => return Ok(sync.live.release(&note).await?),
                     Ok(None) => return Ok(Requeue::Retry),
                     Err(error) => Err(error),
                 }
@@ -131,16 +131,18 @@ impl Controller<'_> {
         let outcome = match acted {
             Ok(outcome) => outcome,
             // Waiting here would hold a worker that an edit could use.
-            Err(Error::Unread(Unread::Pending)) => return Ok(Requeue::Done),
-            Err(error) => Outcome::Failed(redact(&error.to_string())),
+            Err(Error::Listing(ListingError::Pending)) => return Ok(Requeue::Done),
+            Err(error) => SyncResult::Failed(redact(&error.to_string())),
         };
-        pass.live.report(&outcome, &Revision::of(&role)).await?;
+        sync.live
+            .report(&outcome, &Revision::from_role(&role))
+            .await?;
         Ok(match (outcome, until_check) {
-            (Outcome::Failed(_), _) => Requeue::Retry,
-            (Outcome::Held(_), _) => Requeue::After(resync),
-            (Outcome::Synced { .. }, Some(pause)) => Requeue::After(pause),
-            (Outcome::Synced { .. }, None) => {
-                let pause = if pass.live.is_settling() {
+            (SyncResult::Failed(_), _) => Requeue::Retry,
+            (SyncResult::Held(_), _) => Requeue::After(resync),
+            (SyncResult::Synced { .. }, Some(pause)) => Requeue::After(pause),
+            (SyncResult::Synced { .. }, None) => {
+                let pause = if sync.live.is_settling() {
                     resync.min(LOOK_AGAIN)
                 } else {
                     resync
@@ -152,13 +154,13 @@ impl Controller<'_> {
     }
 
     /// If IAM was last seen to hold just this role, how long it is until its next routine check.
-    fn in_step_for(
+    fn time_until_resync(
         &self,
-        case: RoleInNamespace,
+        subject: RoleInNamespace,
         desired: &Desired,
         resync: Duration,
     ) -> Option<Duration> {
-        let role = case.role;
+        let role = subject.role;
         if role.recorded.synced_hash.as_ref()? != &desired.hash_for(role) {
             return None;
         }
@@ -170,7 +172,7 @@ impl Controller<'_> {
     }
 
     /// Deleting the CRD deletes every Iamrole, and nobody means that to delete every role.
-    async fn crd_is_going(&self) -> kube::Result<bool> {
+    async fn is_crd_being_deleted(&self) -> kube::Result<bool> {
         let crds = self
             .iam
             .cluster

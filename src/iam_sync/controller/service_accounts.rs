@@ -71,10 +71,21 @@ impl Binding {
 
 /// The ServiceAccounts that should point at a role.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct WantedBindings<'a> {
     pub names: &'a [String],
     pub role_arn: &'a str,
     pub regional_sts: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error("cannot annotate the ServiceAccount {name:?}: {}", shortened(&.error.to_string(), 512))]
+    Annotate {
+        name: String,
+        error: Box<kube::Error>,
+    },
+    #[error("the ServiceAccount {name:?} belongs to the Iamrole {owner:?}; name it in only one")]
+    Taken { name: String, owner: String },
 }
 
 /// Annotates the wanted ServiceAccounts, and releases those that this Iamrole no longer names.
@@ -82,27 +93,24 @@ pub struct Wanted<'a> {
 pub async fn bind(
     cluster: &Cluster,
     bindings: &Cache<Binding>,
-    case: RoleInNamespace<'_>,
-    wanted: Wanted<'_>,
+    subject: RoleInNamespace<'_>,
+    wanted: WantedBindings<'_>,
     replaced: &mut Vec<String>,
-) -> Result<(), String> {
-    let (namespace, iamrole) = (&case.role.key.namespace, &case.role.key.name);
+) -> Result<(), BindError> {
+    let (namespace, iamrole) = (&subject.role.key.namespace, &subject.role.key.name);
     let accounts = Accounts {
         cluster,
         namespace,
         claim: Claim {
             iamrole,
-            recorded_arn: case.role.recorded.arn.as_deref(),
+            recorded_arn: subject.role.recorded.arn.as_deref(),
             wanted,
         },
     };
-    let mut outcome = Ok(());
-    let failed = |name: &str, error| {
-        let error = kube::Error::to_string(&error);
-        format!(
-            "cannot annotate the ServiceAccount {name:?}: {}",
-            shortened(&error, 512)
-        )
+    let mut result = Ok(());
+    let failed = |name: &str, error| BindError::Annotate {
+        name: name.to_owned(),
+        error: Box::new(error),
     };
     let is_conflict = |error: &kube::Error| matches!(error, kube::Error::Api(it) if it.code == 409);
 
@@ -111,7 +119,7 @@ pub async fn bind(
         .iter()
         .filter(|it| it.bound_by.as_ref() == Some(iamrole));
     // The cache may not show yet one that was annotated a moment ago.
-    let mut stale = case.role.service_accounts();
+    let mut stale = subject.role.service_accounts();
     stale.truncate(MOST_SERVICE_ACCOUNTS);
     stale.retain(|name| is_object_name(name));
     stale.extend(marked.map(|binding| binding.name.as_str()));
@@ -121,7 +129,7 @@ pub async fn bind(
     for name in stale {
         let release = || accounts.release(name);
         if let Err(error) = release.retry(CONFLICTS).when(is_conflict).await {
-            outcome = Err(failed(name, error));
+            result = Err(failed(name, error));
         }
     }
     for name in wanted.names {
@@ -131,20 +139,21 @@ pub async fn bind(
             it.bound_by.is_some() && it.works_for(wanted.role_arn, wanted.regional_sts)
         };
         if held_arn != Some(wanted.role_arn)
-            && let Some(rival) = rival(case, name, held_arn)
+            && let Some(rival) = rival(subject, name, held_arn)
         {
-            outcome = Err(format!(
-                "the ServiceAccount {name:?} belongs to the Iamrole {rival:?}; name it in only one"
-            ));
+            result = Err(BindError::Taken {
+                name: name.clone(),
+                owner: rival.to_owned(),
+            });
         } else if !held.as_deref().is_some_and(is_complete) {
             let annotate = || accounts.annotate(name);
             match annotate.retry(CONFLICTS).when(is_conflict).await {
                 Ok(note) => replaced.extend(note),
-                Err(error) => outcome = Err(failed(name, error)),
+                Err(error) => result = Err(failed(name, error)),
             }
         }
     }
-    outcome
+    result
 }
 
 fn resource() -> ApiResource {
@@ -156,7 +165,7 @@ struct Claim<'a> {
     iamrole: &'a str,
     /// The role that it had before this sync.
     recorded_arn: Option<&'a str>,
-    wanted: Wanted<'a>,
+    wanted: WantedBindings<'a>,
 }
 
 impl<'a> Claim<'a> {
@@ -310,14 +319,15 @@ impl Accounts<'_> {
     }
 }
 
-/// Of two Iamroles that name one ServiceAccount, it stays with the one it has, else the older.
-fn rival<'a>(case: RoleInNamespace<'a>, name: &str, held_arn: Option<&str>) -> Option<&'a str> {
-    let mut claimants = case
+/// Another Iamrole with a better claim to the ServiceAccount: the one whose role it already
+/// points at, or else an older one.
+fn rival<'a>(subject: RoleInNamespace<'a>, name: &str, held_arn: Option<&str>) -> Option<&'a str> {
+    let mut claimants = subject
         .neighbours()
         .filter(|other| other.uses_service_account(name));
     let winner = claimants.find(|other| {
         let holds_it = held_arn.is_some() && other.recorded.arn.as_deref() == held_arn;
-        holds_it || other.seniority() < case.role.seniority()
+        holds_it || other.seniority() < subject.role.seniority()
     });
     winner.map(|winner| winner.key.name.as_str())
 }
@@ -330,7 +340,7 @@ mod tests {
         Claim {
             iamrole,
             recorded_arn: None,
-            wanted: Wanted {
+            wanted: WantedBindings {
                 names: &[],
                 role_arn: iamrole,
                 regional_sts: true,

@@ -21,12 +21,12 @@ use crate::{
 const SYNCED: &str = "Synced";
 
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum SyncResult {
     Synced {
         /// What was written, if anything.
         summary: Option<String>,
         /// Why the role is not Ready, though every write that could be made has been.
-        lacking: Option<Withheld>,
+        not_ready: Option<Withheld>,
     },
     Held(Hold),
     Failed(String),
@@ -41,7 +41,7 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub fn of(role: &ParsedIamrole) -> Self {
+    pub fn from_role(role: &ParsedIamrole) -> Self {
         let annotations = [SERVICE_ACCOUNTS, TAGS].map(|name| role.annotation(name));
         Self {
             generation: role.generation,
@@ -68,7 +68,7 @@ pub fn record(status: &mut IamroleStatus, role: &Role) {
 /// `None` if the role's policies were not read.
 pub fn next(
     old: &IamroleStatus,
-    outcome: &Outcome,
+    outcome: &SyncResult,
     added_grants: Option<&[String]>,
     revision: &Revision,
     now: Timestamp,
@@ -77,18 +77,20 @@ pub fn next(
     let was_in_step = old.state.as_deref() == Some(State::Ready.name())
         && revision.is(old.observed_generation, old.observed_annotations.as_deref());
     let (state, reason, why) = match outcome {
-        Outcome::Synced { lacking: None, .. } => (Some(State::Ready), "InStep", ""),
-        Outcome::Synced {
-            lacking: Some(Withheld { reason, why }),
+        SyncResult::Synced {
+            not_ready: None, ..
+        } => (Some(State::Ready), "InStep", ""),
+        SyncResult::Synced {
+            not_ready: Some(Withheld { reason, why }),
             ..
         } => (Some(State::Error), *reason, &**why),
-        Outcome::Failed(why) => (Some(State::Error), State::Error.name(), &**why),
-        Outcome::Held(Hold::Refused(state, why)) => (Some(*state), state.name(), &**why),
+        SyncResult::Failed(why) => (Some(State::Error), State::Error.name(), &**why),
+        SyncResult::Held(Hold::Refused(state, why)) => (Some(*state), state.name(), &**why),
         // A role goes on working while Portreeve cannot look at it.
-        Outcome::Held(Hold::Waiting(why)) => {
+        SyncResult::Held(Hold::Waiting(why)) => {
             ((!was_in_step).then_some(State::Error), "Waiting", &**why)
         }
-        Outcome::Held(Hold::StandingBy(why)) => (None, "StandingBy", &**why),
+        SyncResult::Held(Hold::StandingBy(why)) => (None, "StandingBy", &**why),
     };
     if let Some(state) = state {
         status.state = Some(state.name().to_owned());
@@ -109,9 +111,10 @@ pub fn next(
             now,
         );
     };
-    match state.map_or(was_in_step, |state| state == State::Ready) {
-        true => condition("Ready", true, State::Ready.name(), ""),
-        false => condition("Ready", false, reason, why),
+    if state.map_or(was_in_step, |state| state == State::Ready) {
+        condition("Ready", true, State::Ready.name(), "")
+    } else {
+        condition("Ready", false, reason, why)
     }
     condition(SYNCED, state == Some(State::Ready), reason, why);
     match added_grants {
@@ -124,12 +127,12 @@ pub fn next(
         }
     }
     match outcome {
-        Outcome::Synced { .. } => status.retry_count = 0,
-        Outcome::Failed(_) => status.retry_count = old.retry_count.saturating_add(1),
-        Outcome::Held(_) => {}
+        SyncResult::Synced { .. } => status.retry_count = 0,
+        SyncResult::Failed(_) => status.retry_count = old.retry_count.saturating_add(1),
+        SyncResult::Held(_) => {}
     }
     // While Portreeve stands by, someone else is likely to write to the role.
-    if let Outcome::Failed(_) | Outcome::Held(Hold::StandingBy(_)) = outcome {
+    if let SyncResult::Failed(_) | SyncResult::Held(Hold::StandingBy(_)) = outcome {
         status.synced_hash = None;
     }
     if state == Some(State::RoleNameNotAvailable) {
@@ -137,8 +140,8 @@ pub fn next(
     }
     let acted = matches!(
         outcome,
-        Outcome::Failed(_)
-            | Outcome::Synced {
+        SyncResult::Failed(_)
+            | SyncResult::Synced {
                 summary: Some(_),
                 ..
             }
@@ -149,13 +152,13 @@ pub fn next(
     status
 }
 
-/// What is news between two statuses: the type, reason and note of each Event.
+/// The type, reason and note of an Event for each change between two statuses.
 pub fn events<'a>(
     old: &IamroleStatus,
     new: &'a IamroleStatus,
-    outcome: &'a Outcome,
+    outcome: &'a SyncResult,
 ) -> Vec<(EventType, &'a str, &'a str)> {
-    let is_news = |new: &Condition| {
+    let has_changed = |new: &Condition| {
         let says = |old: &Condition| old.reason == new.reason && old.message == new.message;
         !old.conditions
             .iter()
@@ -164,27 +167,29 @@ pub fn events<'a>(
     let changed = |kind| {
         new.conditions
             .iter()
-            .find(|new| new.type_ == kind && is_news(new))
+            .find(|new| new.type_ == kind && has_changed(new))
     };
     let ready = |note| (EventType::Normal, State::Ready.name(), note);
     let warning =
         |condition: &'a Condition| (EventType::Warning, &*condition.reason, &*condition.message);
     let (written, main) = match outcome {
-        Outcome::Synced {
+        SyncResult::Synced {
             summary: Some(summary),
-            lacking: None,
+            not_ready: None,
         } => (Some(ready(summary.as_str())), None),
-        Outcome::Synced { lacking: None, .. } => (
+        SyncResult::Synced {
+            not_ready: None, ..
+        } => (
             None,
             changed(SYNCED).map(|_| ready("the role is as declared")),
         ),
-        Outcome::Synced { summary, .. } => {
+        SyncResult::Synced { summary, .. } => {
             let written = summary
                 .as_deref()
                 .map(|note| (EventType::Normal, "Written", note));
             (written, changed(SYNCED).map(warning))
         }
-        Outcome::Held(_) | Outcome::Failed(_) => (None, changed(SYNCED).map(warning)),
+        SyncResult::Held(_) | SyncResult::Failed(_) => (None, changed(SYNCED).map(warning)),
     };
     let added = changed(ADDED_GRANTS).filter(|condition| condition.status == "True");
     [written, main, added.map(warning)]
@@ -197,14 +202,14 @@ pub fn events<'a>(
 mod tests {
     use super::*;
 
-    const QUIET: Outcome = Outcome::Synced {
+    const QUIET: SyncResult = SyncResult::Synced {
         summary: None,
-        lacking: None,
+        not_ready: None,
     };
 
     fn after(
         old: &IamroleStatus,
-        outcome: &Outcome,
+        outcome: &SyncResult,
         generation: i64,
         annotations: &str,
     ) -> IamroleStatus {
@@ -233,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_role_stays_ready_through_a_wait_until_it_is_edited() {
-        let wait = Outcome::Held(Hold::Waiting("no credentials".into()));
+        let wait = SyncResult::Held(Hold::Waiting("no credentials".into()));
         let state = |generation, annotations| after(&ready(), &wait, generation, annotations).state;
         assert_eq!(state(1, "a").as_deref(), Some("Ready"));
         assert_eq!(state(2, "a").as_deref(), Some("Error"));
@@ -246,7 +251,7 @@ mod tests {
 
     #[test]
     fn an_edit_to_a_paused_role_is_never_reported_as_ready() {
-        let paused = Outcome::Held(Hold::StandingBy("paused".into()));
+        let paused = SyncResult::Held(Hold::StandingBy("paused".into()));
         let twice = after(&after(&ready(), &paused, 2, "a"), &paused, 2, "a");
         assert_eq!(
             (&*twice.conditions[0].type_, &*twice.conditions[0].status),
@@ -262,10 +267,10 @@ mod tests {
         };
         let keeps_hash = |outcome| after(&synced, &outcome, 1, "a").synced_hash.is_some();
         let refused = Hold::Refused(State::PolicyNotAllowed, "no".into());
-        assert!(keeps_hash(Outcome::Held(refused)));
-        assert!(!keeps_hash(Outcome::Held(Hold::StandingBy(
+        assert!(keeps_hash(SyncResult::Held(refused)));
+        assert!(!keeps_hash(SyncResult::Held(Hold::StandingBy(
             "paused".into()
         ))));
-        assert!(!keeps_hash(Outcome::Failed("throttled".into())));
+        assert!(!keeps_hash(SyncResult::Failed("throttled".into())));
     }
 }

@@ -1,5 +1,5 @@
 //! Which changes to Iamroles and ServiceAccounts call for a sync, and how soon. Nothing is judged
-//! here, so an edit never waits for the survey.
+//! here, so an edit never waits for `reevaluate`.
 
 use std::{
     future::ready,
@@ -22,7 +22,7 @@ use crate::{
 /// All that the leader keeps for one Iamrole.
 #[derive(Default)]
 pub struct Tracked {
-    /// A hash of `what_its_author_wrote`.
+    /// A hash of `user_written_fields`.
     written: Option<u64>,
     /// A hash of the intent that was last acted on. `None` while a sync is on its way anyway.
     pub intent: Option<u64>,
@@ -31,7 +31,7 @@ pub struct Tracked {
 }
 
 /// Nothing that a sync writes is in here, so a failing role keeps to its backoff.
-pub fn what_its_author_wrote(role: &ParsedIamrole) -> impl Hash {
+pub fn user_written_fields(role: &ParsedIamrole) -> impl Hash {
     let annotations = [SERVICE_ACCOUNTS, TAGS, PAUSED, DELETION_POLICY, TRUST_AGAIN];
     let annotations = annotations.map(|name| role.annotation(name));
     (&role.uid, role.generation, role.deleting, annotations)
@@ -40,7 +40,7 @@ pub fn what_its_author_wrote(role: &ParsedIamrole) -> impl Hash {
 /// How urgent an Iamrole is that this leader has not seen before, going by its status.
 fn priority_at_first_sight(role: &ParsedIamrole) -> Priority {
     let recorded = &role.recorded;
-    let is_observed = Revision::of(role).is(
+    let is_observed = Revision::from_role(role).is(
         recorded.observed_generation,
         recorded.observed_annotations.as_deref(),
     );
@@ -66,7 +66,7 @@ impl Controller<'_> {
             return None;
         };
         let tracked = tracked.entry(key.clone()).or_default();
-        let written = self.hasher.hash_one(what_its_author_wrote(&role));
+        let written = self.hasher.hash_one(user_written_fields(&role));
         match tracked.written.replace(written) {
             Some(before) if before == written => None,
             Some(_) => {
@@ -141,7 +141,7 @@ mod tests {
         synced.recorded.state = Some("Ready".into());
         assert_eq!(priority_at_first_sight(&synced), Priority::Routine);
         synced.recorded.observed_generation = Some(1);
-        synced.recorded.observed_annotations = Some(Revision::of(&synced).annotations);
+        synced.recorded.observed_annotations = Some(Revision::from_role(&synced).annotations);
 
         let after = |edit: fn(&mut ParsedIamrole)| {
             let mut role = synced.clone();

@@ -9,11 +9,10 @@ use serde_json::{Value, json};
 
 use super::intent::Desired;
 use crate::{
-    iam_sync::trust::{MISSING, OidcProvider},
+    iam_sync::trust::{OidcProvider, TrustError},
+    model::at,
     role::iamrole::{
-        document::{
-            VERSION, is_grant, normal_form, one_or_many, statements, {self},
-        },
+        document::{self, VERSION, is_grant, normal_form, one_or_many, statements},
         resource::{State, TRUST_AGAIN},
     },
 };
@@ -59,9 +58,12 @@ pub fn plan_trust(desired: &Desired, held: &Value, trusted: &[String]) -> TrustP
 
     if let Some(why) = &desired.trust_problem {
         // Removing the last ServiceAccount leaves no trust policy, and is still a revocation.
-        let provider = desired.oidc_provider.as_ref().filter(|_| why == MISSING);
+        let provider = desired
+            .oidc_provider
+            .as_ref()
+            .filter(|_| *why == TrustError::Missing);
         let possible = without_service_accounts(&working, provider);
-        return partly(possible, State::Error.name(), why.clone());
+        return partly(possible, State::Error.name(), why.to_string());
     }
     let mut lost = named_principals(wanted);
     lost.retain(|arn| !in_held.contains(&**arn) && (trusted.is_empty() || trusted.contains(arn)));
@@ -107,7 +109,7 @@ pub fn named_principals(trust: &Value) -> Vec<String> {
 
 fn principals(trust: &Value) -> impl Iterator<Item = &str> {
     let grants = statements(trust).iter().filter(|it| is_grant(it));
-    let lists = grants.filter_map(|statement| statement.pointer("/Principal/AWS"));
+    let lists = grants.map(|statement| at(statement, "Principal.AWS"));
     lists.flat_map(one_or_many).filter_map(Value::as_str)
 }
 

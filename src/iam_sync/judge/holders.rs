@@ -1,7 +1,7 @@
 //! Which of a namespace's roles hold which steps of each escalation path.
 //!
 //! Roles are ranked: what IAM already holds comes before what is only asked for, and then the
-//! older role comes first. A role answers for a path that it completes with those ranked before it.
+//! older role comes first. A role is blamed for a path that it completes with those ranked before it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -81,7 +81,7 @@ impl Holders {
         holders
     }
 
-    /// The paths in which the spec has steps of this presence that would be news.
+    /// The paths in which the spec has steps of this presence that are not indexed yet.
     fn paths_to_add(
         &self,
         role: &ParsedIamrole,
@@ -191,7 +191,7 @@ impl Holders {
 }
 
 /// What other roles bring to make `own` steps into the `needed` ones. Those roles must lack one of
-/// the role's steps, or it would be blamed for a path that owes it nothing.
+/// the role's steps, or it would be blamed for a path that is open without it.
 fn contributions(
     path: &EscalationPath,
     own: Steps,
@@ -216,9 +216,10 @@ fn contributions(
 impl Holder {
     fn contribution(&self, path: &EscalationPath, steps: Steps) -> Contribution {
         let in_spec = self.role.spec_actions();
-        let held = match self.is_recorded {
-            true => self.role.recorded.escalation.as_ref(),
-            false => in_spec,
+        let held = if self.is_recorded {
+            self.role.recorded.escalation.as_ref()
+        } else {
+            in_spec
         };
         Contribution::Actions {
             role: self.role.key.name.clone(),

@@ -5,14 +5,10 @@ use crate::{
     iam_sync::{
         naming,
         settings::Settings,
-        trust::{
-            MOST_SERVICE_ACCOUNTS, {self},
-        },
+        trust::{self, MOST_SERVICE_ACCOUNTS, TrustError},
     },
     model::{FieldPath, Finding, Rule, is_object_name, quoted},
-    policy::{
-        MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, {self},
-    },
+    policy::{self, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS},
     role::iamrole::{
         document::{Document, statements},
         parsed::{ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS},
@@ -20,23 +16,23 @@ use crate::{
 };
 
 const LONGEST_LEGACY_NAME: usize = 52;
-const MOST_DROPPED_NAMED: usize = 10;
+const MOST_DROPPED_WARNINGS: usize = 10;
 const TRUST: &str = "spec.AssumeRolePolicyDocument";
 
-pub fn judge(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
-    let mut findings = service_accounts(case, trigger);
-    // These guard what is being written. What is already stored has to keep working.
+pub fn judge(subject: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
+    let mut findings = service_accounts(subject, trigger);
+    // These rules apply only at admission, so that a stored role keeps working.
     if !matches!(trigger, Trigger::Sync) {
-        findings.extend(switches(case, trigger));
-        findings.extend(names(case, trigger, settings));
-        findings.extend(missing_trust(case, settings));
-        findings.extend(long_trust(case.role, trigger, settings));
-        findings.extend(dropped_trust(case.role, settings));
+        findings.extend(annotation_values(subject, trigger));
+        findings.extend(names(subject, trigger, settings));
+        findings.extend(missing_trust(subject, settings));
+        findings.extend(long_trust(subject.role, trigger, settings));
+        findings.extend(dropped_trust(subject.role, settings));
     }
     findings
 }
 
-fn service_accounts(case: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
+fn service_accounts(subject: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
     let refusal = |why| {
         Finding::refusal(
             Rule::IamServiceAccount,
@@ -44,7 +40,7 @@ fn service_accounts(case: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
             why,
         )
     };
-    let names = case.role.service_accounts();
+    let names = subject.role.service_accounts();
     if names.len() > MOST_SERVICE_ACCOUNTS {
         return vec![refusal(format!(
             "at most {MOST_SERVICE_ACCOUNTS} service accounts can share a role"
@@ -65,9 +61,9 @@ fn service_accounts(case: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
         if !is_new(name) {
             return None;
         }
-        let user = case
+        let user = subject
             .stored
-            .user_of_service_account(name, &case.role.key.name)?;
+            .user_of_service_account(name, &subject.role.key.name)?;
         Some(format!(
             "the Iamrole {:?} already uses the ServiceAccount {name:?}, which can have only one \
              role; remove it there first",
@@ -77,9 +73,9 @@ fn service_accounts(case: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
     names.into_iter().filter_map(problem).map(refusal).collect()
 }
 
-fn switches(case: RoleInNamespace, trigger: Trigger) -> impl Iterator<Item = Finding> {
-    type Test = fn(&str) -> bool;
-    let rules: [(_, Test, _); 3] = [
+fn annotation_values(subject: RoleInNamespace, trigger: Trigger) -> impl Iterator<Item = Finding> {
+    type IsValid = fn(&str) -> bool;
+    let rules: [(_, IsValid, _); 3] = [
         (
             DELETION_POLICY,
             |value| ["Retain", "Delete"].contains(&value),
@@ -97,15 +93,15 @@ fn switches(case: RoleInNamespace, trigger: Trigger) -> impl Iterator<Item = Fin
         ),
     ];
     rules.into_iter().filter_map(move |(name, is_valid, advice)| {
-        let value = case.role.annotation(name).filter(|value| !is_valid(value))?;
+        let value = subject.role.annotation(name).filter(|value| !is_valid(value))?;
         let was_there = matches!(trigger, Trigger::Update { before } if before.annotation(name) == Some(value));
         let why = format!("{} is not allowed; {advice}", quoted(value));
         (!was_there).then(|| Finding::refusal(Rule::IamAnnotation, FieldPath::annotation(name), why))
     })
 }
 
-fn names(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
-    let (role, privileged) = (case.role, case.namespace.privileged);
+fn names(subject: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
+    let (role, privileged) = (subject.role, subject.namespace.privileged);
     let (mut findings, is_new) = (Vec::new(), matches!(trigger, Trigger::Create));
     if is_new && settings.legacy.is_some() && role.key.name.len() > LONGEST_LEGACY_NAME {
         let why = format!("must be no more than {LONGEST_LEGACY_NAME} characters");
@@ -137,7 +133,7 @@ fn names(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Fi
             why,
         ));
     }
-    // A pattern that works for no role is the platform's to mend, and shows in the status.
+    // A pattern that works for no role is the platform's fault, so only the status reports it.
     let names_itself = asked.is_some() && privileged;
     if let Err(why) = settings.name_of(role, privileged)
         && (names_itself || settings.pattern().glob().is_ok())
@@ -147,20 +143,26 @@ fn names(case: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Fi
         } else {
             "metadata.name"
         });
-        findings.push(Finding::refusal(Rule::IamName, path, why));
+        findings.push(Finding::refusal(Rule::IamName, path, why.to_string()));
     }
     findings
 }
 
-fn missing_trust(case: RoleInNamespace, settings: &Settings) -> Option<Finding> {
-    let trusts_nobody = case
+fn missing_trust(subject: RoleInNamespace, settings: &Settings) -> Option<Finding> {
+    let trusts_nobody = subject
         .role
         .spec
         .as_ref()
         .is_ok_and(|spec| spec.trust.is_none())
-        && case.role.service_accounts().is_empty()
+        && subject.role.service_accounts().is_empty()
         && settings.default_trust().is_none();
-    trusts_nobody.then(|| Finding::warning(Rule::IamNoTrust, FieldPath::of(TRUST), trust::MISSING))
+    trusts_nobody.then(|| {
+        Finding::warning(
+            Rule::IamNoTrust,
+            FieldPath::of(TRUST),
+            TrustError::Missing.to_string(),
+        )
+    })
 }
 
 fn own_trust(role: &ParsedIamrole) -> Option<serde_json::Value> {
@@ -207,7 +209,7 @@ fn dropped_trust(role: &ParsedIamrole, settings: &Settings) -> Vec<Finding> {
     }
     let own = own_trust(role);
     let is_own = own.is_some();
-    // A default that cannot be used is the platform's to mend, and shows in the status.
+    // A default that cannot be used is the platform's fault, so only the status reports it.
     let Ok(Some(document)) = trust::own_or_default(own, &role.key.namespace, settings) else {
         return Vec::new();
     };
@@ -230,5 +232,5 @@ fn dropped_trust(role: &ParsedIamrole, settings: &Settings) -> Vec<Finding> {
         Finding::warning(Rule::IamTrustDropped, path, format!("{what}{why}"))
     };
     let dropped = trust::dropped(&document, settings).into_iter();
-    dropped.take(MOST_DROPPED_NAMED).map(warning).collect()
+    dropped.take(MOST_DROPPED_WARNINGS).map(warning).collect()
 }

@@ -17,13 +17,9 @@ pub use self::namespace::NamespaceRoles;
 use super::{legacy, settings::Settings, tags};
 use crate::{
     model::{FieldPath, Finding, NamespaceInfo, Rule},
-    policy::{
-        Kind, Policy, {self},
-    },
+    policy::{self, Kind, Policy},
     role::{
-        guardrail::{
-            Guardrail, Proposal, {self},
-        },
+        guardrail::{self, Guardrail, Proposal},
         iamrole::parsed::{ParsedIamrole, Spec},
     },
 };
@@ -59,36 +55,36 @@ pub enum Trigger<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Judgement {
+pub struct Verdict {
     pub findings: Vec<Finding>,
     /// Each guardrail that the role breaks, in whatever mode, with its first finding.
     pub breaches: Vec<(String, Finding)>,
 }
 
-pub fn judge(case: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Judgement {
-    judge_with(case, trigger, rules, &|policy, is_enforced| {
-        escalation::find(case, trigger, rules, policy, is_enforced)
+pub fn judge(subject: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Verdict {
+    judge_with(subject, trigger, rules, &|policy, is_enforced| {
+        escalation::find(subject, trigger, rules, policy, is_enforced)
     })
 }
 
 /// The verdict on all but escalation, which depends on the verdicts on other roles.
-fn judge_alone(case: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Judgement {
-    judge_with(case, trigger, rules, &|_, _| Escalations::default())
+fn judge_alone(subject: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Verdict {
+    judge_with(subject, trigger, rules, &|_, _| Escalations::default())
 }
 
 fn judge_with(
-    case: RoleInNamespace,
+    subject: RoleInNamespace,
     trigger: Trigger,
     rules: &Rules,
     find_escalations: &dyn Fn(&Policy, bool) -> Escalations,
-) -> Judgement {
-    let (role, settings) = (case.role, &rules.settings);
+) -> Verdict {
+    let (role, settings) = (subject.role, &rules.settings);
     let guardrails = rules.guardrails.iter().map(Arc::as_ref);
     let guardrails: Vec<_> = guardrails
-        .filter(|g| g.selects(&case.namespace.labels))
+        .filter(|g| g.selects(&subject.namespace.labels))
         .collect();
-    let mut findings = Vec::from_iter(closed(&role.key.namespace, settings, &guardrails));
-    let (team_tags, tag_findings) = tags::of_team(role);
+    let mut findings = Vec::from_iter(closed_namespace(&role.key.namespace, settings, &guardrails));
+    let (team_tags, tag_findings) = tags::team_tags(role);
     let documents = match &role.spec {
         Ok(spec) => read_documents(spec, settings, &mut findings),
         Err(problem) => {
@@ -97,12 +93,12 @@ fn judge_with(
         }
     };
     findings.extend(tag_findings);
-    findings.extend(metadata::judge(case, trigger, settings));
+    findings.extend(metadata::judge(subject, trigger, settings));
     findings.extend(
         settings
             .legacy
             .as_ref()
-            .and_then(|config| quota::legacy(case, trigger, config)),
+            .and_then(|config| quota::legacy(subject, trigger, config)),
     );
 
     let only_advises = guardrails.is_empty() && settings.legacy.is_some();
@@ -114,7 +110,7 @@ fn judge_with(
         _ => Escalations::default(),
     };
 
-    let place = settings.place(&role.key.namespace);
+    let (namespace, cluster) = (&role.key.namespace, settings.resolved_identity());
     let tag_keys: Vec<_> = team_tags.keys().map(String::as_str).collect();
     let proposal = documents.as_ref().map(|(policy, trust)| Proposal {
         policy,
@@ -126,15 +122,15 @@ fn judge_with(
         paths_were_open: escalations.were_open,
     });
     if let Some(proposal) = proposal.as_ref().filter(|_| only_advises) {
-        findings.extend(guardrail::advise(proposal, &place));
+        findings.extend(guardrail::advise(proposal, namespace, &cluster));
     }
     let mut breaches = Vec::new();
     for guardrail in guardrails {
         let mut own = match &proposal {
-            Some(proposal) => guardrail.judge(proposal, &place),
+            Some(proposal) => guardrail.judge(proposal, namespace, &cluster),
             None => Vec::new(),
         };
-        own.extend(quota::of_guardrail(case, trigger, guardrail));
+        own.extend(quota::judge_max_roles(subject, trigger, guardrail));
         // What cannot be read cannot be shown to keep a guardrail.
         let unreadable = findings
             .iter()
@@ -146,11 +142,15 @@ fn judge_with(
         breaches.extend(breach.map(|first| (guardrail.name.as_str().to_owned(), first.clone())));
         findings.extend(own);
     }
-    Judgement { findings, breaches }
+    Verdict { findings, breaches }
 }
 
 /// A namespace gets no roles until someone has said what they may do.
-fn closed(namespace: &str, settings: &Settings, guardrails: &[&Guardrail]) -> Option<Finding> {
+fn closed_namespace(
+    namespace: &str,
+    settings: &Settings,
+    guardrails: &[&Guardrail],
+) -> Option<Finding> {
     let why = match &settings.legacy {
         Some(config) => config.problem.clone()?,
         None if guardrails

@@ -15,32 +15,40 @@ pub fn is_additional(role: &ParsedIamrole) -> bool {
 }
 
 /// iam-manager counts additional roles apart, and allows one.
-pub fn legacy(case: RoleInNamespace, trigger: Trigger, config: &legacy::Config) -> Option<Finding> {
-    let additional = is_additional(case.role);
-    let (limit, what) = match additional {
-        true => (1, "additional role"),
-        false => (config.max_roles, "role"),
+pub fn legacy(
+    subject: RoleInNamespace,
+    trigger: Trigger,
+    config: &legacy::Config,
+) -> Option<Finding> {
+    let additional = is_additional(subject.role);
+    let (limit, what) = if additional {
+        (1, "additional role")
+    } else {
+        (config.max_roles, "role")
     };
     let trigger = match trigger {
         Trigger::Update { before } if is_additional(before) != additional => Trigger::Create,
         other => other,
     };
-    let rivals = |(all, additional_ones)| match additional {
-        true => additional_ones,
-        false => all - additional_ones,
+    let count_sharing = |(all, additional_ones)| {
+        if additional {
+            additional_ones
+        } else {
+            all - additional_ones
+        }
     };
-    over(
-        case,
+    over_limit(
+        subject,
         trigger,
-        rivals,
+        count_sharing,
         limit,
         what,
         "iam-manager's ConfigMap",
     )
 }
 
-pub fn of_guardrail(
-    case: RoleInNamespace,
+pub fn judge_max_roles(
+    subject: RoleInNamespace,
     trigger: Trigger,
     guardrail: &Guardrail,
 ) -> Option<Finding> {
@@ -48,30 +56,30 @@ pub fn of_guardrail(
         guardrail.max_roles()? as usize,
         format_args!("guardrail {:?}", guardrail.name.as_str()),
     );
-    let finding = over(case, trigger, |(all, _)| all, limit, "role", source)?;
+    let finding = over_limit(subject, trigger, |(all, _)| all, limit, "role", source)?;
     Some(guardrail.enforce(finding))
 }
 
 /// How many roles come before this one, and how many of those are additional roles.
-fn count_ahead(case: RoleInNamespace, trigger: Trigger) -> (usize, usize) {
-    let is_new = matches!(trigger, Trigger::Create) && !case.stored.is_from_files();
-    let older = (!is_new).then(|| case.stored.count_older(case.role));
+fn count_ahead(subject: RoleInNamespace, trigger: Trigger) -> (usize, usize) {
+    let is_new = matches!(trigger, Trigger::Create) && !subject.stored.is_from_files();
+    let older = (!is_new).then(|| subject.stored.count_older(subject.role));
     older.flatten().unwrap_or_else(|| {
-        let additional = case.neighbours().filter(|other| is_additional(other));
-        (case.neighbours().count(), additional.count())
+        let additional = subject.neighbours().filter(|other| is_additional(other));
+        (subject.neighbours().count(), additional.count())
     })
 }
 
-/// `rivals` picks from `count_ahead` the number of roles that share the limit.
-fn over(
-    case: RoleInNamespace,
+/// `count_sharing` picks from `count_ahead` the number of roles that share the limit.
+fn over_limit(
+    subject: RoleInNamespace,
     trigger: Trigger,
-    rivals: impl Fn((usize, usize)) -> usize,
+    count_sharing: impl Fn((usize, usize)) -> usize,
     limit: usize,
     what: &str,
     source: impl std::fmt::Display,
 ) -> Option<Finding> {
-    if case.stored.len() < limit || rivals(count_ahead(case, trigger)) < limit {
+    if subject.stored.len() < limit || count_sharing(count_ahead(subject, trigger)) < limit {
         return None;
     }
     let verb = if limit == 1 { " is" } else { "s are" };

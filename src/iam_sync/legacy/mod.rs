@@ -10,9 +10,7 @@ use serde_json::Value;
 
 use crate::{
     cluster::Source,
-    model::{
-        FieldPath, GroupKind, Raw, text_at, {self},
-    },
+    model::{self, FieldPath, GroupKind, Raw, text_at},
 };
 
 pub const NAMESPACE: &str = "iam-manager-system";
@@ -62,7 +60,7 @@ impl Config {
     }
 
     pub fn from_value(object: &Value) -> Self {
-        let data = object.get("data").unwrap_or(&Value::Null);
+        let data = model::at(object, "data");
         let data = model::parse::<Option<_>>(data, &FieldPath::of("data"));
         data.map_or_else(Self::unreadable, |data| {
             Self::new(&data.unwrap_or_default())

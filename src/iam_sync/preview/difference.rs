@@ -5,14 +5,12 @@ use serde_json::Value;
 
 use crate::{
     aws::iam::{Change, Grants, RoleSettings, Tags, tag},
-    role::iamrole::document::{
-        one_or_many, statements, {self},
-    },
+    role::iamrole::document::{self, one_or_many, statements},
 };
 
 /// One IAM call.
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Write {
+pub struct PlannedCall {
     pub call: &'static str,
     pub removed: Vec<String>,
     pub added: Vec<String>,
@@ -22,7 +20,7 @@ pub fn writes<'a>(
     changes: impl Iterator<Item = &'a Change>,
     role: &RoleSettings,
     grants: &Grants,
-) -> Vec<Write> {
+) -> Vec<PlannedCall> {
     let write = |change: &Change| {
         let (before, after) = sides(change, role, grants);
         let only = |these: &[String], those: &[String]| {
@@ -32,7 +30,7 @@ pub fn writes<'a>(
                 .cloned()
                 .collect()
         };
-        Write {
+        PlannedCall {
             call: change.action(),
             removed: only(&before, &after),
             added: only(&after, &before),

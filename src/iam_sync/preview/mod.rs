@@ -1,7 +1,7 @@
 //! What a sync would do, found with the controller's own functions and no write.
 
 mod difference;
-mod going_back;
+mod rollback;
 mod scope;
 mod snapshot;
 
@@ -10,16 +10,16 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use self::difference::Write;
+use self::difference::PlannedCall;
 pub use self::{
-    going_back::{Harm, Hazard},
+    rollback::{Harm, Hazard},
     snapshot::{Snapshot, Target},
 };
 pub use super::controller::owned::Orphan;
 use super::{
     controller::{
         intent::{Desired, Hold, Intent, intent},
-        observe::{Found, Tagged, among_tagged, is_settled, observe},
+        observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
         ownership::may_delete,
         plan,
     },
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     aws::{iam, redact},
     model::Key,
-    role::iamrole::parsed::{ParsedIamrole, Recorded},
+    role::iamrole::parsed::{ParsedIamrole, RecordedStatus},
 };
 
 const READERS: usize = 8;
@@ -56,7 +56,7 @@ pub struct Forecast {
     pub role_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    pub changes: Vec<Write>,
+    pub changes: Vec<PlannedCall>,
     /// Those that would be pointed at the role.
     pub service_accounts: Vec<String>,
     /// Granting policies that someone else added, and that stay.
@@ -109,9 +109,9 @@ impl Forecast {
 }
 
 /// Why IAM could not be read.
-struct Unread(String);
+struct ReadError(String);
 
-impl From<iam::Error> for Unread {
+impl From<iam::Error> for ReadError {
     fn from(error: iam::Error) -> Self {
         Self(redact(&error.to_string()))
     }
@@ -122,19 +122,19 @@ impl Snapshot {
     pub async fn preview(&self, progress: impl Fn()) -> Preview {
         let (mut roles, mut going_back) = (Vec::new(), self.hazards.clone());
         let mut forecasts = stream::iter(self.cases())
-            .map(|case| self.look(case))
+            .map(|subject| self.preview_role(subject))
             .buffered(READERS);
         while let Some((forecast, hazards)) = forecasts.next().await {
             roles.push(forecast);
             going_back.extend(hazards);
             progress();
         }
-        settle_rivals(&mut roles);
+        mark_name_conflicts(&mut roles);
         going_back.sort_by(|a, b| (a.effect, &a.object).cmp(&(b.effect, &b.object)));
         let (mut notes, settings) = (self.notes.clone(), &self.rules.settings);
-        let named = self.cases().map(|case| {
-            let name = settings.name_of(case.role, case.namespace.privileged);
-            (case.role, name.ok())
+        let named = self.cases().map(|subject| {
+            let name = settings.name_of(subject.role, subject.namespace.privileged);
+            (subject.role, name.ok())
         });
         let orphans = match &self.owned {
             Ok(owned) => Some(owned.orphans(named)),
@@ -153,24 +153,24 @@ impl Snapshot {
         }
     }
 
-    async fn look(&self, case: RoleInNamespace<'_>) -> (Forecast, Vec<Hazard>) {
-        let findings = judge(case, Trigger::Sync, &self.rules).findings;
-        let intend = |case| intent(case, &findings, &self.rules.settings);
-        let mut forecast = self.forecast(case, intend(case)).await;
+    async fn preview_role(&self, subject: RoleInNamespace<'_>) -> (Forecast, Vec<Hazard>) {
+        let findings = judge(subject, Trigger::Sync, &self.rules).findings;
+        let intend = |subject| intent(subject, &findings, &self.rules.settings);
+        let mut forecast = self.forecast(subject, intend(subject)).await;
         // The controller forgets a recorded name that proves foreign, and tries the pattern's.
         let unnamed = ParsedIamrole {
-            recorded: Recorded::default(),
-            ..case.role.clone()
+            recorded: RecordedStatus::default(),
+            ..subject.role.clone()
         };
-        if forecast.action == Action::Foreign && case.role.recorded.name.is_some() {
-            let case = RoleInNamespace {
+        if forecast.action == Action::Foreign && subject.role.recorded.name.is_some() {
+            let subject = RoleInNamespace {
                 role: &unnamed,
-                ..case
+                ..subject
             };
-            forecast = self.forecast(case, intend(case)).await;
+            forecast = self.forecast(subject, intend(subject)).await;
         }
-        let Key { namespace, name } = case.role.key.clone();
-        let hazards = going_back::in_verdict(case.role, &findings, forecast.action);
+        let Key { namespace, name } = subject.role.key.clone();
+        let hazards = rollback::in_verdict(subject.role, &findings, forecast.action);
         (
             Forecast {
                 namespace,
@@ -181,24 +181,24 @@ impl Snapshot {
         )
     }
 
-    async fn forecast(&self, case: RoleInNamespace<'_>, intent: Intent) -> Forecast {
+    async fn forecast(&self, subject: RoleInNamespace<'_>, intent: Intent) -> Forecast {
         let without_iam = |action, why| {
             (
-                case.role.recorded.name.clone(),
+                subject.role.recorded.name.clone(),
                 Ok(Forecast::because(action, why)),
             )
         };
         let (role_name, forecast) = match intent {
             Intent::Keep(mut desired) => {
-                let forecast = self.keep(case, &mut desired).await;
+                let forecast = self.keep(subject, &mut desired).await;
                 (Some(desired.name), forecast)
             }
             Intent::Narrow { desired, why, .. } => {
-                let forecast = self.narrow(case, &desired, why).await;
+                let forecast = self.narrow(subject, &desired, why).await;
                 (Some(desired.name), forecast)
             }
             Intent::Delete { mut name } => {
-                let forecast = self.delete(case, &mut name).await;
+                let forecast = self.delete(subject, &mut name).await;
                 (Some(name), forecast)
             }
             Intent::Retain => without_iam(
@@ -210,7 +210,7 @@ impl Snapshot {
                 without_iam(Action::Refuse, why)
             }
         };
-        let unread = |Unread(why)| Forecast::because(Action::Unknown, why);
+        let unread = |ReadError(why)| Forecast::because(Action::Unknown, why);
         Forecast {
             role_name,
             ..forecast.unwrap_or_else(unread)
@@ -220,44 +220,47 @@ impl Snapshot {
     /// Looks for the role by its tags if `role`, which has the name `tried`, is not the Iamrole's.
     async fn by_tags(
         &self,
-        case: RoleInNamespace<'_>,
+        subject: RoleInNamespace<'_>,
         role: Option<&iam::Role>,
         tried: &str,
-    ) -> Result<Tagged, Unread> {
+    ) -> Result<TaggedRoles, ReadError> {
         let settings = &self.rules.settings;
-        if is_settled(role, case, settings) {
-            return Ok(Tagged::None);
+        if is_own_role(role, subject, settings) {
+            return Ok(TaggedRoles::None);
         }
-        let listed = self.owned.as_ref().map_err(|why| Unread(why.clone()))?;
-        let listed = listed.tagged_for(&case.role.key);
-        Ok(among_tagged(&self.session.iam, listed, tried, case, settings).await?)
+        let listed = self
+            .owned
+            .as_ref()
+            .map_err(|why| ReadError(why.to_string()))?;
+        let listed = listed.tagged_for(&subject.role.key);
+        Ok(find_by_tags(&self.session.iam, listed, tried, subject, settings).await?)
     }
 
     async fn keep(
         &self,
-        case: RoleInNamespace<'_>,
+        subject: RoleInNamespace<'_>,
         desired: &mut Desired,
-    ) -> Result<Forecast, Unread> {
+    ) -> Result<Forecast, ReadError> {
         let iam = &self.session.iam;
         let mut role = iam.role(&desired.name).await?;
-        match self.by_tags(case, role.as_ref(), &desired.name).await? {
-            Tagged::None => {}
-            Tagged::One(name) => (role, desired.name) = (iam.role(&name).await?, name),
-            Tagged::Several(why) => return Ok(Forecast::because(Action::Refuse, why)),
+        match self.by_tags(subject, role.as_ref(), &desired.name).await? {
+            TaggedRoles::None => {}
+            TaggedRoles::One(name) => (role, desired.name) = (iam.role(&name).await?, name),
+            TaggedRoles::Several(why) => return Ok(Forecast::because(Action::Refuse, why)),
         }
-        let found = observe(iam, role, desired, case, &self.rules.settings).await?;
+        let found = observe(iam, role, desired, subject, &self.rules.settings).await?;
         let (observed, action) = match found {
-            Found::Foreign(why) => return Ok(Forecast::because(Action::Foreign, why)),
-            Found::Nothing => (None, Action::Create),
-            Found::Own {
+            RoleLookup::Foreign(why) => return Ok(Forecast::because(Action::Foreign, why)),
+            RoleLookup::Missing => (None, Action::Create),
+            RoleLookup::Own {
                 observed,
                 adopting: true,
             } => (Some(observed), Action::Adopt),
-            Found::Own { observed, .. } => (Some(observed), Action::Change),
+            RoleLookup::Own { observed, .. } => (Some(observed), Action::Change),
         };
         let plan = match plan::plan(desired, observed.as_deref()) {
             Ok(plan) => plan,
-            Err(why) => return Ok(Forecast::because(Action::Refuse, why)),
+            Err(why) => return Ok(Forecast::because(Action::Refuse, why.to_string())),
         };
         let changes = match &observed {
             Some(it) => difference::writes(plan.writes(), &it.role.settings, &it.grants),
@@ -266,7 +269,7 @@ impl Snapshot {
         let is_bound = |name: &String| {
             let held = self
                 .bound_roles
-                .get(&Key::new(&case.role.key.namespace, name));
+                .get(&Key::new(&subject.role.key.namespace, name));
             observed
                 .as_ref()
                 .is_some_and(|observed| held == Some(&observed.role.arn))
@@ -290,14 +293,14 @@ impl Snapshot {
 
     async fn narrow(
         &self,
-        case: RoleInNamespace<'_>,
+        subject: RoleInNamespace<'_>,
         desired: &Desired,
         why: String,
-    ) -> Result<Forecast, Unread> {
+    ) -> Result<Forecast, ReadError> {
         let (iam, mut forecast) = (&self.session.iam, Forecast::because(Action::Refuse, why));
         let role = iam.role(&desired.name).await?;
-        if let Found::Own { observed, .. } =
-            observe(iam, role, desired, case, &self.rules.settings).await?
+        if let RoleLookup::Own { observed, .. } =
+            observe(iam, role, desired, subject, &self.rules.settings).await?
         {
             let change = plan::narrowing(desired, &observed);
             forecast.changes =
@@ -308,16 +311,16 @@ impl Snapshot {
 
     async fn delete(
         &self,
-        case: RoleInNamespace<'_>,
+        subject: RoleInNamespace<'_>,
         name: &mut String,
-    ) -> Result<Forecast, Unread> {
+    ) -> Result<Forecast, ReadError> {
         let mut role = self.session.iam.role(name).await?;
-        if case.role.recorded.name.is_none()
-            && let Tagged::One(tagged) = self.by_tags(case, role.as_ref(), name).await?
+        if subject.role.recorded.name.is_none()
+            && let TaggedRoles::One(tagged) = self.by_tags(subject, role.as_ref(), name).await?
         {
             (role, *name) = (self.session.iam.role(&tagged).await?, tagged);
         }
-        let Some(role) = role.filter(|role| may_delete(role, case, &self.rules.settings)) else {
+        let Some(role) = role.filter(|role| may_delete(role, subject, &self.rules.settings)) else {
             let why = "the Iamrole is being deleted, and has no role of its own";
             return Ok(Forecast::because(Action::Nothing, why));
         };
@@ -346,7 +349,7 @@ impl Snapshot {
 }
 
 /// IAM holds one role of a name, whatever its case, so only one of several Iamroles can make it.
-fn settle_rivals(roles: &mut [Forecast]) {
+fn mark_name_conflicts(roles: &mut [Forecast]) {
     let mut makers = HashMap::new();
     for role in roles
         .iter_mut()

@@ -4,14 +4,14 @@ use crate::{aws::Scope, iam_sync::InventoryJudge};
 
 impl InventoryJudge<'_> {
     /// Fails if the settings could name no role.
-    pub fn scope(&self) -> Result<Scope, String> {
+    pub fn scope(&self) -> anyhow::Result<Scope> {
         let settings = &self.rules.settings;
         if let Some(problem) = settings
             .legacy
             .as_ref()
             .and_then(|legacy| legacy.problem.clone())
         {
-            return Err(problem);
+            anyhow::bail!(problem);
         }
         settings.pattern().glob()?;
         let names = self.roles.values().flatten().filter_map(|role| {

@@ -6,17 +6,14 @@ use std::{
     sync::Arc,
 };
 
+use anyhow::anyhow;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::Client;
 
-use super::going_back::{
-    Hazard, {self},
-};
+use super::rollback::{self, Hazard};
 use crate::{
-    aws::{
-        Session, redact, {self},
-    },
+    aws::{self, Session, redact},
     cluster::Source,
     iam_sync::{
         controller::{
@@ -51,20 +48,20 @@ pub struct Snapshot {
     /// The role that each ServiceAccount names.
     pub(super) bound_roles: HashMap<Key, String>,
     /// Or why they could not be listed.
-    pub(super) owned: Result<OwnedRoles, String>,
+    pub(super) owned: anyhow::Result<OwnedRoles>,
     pub(super) hazards: Vec<Hazard>,
     pub(super) notes: Vec<String>,
 }
 
 impl Snapshot {
-    pub async fn take(client: &Client, target: Target) -> Result<Self, String> {
+    pub async fn take(client: &Client, target: Target) -> anyhow::Result<Self> {
         let mut notes = Vec::new();
         let (session, settings) = settings(client, target, &mut notes).await?;
-        let mut hazards = going_back::in_config(&settings);
+        let mut hazards = rollback::in_config(&settings);
         let mut roles = BTreeMap::<_, Vec<_>>::new();
         let read_role = |raw: &Raw| {
-            // One too deep to parse is refused, and named for that.
-            hazards.extend(going_back::in_spec(
+            // An object that is too deep to parse has no hazards here. Its verdict reports it.
+            hazards.extend(rollback::in_spec(
                 &raw.key(),
                 &raw.parse().unwrap_or_default(),
             ));
@@ -137,7 +134,7 @@ async fn owned_roles(
     session: &Session,
     settings: &Settings,
     notes: &mut Vec<String>,
-) -> Result<OwnedRoles, String> {
+) -> anyhow::Result<OwnedRoles> {
     let Some(cluster) = settings.cluster() else {
         notes.push(format!("the cluster has no name, so {WITHOUT_LISTING}"));
         return Ok(OwnedRoles::default());
@@ -148,7 +145,7 @@ async fn owned_roles(
             notes.push(format!("iam:{LISTING} is denied, so {WITHOUT_LISTING}"));
             Ok(OwnedRoles::default())
         }
-        Err(error) => Err(redact(&error.to_string())),
+        Err(error) => Err(anyhow!(redact(&error.to_string()))),
     }
 }
 
@@ -156,8 +153,10 @@ async fn settings(
     client: &Client,
     target: Target,
     notes: &mut Vec<String>,
-) -> Result<(Session, Settings), String> {
-    let config = aws::read_config(client, &target.namespace).await?;
+) -> anyhow::Result<(Session, Settings)> {
+    let config = aws::read_config(client, &target.namespace)
+        .await
+        .map_err(|why| anyhow!(why))?;
     let mut legacy = None;
     if target.iam_manager_config {
         let read = |raw: &Raw| Some(Arc::new(legacy::Config::from_raw(raw)));
@@ -180,8 +179,9 @@ async fn settings(
         }
     };
     let fallback_region = legacy.as_ref().map(|legacy| legacy.region.clone());
-    let session =
-        Session::for_command(client, config.clone(), fallback_region, target.iam_rate).await?;
+    let session = Session::for_command(client, config.clone(), fallback_region, target.iam_rate)
+        .await
+        .map_err(|why| anyhow!(why))?;
     let identity = ClusterIdentity {
         cluster: target.cluster_name,
         account: Some(session.account.clone()),
@@ -194,7 +194,7 @@ async fn settings(
         legacy,
     };
     match settings.blocker() {
-        Some(why) => Err(why),
+        Some(why) => Err(anyhow!(why)),
         None => Ok((session, settings)),
     }
 }
@@ -204,9 +204,9 @@ async fn list<T>(
     client: &Client,
     source: Source,
     mut reduce: impl FnMut(&Raw) -> Option<T>,
-) -> Result<Vec<T>, String> {
+) -> anyhow::Result<Vec<T>> {
     let mut found = Vec::new();
     let listed = source.list(client, |raw| found.extend(reduce(&raw))).await;
-    listed.map_err(|error| format!("cannot list the kind {}: {error}", source.kind()))?;
+    listed.map_err(|error| anyhow!("cannot list the kind {}: {error}", source.kind()))?;
     Ok(found)
 }

@@ -64,7 +64,7 @@ impl OpenPath {
         }
         let breach = format!(
             "{ability}, a privilege escalation that {} does not allow (allowEscalation)",
-            evaluation.judge
+            evaluation.guardrail
         );
         if proposal.paths_were_open {
             let message = format!("{breach}; this edit adds nothing to it, so it is admitted");
@@ -80,12 +80,13 @@ impl OpenPath {
     fn ability(&self) -> String {
         let EscalationPath { name, id, .. } = self.path;
         let others: Vec<_> = self.others.iter().map(Contribution::describe).collect();
-        let (with, who) = match others.is_empty() {
-            true => (names(&self.own), "the role"),
-            false => (
+        let (with, who) = if others.is_empty() {
+            (names(&self.own), "the role")
+        } else {
+            (
                 format!("{}, and {},", names(&self.own), others.join(", and ")),
                 "any pod of the namespace",
-            ),
+            )
         };
         let can = match (self.is_proven(), others.is_empty()) {
             (true, _) => "can",
@@ -126,9 +127,10 @@ impl Contribution {
                 only_in_iam,
             } => {
                 let (actions, role) = (names(actions), quoted(role));
-                match only_in_iam {
-                    true => format!("{actions} that the Iamrole {role} still has in IAM"),
-                    false => format!("{actions} of the Iamrole {role}"),
+                if *only_in_iam {
+                    format!("{actions} that the Iamrole {role} still has in IAM")
+                } else {
+                    format!("{actions} of the Iamrole {role}")
                 }
             }
             Self::Unknown { role } => format!(

@@ -17,9 +17,9 @@ pub use self::{
     escalation::{Contribution, OpenPath},
     resource::IamGuardrail,
 };
-use self::{overlap::OpenEnded, permissions::Forbidden, trust::Trust};
+use self::{overlap::OpenEndedPattern, permissions::Forbidden, trust::TrustRules};
 use crate::{
-    model::{Budget, FieldPath, Finding, GroupKind, OWN_GROUP, Rule, quoted},
+    model::{Budget, ClusterIdentity, FieldPath, Finding, GroupKind, OWN_GROUP, Rule, quoted},
     policy::{Pattern, Policy, Template, TemplateValues},
 };
 
@@ -40,17 +40,6 @@ pub struct Proposal<'a> {
     pub paths_were_open: bool,
 }
 
-/// Where the role would live.
-#[derive(Clone, Copy, Debug)]
-pub struct Place<'a> {
-    pub namespace: &'a str,
-    pub cluster: Option<&'a str>,
-    pub account: Option<&'a str>,
-    pub region: Option<&'a str>,
-    /// Its host and path, without `https://`.
-    pub oidc_issuer: Option<&'a str>,
-}
-
 pub type Guardrail = crate::guardrail::Guardrail<RoleRules>;
 
 #[derive(Debug, Default, PartialEq)]
@@ -58,36 +47,36 @@ pub struct RoleRules {
     ceiling: Option<Template>,
     forbidden: Option<Forbidden>,
     allow_escalation: bool,
-    trust: Trust,
+    trust: TrustRules,
     /// In lower case, as IAM ignores the case of a tag's key.
     tag_keys: Vec<Pattern>,
     allow_retain_and_pause: bool,
     max_roles: Option<u32>,
-    open_ended: Vec<OpenEnded>,
+    open_ended: Vec<OpenEndedPattern>,
 }
 
 /// What the checks of one verdict share.
 struct Evaluation<'a> {
-    place: &'a Place<'a>,
-    filling: TemplateValues<'a>,
-    judge: Judge<'a>,
+    cluster: &'a ClusterIdentity,
+    template_values: TemplateValues<'a>,
+    guardrail: GuardrailName<'a>,
     budget: Budget,
     /// The keys of the tags that a role may set, in lower case.
     tag_keys: &'a [Pattern],
 }
 
 /// The guardrail that messages name, if there is one.
-struct Judge<'a>(Option<&'a str>);
+struct GuardrailName<'a>(Option<&'a str>);
 
 pub fn judge_config(object: &Value) -> Vec<Finding> {
     Guardrail::read(object).problems
 }
 
 /// What any guardrail would find in the role's trust and escalation, as warnings.
-pub fn advise(proposal: &Proposal, place: &Place) -> Vec<Finding> {
-    let evaluation = Evaluation::new(place, None, &[]);
+pub fn advise(proposal: &Proposal, namespace: &str, cluster: &ClusterIdentity) -> Vec<Finding> {
+    let evaluation = Evaluation::new(namespace, cluster, None, &[]);
     let mut findings = escalation::judge(proposal, &evaluation);
-    findings.extend(Trust::default().judge(proposal.trust, &evaluation));
+    findings.extend(TrustRules::default().judge(proposal.trust, &evaluation));
     let as_warning = |it: Finding| Finding::warning(it.rule, it.path, it.message);
     findings.into_iter().map(as_warning).collect()
 }
@@ -106,8 +95,14 @@ impl Guardrail {
     }
 
     /// Everything but the quota, which needs the namespace's other roles.
-    pub fn judge(&self, proposal: &Proposal, place: &Place) -> Vec<Finding> {
-        let evaluation = Evaluation::new(place, Some(&self.name), &self.rules.tag_keys);
+    pub fn judge(
+        &self,
+        proposal: &Proposal,
+        namespace: &str,
+        cluster: &ClusterIdentity,
+    ) -> Vec<Finding> {
+        let evaluation =
+            Evaluation::new(namespace, cluster, Some(&self.name), &self.rules.tag_keys);
         self.findings(|| self.rules.judge(proposal, &evaluation))
     }
 }
@@ -151,12 +146,12 @@ impl RoleRules {
             [] => "no tags".to_owned(),
             listed => format!(
                 "only {}",
-                some_of(listed.iter().map(|key| key.text.as_str()))
+                quote_first_few(listed.iter().map(|key| key.text.as_str()))
             ),
         };
-        let (unlisted, judge) = (some_of(unlisted), &evaluation.judge);
+        let (unlisted, guardrail) = (quote_first_few(unlisted), &evaluation.guardrail);
         let message = format!(
-            "sets the tag {unlisted}, but tags can grant access and {judge} allows {listed} (tagKeys)"
+            "sets the tag {unlisted}, but tags can grant access and {guardrail} allows {listed} (tagKeys)"
         );
         let path = FieldPath::annotation("iammanager.keikoproj.io/tags");
         Some(Finding::refusal(Rule::IamTags, path, message))
@@ -183,9 +178,9 @@ impl RoleRules {
             .into_iter()
             .filter(|(used, ..)| *used && !self.allow_retain_and_pause);
         refused.map(|(_, name, risk)| {
-            let judge = &evaluation.judge;
+            let guardrail = &evaluation.guardrail;
             let message = format!(
-                "{risk}, which {judge} does not allow (allowRetainAndPause); remove the annotation"
+                "{risk}, which {guardrail} does not allow (allowRetainAndPause); remove the annotation"
             );
             Finding::refusal(Rule::IamRetainOrPause, FieldPath::annotation(name), message)
         })
@@ -193,33 +188,38 @@ impl RoleRules {
 }
 
 impl<'a> Evaluation<'a> {
-    fn new(place: &'a Place<'a>, guardrail: Option<&'a str>, tag_keys: &'a [Pattern]) -> Self {
+    fn new(
+        namespace: &'a str,
+        cluster: &'a ClusterIdentity,
+        guardrail: Option<&'a str>,
+        tag_keys: &'a [Pattern],
+    ) -> Self {
         Self {
-            place,
-            filling: TemplateValues::new(
-                place.namespace,
-                place.cluster,
-                place.account,
-                place.region,
+            cluster,
+            template_values: TemplateValues::new(
+                namespace,
+                cluster.cluster.as_deref(),
+                cluster.account.as_deref(),
+                cluster.region.as_deref(),
             ),
-            judge: Judge(guardrail),
+            guardrail: GuardrailName(guardrail),
             budget: Budget::default(),
             tag_keys,
         }
     }
 
     /// The refusal of something that depends on a template with no value.
-    fn unknown(&self, path: FieldPath, what: &str, template: &str) -> Finding {
+    fn unknown_template(&self, path: FieldPath, what: &str, template: &str) -> Finding {
         let message = format!(
             "{what} cannot be judged, as {} uses {template} and its value is not known; try again \
              once it is",
-            self.judge
+            self.guardrail
         );
         Finding::refusal(Rule::IamUnknownPlace, path, message)
     }
 }
 
-impl fmt::Display for Judge<'_> {
+impl fmt::Display for GuardrailName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Some(name) => write!(f, "guardrail {}", quoted(name)),
@@ -229,7 +229,7 @@ impl fmt::Display for Judge<'_> {
 }
 
 /// The first few texts, quoted.
-fn some_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+fn quote_first_few<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     let mut texts = texts.into_iter();
     let shown = texts
         .by_ref()

@@ -11,15 +11,15 @@ use crate::model::{FieldPath, Finding, Rule, quoted};
 const NAMESPACE: &str = "{{namespace}}";
 const MOST_WARNINGS: usize = 5;
 
-/// A pattern that grants something, in which a wildcard can go on with a namespace's name.
+/// A pattern that grants something, in which a wildcard can extend a namespace's name.
 #[derive(Debug, PartialEq)]
-pub struct OpenEnded {
+pub struct OpenEndedPattern {
     path: FieldPath,
     text: String,
 }
 
 /// The open-ended patterns of a guardrail's spec, each once.
-pub fn open_ended(spec: &Value) -> Vec<OpenEnded> {
+pub fn open_ended(spec: &Value) -> Vec<OpenEndedPattern> {
     let (mut found, at) = (Vec::new(), FieldPath::of("spec"));
     for field in ["ceiling", "trust"] {
         if let Some(value) = spec.get(field) {
@@ -31,14 +31,14 @@ pub fn open_ended(spec: &Value) -> Vec<OpenEnded> {
     found
 }
 
-fn gather(value: &Value, path: FieldPath, found: &mut Vec<OpenEnded>) {
+fn gather(value: &Value, path: FieldPath, found: &mut Vec<OpenEndedPattern>) {
     // Under these, a wider pattern grants less, or a wildcard is plain text.
     let grants_by_pattern = |key: &str| {
         let negated = ["NotResource", "StringNot", "ArnNot"];
         !key.contains("StringEquals") && !negated.iter().any(|word| key.contains(word))
     };
     match value {
-        Value::String(text) if is_open_ended(text) => found.push(OpenEnded {
+        Value::String(text) if is_open_ended(text) => found.push(OpenEndedPattern {
             path,
             text: text.clone(),
         }),
@@ -56,7 +56,8 @@ fn gather(value: &Value, path: FieldPath, found: &mut Vec<OpenEnded>) {
     }
 }
 
-/// Whether only what a namespace's name may hold stands between the template and a wildcard.
+/// Whether the template and a wildcard are separated only by characters that are valid in a
+/// namespace's name.
 fn is_open_ended(text: &str) -> bool {
     let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let parts: Vec<_> = text.split(NAMESPACE).collect();
@@ -93,7 +94,7 @@ impl Guardrail {
                 pairs.extend(shorter.map(|shorter| (shorter, longer)));
             }
         }
-        let warning = |pattern: &OpenEnded| {
+        let warning = |pattern: &OpenEndedPattern| {
             let filled = |name| pattern.text.replace(NAMESPACE, name);
             let (shorter, longer) = pairs.iter().find(|(shorter, longer)| {
                 WildMatch::new(&filled(shorter)).matches(&filled(longer))

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use serde_json::json;
 
-use super::{Evaluation, read::note, resource::ForbiddenRule, some_of};
+use super::{Evaluation, quote_first_few, read::add_problem, resource::ForbiddenRule};
 use crate::{
     model::{Budget, FieldPath, Finding, Rule, Step, quoted, shortened},
     policy::{Breach, Pattern, Policy, Question, Request, Statement, Template},
@@ -35,7 +35,7 @@ impl Forbidden {
         let (template, findings) = Template::parse(&document, &FieldPath::default());
         for finding in findings {
             let path = as_written(&finding.path);
-            note(problems, Finding { path, ..finding });
+            add_problem(problems, Finding { path, ..finding });
         }
         Some(Self {
             template: template?,
@@ -44,7 +44,9 @@ impl Forbidden {
     }
 
     pub fn judge(&self, role: &Policy, evaluation: &Evaluation) -> Vec<Finding> {
-        let rules = self.template.fill_forbidden(&evaluation.filling, role);
+        let rules = self
+            .template
+            .fill_forbidden(&evaluation.template_values, role);
         let breaches = Question::Disjoint.breaches(role, &rules, MOST_BREACHES, &evaluation.budget);
         let finding = |breach: &Breach| {
             let rule = breach.against.as_ref().and_then(|rule| rule.origin.index);
@@ -68,10 +70,10 @@ fn as_written(path: &FieldPath) -> FieldPath {
 }
 
 pub fn ceiling(role: &Policy, template: &Template, evaluation: &Evaluation) -> Vec<Finding> {
-    let ceiling = template.fill_ceiling(&evaluation.filling, role);
+    let ceiling = template.fill_ceiling(&evaluation.template_values, role);
     let real = role.on_real_resources();
     let breaches = Question::Within.breaches(&real, &ceiling, MOST_BREACHES, &evaluation.budget);
-    let written = LazyCell::new(|| template.fill(&evaluation.filling, role));
+    let written = LazyCell::new(|| template.fill(&evaluation.template_values, role));
     let finding = |breach: &Breach| {
         let verdict = |example: &Request| match &breach.against {
             Some(deny) => format!(
@@ -93,14 +95,15 @@ fn what_is_allowed(example: &Request, ceiling: &Policy) -> String {
         .filter(|allow| allow.action.passes(action, &budget));
     let runs_on = |pattern: &Pattern| pattern.runs_on_to(&example.resource, &budget);
     let mut granted = allows.clone().filter(|allow| !allow.resource.negated);
-    let in_fields = match granted.any(|allow| allow.resource.patterns().iter().any(runs_on)) {
-        true => ", where each wildcard keeps to its field of the ARN",
-        false => "",
+    let in_fields = if granted.any(|allow| allow.resource.patterns().iter().any(runs_on)) {
+        ", where each wildcard keeps to its field of the ARN"
+    } else {
+        ""
     };
     let Some(allow) = allows.next() else {
         return String::new();
     };
-    let resources = some_of(allow.resource.patterns().iter().map(|p| p.text.as_str()));
+    let resources = quote_first_few(allow.resource.patterns().iter().map(|p| p.text.as_str()));
     let except = if allow.resource.negated {
         "anything but "
     } else {
@@ -110,7 +113,7 @@ fn what_is_allowed(example: &Request, ceiling: &Policy) -> String {
         [] => String::new(),
         tests => format!(
             " with a condition on {}",
-            some_of(tests.iter().map(|t| &*t.spelling.key))
+            quote_first_few(tests.iter().map(|t| &*t.spelling.key))
         ),
     };
     let more = match allows.count() {
@@ -129,25 +132,25 @@ fn describe(
     evaluation: &Evaluation,
     verdict: &dyn Fn(&Request) -> String,
 ) -> Finding {
-    let (path, judge) = (breach.path.clone(), &evaluation.judge);
+    let (path, guardrail) = (breach.path.clone(), &evaluation.guardrail);
     let entry = breach
         .entry
         .as_deref()
         .map_or_else(|| "NotAction".into(), quoted);
     if let Some(template) = unfilled(breach, reference) {
-        return evaluation.unknown(path, &entry, template);
+        return evaluation.unknown_template(path, &entry, template);
     }
     let message = match (&breach.example, &breach.doubt) {
         (Err(reason), _) => {
-            let message = format!("{entry} cannot be shown to keep {judge}: {reason}");
+            let message = format!("{entry} cannot be shown to keep {guardrail}: {reason}");
             return Finding::refusal(Rule::IamUndecided, path, message);
         }
         (Ok(example), None) => {
             let (verdict, advice) = (verdict(example), run_on_advice(breach, example));
-            format!("{entry} allows {example}, which {judge} {verdict}{advice}")
+            format!("{entry} allows {example}, which {guardrail} {verdict}{advice}")
         }
         (Ok(example), Some((doubted, why))) => format!(
-            "{entry} may allow {example}, which {judge} {} ({doubted} does not count, because {why})",
+            "{entry} may allow {example}, which {guardrail} {} ({doubted} does not count, because {why})",
             verdict(example)
         ),
     };
@@ -179,11 +182,10 @@ fn run_on_advice(breach: &Breach, example: &Request) -> &'static str {
         .peekable();
     let runs_on = matching.peek().is_some()
         && matching.all(|pattern| pattern.runs_on_to(&example.resource, &budget));
-    match runs_on && !resource.negated {
-        true => {
-            " (in a role, a wildcard can match colons: write out the ARN's partition, region and \
+    if runs_on && !resource.negated {
+        " (in a role, a wildcard can match colons: write out the ARN's partition, region and \
              account)"
-        }
-        false => "",
+    } else {
+        ""
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RoleRules, permissions::Forbidden, resource::IamGuardrailSpec, trust::Trust};
+use super::{RoleRules, permissions::Forbidden, resource::IamGuardrailSpec, trust::TrustRules};
 use crate::{
     guardrail::GuardrailRules,
     model::{FieldPath, Finding, Rule, quoted},
@@ -18,8 +18,9 @@ pub fn doubtful(path: FieldPath, message: impl Into<String>) -> Finding {
     Finding::warning(Rule::DoubtfulGuardrail, path, message)
 }
 
-/// Keeps a problem while there is room to show it. A refusal is never lost to warnings.
-pub fn note(problems: &mut Vec<Finding>, problem: Finding) {
+/// Adds a problem unless the list is full. The first refusal is always added, so that warnings
+/// cannot crowd it out.
+pub fn add_problem(problems: &mut Vec<Finding>, problem: Finding) {
     let is_first_refusal = || problem.refuses() && !problems.iter().any(Finding::refuses);
     if problems.len() < MOST_PROBLEMS || is_first_refusal() {
         problems.push(problem);
@@ -38,7 +39,7 @@ impl GuardrailRules for RoleRules {
                 .and_then(|document| ceiling(&document, problems)),
             forbidden: Forbidden::read(spec.forbidden, problems),
             allow_escalation: spec.allow_escalation,
-            trust: Trust::read(spec.trust.unwrap_or_default(), problems),
+            trust: TrustRules::read(spec.trust.unwrap_or_default(), problems),
             tag_keys: tag_keys(&spec.tag_keys, problems),
             allow_retain_and_pause: spec.allow_retain_and_pause,
             max_roles: spec.max_roles,
@@ -55,14 +56,14 @@ fn ceiling(document: &Value, problems: &mut Vec<Finding>) -> Option<Template> {
     let (template, findings) = Template::parse(document, &at);
     problems.extend(findings);
     for number in numbers::unquoted(document, &at) {
-        note(problems, doubtful(number.path, number.message));
+        add_problem(problems, doubtful(number.path, number.message));
     }
     let has_variables = document
         .get("Version")
         .is_some_and(|version| version == "2012-10-17");
     if !has_variables && document.to_string().contains("${") {
         let message = "reads ${...} as plain text; set Version to \"2012-10-17\" for variables";
-        note(problems, doubtful(at, message));
+        add_problem(problems, doubtful(at, message));
     }
     template
 }
@@ -77,7 +78,7 @@ fn tag_keys(keys: &[String], problems: &mut Vec<Finding>) -> Vec<Pattern> {
             "{} is not a tag's key; wildcards work here, templates do not",
             quoted(key)
         );
-        note(
+        add_problem(
             problems,
             invalid(FieldPath::of("spec.tagKeys").index(index), message),
         );

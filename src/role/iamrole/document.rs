@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use crate::model::arn::Arn;
+
 pub const VERSION: &str = "2012-10-17";
 
 /// A document as compact text, which is a small part of the size of its parsed form.
@@ -15,7 +17,7 @@ impl Document {
         Self(value.to_string().into())
     }
 
-    /// One that is nested too deep to parse again is null, which is no valid policy.
+    /// Returns null, which is not a valid policy, if the document is nested too deeply to parse.
     pub fn value(&self) -> Value {
         serde_json::from_str(&self.0).unwrap_or_default()
     }
@@ -137,12 +139,16 @@ pub fn normal_form(value: &Value) -> Value {
                 let field = |(name, value): (&String, _)| (name.clone(), set(value, name == "AWS"));
                 fields.iter().map(field).collect()
             }
-            Value::String(text) if names_accounts => {
-                match text.split(':').collect::<Vec<_>>()[..] {
-                    ["arn", _, "iam", "", account, "root"] => account.into(),
-                    _ => value.clone(),
-                }
-            }
+            Value::String(text) if names_accounts => match Arn::parse(text) {
+                Some(Arn {
+                    service: "iam",
+                    region: "",
+                    account,
+                    resource: "root",
+                    ..
+                }) => account.into(),
+                _ => value.clone(),
+            },
             _ => value.clone(),
         }
     }

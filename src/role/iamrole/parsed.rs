@@ -9,17 +9,14 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     actions::SpecActions,
-    document::{
-        Document, {self},
-    },
+    document::{self, Document},
     numbers,
     resource::{FINALIZER, IamroleStatus, TRUST_AGAIN},
 };
 use crate::{
     model::{
-        FieldPath, Finding, Key, LONGEST_ROLE_NAME, Raw, Rule,
+        self, FieldPath, Finding, Key, LONGEST_ROLE_NAME, Raw, Rule,
         limits::{Limit, Size},
-        {self},
     },
     policy::EscalationActions,
 };
@@ -30,7 +27,8 @@ pub const ADDITIONAL_ROLE: &str = "iammanager.keikoproj.io/additional-role";
 pub const DELETION_POLICY: &str = "portreeve.dev/deletion-policy";
 pub const PAUSED: &str = "portreeve.dev/paused";
 
-/// Over twice what IAM could store, so that a policy that is a little too long hears IAM's limit.
+/// Over twice what IAM could store, so that a policy that is a little too long is refused with
+/// IAM's limit and not with this one.
 const SPEC_LIMIT: Limit = Limit {
     what: "an Iamrole's spec",
     bytes: 64 << 10,
@@ -50,7 +48,7 @@ pub struct ParsedIamrole {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub spec: Result<Spec, Finding>,
-    pub recorded: Recorded,
+    pub recorded: RecordedStatus,
     pub escalation: SpecActions,
 }
 
@@ -60,14 +58,14 @@ pub struct Spec {
     pub policy: Document,
     /// `None` when it has no statements.
     pub trust: Option<Document>,
-    /// Of how the documents were written, which they no longer show.
+    /// Warnings about the original spelling of the documents, which normalising them has erased.
     pub warnings: Vec<Finding>,
     pub role_name: Option<String>,
 }
 
-/// What the status remembers. It never outweighs a role's tags.
+/// What the status records. Where it disagrees with the IAM role's tags, the tags win.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Recorded {
+pub struct RecordedStatus {
     pub state: Option<String>,
     pub name: Option<String>,
     pub id: Option<String>,
@@ -141,7 +139,7 @@ impl ParsedIamrole {
         let spec = SPEC_LIMIT
             .check(Size::of(&spec), &FieldPath::of("spec"))
             .and_then(|()| Spec::read(spec));
-        let part = |name| object.get(name).unwrap_or(&Value::Null);
+        let part = |name| model::at(object, name);
         let (metadata, spec) = match serde_path_to_error::deserialize(part("metadata")) {
             Ok(metadata) => (metadata, spec),
             Err(error) => {
@@ -202,7 +200,7 @@ impl ParsedIamrole {
             labels: for_role_names(labels),
             annotations: kept,
             spec,
-            recorded: Recorded {
+            recorded: RecordedStatus {
                 state: given(&status.state),
                 name: given(&status.role_name),
                 id: given(&status.role_id),

@@ -19,7 +19,7 @@ use crate::{
     role::iamrole::parsed::{DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS, TAGS},
 };
 
-fn in_case<T>(
+fn in_namespace<T>(
     role: &ParsedIamrole,
     stored: &[ParsedIamrole],
     ask: impl FnOnce(RoleInNamespace) -> T,
@@ -34,7 +34,7 @@ fn in_case<T>(
 }
 
 fn desired(role: &ParsedIamrole, settings: &Settings) -> Desired {
-    match in_case(role, &[], |case| intent(case, &[], settings)) {
+    match in_namespace(role, &[], |subject| intent(subject, &[], settings)) {
         Intent::Keep(desired) => *desired,
         other => panic!("{other:?}"),
     }
@@ -200,6 +200,7 @@ fn an_edit_may_not_newly_reach_the_accounts_dynamodb_but_a_first_write_may() {
     assert!(
         plan(&after, Some(&synced(&before)))
             .unwrap_err()
+            .to_string()
             .contains("DynamoDB")
     );
     assert!(
@@ -231,8 +232,8 @@ fn every_arn_is_in_the_regions_partition() {
 #[test]
 fn credentials_for_another_account_than_the_config_maps_hold_everything() {
     let elsewhere = settings(&[("aws.accountId", "999999999999")]);
-    let held = in_case(&role("shop", "api"), &[], |case| {
-        intent(case, &[], &elsewhere)
+    let held = in_namespace(&role("shop", "api"), &[], |subject| {
+        intent(subject, &[], &elsewhere)
     });
     assert!(matches!(held, Intent::Hold(Hold::Waiting(why)) if why.contains("999999999999")));
 }
@@ -249,7 +250,9 @@ fn a_deleted_object_keeps_its_role_only_when_retained_or_paused() {
             Default::default(),
             "no",
         )];
-        in_case(&role, &[], |case| intent(case, &refused, &settings(&[])))
+        in_namespace(&role, &[], |subject| {
+            intent(subject, &refused, &settings(&[]))
+        })
     };
     assert_eq!(
         deleting("other", "x"),
@@ -285,7 +288,7 @@ fn whose(
             ..Default::default()
         },
     );
-    match in_case(role, stored, |case| ownership(&found, case, settings)) {
+    match in_namespace(role, stored, |subject| ownership(&found, subject, settings)) {
         Ownership::Own => "OWN".into(),
         Ownership::Adoptable => "ADOPT".into(),
         Ownership::Foreign(why) => why,
@@ -387,7 +390,7 @@ fn a_label_or_a_status_that_no_verdict_reads_costs_no_verdict() {
             guardrails: Vec::new(),
         };
         let stored = [api, role("shop", "web")].map(Arc::new);
-        survey::verdict_inputs(&stored, &namespace, &rules, std::hash::DefaultHasher::new())
+        reevaluate::verdict_inputs(&stored, &namespace, &rules, std::hash::DefaultHasher::new())
     };
     let label = |api: &mut ParsedIamrole, namespace: &mut NamespaceInfo| {
         api.labels.insert("team".into(), "blue".into());
@@ -409,7 +412,7 @@ fn a_role_past_a_limit_is_reported_briefly_and_left_as_it_is() {
         "metadata": {"namespace": "shop", "name": "api"},
         "spec": {"PolicyDocument": {"Id": "x".repeat(500_000)}},
     }));
-    let surroundings = Surroundings {
+    let sync_inputs = SyncInputs {
         rules: Rules {
             settings: settings(&[]),
             guardrails: Vec::new(),
@@ -417,7 +420,7 @@ fn a_role_past_a_limit_is_reported_briefly_and_left_as_it_is() {
         halt: None,
         outage: None,
     };
-    let decide = |role| in_case(role, &[], |case| surroundings.decide(case).0);
+    let decide = |role| in_namespace(role, &[], |subject| sync_inputs.decide(subject).0);
     let Intent::Hold(Hold::Refused(State::PolicyNotAllowed, why)) = decide(&huge) else {
         panic!("it is not held back")
     };

@@ -92,7 +92,12 @@ fn the_rest_of_the_trust_policy_still_changes_and_the_deletion_is_remembered() {
     assert_eq!(sync(&mut held, &desired, usize::MAX), 0);
     let trust = |held: &Option<Observed>| held.as_ref().unwrap().role.settings.trust.clone();
     assert_eq!(trust(&held), trusting("web", &[]).settings.trust);
-    assert!(plan(&desired, None).unwrap_err().contains(DEPLOYER));
+    assert!(
+        plan(&desired, None)
+            .unwrap_err()
+            .to_string()
+            .contains(DEPLOYER)
+    );
 
     desired.trust_again = vec!["AROAANEARLIERONE".into()];
     assert_eq!(sync(&mut held, &desired, usize::MAX), 0);
@@ -130,7 +135,10 @@ fn removing_the_last_service_account_revokes_it() {
     assert!(!crate::role::iamrole::document::grants(
         &held.unwrap().role.settings.trust
     ));
-    assert_eq!(plan(&nobody, None).unwrap_err(), trust::MISSING);
+    assert_eq!(
+        plan(&nobody, None).unwrap_err().to_string(),
+        trust::TrustError::Missing.to_string()
+    );
 }
 
 #[test]

@@ -77,12 +77,12 @@ fn found(
     stored: &NamespaceRoles,
     rules: &Rules,
 ) -> Vec<Finding> {
-    let case = RoleInNamespace {
+    let subject = RoleInNamespace {
         role,
         namespace: &NamespaceInfo::named("shop"),
         stored,
     };
-    let mut findings = judge(case, on, rules).findings;
+    let mut findings = judge(subject, on, rules).findings;
     findings.retain(|finding| finding.rule == Rule::IamEscalation);
     findings
 }

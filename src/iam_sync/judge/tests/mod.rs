@@ -13,13 +13,13 @@ fn refusals(
     settings: Settings,
 ) -> Vec<String> {
     let stored = super::NamespaceRoles::new(stored.iter().cloned().map(Arc::new).collect());
-    let case = RoleInNamespace {
+    let subject = RoleInNamespace {
         role,
         namespace: &NamespaceInfo::named("shop"),
         stored: &stored,
     };
     let findings = judge(
-        case,
+        subject,
         trigger,
         &Rules {
             settings,

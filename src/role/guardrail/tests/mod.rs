@@ -5,28 +5,24 @@ mod trust;
 
 use serde_json::{Value, json};
 
-use super::{Guardrail, Place, Proposal};
+use super::{Guardrail, Proposal};
 use crate::{
-    model::{FieldPath, Finding},
+    model::{ClusterIdentity, FieldPath, Finding},
     policy::{Kind, Policy},
 };
 
-const SHOP: Place = Place {
-    namespace: "shop",
-    cluster: Some("prod"),
-    account: Some("111122223333"),
-    region: Some("eu-west-1"),
-    oidc_issuer: Some("oidc.example.com/id/A1"),
-};
+/// A namespace, and the cluster that it is in.
+type Namespace = (&'static str, fn() -> ClusterIdentity);
+
+const SHOP: Namespace = ("shop", || ClusterIdentity {
+    cluster: Some("prod".into()),
+    account: Some("111122223333".into()),
+    region: Some("eu-west-1".into()),
+    oidc_issuer: Some("https://oidc.example.com/id/A1".into()),
+});
 
 /// The same namespace before anything has been heard from AWS.
-const UNKNOWN: Place = Place {
-    namespace: "shop",
-    cluster: None,
-    account: None,
-    region: None,
-    oidc_issuer: None,
-};
+const UNKNOWN: Namespace = ("shop", ClusterIdentity::default);
 
 fn guardrail(spec: Value) -> Guardrail {
     Guardrail::read(&json!({"metadata": {"name": "teams"}, "spec": spec}))
@@ -56,8 +52,20 @@ fn proposing(policy: &Policy) -> Proposal<'_> {
     }
 }
 
-fn judge(guardrail: &Guardrail, statements: Value, place: &Place) -> Vec<Finding> {
-    guardrail.judge(&proposing(&policy(statements, Kind::Identity)), place)
+fn judge(guardrail: &Guardrail, statements: Value, namespace: &Namespace) -> Vec<Finding> {
+    judge_role(
+        guardrail,
+        &proposing(&policy(statements, Kind::Identity)),
+        namespace,
+    )
+}
+
+fn judge_role(
+    guardrail: &Guardrail,
+    role: &Proposal,
+    (namespace, cluster): &Namespace,
+) -> Vec<Finding> {
+    guardrail.judge(role, namespace, &cluster())
 }
 
 /// Asserts that there is one finding, and that it says this.

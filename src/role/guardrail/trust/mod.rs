@@ -5,22 +5,23 @@ mod read;
 mod session_tags;
 
 use self::read::ListedProvider;
-use super::{Evaluation, some_of};
+use super::{Evaluation, quote_first_few};
 use crate::{
-    model::{Finding, Rule, quoted},
+    model::{Finding, Rule, arn::Arn, quoted},
     policy::{
         ASSUME, Breach, Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Provider,
-        Question, Statement, Test, arn_fields, whole_account,
+        Question, Statement, Test, whole_account,
     },
 };
 
 const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
 const POD_NAMESPACE: &str = "aws:RequestTag/kubernetes-namespace";
+/// The partitions in which a bare account ID is looked up.
 const PARTITIONS: [&str; 3] = ["aws", "aws-cn", "aws-us-gov"];
 const MOST_FINDINGS: usize = 10;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Trust {
+pub struct TrustRules {
     principals: Vec<Pattern>,
     services: Vec<Pattern>,
     /// Each provider and its subjects.
@@ -28,7 +29,7 @@ pub struct Trust {
 }
 
 /// What a guardrail asks of a statement that names some principal.
-enum Demand {
+enum Requirement {
     Nothing,
     /// The statement lets in only those whose `key` matches one of `values`.
     Confine {
@@ -36,14 +37,14 @@ enum Demand {
         values: Vec<Pattern>,
         /// What the principal itself says about the key.
         given: Option<Pattern>,
-        /// Who gets in otherwise.
+        /// Who could assume the role without the condition, as a message names them.
         exposes: &'static str,
     },
-    /// No condition would do.
+    /// The principal is refused, whatever conditions the statement has.
     Refuse(Finding),
 }
 
-impl Trust {
+impl TrustRules {
     pub fn judge(&self, policy: Option<&Policy>, evaluation: &Evaluation) -> Vec<Finding> {
         let Some(policy) = policy else {
             return Vec::new();
@@ -57,27 +58,28 @@ impl Trust {
         };
         let allows = policy.allows().filter(lets_in);
         let named = allows.flat_map(|allow| allow.principals.iter().map(move |who| (allow, who)));
-        let findings = named.filter_map(|(allow, who)| self.entry(who, allow, policy, evaluation));
+        let findings =
+            named.filter_map(|(allow, who)| self.judge_principal(who, allow, policy, evaluation));
         let findings = findings.chain(session_tags::judge(policy, evaluation));
         findings.take(MOST_FINDINGS).collect()
     }
 
-    fn entry(
+    fn judge_principal(
         &self,
         who: &Principal,
         allow: &Statement,
         policy: &Policy,
         evaluation: &Evaluation,
     ) -> Option<Finding> {
-        let demand = match (who.provider(), who.kind) {
-            (Some(provider), _) => self.of_provider(who, provider, evaluation),
-            (None, PrincipalKind::Service) => self.of_service(who, evaluation),
-            (None, _) => self.of_identity(who, evaluation),
+        let requirement = match (who.provider(), who.kind) {
+            (Some(provider), _) => self.provider_requirement(who, provider, evaluation),
+            (None, PrincipalKind::Service) => self.service_requirement(who, evaluation),
+            (None, _) => self.identity_requirement(who, evaluation),
         };
-        let (key, values, given, exposes) = match demand {
-            Demand::Nothing => return None,
-            Demand::Refuse(finding) => return Some(finding),
-            Demand::Confine {
+        let (key, values, given, exposes) = match requirement {
+            Requirement::Nothing => return None,
+            Requirement::Refuse(finding) => return Some(finding),
+            Requirement::Confine {
                 key,
                 values,
                 given,
@@ -88,14 +90,14 @@ impl Trust {
         let confined = confined_to(Test::condition(&key, values.clone()));
         let breach = first_breach(who, allow, given, policy, &confined, evaluation)?;
 
-        let (name, judge) = (quoted(&who.name), &evaluation.judge);
+        let (name, guardrail) = (quoted(&who.name), &evaluation.guardrail);
         if let Some(template) = confined.allows().find_map(Statement::unfilled) {
-            return Some(evaluation.unknown(who.path.clone(), &name, template));
+            return Some(evaluation.unknown_template(who.path.clone(), &name, template));
         }
         let problem = match (&breach.example, &breach.doubt) {
-            (Err(reason), _) => format!("cannot be shown to keep {judge}: {reason}"),
+            (Err(reason), _) => format!("cannot be shown to keep {guardrail}: {reason}"),
             (Ok(_), Some((doubted, why))) => format!(
-                "may let in {exposes}, which {judge} does not allow ({doubted} does not count, \
+                "may let in {exposes}, which {guardrail} does not allow ({doubted} does not count, \
                  because {why})"
             ),
             (Ok(example), None) => {
@@ -104,7 +106,7 @@ impl Trust {
                 let shown = shown.and_then(|(_, given)| given.values().first());
                 let shown = shown.map(|value| format!(", such as {}", quoted(value)));
                 format!(
-                    "lets in {exposes}{}, which {judge} does not allow",
+                    "lets in {exposes}{}, which {guardrail} does not allow",
                     shown.unwrap_or_default()
                 )
             }
@@ -113,15 +115,15 @@ impl Trust {
             [] => "it lists no trust.principals".to_owned(),
             values => format!(
                 "add a condition that limits {key} to {}",
-                some_of(values.iter().map(|value| value.text.as_str()))
+                quote_first_few(values.iter().map(|value| value.text.as_str()))
             ),
         };
         Some(refusal(who, format!("{problem}; {way_out}")))
     }
 
-    fn of_identity(&self, who: &Principal, evaluation: &Evaluation) -> Demand {
+    fn identity_requirement(&self, who: &Principal, evaluation: &Evaluation) -> Requirement {
         let listed = filled(&self.principals, evaluation);
-        let confine = |values, given, exposes| Demand::Confine {
+        let confine = |values, given, exposes| Requirement::Confine {
             key: PRINCIPAL_ARN.into(),
             values,
             given,
@@ -139,20 +141,20 @@ impl Trust {
                 .iter()
                 .any(|entry| entry.glob.covers(&all.glob, &evaluation.budget))
         };
-        let is_listed = match arn_fields(&who.name) {
-            Some([partition, ..]) => is_covered(partition),
+        let is_listed = match Arn::parse(&who.name) {
+            Some(arn) => is_covered(arn.partition),
             None => PARTITIONS.into_iter().any(is_covered),
         };
         if is_listed {
-            return Demand::Nothing;
+            return Requirement::Nothing;
         }
         let members = Pattern::plain(&format!("arn:*:*::{account}:*"), Form::Arn);
         confine(listed, Some(members), "every identity of that account")
     }
 
-    fn of_service(&self, who: &Principal, evaluation: &Evaluation) -> Demand {
+    fn service_requirement(&self, who: &Principal, evaluation: &Evaluation) -> Requirement {
         if who.is_pod_identity() {
-            return Demand::Confine {
+            return Requirement::Confine {
                 key: POD_NAMESPACE.into(),
                 values: vec![own_pattern("{{namespace}}", Form::Exact, evaluation)],
                 given: None,
@@ -163,7 +165,12 @@ impl Trust {
         require_listed(who, &name, &listed, "trust.services", evaluation)
     }
 
-    fn of_provider(&self, who: &Principal, provider: Provider, evaluation: &Evaluation) -> Demand {
+    fn provider_requirement(
+        &self,
+        who: &Principal,
+        provider: Provider,
+        evaluation: &Evaluation,
+    ) -> Requirement {
         let key = match provider {
             Provider::Saml(_) => "SAML:sub".to_owned(),
             Provider::Oidc(host @ "graph.facebook.com") => format!("{host}:id"),
@@ -186,11 +193,11 @@ impl Trust {
             values.insert(0, own);
             "service accounts of other namespaces"
         } else if values.is_empty() {
-            return Demand::Refuse(unlisted_provider(who, provider, evaluation));
+            return Requirement::Refuse(unlisted_provider(who, provider, evaluation));
         } else {
             "other subjects of that provider"
         };
-        Demand::Confine {
+        Requirement::Confine {
             key,
             values,
             given: None,
@@ -199,8 +206,8 @@ impl Trust {
     }
 }
 
-/// A request by which `who` gets past the reference, through this Allow and the Denies that name
-/// it. `given` is what the principal itself says about the request.
+/// Finds a request from `who` that this Allow permits, no Deny that names `who` blocks, and
+/// `reference` does not allow. `given` is what the principal itself implies about the request.
 fn first_breach(
     who: &Principal,
     allow: &Statement,
@@ -232,17 +239,22 @@ fn filled(listed: &[Pattern], evaluation: &Evaluation) -> Vec<Pattern> {
         .spend(listed.iter().map(|entry| entry.text.len()).sum());
     listed
         .iter()
-        .map(|entry| evaluation.filling.pattern(entry))
+        .map(|entry| evaluation.template_values.pattern(entry))
         .collect()
 }
 
 fn is_clusters_issuer(who: &Principal, evaluation: &Evaluation) -> bool {
-    let issuer = evaluation.place.oidc_issuer;
-    let issuer = issuer.map(|issuer| Provider::Oidc(issuer.trim_end_matches('/')));
-    issuer.is_some() && who.provider() == issuer && who.name.starts_with("arn:")
+    let Some(issuer) = &evaluation.cluster.oidc_issuer else {
+        return false;
+    };
+    let host = issuer
+        .strip_prefix("https://")
+        .unwrap_or(issuer)
+        .trim_end_matches('/');
+    who.provider() == Some(Provider::Oidc(host)) && who.name.starts_with("arn:")
 }
 
-/// Allows every action that lets nobody in, and the rest only under the condition.
+/// A policy that allows assuming the role only under the condition, and every other action freely.
 fn confined_to(condition: Test) -> Policy {
     let mut harmless = Test::actions(ASSUME);
     harmless.negated = true;
@@ -252,7 +264,7 @@ fn confined_to(condition: Test) -> Policy {
     ])
 }
 
-/// Whether a Deny's principal surely takes in an Allow's.
+/// Whether a Deny's principal is certain to cover an Allow's.
 fn includes(denied: &Principal, allowed: &Principal) -> bool {
     let is_identity = matches!(allowed.kind, PrincipalKind::Bare | PrincipalKind::Aws);
     (denied.is_anyone() && is_identity)
@@ -273,19 +285,19 @@ fn require_listed(
     listed: &[Pattern],
     field: &str,
     evaluation: &Evaluation,
-) -> Demand {
+) -> Requirement {
     if listed
         .iter()
         .any(|entry| entry.matches(name, &evaluation.budget))
     {
-        return Demand::Nothing;
+        return Requirement::Nothing;
     }
     let name = Pattern::plain(name, Form::Exact);
     let near = listed
         .iter()
         .filter(|entry| entry.glob.may_overlap(&name.glob, &evaluation.budget));
     if let Some(template) = near.flat_map(|entry| &entry.glob.variables).next() {
-        return Demand::Refuse(evaluation.unknown(
+        return Requirement::Refuse(evaluation.unknown_template(
             who.path.clone(),
             &quoted(&who.name),
             &template.name,
@@ -295,26 +307,26 @@ fn require_listed(
         [] => format!("it lists no {field}"),
         _ => format!(
             "its {field} are {}",
-            some_of(listed.iter().map(|entry| entry.text.as_str()))
+            quote_first_few(listed.iter().map(|entry| entry.text.as_str()))
         ),
     };
-    let judge = &evaluation.judge;
-    Demand::Refuse(refusal(
+    let guardrail = &evaluation.guardrail;
+    Requirement::Refuse(refusal(
         who,
-        format!("may assume the role, which {judge} does not allow; {lists}"),
+        format!("may assume the role, which {guardrail} does not allow; {lists}"),
     ))
 }
 
 fn unlisted_provider(who: &Principal, provider: Provider, evaluation: &Evaluation) -> Finding {
     let problem = format!(
         "is a provider that {} does not list in trust.federated",
-        evaluation.judge
+        evaluation.guardrail
     );
     if let Provider::Saml(name) = provider {
         let entry = quoted(&format!("saml-provider/{name}"));
         return refusal(who, format!("{problem}, where it would be {entry}"));
     }
-    if !who.name.starts_with("arn:") || evaluation.place.oidc_issuer.is_some() {
+    if !who.name.starts_with("arn:") || evaluation.cluster.oidc_issuer.is_some() {
         return refusal(who, problem);
     }
     let unknown =
@@ -329,6 +341,6 @@ fn unlisted_provider(who: &Principal, provider: Provider, evaluation: &Evaluatio
 fn own_pattern(text: &str, form: Form, evaluation: &Evaluation) -> Pattern {
     let pattern = Pattern::parse(text, form, Dialect::TEMPLATES);
     evaluation
-        .filling
+        .template_values
         .pattern(&pattern.unwrap_or_else(|_| Pattern::plain(text, Form::Exact)))
 }

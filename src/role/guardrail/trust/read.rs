@@ -1,14 +1,15 @@
 //! Reads a guardrail's `trust`.
 
-use super::Trust;
+use anyhow::{bail, ensure};
+
+use super::TrustRules;
 use crate::{
-    model::{FieldPath, Finding, quoted},
+    model::{FieldPath, Finding, arn::Arn, quoted},
     policy::{
-        Dialect, Form, Pattern, Principal, Provider, arn_fields, principal_pattern_problem,
-        whole_account,
+        Dialect, Form, Pattern, Principal, Provider, principal_pattern_problem, whole_account,
     },
     role::guardrail::{
-        read::{doubtful, invalid, note},
+        read::{add_problem, doubtful, invalid},
         resource::{FederatedSpec, TrustSpec},
     },
 };
@@ -45,17 +46,11 @@ impl ListedProvider {
     }
 }
 
-impl Trust {
+impl TrustRules {
     pub fn read(spec: TrustSpec, problems: &mut Vec<Finding>) -> Self {
         let at = FieldPath::of("spec.trust");
         let principals = spec.principals.iter().map(|entry| principal_pattern(entry));
-        let services = spec
-            .services
-            .iter()
-            .map(|entry| match entry.contains(['.', '*']) {
-                true => Ok(entry.to_lowercase()),
-                false => Err("is not a service; write one like lambda.amazonaws.com"),
-            });
+        let services = spec.services.iter().map(|entry| service_pattern(entry));
         let principals = patterns(principals, Form::Arn, &at.key("principals"), problems);
         let services = patterns(services, Form::Like, &at.key("services"), problems);
         let federated = (spec.federated.into_iter().enumerate())
@@ -76,24 +71,26 @@ fn federated(
     let provider = ListedProvider::read(&entry.provider);
     let (ListedProvider::Oidc(name) | ListedProvider::Saml(name) | ListedProvider::Arn(name)) =
         &provider;
-    let is_provider = |[_, service, region, _, resource]: [&str; 5]| {
+    let is_provider = |arn: Arn| {
         let kinds = ["oidc-provider/", "saml-provider/"];
-        service == "iam" && region.is_empty() && kinds.iter().any(|kind| resource.starts_with(kind))
+        arn.service == "iam"
+            && arn.region.is_empty()
+            && kinds.iter().any(|kind| arn.resource.starts_with(kind))
     };
     if name.is_empty() || name.contains(['*', '?', '{']) {
         let message = "must name one provider, without wildcards or templates";
-        note(problems, invalid(at.key("provider"), message));
-    } else if name.starts_with("arn:") && !arn_fields(name).is_some_and(is_provider) {
+        add_problem(problems, invalid(at.key("provider"), message));
+    } else if name.starts_with("arn:") && !Arn::parse(name).is_some_and(is_provider) {
         let message = "matches no provider; write arn:aws:iam::ACCOUNT:oidc-provider/HOST, or the \
             same with saml-provider/NAME";
-        note(problems, doubtful(at.key("provider"), message));
+        add_problem(problems, doubtful(at.key("provider"), message));
     } else if name.starts_with("http://") {
         let message = "matches no provider, as AWS takes only an issuer with https://";
-        note(problems, doubtful(at.key("provider"), message));
+        add_problem(problems, doubtful(at.key("provider"), message));
     }
     if entry.subjects.is_empty() {
         let message = "is empty; list the subjects that a role may trust";
-        note(problems, invalid(at.key("subjects"), message));
+        add_problem(problems, invalid(at.key("subjects"), message));
     }
     let subjects = entry.subjects.into_iter().map(Ok);
     let subjects = patterns(subjects, Form::Like, &at.key("subjects"), problems);
@@ -101,37 +98,55 @@ fn federated(
 }
 
 /// An account's ID and its `:root` ARN both stand for every identity in it.
-fn principal_pattern(entry: &str) -> Result<String, &'static str> {
-    match arn_fields(entry) {
-        Some([partition, "iam", "", account, "root"]) => {
-            Ok(format!("arn:{partition}:*::{account}:*"))
-        }
-        Some(_) => Ok(entry.to_owned()),
-        None if entry == "*" => Ok(entry.to_owned()),
-        None if entry == "{{account}}" || whole_account(entry).is_some() => {
-            Ok(format!("arn:*:*::{entry}:*"))
-        }
-        None => Err("is neither a 12-digit account nor an ARN like arn:aws:iam::ACCOUNT:role/NAME"),
+fn principal_pattern(entry: &str) -> anyhow::Result<String> {
+    if let Some(Arn {
+        partition,
+        service: "iam",
+        region: "",
+        account,
+        resource: "root",
+    }) = Arn::parse(entry)
+    {
+        return Ok(format!("arn:{partition}:*::{account}:*"));
     }
+    // An ARN with an empty field is accepted here, and draws a warning later.
+    let has_arn_fields = entry.starts_with("arn:") && entry.matches(':').count() >= 5;
+    if has_arn_fields || entry == "*" {
+        return Ok(entry.to_owned());
+    }
+    if entry == "{{account}}" || whole_account(entry).is_some() {
+        return Ok(format!("arn:*:*::{entry}:*"));
+    }
+    bail!("is neither a 12-digit account nor an ARN like arn:aws:iam::ACCOUNT:role/NAME")
+}
+
+fn service_pattern(entry: &str) -> anyhow::Result<String> {
+    ensure!(
+        entry.contains(['.', '*']),
+        "is not a service; write one like lambda.amazonaws.com"
+    );
+    Ok(entry.to_lowercase())
 }
 
 fn patterns(
-    entries: impl Iterator<Item = Result<String, &'static str>>,
+    entries: impl Iterator<Item = anyhow::Result<String>>,
     form: Form,
     at: &FieldPath,
     problems: &mut Vec<Finding>,
 ) -> Vec<Pattern> {
     let mut patterns = Vec::new();
     for (index, entry) in entries.enumerate() {
-        let entry = entry.map_err(String::from);
-        match entry.and_then(|text| Pattern::parse(&text, form, Dialect::TEMPLATES)) {
+        let parse = |text: String| {
+            Pattern::parse(&text, form, Dialect::TEMPLATES).map_err(anyhow::Error::msg)
+        };
+        match entry.and_then(parse) {
             Ok(pattern) => {
                 if let Some(doubt) = doubt(&pattern) {
-                    note(problems, doubtful(at.index(index), doubt));
+                    add_problem(problems, doubtful(at.index(index), doubt));
                 }
                 patterns.push(pattern);
             }
-            Err(problem) => note(problems, invalid(at.index(index), problem)),
+            Err(problem) => add_problem(problems, invalid(at.index(index), problem.to_string())),
         }
     }
     patterns
@@ -141,6 +156,9 @@ fn doubt(pattern: &Pattern) -> Option<String> {
     if pattern.text == "*" {
         return Some("lets a team trust anyone".into());
     }
-    let problem = (pattern.form == Form::Arn).then(|| principal_pattern_problem(pattern))??;
+    if pattern.form != Form::Arn {
+        return None;
+    }
+    let problem = principal_pattern_problem(pattern)?;
     Some(format!("{} {problem}", quoted(&pattern.text)))
 }

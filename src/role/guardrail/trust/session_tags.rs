@@ -1,5 +1,5 @@
-//! The tags that a caller may put on its session. One outranks the role's own tag of that key
-//! wherever `aws:PrincipalTag` is read, so they fall under `tagKeys` as the role's own do.
+//! The tags that a caller may put on its session. In `aws:PrincipalTag`, a session tag overrides
+//! the role's tag of the same key, so `tagKeys` limits both.
 
 use std::cell::LazyCell;
 
@@ -7,7 +7,7 @@ use super::{POD_NAMESPACE, first_breach, is_clusters_issuer, own_pattern};
 use crate::{
     model::{Finding, Rule, quoted},
     policy::{Form, Pattern, Policy, Principal, PrincipalKind, Statement, TAG_SESSION, Test},
-    role::guardrail::{Evaluation, some_of},
+    role::guardrail::{Evaluation, quote_first_few},
 };
 
 const TAG_KEYS: &str = "aws:TagKeys";
@@ -87,7 +87,7 @@ fn finding(
     evaluation: &Evaluation,
 ) -> Option<Finding> {
     let breach = first_breach(who, allow, None, policy, allowed, evaluation)?;
-    let (name, judge) = (quoted(&who.name), &evaluation.judge);
+    let (name, guardrail) = (quoted(&who.name), &evaluation.guardrail);
     let why = match (&breach.example, &breach.doubt) {
         (Err(reason), _) => format!(" ({reason})"),
         (_, Some((doubted, why))) => format!(" ({doubted} does not count, because {why})"),
@@ -96,13 +96,16 @@ fn finding(
     let (listed, limit) = match evaluation.tag_keys {
         [] => ("no tags".to_owned(), String::new()),
         keys => (
-            format!("only {}", some_of(keys.iter().map(|key| key.text.as_str()))),
+            format!(
+                "only {}",
+                quote_first_few(keys.iter().map(|key| key.text.as_str()))
+            ),
             format!(", or limit {TAG_KEYS} to those with ForAllValues:StringEquals"),
         ),
     };
     let message = format!(
         "with {TAG_SESSION}, {name} may choose session tags that outrank the role's own{why}, \
-         and {judge} allows {listed} (tagKeys); do without that action{limit}"
+         and {guardrail} allows {listed} (tagKeys); do without that action{limit}"
     );
     Some(Finding::refusal(Rule::IamTags, breach.path, message))
 }

@@ -3,16 +3,14 @@
 use serde_json::Value;
 
 use super::{GROUP, RESPELLED, STORED, convert, convert_json};
+use crate::model::text_at;
 
 /// Converts any JSON there and back, and panics if anything is lost.
 pub fn exercise(data: &[u8]) {
     let Ok(object) = serde_json::from_slice::<Value>(data) else {
         return;
     };
-    let own = object
-        .get("apiVersion")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
+    let own = text_at(&object, "apiVersion");
     for version in [STORED, RESPELLED] {
         let version = format!("{GROUP}/{version}");
         if let Ok(converted) = convert(object.clone(), &version) {

@@ -12,7 +12,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::model::{quoted, unparsed::Fields};
+use crate::model::{quoted, text_at, unparsed::Fields};
 
 const GROUP: &str = "iammanager.keikoproj.io";
 const STORED: &str = "v1alpha1";
@@ -22,6 +22,16 @@ const SPELLINGS: [(&str, &str); 3] = [
     ("AssumeRolePolicyDocument", "trustPolicy"),
     ("RoleName", "roleName"),
 ];
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ConversionError {
+    #[error("cannot convert an object that cannot be read: {0}")]
+    Unreadable(String),
+    #[error("cannot convert the kind {}, only Iamrole", quoted(.0))]
+    OtherKind(String),
+    #[error("{} is not a version of Iamrole; use {GROUP}/{STORED} or {GROUP}/{RESPELLED}", quoted(.0))]
+    UnknownVersion(String),
+}
 
 /// The CRD with `v1beta1` served beside the stored version. The caller sets `spec.conversion`.
 pub fn with_v1beta1(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
@@ -37,8 +47,8 @@ pub fn with_v1beta1(mut crd: CustomResourceDefinition) -> CustomResourceDefiniti
 
 /// The object in the version asked for. It fails only for another kind or an unknown version: one
 /// malformed object that did not convert would fail every list that holds it.
-pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
-    let field = |name| object.get(name).and_then(Value::as_str).unwrap_or_default();
+pub fn convert(mut object: Value, api_version: &str) -> Result<Value, ConversionError> {
+    let field = |name| text_at(&object, name);
     if !needs_respelling(field("kind"), field("apiVersion"), api_version)? {
         return Ok(object);
     }
@@ -54,7 +64,11 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, String> {
 
 /// `convert` for the webhook, which leaves the policies unparsed, however large they are.
 pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, String> {
-    let unreadable = |error| format!("cannot convert an object that cannot be read: {error}");
+    convert_fields(json, api_version).map_err(|error| error.to_string())
+}
+
+fn convert_fields(json: &str, api_version: &str) -> Result<Box<RawValue>, ConversionError> {
+    let unreadable = |error: serde_json::Error| ConversionError::Unreadable(error.to_string());
     let (version, spec);
     let mut object = Fields::of(json).map_err(unreadable)?;
     let field = |name| -> String {
@@ -74,23 +88,17 @@ pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, Stri
     to_raw_value(&object).map_err(unreadable)
 }
 
-fn needs_respelling(kind: &str, from: &str, to: &str) -> Result<bool, String> {
+fn needs_respelling(kind: &str, from: &str, to: &str) -> Result<bool, ConversionError> {
     if kind != "Iamrole" {
-        return Err(format!(
-            "cannot convert the kind {}, only Iamrole",
-            quoted(kind)
-        ));
+        return Err(ConversionError::OtherKind(kind.to_owned()));
     }
     Ok(version_of(from)? != version_of(to)?)
 }
 
-fn version_of(api_version: &str) -> Result<&str, String> {
+fn version_of(api_version: &str) -> Result<&str, ConversionError> {
     match api_version.split_once('/') {
         Some((GROUP, version @ (STORED | RESPELLED))) => Ok(version),
-        _ => Err(format!(
-            "{} is not a version of Iamrole; use {GROUP}/{STORED} or {GROUP}/{RESPELLED}",
-            quoted(api_version)
-        )),
+        _ => Err(ConversionError::UnknownVersion(api_version.to_owned())),
     }
 }
 

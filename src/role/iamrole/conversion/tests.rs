@@ -67,7 +67,7 @@ fn an_object_with_no_spec_gains_none() {
 
 #[test]
 fn another_kind_or_version_is_named() {
-    let error = |object, to| convert(object, to).unwrap_err();
+    let error = |object, to| convert(object, to).unwrap_err().to_string();
     assert!(error(json!({"apiVersion": "v1", "kind": "Pod"}), BETA).contains(r#"kind "Pod""#));
     assert!(error(json!(7), BETA).contains("only Iamrole"));
     let role = json!({"apiVersion": ALPHA, "kind": "Iamrole"});

@@ -2,11 +2,13 @@ mod fields;
 
 use serde_json::{Value, json};
 
-use super::{SHOP, UNKNOWN, allow, document, guardrail, judge, only, policy, proposing};
+use super::{
+    SHOP, UNKNOWN, allow, document, guardrail, judge, judge_role, only, policy, proposing,
+};
 use crate::{
     model::{Effect, Rule, Severity},
     policy::Kind,
-    role::guardrail::{Guardrail, Place, Proposal},
+    role::guardrail::{Guardrail, Proposal},
 };
 
 fn with_ceiling(statements: Value) -> Guardrail {
@@ -46,7 +48,7 @@ fn templates_stand_for_the_roles_own_place() {
     ]);
     assert_eq!(judge(&teams(), role.clone(), &SHOP), []);
     for namespace in ["cart", "sho", "*", "${k:v}"] {
-        let findings = judge(&teams(), role.clone(), &Place { namespace, ..SHOP });
+        let findings = judge(&teams(), role.clone(), &(namespace, SHOP.1));
         assert_eq!(findings.len(), 2, "{namespace}");
     }
     let literal = allow("s3:GetObject", "arn:aws:s3:::acme-{{namespace}}/*");
@@ -203,7 +205,7 @@ fn tags_and_annotations_need_leave() {
         pauses: true,
         ..proposing(&role)
     };
-    let strict = guardrail(json!({})).judge(&proposal, &SHOP);
+    let strict = judge_role(&guardrail(json!({})), &proposal, &SHOP);
     let ids: Vec<_> = strict.iter().map(|finding| finding.id()).collect();
     assert_eq!(
         ids,
@@ -211,7 +213,7 @@ fn tags_and_annotations_need_leave() {
     );
     let lenient = guardrail(json!({"tagKeys": ["team"], "allowRetainAndPause": true}));
     only(
-        lenient.judge(&proposal, &SHOP),
+        judge_role(&lenient, &proposal, &SHOP),
         "sets the tag \"admin\", but",
     );
 }

@@ -2,17 +2,17 @@ mod session_tags;
 
 use serde_json::{Value, json};
 
-use super::{SHOP, UNKNOWN, guardrail, only, policy, proposing};
+use super::{Namespace, SHOP, UNKNOWN, guardrail, judge_role, only, policy, proposing};
 use crate::{
     model::{Finding, Rule},
     policy::Kind,
-    role::guardrail::{Place, Proposal},
+    role::guardrail::Proposal,
 };
 
 const CLUSTER: &str = "oidc.example.com/id/A1";
 const GITHUB: &str = "token.actions.githubusercontent.com";
 
-fn judge_in(place: &Place, statements: Value) -> Vec<Finding> {
+fn judge_in(namespace: &Namespace, statements: Value) -> Vec<Finding> {
     let guardrail = guardrail(json!({"trust": {
         "principals": ["arn:aws:iam::{{account}}:role/ci-*", "444455556666"],
         "services": ["lambda.amazonaws.com", "pods.*"],
@@ -26,12 +26,13 @@ fn judge_in(place: &Place, statements: Value) -> Vec<Finding> {
         policy(json!([]), Kind::Identity),
         policy(statements, Kind::Trust),
     );
-    guardrail.judge(
+    judge_role(
+        &guardrail,
         &Proposal {
             trust: Some(&trust),
             ..proposing(&role)
         },
-        place,
+        namespace,
     )
 }
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{SHOP, guardrail, only, policy, proposing};
+use super::{SHOP, guardrail, judge_role, only, policy, proposing};
 use crate::{model::Finding, policy::Kind, role::guardrail::Proposal};
 
 const CI: &str = "arn:aws:iam::111122223333:role/ci";
@@ -16,7 +16,7 @@ fn judge(tag_keys: &[&str], statements: Value) -> Vec<Finding> {
         trust: Some(&trust),
         ..proposing(&role)
     };
-    let mut findings = guardrail(json!({"tagKeys": tag_keys})).judge(&proposal, &SHOP);
+    let mut findings = judge_role(&guardrail(json!({"tagKeys": tag_keys})), &proposal, &SHOP);
     findings.retain(|finding| finding.id() == "iam-tags");
     findings
 }

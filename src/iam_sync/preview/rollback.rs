@@ -1,4 +1,4 @@
-//! What iam-manager would make of an Iamrole, for whoever means to go back to it.
+//! What iam-manager would make of an Iamrole, for someone who plans to roll back to it.
 //!
 //! Its CRD hides the fields that it does not know, and its Go types cannot read a value of another
 //! shape. So a stored object can come to mean more than it says, or stop iam-manager altogether.
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Action;
 use crate::{
     iam_sync::settings::Settings,
-    model::{FieldPath, Finding, Key, Rule, RuleSource},
+    model::{self, FieldPath, Finding, Key, Rule, RuleSource},
     role::iamrole::parsed::{DELETION_POLICY, PAUSED, ParsedIamrole},
 };
 
@@ -44,10 +44,10 @@ impl Harm {
     }
 }
 
-/// A hazard whose object goes without saying.
-type Found = (Harm, FieldPath, String);
+/// A hazard's effect, path and message, without its object.
+type Problem = (Harm, FieldPath, String);
 
-fn of(object: impl ToString, found: impl IntoIterator<Item = Found>) -> Vec<Hazard> {
+fn to_hazards(object: impl ToString, found: impl IntoIterator<Item = Problem>) -> Vec<Hazard> {
     let hazard = |(effect, path, message)| Hazard {
         effect,
         object: object.to_string(),
@@ -97,7 +97,7 @@ pub fn in_config(settings: &Settings) -> Vec<Hazard> {
                     message.to_owned(),
                 )
             });
-    of("AwsConfig", found)
+    to_hazards("AwsConfig", found)
 }
 
 /// What Portreeve holds back, and iam-manager would not.
@@ -137,7 +137,7 @@ pub fn in_verdict(role: &ParsedIamrole, findings: &[Finding], action: Action) ->
             message,
         );
     }
-    of(&role.key, found)
+    to_hazards(&role.key, found)
 }
 
 fn as_text<S: Serializer>(path: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
@@ -184,48 +184,54 @@ const SPEC: Shape = Fields(&[
 /// The hazards that lie in the object's own spec.
 pub fn in_spec(key: &Key, object: &Value) -> Vec<Hazard> {
     let mut hazards = Vec::new();
-    let spec = object.get("spec").unwrap_or(&Value::Null);
-    SPEC.fit(
+    let spec = model::at(object, "spec");
+    SPEC.check(
         spec,
         &FieldPath::of("spec"),
-        Within::default(),
+        Enclosing::default(),
         &mut hazards,
     );
-    of(key, hazards)
+    to_hazards(key, hazards)
 }
 
 #[derive(Clone, Copy, Default)]
-struct Within {
+struct Enclosing {
     deny: bool,
     condition: bool,
 }
 
 impl Shape {
-    fn fit(&self, value: &Value, at: &FieldPath, within: Within, hazards: &mut Vec<Found>) {
+    fn check(
+        &self,
+        value: &Value,
+        at: &FieldPath,
+        enclosing: Enclosing,
+        hazards: &mut Vec<Problem>,
+    ) {
         match (self, value) {
             (_, Value::Null) | (Text | TextOrTexts, Value::String(_)) => {}
-            (TextOrTexts, Value::Array(_)) => List(&Text).fit(value, at, within, hazards),
+            (TextOrTexts, Value::Array(_)) => List(&Text).check(value, at, enclosing, hazards),
             (List(shape), Value::Array(items)) => {
                 for (index, item) in items.iter().enumerate() {
-                    shape.fit(item, &at.index(index), within, hazards);
+                    shape.check(item, &at.index(index), enclosing, hazards);
                 }
             }
             (Map(shape), Value::Object(fields)) => {
                 for (key, field) in fields {
-                    shape.fit(field, &at.key(key.clone()), within, hazards);
+                    shape.check(field, &at.key(key.clone()), enclosing, hazards);
                 }
             }
             (Fields(known), Value::Object(fields)) => {
-                let deny = within.deny || fields.get("Effect").is_some_and(|it| it == "Deny");
+                let deny = enclosing.deny || fields.get("Effect").is_some_and(|it| it == "Deny");
                 for (key, field) in fields {
-                    let within = Within {
+                    let enclosing = Enclosing {
                         deny,
-                        condition: within.condition || key == "Condition",
+                        condition: enclosing.condition || key == "Condition",
                     };
                     let at = at.key(key.clone());
                     match known.iter().find(|(name, _)| name == key) {
-                        Some((_, shape)) => shape.fit(field, &at, within, hazards),
-                        None => hazards.extend(dropped(key, field, at, within)),
+                        Some((_, shape)) => shape.check(field, &at, enclosing, hazards),
+                        None => hazards.extend(dropped(key, field, at, enclosing)),
                     }
                 }
             }
@@ -234,7 +240,7 @@ impl Shape {
                 hazards.push((Harm::Unreadable, at.clone(), message));
                 // Putting one statement in a list must not uncover a hazard that was not named.
                 if let (List(shape @ Fields(_)), Value::Object(_)) = (self, value) {
-                    shape.fit(value, at, within, hazards);
+                    shape.check(value, at, enclosing, hazards);
                 }
             }
         }
@@ -250,19 +256,19 @@ impl Shape {
     }
 }
 
-fn dropped(key: &str, value: &Value, at: FieldPath, within: Within) -> Option<Found> {
+fn dropped(key: &str, value: &Value, at: FieldPath, enclosing: Enclosing) -> Option<Problem> {
     let says_nothing = value.is_null() || value.as_object().is_some_and(|map| map.is_empty());
-    let (effect, result) = match within {
+    let (effect, result) = match enclosing {
         _ if says_nothing || matches!(key, "Sid" | "Id") => return None,
-        Within {
+        Enclosing {
             condition: true,
             deny: false,
         } => (Harm::Widens, "allow without it"),
-        Within {
+        Enclosing {
             condition: true,
             deny: true,
         } => (Harm::Changes, "deny without it"),
-        Within {
+        Enclosing {
             condition: false, ..
         } => (Harm::Changes, "send IAM the statement without it"),
     };

@@ -1,5 +1,5 @@
-//! Judges stored Iamroles again whenever they or their surroundings change. It calls nobody, so
-//! guardrails' statuses never wait for IAM, and only roles whose intent changed cost any call.
+//! Judges stored Iamroles again whenever they or the `SyncInputs` change. It makes no API call, so
+//! guardrails' statuses never wait for IAM, and only roles whose intent changed are synced.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,14 +10,12 @@ use std::{
 
 use futures::{
     StreamExt,
-    stream::{
-        BoxStream, {self},
-    },
+    stream::{self, BoxStream},
 };
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-use super::{Controller, Surroundings, intent::Intent, triggers::what_its_author_wrote};
+use super::{Controller, SyncInputs, intent::Intent, triggers::user_written_fields};
 use crate::{
     cluster::Priority,
     guardrail::{Violation, Violator},
@@ -35,8 +33,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// What the last pass concluded about one namespace.
 #[derive(Default)]
-struct Judged {
-    /// `None` once the surroundings have changed.
+struct NamespaceVerdicts {
+    /// `None` once the `SyncInputs` have changed.
     inputs: Option<u64>,
     /// A hash of what the statuses say of the roles' escalation actions.
     escalation_records: u64,
@@ -45,20 +43,20 @@ struct Judged {
 }
 
 #[derive(Default)]
-struct Survey {
-    namespaces: HashMap<String, Judged>,
-    surroundings: Option<Surroundings>,
+struct Verdicts {
+    namespaces: HashMap<String, NamespaceVerdicts>,
+    sync_inputs: Option<SyncInputs>,
 }
 
 impl Controller<'_> {
-    pub(super) async fn survey(&self) {
-        let mut survey = Survey::default();
+    pub(super) async fn reevaluate(&self) {
+        let mut verdicts = Verdicts::default();
         let (roles, mut changes) = (&self.iam.inputs.roles, self.changes());
         while let Some(batch) = changes.next().await {
-            let surroundings = self.surroundings();
+            let sync_inputs = self.sync_inputs();
             let mut stale = BTreeSet::from_iter(batch.into_iter().flatten());
-            if survey.surroundings.as_ref() != Some(&surroundings) {
-                survey
+            if verdicts.sync_inputs.as_ref() != Some(&sync_inputs) {
+                verdicts
                     .namespaces
                     .values_mut()
                     .for_each(|it| it.inputs = None);
@@ -68,25 +66,25 @@ impl Controller<'_> {
             }
             let mut has_lost_a_role = false;
             for namespace in stale {
-                let count = |survey: &Survey| {
-                    survey
+                let count = |verdicts: &Verdicts| {
+                    verdicts
                         .namespaces
                         .get(&namespace)
                         .map(|it| it.breaches.len())
                 };
-                let before = count(&survey);
-                self.survey_namespace(&mut survey, &namespace, &surroundings)
+                let before = count(&verdicts);
+                self.reevaluate_namespace(&mut verdicts, &namespace, &sync_inputs)
                     .await;
-                has_lost_a_role |= count(&survey) < before;
+                has_lost_a_role |= count(&verdicts) < before;
             }
             // An Iamrole that has gone may have freed the name that another waits for.
             if has_lost_a_role {
                 self.sync_all_in(State::RoleNameNotAvailable);
             }
             self.compliance
-                .publish(&surroundings.rules.guardrails, survey.violators());
+                .publish(&sync_inputs.rules.guardrails, verdicts.violators());
             self.iam.metrics.count_roles(&roles.all());
-            survey.surroundings = Some(surroundings);
+            verdicts.sync_inputs = Some(sync_inputs);
             tokio::time::sleep(PAUSE).await;
         }
     }
@@ -113,27 +111,34 @@ impl Controller<'_> {
             .boxed()
     }
 
-    async fn survey_namespace(&self, survey: &mut Survey, name: &str, surroundings: &Surroundings) {
+    async fn reevaluate_namespace(
+        &self,
+        verdicts: &mut Verdicts,
+        name: &str,
+        sync_inputs: &SyncInputs,
+    ) {
         let mut stored = self.iam.inputs.roles.in_namespace(name);
         stored.retain(|role| role.may_hold_a_role());
         let namespace = self.iam.cluster.namespaces.get("", name);
         let Some(namespace) = namespace.filter(|_| !stored.is_empty()) else {
-            survey.namespaces.remove(name);
+            verdicts.namespaces.remove(name);
             return;
         };
         let hasher = self.hasher.build_hasher();
         let inputs = Some(verdict_inputs(
             &stored,
             &namespace,
-            &surroundings.rules,
+            &sync_inputs.rules,
             hasher,
         ));
         let records = stored.iter().map(|role| escalation_record(role));
         let records = self.hasher.hash_one(records.collect::<Vec<_>>());
-        let is_first_pass = survey.surroundings.is_none();
-        let judged = survey.namespaces.entry(name.to_owned()).or_default();
-        let has_new_records = std::mem::replace(&mut judged.escalation_records, records) != records;
-        let has_new_inputs = std::mem::replace(&mut judged.inputs, inputs) != inputs;
+        let is_first_pass = verdicts.sync_inputs.is_none();
+        let judged = verdicts.namespaces.entry(name.to_owned()).or_default();
+        let has_new_records = judged.escalation_records != records;
+        let has_new_inputs = judged.inputs != inputs;
+        judged.escalation_records = records;
+        judged.inputs = inputs;
         if has_new_inputs {
             judged.breaches.clear();
         }
@@ -142,7 +147,7 @@ impl Controller<'_> {
             has_new_inputs || has_new_records && role.has_escalation_actions()
         };
         for role in stored.iter().filter(is_stale) {
-            let (intent, judgement) = surroundings.decide(RoleInNamespace {
+            let (intent, verdict) = sync_inputs.decide(RoleInNamespace {
                 role,
                 namespace: &namespace,
                 stored: &stored,
@@ -153,7 +158,7 @@ impl Controller<'_> {
                 self.sync(role.key.clone(), Priority::FollowUp);
             }
             let named = |(guardrail, first)| (guardrail, violator(role, &first));
-            let breaches = judgement.breaches.into_iter().map(named).collect();
+            let breaches = verdict.breaches.into_iter().map(named).collect();
             judged.breaches.insert(role.key.name.clone(), breaches);
             tokio::task::yield_now().await;
         }
@@ -162,7 +167,10 @@ impl Controller<'_> {
     /// Whether the intent differs from the last, or `None` if a sync is on its way in any case.
     pub(super) fn note_intent(&self, key: &Key, intent: &Intent) -> Option<bool> {
         let now = self.hasher.hash_one(intent);
-        Some(self.track(key, |tracked| tracked.intent.replace(now))?? != now)
+        let before = self
+            .track(key, |tracked| tracked.intent.replace(now))
+            .flatten()?;
+        Some(before != now)
     }
 }
 
@@ -196,7 +204,7 @@ pub(super) fn verdict_inputs(
             role.annotation(ADDITIONAL_ROLE),
             &role.recorded.deleted_principals,
         );
-        (&role.key, what_its_author_wrote(role), name, others).hash(&mut hasher);
+        (&role.key, user_written_fields(role), name, others).hash(&mut hasher);
     }
     hasher.finish()
 }
@@ -231,7 +239,7 @@ fn violator(role: &ParsedIamrole, first: &Finding) -> Violator {
     }
 }
 
-impl Survey {
+impl Verdicts {
     fn violators(&self) -> HashMap<String, Vec<Violator>> {
         let mut by_guardrail = HashMap::<_, Vec<_>>::new();
         let by_role = self.namespaces.values().flat_map(|it| it.breaches.values());

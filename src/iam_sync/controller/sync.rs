@@ -2,24 +2,18 @@
 
 use super::{
     Controller,
-    account::Unread,
+    account::ListingError,
     intent::{Desired, Hold},
-    live::Live,
-    observe::{Found, Tagged, among_tagged, is_settled, observe},
+    live::LiveIamrole,
+    observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
     ownership::may_delete,
-    plan::{
-        Plan, {self},
-    },
-    service_accounts::{REPLACED, Wanted, bind},
-    status::{
-        Outcome, {self},
-    },
+    plan::{self, Plan},
+    service_accounts::{BindError, REPLACED, WantedBindings, bind},
+    status::{self, SyncResult},
     trust_plan::{Withheld, named_principals},
 };
 use crate::{
-    aws::iam::{
-        Change, Client, Role, {self},
-    },
+    aws::iam::{self, Change, Client, Role},
     cluster::EventType,
     iam_sync::{judge::RoleInNamespace, settings::Settings},
     role::iamrole::resource::State,
@@ -32,36 +26,40 @@ pub enum Error {
     #[error("Kubernetes: {0}")]
     Kubernetes(#[from] kube::Error),
     #[error(transparent)]
-    Unread(#[from] Unread),
+    Listing(#[from] ListingError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
     #[error("{0}")]
     Other(String),
 }
 
-pub struct Pass<'a> {
+/// One sync of one Iamrole.
+pub struct RoleSync<'a> {
     pub controller: &'a Controller<'a>,
-    pub case: RoleInNamespace<'a>,
+    pub subject: RoleInNamespace<'a>,
     pub settings: &'a Settings,
-    pub live: Live<'a>,
+    pub live: LiveIamrole<'a>,
 }
 
-impl Pass<'_> {
+impl RoleSync<'_> {
     /// Makes IAM and the ServiceAccounts match.
-    pub async fn keep(&mut self, iam: &Client, desired: &mut Desired) -> Result<Outcome, Error> {
-        let refused = |state, why| Ok(Outcome::Held(Hold::Refused(state, why)));
+    pub async fn keep(&mut self, iam: &Client, desired: &mut Desired) -> Result<SyncResult, Error> {
+        let refused = |state, why| Ok(SyncResult::Held(Hold::Refused(state, why)));
         self.live.status.synced_hash = None;
         let role = self.find_role(iam, desired).await?;
-        let (observed, verb) = match observe(iam, role, desired, self.case, self.settings).await? {
-            Found::Foreign(why) => return refused(State::RoleNameNotAvailable, why),
-            Found::Nothing => (None, "created"),
-            Found::Own {
-                observed,
-                adopting: true,
-            } => (Some(observed), "adopted"),
-            Found::Own { observed, .. } => (Some(observed), "updated"),
-        };
+        let (observed, verb) =
+            match observe(iam, role, desired, self.subject, self.settings).await? {
+                RoleLookup::Foreign(why) => return refused(State::RoleNameNotAvailable, why),
+                RoleLookup::Missing => (None, "created"),
+                RoleLookup::Own {
+                    observed,
+                    adopting: true,
+                } => (Some(observed), "adopted"),
+                RoleLookup::Own { observed, .. } => (Some(observed), "updated"),
+            };
         let plan = match plan::plan(desired, observed.as_deref()) {
             Ok(plan) => plan,
-            Err(why) => return refused(State::Error, why),
+            Err(why) => return refused(State::Error, why.to_string()),
         };
         self.live.added_grants = Some(plan.added_grants.clone());
         if plan
@@ -69,7 +67,7 @@ impl Pass<'_> {
             .any(|it| matches!(it, Change::PutPolicy { .. }))
         {
             if let Some(hold) = self.reserve_escalation_actions().await? {
-                return Ok(Outcome::Held(hold));
+                return Ok(SyncResult::Held(hold));
             }
         } else if observed
             .as_ref()
@@ -81,11 +79,11 @@ impl Pass<'_> {
             Some(observed) => self.record(&observed.role),
             None => self.live.record_name(&desired.name).await?,
         }
-        if !(self
+        let is_recorded = self
             .live
-            .record_deleted_principals(&plan.deleted_principals))
-        .await?
-        {
+            .record_deleted_principals(&plan.deleted_principals)
+            .await?;
+        if !is_recorded {
             let why = "the Iamrole CRD is older than Portreeve; apply this release's CRDs";
             return Err(Error::Other(why.into()));
         }
@@ -107,22 +105,22 @@ impl Pass<'_> {
         if plan.withheld.is_none() {
             self.live.status.deleted_principals.clear();
             desired.deleted_principals.clear();
-            self.live.status.synced_hash = Some(desired.hash_for(self.case.role));
+            self.live.status.synced_hash = Some(desired.hash_for(self.subject.role));
         }
         let calls: Vec<_> = plan.writes().map(Change::action).collect();
         let summary = format!("{verb} the role {}: {}", desired.name, calls.join(", "));
-        Ok(Outcome::Synced {
+        Ok(SyncResult::Synced {
             summary: (!calls.is_empty()).then_some(summary),
-            lacking: plan.withheld,
+            not_ready: plan.withheld,
         })
     }
 
     /// For a role that IAM is known to hold as desired.
-    pub async fn keep_service_accounts(&self, desired: &Desired) -> Result<Outcome, Error> {
+    pub async fn keep_service_accounts(&self, desired: &Desired) -> Result<SyncResult, Error> {
         self.bind_wanted(desired).await?;
-        Ok(Outcome::Synced {
+        Ok(SyncResult::Synced {
             summary: None,
-            lacking: None,
+            not_ready: None,
         })
     }
 
@@ -130,15 +128,15 @@ impl Pass<'_> {
     pub async fn require_provider(
         &self,
         iam: &Client,
-        mut outcome: Outcome,
-    ) -> Result<Outcome, Error> {
-        if let Outcome::Synced { lacking, .. } = &mut outcome
-            && lacking.is_none()
-            && !self.case.role.service_accounts().is_empty()
+        mut outcome: SyncResult,
+    ) -> Result<SyncResult, Error> {
+        if let SyncResult::Synced { not_ready, .. } = &mut outcome
+            && not_ready.is_none()
+            && !self.subject.role.service_accounts().is_empty()
         {
             let reason = "NoOidcProvider";
             let problem = self.controller.oidc_problem(iam, self.settings).await?;
-            *lacking = problem.map(|why| Withheld { reason, why });
+            *not_ready = problem.map(|why| Withheld { reason, why });
         }
         Ok(outcome)
     }
@@ -150,19 +148,27 @@ impl Pass<'_> {
         iam: &Client,
         desired: &mut Desired,
     ) -> Result<Option<Role>, Error> {
-        if self.case.role.recorded.name.is_none()
-            && let Err(Unread::Pending) = self.tagged()
+        if self.subject.role.recorded.name.is_none()
+            && let Err(ListingError::Pending) = self.tagged()
         {
-            return Err(Unread::Pending.into());
+            return Err(ListingError::Pending.into());
         }
         let role = iam.role(&desired.name).await?;
-        if is_settled(role.as_ref(), self.case, self.settings) {
+        if is_own_role(role.as_ref(), self.subject, self.settings) {
             return Ok(role);
         }
-        match among_tagged(iam, self.tagged()?, &desired.name, self.case, self.settings).await? {
-            Tagged::None => Ok(role),
-            Tagged::Several(why) => Err(Error::Other(why)),
-            Tagged::One(name) => {
+        match find_by_tags(
+            iam,
+            self.tagged()?,
+            &desired.name,
+            self.subject,
+            self.settings,
+        )
+        .await?
+        {
+            TaggedRoles::None => Ok(role),
+            TaggedRoles::Several(why) => Err(Error::Other(why)),
+            TaggedRoles::One(name) => {
                 // On OpenShift, recording the name is what extends Portreeve's permissions to it.
                 self.live.record_name(&name).await?;
                 desired.name = name;
@@ -171,15 +177,15 @@ impl Pass<'_> {
         }
     }
 
-    fn tagged(&self) -> Result<Vec<String>, Unread> {
+    fn tagged(&self) -> Result<Vec<String>, ListingError> {
         self.controller
-            .roles_tagged_for(&self.case.role.key, self.settings)
+            .roles_tagged_for(&self.subject.role.key, self.settings)
     }
 
     fn record(&mut self, role: &Role) {
         status::record(&mut self.live.status, role);
         self.controller
-            .note_role(&role.name, Some(&self.case.role.key));
+            .note_role(&role.name, Some(&self.subject.role.key));
     }
 
     /// One failed write holds up no other, unless the rest would be unsafe without it.
@@ -194,7 +200,7 @@ impl Pass<'_> {
                     failures.push(error.to_string());
                     if let Change::Create(_) = change {
                         // A name that was never allowed must not outlive a corrected pattern.
-                        if error.is_denied() && self.case.role.recorded.name.is_none() {
+                        if error.is_denied() && self.subject.role.recorded.name.is_none() {
                             self.live.status.role_name = None;
                         }
                         break;
@@ -224,13 +230,13 @@ impl Pass<'_> {
         iam: &Client,
         mut name: String,
     ) -> Result<Option<String>, Error> {
-        let (case, settings) = (self.case, self.settings);
-        let recorded = &case.role.recorded;
+        let (subject, settings) = (self.subject, self.settings);
+        let recorded = &subject.role.recorded;
         let mut role = iam.role(&name).await?;
-        if recorded.name.is_none() && !is_settled(role.as_ref(), case, settings) {
-            // Of several, none is known to be the one that is meant, so all stay.
-            if let Tagged::One(tagged) =
-                among_tagged(iam, self.tagged()?, &name, case, settings).await?
+        if recorded.name.is_none() && !is_own_role(role.as_ref(), subject, settings) {
+            // If several roles have the tags, it is not known which to delete, so all are kept.
+            if let TaggedRoles::One(tagged) =
+                find_by_tags(iam, self.tagged()?, &name, subject, settings).await?
             {
                 self.live.record_name(&tagged).await?;
                 (role, name) = (iam.role(&tagged).await?, tagged);
@@ -243,7 +249,7 @@ impl Pass<'_> {
                 self.controller.note_role(&name, None);
                 format!("there is no role {name} to delete")
             }
-            Some(role) if may_delete(&role, case, settings) => {
+            Some(role) if may_delete(&role, subject, settings) => {
                 let note = remove(iam, &name).await?;
                 self.controller.note_role(&role.name, None);
                 role_arn = role.arn;
@@ -251,7 +257,7 @@ impl Pass<'_> {
             }
             Some(_) => format!("the role {name} is not this Iamrole's, so it is kept"),
         };
-        self.bind(Wanted {
+        self.bind(WantedBindings {
             names: &[],
             role_arn: &role_arn,
             regional_sts: false,
@@ -264,7 +270,7 @@ impl Pass<'_> {
         let Some(role_arn) = &self.live.status.role_arn else {
             return Ok(());
         };
-        self.bind(Wanted {
+        self.bind(WantedBindings {
             names: &desired.service_accounts,
             role_arn,
             regional_sts: desired.regional_sts,
@@ -272,15 +278,15 @@ impl Pass<'_> {
         .await
     }
 
-    async fn bind(&self, wanted: Wanted<'_>) -> Result<(), Error> {
+    async fn bind(&self, wanted: WantedBindings<'_>) -> Result<(), Error> {
         let (Controller { iam, bindings, .. }, mut replaced) = (self.controller, Vec::new());
-        let bound = bind(&iam.cluster, bindings, self.case, wanted, &mut replaced).await;
+        let bound = bind(&iam.cluster, bindings, self.subject, wanted, &mut replaced).await;
         for note in replaced {
             self.live
                 .announce(EventType::Warning, REPLACED, &note)
                 .await;
         }
-        bound.map_err(Error::Other)
+        Ok(bound?)
     }
 }
 
