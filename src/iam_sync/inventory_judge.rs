@@ -12,6 +12,7 @@ use super::{
     judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     legacy,
     settings::Settings,
+    tags,
 };
 use crate::{
     aws,
@@ -123,9 +124,14 @@ impl<'a> InventoryJudge<'a> {
             .namespaces
             .get(&role.key.namespace)
             .is_some_and(|n| n.privileged);
+        let name = self.rules.settings.name_of(&role, privileged).ok();
+        let tag_keys = tags::team_tags(&role).0.into_keys().collect();
+        let model = role.to_role(name, tag_keys, |document, kind, at| {
+            Policy::parse(document, kind, at).ok()
+        });
         Some(Described {
-            role_name: self.rules.settings.name_of(&role, privileged).ok(),
-            policy: role.policy(),
+            policy: model.effective_policy().upper_bound().cloned(),
+            role_name: model.name.value,
             service_accounts: role
                 .service_accounts()
                 .into_iter()

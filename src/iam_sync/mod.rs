@@ -40,7 +40,10 @@ use crate::{
     aws::Aws,
     cluster::{self, Cluster, Needs, Readiness, rule, rule_for},
     model::{ClusterIdentity, FieldPath, Finding, Review, Rule, at},
-    role::iamrole::{document, parsed::ParsedIamrole, resource::Iamrole},
+    role::{
+        document,
+        iamrole::{parsed::ParsedIamrole, resource::Iamrole},
+    },
 };
 
 #[derive(clap::Args)]

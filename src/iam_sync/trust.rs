@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{ClusterIdentity, at},
     policy::{self, USUAL_TRUST_CHARACTERS},
-    role::iamrole::document::{self, VERSION, normal_form, statements},
+    role::document::{self, VERSION, normal_form, statements},
 };
 
 pub const MOST_SERVICE_ACCOUNTS: usize = 32;

@@ -16,10 +16,12 @@ use crate::{
         trust::{self, OidcProvider, TrustError},
     },
     model::{Finding, Rule, owner_tags, shortened},
-    role::iamrole::{
+    role::{
         document::Document,
-        parsed::{PAUSED, ParsedIamrole, Spec},
-        resource::{State, TRUST_AGAIN},
+        iamrole::{
+            parsed::{PAUSED, ParsedIamrole, Spec},
+            resource::{State, TRUST_AGAIN},
+        },
     },
 };
 

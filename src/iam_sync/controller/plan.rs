@@ -12,11 +12,11 @@ use crate::{
     aws::iam::{Change, Grants, Role, RoleSettings, Tags, tag},
     iam_sync::{legacy::rules::reaches_own_dynamodb, naming::short_hash},
     model::{
-        FieldPath, owner_tags,
-        owner_tags::{POLICIES_ATTACHED, TAGS_SET},
+        FieldPath,
+        owner_tags::{self, POLICIES_ATTACHED, TAGS_SET},
     },
     policy::{Kind, Policy},
-    role::iamrole::document,
+    role::document,
 };
 
 /// The inline policy that holds `spec.PolicyDocument`, named as iam-manager names it.

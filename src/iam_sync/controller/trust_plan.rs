@@ -11,9 +11,9 @@ use super::intent::Desired;
 use crate::{
     iam_sync::trust::{OidcProvider, TrustError},
     model::at,
-    role::iamrole::{
+    role::{
         document::{self, VERSION, is_grant, normal_form, one_or_many, statements},
-        resource::{State, TRUST_AGAIN},
+        iamrole::resource::{State, TRUST_AGAIN},
     },
 };
 

@@ -12,17 +12,10 @@ use crate::{
     model::Finding,
     policy::{EscalationActions, EscalationPath, Policy},
     role::{
-        guardrail::OpenPath,
+        guardrail::{Escalations, OpenPath},
         iamrole::{parsed::ParsedIamrole, resource::State},
     },
 };
-
-#[derive(Default)]
-pub struct Escalations {
-    pub open: Vec<OpenPath>,
-    /// The write is an edit that adds nothing to these paths, and so is admitted.
-    pub were_open: bool,
-}
 
 /// `is_enforced` says that a role which opens a path is held back, and not only warned of.
 pub fn find(

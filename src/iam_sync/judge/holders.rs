@@ -9,7 +9,7 @@ use crate::{
     policy::{EscalationActions, EscalationPath, Steps},
     role::{
         guardrail::{Contribution, OpenPath},
-        iamrole::{parsed::ParsedIamrole, resource::State},
+        iamrole::{KIND, parsed::ParsedIamrole, resource::State},
     },
 };
 
@@ -184,6 +184,7 @@ impl Holders {
     ) -> Option<Vec<Contribution>> {
         let role = self.unreadable.iter().find(|role| role.key.name != name)?;
         let contribution = Contribution::Unknown {
+            kind: KIND.kind,
             role: role.key.name.clone(),
         };
         (path.can_be_split() && presence == Presence::Requested).then(|| vec![contribution])
@@ -222,6 +223,7 @@ impl Holder {
             in_spec
         };
         Contribution::Actions {
+            kind: KIND.kind,
             role: self.role.key.name.clone(),
             actions: held.map(|it| it.taking(path, steps)).unwrap_or_default(),
             only_in_iam: !in_spec.is_some_and(|actions| actions.steps(path).includes(steps)),

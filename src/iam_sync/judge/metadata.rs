@@ -9,9 +9,11 @@ use crate::{
     },
     model::{FieldPath, Finding, Rule, is_object_name, quoted},
     policy::{self, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS},
-    role::iamrole::{
+    role::{
         document::{Document, statements},
-        parsed::{ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS},
+        iamrole::parsed::{
+            ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS,
+        },
     },
 };
 

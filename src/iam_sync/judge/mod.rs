@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::escalation::Escalations;
 pub use self::namespace::NamespaceRoles;
 use super::{legacy, settings::Settings, tags};
 use crate::{
     model::{FieldPath, Finding, NamespaceInfo, Rule},
     policy::{self, Kind, Policy},
     role::{
-        guardrail::{self, Guardrail, Proposal},
-        iamrole::parsed::{ParsedIamrole, Spec},
+        Role,
+        guardrail::{self, Escalations, Guardrail},
+        iamrole::parsed::ParsedIamrole,
     },
 };
 
@@ -84,15 +84,9 @@ fn judge_with(
         .filter(|g| g.selects(&subject.namespace.labels))
         .collect();
     let mut findings = Vec::from_iter(closed_namespace(&role.key.namespace, settings, &guardrails));
-    let (team_tags, tag_findings) = tags::team_tags(role);
-    let documents = match &role.spec {
-        Ok(spec) => read_documents(spec, settings, &mut findings),
-        Err(problem) => {
-            findings.push(problem.clone());
-            None
-        }
-    };
-    findings.extend(tag_findings);
+    let model = read_role(subject, settings, &mut findings);
+    // A role with an unknown part is already refused, by the findings that say what is wrong with it.
+    let model = model.unknown_parts().next().is_none().then_some(&model);
     findings.extend(metadata::judge(subject, trigger, settings));
     findings.extend(
         settings
@@ -103,38 +97,29 @@ fn judge_with(
 
     let only_advises = guardrails.is_empty() && settings.legacy.is_some();
     let mut bans = guardrails.iter().filter(|g| g.bans_escalation()).peekable();
-    let escalations = match &documents {
-        Some((policy, _)) if only_advises || bans.peek().is_some() => {
-            find_escalations(policy, bans.any(|g| g.denies()))
-        }
-        _ => Escalations::default(),
-    };
+    let mut escalations = Escalations::default();
+    if let Some(model) = model
+        && (only_advises || bans.peek().is_some())
+        && let Some(policy) = model.effective_policy().upper_bound()
+    {
+        escalations = find_escalations(policy, bans.any(|g| g.denies()));
+    }
 
     let (namespace, cluster) = (&role.key.namespace, settings.resolved_identity());
-    let tag_keys: Vec<_> = team_tags.keys().map(String::as_str).collect();
-    let proposal = documents.as_ref().map(|(policy, trust)| Proposal {
-        policy,
-        trust: trust.as_ref(),
-        tag_keys: &tag_keys,
-        retains: role.retains(),
-        pauses: role.is_paused(),
-        open_paths: &escalations.open,
-        paths_were_open: escalations.were_open,
-    });
-    if let Some(proposal) = proposal.as_ref().filter(|_| only_advises) {
-        findings.extend(guardrail::advise(proposal, namespace, &cluster));
+    if only_advises && let Some(model) = model {
+        findings.extend(guardrail::advise(model, namespace, &cluster, &escalations));
     }
     let mut breaches = Vec::new();
     for guardrail in guardrails {
-        let mut own = match &proposal {
-            Some(proposal) => guardrail.judge(proposal, namespace, &cluster),
+        let mut own = match model {
+            Some(model) => guardrail.judge(model, namespace, &cluster, &escalations),
             None => Vec::new(),
         };
         own.extend(quota::judge_max_roles(subject, trigger, guardrail));
         // What cannot be read cannot be shown to keep a guardrail.
         let unreadable = findings
             .iter()
-            .filter(|finding| proposal.is_none() && finding.refuses());
+            .filter(|finding| model.is_none() && finding.refuses());
         let breach = own
             .iter()
             .chain(unreadable)
@@ -171,36 +156,46 @@ fn closed_namespace(
     ))
 }
 
-/// The policy and the trust policy, if both can be analysed.
-fn read_documents(
-    spec: &Spec,
-    settings: &Settings,
+/// Reads the Iamrole into the role model, and adds to `findings` what is wrong with its documents
+/// and tags. A document that is too large for IAM is not analysed, and so is unknown.
+fn read_role(subject: RoleInNamespace, settings: &Settings, findings: &mut Vec<Finding>) -> Role {
+    let iamrole = subject.role;
+    match &iamrole.spec {
+        Ok(spec) => findings.extend(spec.warnings.iter().cloned()),
+        Err(problem) => findings.push(problem.clone()),
+    }
+    let name = settings.name_of(iamrole, subject.namespace.privileged).ok();
+    let (tags, tag_findings) = tags::team_tags(iamrole);
+    let mut legacy_findings = Vec::new();
+    let role = iamrole.to_role(name, tags.into_keys().collect(), |document, kind, at| {
+        let policy = parse_and_lint(document, kind, at, findings)?;
+        if let (Kind::Identity, Some(config)) = (kind, &settings.legacy) {
+            legacy_findings = legacy::rules::judge(document, config);
+        }
+        Some(policy)
+    });
+    findings.extend(legacy_findings);
+    findings.extend(tag_findings);
+    role
+}
+
+fn parse_and_lint(
+    document: &Value,
+    kind: Kind,
+    at: &FieldPath,
     findings: &mut Vec<Finding>,
-) -> Option<(Policy, Option<Policy>)> {
-    findings.extend(spec.warnings.iter().cloned());
-    let policy_document = spec.policy.value();
-    let mut read = |document: &Value, kind, at| {
-        let at = FieldPath::of(at);
-        let parsed =
-            Policy::parse(document, kind, &at).map_err(|problems| findings.extend(problems));
-        let parsed = parsed.ok()?;
-        let problems = policy::lint(document, &parsed, &at);
-        let is_too_large = problems
-            .iter()
-            .any(|problem| problem.rule == Rule::IamSize && problem.refuses());
-        findings.extend(problems);
-        (!is_too_large).then_some(parsed)
+) -> Option<Policy> {
+    let policy = match Policy::parse(document, kind, at) {
+        Ok(policy) => policy,
+        Err(problems) => {
+            findings.extend(problems);
+            return None;
+        }
     };
-    let policy = read(&policy_document, Kind::Identity, "spec.PolicyDocument");
-    let trust = spec
-        .trust
-        .as_ref()
-        .map(|trust| read(&trust.value(), Kind::Trust, "spec.AssumeRolePolicyDocument"));
-    if let Some(config) = settings.legacy.as_ref().filter(|_| policy.is_some()) {
-        findings.extend(legacy::rules::judge(&policy_document, config));
-    }
-    match trust {
-        Some(None) => None,
-        trust => Some((policy?, trust.flatten())),
-    }
+    let problems = policy::lint(document, &policy, at);
+    let is_too_large = problems
+        .iter()
+        .any(|problem| problem.rule == Rule::IamSize && problem.refuses());
+    findings.extend(problems);
+    (!is_too_large).then_some(policy)
 }

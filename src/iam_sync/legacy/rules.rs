@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 use super::Config;
 use crate::{
     model::{FieldPath, Finding, Rule, RuleSource},
-    role::iamrole::document::{is_grant, one_or_many, statements},
+    role::document::{is_grant, one_or_many, statements},
 };
 
 /// Breaches of the action and resource lists. Deny statements grant nothing, so they are skipped.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     aws::iam::{Change, Grants, RoleSettings, Tags, tag},
-    role::iamrole::document::{self, one_or_many, statements},
+    role::document::{self, one_or_many, statements},
 };
 
 /// One IAM call.

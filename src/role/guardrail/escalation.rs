@@ -2,13 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::{Evaluation, Proposal};
+use super::Evaluation;
 use crate::{
     model::{FieldPath, Finding, Rule, quoted},
-    policy::{AllowedAction, EscalationActions, EscalationPath},
+    policy::{AllowedAction, EscalationActions, EscalationPath, Policy},
+    role::Role,
 };
 
 const MOST_ESCALATIONS: usize = 3;
+
+/// The escalation paths that a role opens in its namespace.
+#[derive(Debug, Default)]
+pub struct Escalations {
+    pub open: Vec<OpenPath>,
+    /// The write is an edit that adds nothing to these paths, and so is admitted.
+    pub were_open: bool,
+}
 
 /// A path that a role opens, alone or with other roles of its namespace.
 #[derive(Debug)]
@@ -20,26 +29,35 @@ pub struct OpenPath {
     pub confined: bool,
 }
 
-/// What another Iamrole brings to a path.
+/// What another role brings to a path. `kind` and `role` are the kind and name of its object.
 #[derive(Debug)]
 pub enum Contribution {
     Actions {
+        kind: &'static str,
         role: String,
         actions: Vec<AllowedAction>,
         /// Its spec no longer has them.
         only_in_iam: bool,
     },
     /// It has an IAM role, and a policy that cannot be read.
-    Unknown { role: String },
+    Unknown { kind: &'static str, role: String },
 }
 
-pub fn judge(proposal: &Proposal, evaluation: &Evaluation) -> Vec<Finding> {
-    let mut open: Vec<_> = proposal.open_paths.iter().collect();
+/// `policy` is the upper bound of the role's effective policy, if it has one.
+pub fn judge(
+    escalations: &Escalations,
+    role: &Role,
+    policy: Option<&Policy>,
+    evaluation: &Evaluation,
+) -> Vec<Finding> {
+    let mut open: Vec<_> = escalations.open.iter().collect();
     open.sort_by_key(|it| (it.confined, !it.is_proven(), it.others.len()));
     let mut shown = BTreeSet::new();
     open.retain(|it| shown.insert(&it.path.id));
     let worst = open.into_iter().take(MOST_ESCALATIONS);
-    worst.map(|it| it.finding(proposal, evaluation)).collect()
+    worst
+        .map(|it| it.finding(it.locate(role, policy), escalations.were_open, evaluation))
+        .collect()
 }
 
 impl OpenPath {
@@ -52,11 +70,16 @@ impl OpenPath {
             })
     }
 
-    fn finding(&self, proposal: &Proposal, evaluation: &Evaluation) -> Finding {
+    /// The entry that grants one of the path's actions, or else the role's first policy.
+    fn locate(&self, role: &Role, policy: Option<&Policy>) -> FieldPath {
         let unconfined = self.own.iter().find(|action| !action.confined);
         let action = unconfined.or(self.own.first());
-        let at = action.and_then(|it| EscalationActions::locate(proposal.policy, it.name));
-        let at = at.unwrap_or_else(|| FieldPath::of("spec.PolicyDocument"));
+        let entry = action.and_then(|it| EscalationActions::locate(policy?, it.name));
+        let first_policy = || Some(role.policies.first()?.path.clone());
+        entry.or_else(first_policy).unwrap_or_default()
+    }
+
+    fn finding(&self, at: FieldPath, was_open: bool, evaluation: &Evaluation) -> Finding {
         let ability = self.ability();
         if self.confined {
             let advice = "make sure that what it names has no more privilege than the team";
@@ -66,7 +89,7 @@ impl OpenPath {
             "{ability}, a privilege escalation that {} does not allow (allowEscalation)",
             evaluation.guardrail
         );
-        if proposal.paths_were_open {
+        if was_open {
             let message = format!("{breach}; this edit adds nothing to it, so it is admitted");
             return Finding::warning(Rule::IamEscalation, at, message);
         }
@@ -96,25 +119,28 @@ impl OpenPath {
         format!("with {with} {who} {can} {name} ({id})")
     }
 
-    fn advice(&self) -> &'static str {
-        let is_stale = |other: &Contribution| {
-            matches!(
-                other,
-                Contribution::Actions {
-                    only_in_iam: true,
-                    ..
-                }
-            )
-        };
-        match self.others.as_slice() {
-            [Contribution::Unknown { .. }] => "; repair or delete that Iamrole first",
-            others if others.iter().any(is_stale) => "; try again once that Iamrole is Ready",
-            _ if self.path.can_be_confined => {
-                "; name the resources: write out each ID, or the first three characters of a name"
-            }
-            [] => "",
-            _ => "; remove one of these actions, or move a role to another namespace",
+    fn advice(&self) -> String {
+        if let [Contribution::Unknown { kind, .. }] = self.others.as_slice() {
+            return format!("; repair or delete that {kind} first");
         }
+        for other in &self.others {
+            if let Contribution::Actions {
+                kind,
+                only_in_iam: true,
+                ..
+            } = other
+            {
+                return format!("; try again once that {kind} is Ready");
+            }
+        }
+        let advice = if self.path.can_be_confined {
+            "; name the resources: write out each ID, or the first three characters of a name"
+        } else if self.others.is_empty() {
+            ""
+        } else {
+            "; remove one of these actions, or move a role to another namespace"
+        };
+        advice.to_owned()
     }
 }
 
@@ -122,19 +148,20 @@ impl Contribution {
     fn describe(&self) -> String {
         match self {
             Self::Actions {
+                kind,
                 role,
                 actions,
                 only_in_iam,
             } => {
                 let (actions, role) = (names(actions), quoted(role));
                 if *only_in_iam {
-                    format!("{actions} that the Iamrole {role} still has in IAM")
+                    format!("{actions} that the {kind} {role} still has in IAM")
                 } else {
-                    format!("{actions} of the Iamrole {role}")
+                    format!("{actions} of the {kind} {role}")
                 }
             }
-            Self::Unknown { role } => format!(
-                "whatever the Iamrole {} has in IAM, as its policy cannot be read",
+            Self::Unknown { kind, role } => format!(
+                "whatever the {kind} {} has in IAM, as its policy cannot be read",
                 quoted(role)
             ),
         }

@@ -1,4 +1,5 @@
-//! `IamGuardrail`: read once, then asked about each role. Pure.
+//! `IamGuardrail`: compiled once, then asked about each `Role`. It has no client, and does not know
+//! what kind of object a role came from.
 
 mod escalation;
 mod overlap;
@@ -14,31 +15,17 @@ use std::fmt;
 use serde_json::Value;
 
 pub use self::{
-    escalation::{Contribution, OpenPath},
+    escalation::{Contribution, Escalations, OpenPath},
     resource::IamGuardrail,
 };
 use self::{overlap::OpenEndedPattern, permissions::Forbidden, trust::TrustRules};
 use crate::{
     model::{Budget, ClusterIdentity, FieldPath, Finding, GroupKind, OWN_GROUP, Rule, quoted},
-    policy::{Pattern, Policy, Template, TemplateValues},
+    policy::{Pattern, Template, TemplateValues},
+    role::{Part, Role},
 };
 
 pub const KIND: GroupKind = GroupKind::new(OWN_GROUP, "IamGuardrail");
-
-/// What a team asks for.
-#[derive(Clone, Copy)]
-pub struct Proposal<'a> {
-    pub policy: &'a Policy,
-    /// The spec's own statements, without the platform's.
-    pub trust: Option<&'a Policy>,
-    pub tag_keys: &'a [&'a str],
-    pub retains: bool,
-    pub pauses: bool,
-    /// The escalation paths that the role opens in its namespace.
-    pub open_paths: &'a [OpenPath],
-    /// The write is an edit that adds nothing to those paths.
-    pub paths_were_open: bool,
-}
 
 pub type Guardrail = crate::guardrail::Guardrail<RoleRules>;
 
@@ -73,10 +60,16 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
 }
 
 /// What any guardrail would find in the role's trust and escalation, as warnings.
-pub fn advise(proposal: &Proposal, namespace: &str, cluster: &ClusterIdentity) -> Vec<Finding> {
+pub fn advise(
+    role: &Role,
+    namespace: &str,
+    cluster: &ClusterIdentity,
+    escalations: &Escalations,
+) -> Vec<Finding> {
     let evaluation = Evaluation::new(namespace, cluster, None, &[]);
-    let mut findings = escalation::judge(proposal, &evaluation);
-    findings.extend(TrustRules::default().judge(proposal.trust, &evaluation));
+    let effective = role.effective_policy();
+    let mut findings = escalation::judge(escalations, role, effective.upper_bound(), &evaluation);
+    findings.extend(TrustRules::default().judge(role.known_trust(), &evaluation));
     let as_warning = |it: Finding| Finding::warning(it.rule, it.path, it.message);
     findings.into_iter().map(as_warning).collect()
 }
@@ -94,43 +87,57 @@ impl Guardrail {
         self.rules.max_roles.filter(|_| self.is_valid())
     }
 
-    /// Everything but the quota, which needs the namespace's other roles.
+    /// Applies every rule but the quota. The quota and `escalations` depend on the namespace's
+    /// other roles, so the caller works them out.
     pub fn judge(
         &self,
-        proposal: &Proposal,
+        role: &Role,
         namespace: &str,
         cluster: &ClusterIdentity,
+        escalations: &Escalations,
     ) -> Vec<Finding> {
         let evaluation =
             Evaluation::new(namespace, cluster, Some(&self.name), &self.rules.tag_keys);
-        self.findings(|| self.rules.judge(proposal, &evaluation))
+        self.findings(|| self.rules.judge(role, escalations, &evaluation))
     }
 }
 
 impl RoleRules {
-    fn judge(&self, proposal: &Proposal, evaluation: &Evaluation) -> Vec<Finding> {
-        let role = proposal.policy;
-        let mut findings = Vec::new();
-        findings.extend(
-            self.forbidden
-                .iter()
-                .flat_map(|rules| rules.judge(role, evaluation)),
-        );
-        findings.extend(
-            self.ceiling
-                .iter()
-                .flat_map(|c| permissions::ceiling(role, c, evaluation)),
-        );
-        if !self.allow_escalation {
-            findings.extend(escalation::judge(proposal, evaluation));
+    fn judge(
+        &self,
+        role: &Role,
+        escalations: &Escalations,
+        evaluation: &Evaluation,
+    ) -> Vec<Finding> {
+        let mut findings: Vec<_> = role
+            .unknown_parts()
+            .map(|path| evaluation.unknown_part(path))
+            .collect();
+        let effective = role.effective_policy();
+        // There is no upper bound only if a policy is unknown, which has just been refused.
+        let policy = effective.upper_bound();
+        if let Some(policy) = policy {
+            if let Some(forbidden) = &self.forbidden {
+                findings.extend(forbidden.judge(policy, evaluation));
+            }
+            if let Some(ceiling) = &self.ceiling {
+                findings.extend(permissions::ceiling(policy, ceiling, evaluation));
+            }
         }
-        findings.extend(self.trust.judge(proposal.trust, evaluation));
-        findings.extend(self.tags(proposal.tag_keys, evaluation));
-        findings.extend(self.annotations(proposal, evaluation));
+        if !self.allow_escalation {
+            findings.extend(escalation::judge(escalations, role, policy, evaluation));
+        }
+        findings.extend(self.trust.judge(role.known_trust(), evaluation));
+        if let Some(keys) = &role.tag_keys {
+            findings.extend(self.judge_tags(keys, evaluation));
+        }
+        if !self.allow_retain_and_pause {
+            findings.extend(retain_and_pause(role, evaluation));
+        }
         findings
     }
 
-    fn tags(&self, keys: &[&str], evaluation: &Evaluation) -> Option<Finding> {
+    fn judge_tags(&self, keys: &Part<Vec<String>>, evaluation: &Evaluation) -> Option<Finding> {
         let is_listed = |key: &str| {
             let (key, budget) = (key.to_lowercase(), Budget::default());
             evaluation
@@ -138,7 +145,8 @@ impl RoleRules {
                 .iter()
                 .any(|listed| listed.matches(&key, &budget))
         };
-        let unlisted: Vec<_> = keys.iter().copied().filter(|key| !is_listed(key)).collect();
+        let given = keys.value.as_ref()?.iter().map(String::as_str);
+        let unlisted: Vec<_> = given.filter(|key| !is_listed(key)).collect();
         if unlisted.is_empty() {
             return None;
         }
@@ -153,38 +161,22 @@ impl RoleRules {
         let message = format!(
             "sets the tag {unlisted}, but tags can grant access and {guardrail} allows {listed} (tagKeys)"
         );
-        let path = FieldPath::annotation("iammanager.keikoproj.io/tags");
-        Some(Finding::refusal(Rule::IamTags, path, message))
+        Some(Finding::refusal(Rule::IamTags, keys.path.clone(), message))
     }
+}
 
-    fn annotations(
-        &self,
-        proposal: &Proposal,
-        evaluation: &Evaluation,
-    ) -> impl Iterator<Item = Finding> {
-        let uses = [
-            (
-                proposal.retains,
-                "portreeve.dev/deletion-policy",
-                "a retained role outlives its object",
-            ),
-            (
-                proposal.pauses,
-                "portreeve.dev/paused",
-                "a paused role keeps what it was granted",
-            ),
-        ];
-        let refused = uses
-            .into_iter()
-            .filter(|(used, ..)| *used && !self.allow_retain_and_pause);
-        refused.map(|(_, name, risk)| {
-            let guardrail = &evaluation.guardrail;
-            let message = format!(
-                "{risk}, which {guardrail} does not allow (allowRetainAndPause); remove the annotation"
-            );
-            Finding::refusal(Rule::IamRetainOrPause, FieldPath::annotation(name), message)
-        })
-    }
+fn retain_and_pause(role: &Role, evaluation: &Evaluation) -> impl Iterator<Item = Finding> {
+    let uses = [
+        (&role.retained_by, "a retained role outlives its object"),
+        (&role.paused_by, "a paused role keeps what it was granted"),
+    ];
+    uses.into_iter().filter_map(|(path, risk)| {
+        let (path, guardrail) = (path.clone()?, &evaluation.guardrail);
+        let message = format!(
+            "{risk}, which {guardrail} does not allow (allowRetainAndPause); remove the annotation"
+        );
+        Some(Finding::refusal(Rule::IamRetainOrPause, path, message))
+    })
 }
 
 impl<'a> Evaluation<'a> {
@@ -206,6 +198,15 @@ impl<'a> Evaluation<'a> {
             budget: Budget::default(),
             tag_keys,
         }
+    }
+
+    /// The refusal of a part of the role whose value is not known.
+    fn unknown_part(&self, path: &FieldPath) -> Finding {
+        let message = format!(
+            "is not known, so the role cannot be shown to keep {}",
+            self.guardrail
+        );
+        Finding::refusal(Rule::IamUndecided, path.clone(), message)
     }
 
     /// The refusal of something that depends on a template with no value.

@@ -7,7 +7,7 @@ use crate::{
     guardrail::GuardrailRules,
     model::{FieldPath, Finding, Rule, quoted},
     policy::{Form, MOST_PROBLEMS, Pattern, Template},
-    role::iamrole::numbers,
+    role::numbers,
 };
 
 pub fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {

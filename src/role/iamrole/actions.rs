@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use crate::{
     model::FieldPath,
     policy::{EscalationActions, Kind, Policy},
-    role::iamrole::parsed::ParsedIamrole,
+    role::iamrole::{parsed::ParsedIamrole, read::POLICY},
 };
 
 /// The spec's actions, analysed when they are first needed and then kept with the cached object.
@@ -32,7 +32,7 @@ impl ParsedIamrole {
     /// `None` if the policy cannot be read.
     pub fn policy(&self) -> Option<Policy> {
         let document = self.spec.as_ref().ok()?.policy.value();
-        let at = FieldPath::of("spec.PolicyDocument");
+        let at = FieldPath::of(POLICY);
         Policy::parse(&document, Kind::Identity, &at).ok()
     }
 

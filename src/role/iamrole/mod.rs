@@ -1,10 +1,9 @@
-//! The Iamrole resource, and how it is read.
+//! The Iamrole resource. `parsed` is what is kept of an object, and `read` makes a `Role` of that.
 
 pub mod actions;
 pub mod conversion;
-pub mod document;
-pub mod numbers;
 pub mod parsed;
+mod read;
 pub mod resource;
 
 use crate::model::GroupKind;

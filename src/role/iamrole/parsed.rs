@@ -9,8 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     actions::SpecActions,
-    document::{self, Document},
-    numbers,
+    read::{POLICY, TRUST},
     resource::{FINALIZER, IamroleStatus, TRUST_AGAIN},
 };
 use crate::{
@@ -19,6 +18,10 @@ use crate::{
         limits::{Limit, Size},
     },
     policy::EscalationActions,
+    role::{
+        document::{self, Document},
+        numbers,
+    },
 };
 
 pub const SERVICE_ACCOUNTS: &str = "iam.amazonaws.com/irsa-service-account";
@@ -281,16 +284,16 @@ impl Spec {
         };
         let policy = field("PolicyDocument").ok_or_else(|| {
             let why = "is missing; say there what the role may do";
-            Finding::refusal(Rule::Malformed, FieldPath::of("spec.PolicyDocument"), why)
+            Finding::refusal(Rule::Malformed, FieldPath::of(POLICY), why)
         })?;
         let role_name = field("RoleName")
             .map(|name| model::parse::<String>(&name, &FieldPath::of("spec.RoleName")))
             .transpose()?;
         let trust = field("AssumeRolePolicyDocument");
         // Once the documents are as IAM takes them, their numbers have become text.
-        let mut warnings = numbers::unquoted(&policy, &FieldPath::of("spec.PolicyDocument"));
+        let mut warnings = numbers::unquoted(&policy, &FieldPath::of(POLICY));
         if let Some(trust) = &trust {
-            let at = FieldPath::of("spec.AssumeRolePolicyDocument");
+            let at = FieldPath::of(TRUST);
             warnings.extend(numbers::unquoted(trust, &at));
         }
         if let Some(refusal) = warnings.iter().find(|finding| finding.refuses()) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::{iam_sync::trust, role::iamrole::document::statements};
+use crate::{iam_sync::trust, role::document::statements};
 
 const DEPLOYER: &str = "arn:aws:iam::111122223333:role/deployer";
 const ID: &str = "AROAEXAMPLEDELETED123";
@@ -132,7 +132,7 @@ fn removing_the_last_service_account_revokes_it() {
     let (mut held, nobody) = (Some(synced(&trusting("web", &[]))), trusting("", &[]));
     assert_eq!(sync(&mut held, &nobody, usize::MAX), 1);
     assert_eq!(sync(&mut held, &nobody, usize::MAX), 0);
-    assert!(!crate::role::iamrole::document::grants(
+    assert!(!crate::role::document::grants(
         &held.unwrap().role.settings.trust
     ));
     assert_eq!(

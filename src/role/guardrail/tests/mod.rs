@@ -1,14 +1,16 @@
 mod config;
 mod permissions;
+mod role_model;
 mod scope;
 mod trust;
 
 use serde_json::{Value, json};
 
-use super::{Guardrail, Proposal};
+use super::{Escalations, Guardrail};
 use crate::{
     model::{ClusterIdentity, FieldPath, Finding},
     policy::{Kind, Policy},
+    role::{Part, Role},
 };
 
 /// A namespace, and the cluster that it is in.
@@ -32,40 +34,53 @@ fn document(statements: Value) -> Value {
     json!({"Version": "2012-10-17", "Statement": statements})
 }
 
-fn policy(statements: Value, kind: Kind) -> Policy {
-    Policy::parse(&document(statements), kind, &FieldPath::of("spec")).unwrap()
+fn policy_at(path: &'static str, statements: Value, kind: Kind) -> Part<Policy> {
+    let path = FieldPath::of(path);
+    let value = Some(Policy::parse(&document(statements), kind, &path).unwrap());
+    Part { path, value }
+}
+
+fn policy(statements: Value, kind: Kind) -> Part<Policy> {
+    policy_at("spec", statements, kind)
+}
+
+fn unknown<T>(path: &'static str) -> Part<T> {
+    Part {
+        path: FieldPath::of(path),
+        value: None,
+    }
 }
 
 fn allow(action: impl Into<Value>, resource: impl Into<Value>) -> Value {
     json!({"Effect": "Allow", "Action": action.into(), "Resource": resource.into()})
 }
 
-fn proposing(policy: &Policy) -> Proposal<'_> {
-    Proposal {
-        policy,
+fn role_with(policy: Part<Policy>) -> Role {
+    Role {
+        name: unknown("name"),
         trust: None,
-        tag_keys: &[],
-        retains: false,
-        pauses: false,
-        open_paths: &[],
-        paths_were_open: false,
+        policies: vec![policy],
+        boundary: None,
+        tag_keys: None,
+        retained_by: None,
+        paused_by: None,
     }
 }
 
 fn judge(guardrail: &Guardrail, statements: Value, namespace: &Namespace) -> Vec<Finding> {
     judge_role(
         guardrail,
-        &proposing(&policy(statements, Kind::Identity)),
+        &role_with(policy(statements, Kind::Identity)),
         namespace,
     )
 }
 
 fn judge_role(
     guardrail: &Guardrail,
-    role: &Proposal,
+    role: &Role,
     (namespace, cluster): &Namespace,
 ) -> Vec<Finding> {
-    guardrail.judge(role, namespace, &cluster())
+    guardrail.judge(role, namespace, &cluster(), &Escalations::default())
 }
 
 /// Asserts that there is one finding, and that it says this.

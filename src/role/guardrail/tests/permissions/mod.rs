@@ -3,12 +3,12 @@ mod fields;
 use serde_json::{Value, json};
 
 use super::{
-    SHOP, UNKNOWN, allow, document, guardrail, judge, judge_role, only, policy, proposing,
+    SHOP, UNKNOWN, allow, document, guardrail, judge, judge_role, only, policy, role_with,
 };
 use crate::{
-    model::{Effect, Rule, Severity},
+    model::{Effect, FieldPath, Rule, Severity},
     policy::Kind,
-    role::guardrail::{Guardrail, Proposal},
+    role::{Part, Role, guardrail::Guardrail},
 };
 
 fn with_ceiling(statements: Value) -> Guardrail {
@@ -199,21 +199,26 @@ fn what_cannot_be_decided_is_refused() {
 #[test]
 fn tags_and_annotations_need_leave() {
     let role = policy(allow("s3:GetObject", "*"), Kind::Identity);
-    let proposal = Proposal {
-        tag_keys: &["Team", "admin"],
-        retains: true,
-        pauses: true,
-        ..proposing(&role)
+    let role = Role {
+        tag_keys: Some(Part {
+            path: FieldPath::of("tags"),
+            value: Some(vec!["Team".into(), "admin".into()]),
+        }),
+        retained_by: Some(FieldPath::of("retain")),
+        paused_by: Some(FieldPath::of("pause")),
+        ..role_with(role)
     };
-    let strict = judge_role(&guardrail(json!({})), &proposal, &SHOP);
+    let strict = judge_role(&guardrail(json!({})), &role, &SHOP);
     let ids: Vec<_> = strict.iter().map(|finding| finding.id()).collect();
     assert_eq!(
         ids,
         ["iam-tags", "iam-retain-or-pause", "iam-retain-or-pause"]
     );
+    let paths: Vec<_> = strict.iter().map(|it| it.path.to_string()).collect();
+    assert_eq!(paths, ["tags", "retain", "pause"]);
     let lenient = guardrail(json!({"tagKeys": ["team"], "allowRetainAndPause": true}));
     only(
-        judge_role(&lenient, &proposal, &SHOP),
+        judge_role(&lenient, &role, &SHOP),
         "sets the tag \"admin\", but",
     );
 }

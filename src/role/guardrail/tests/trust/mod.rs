@@ -2,11 +2,11 @@ mod session_tags;
 
 use serde_json::{Value, json};
 
-use super::{Namespace, SHOP, UNKNOWN, guardrail, judge_role, only, policy, proposing};
+use super::{Namespace, SHOP, UNKNOWN, guardrail, judge_role, only, policy, role_with};
 use crate::{
     model::{Finding, Rule},
     policy::Kind,
-    role::guardrail::Proposal,
+    role::Role,
 };
 
 const CLUSTER: &str = "oidc.example.com/id/A1";
@@ -28,9 +28,9 @@ fn judge_in(namespace: &Namespace, statements: Value) -> Vec<Finding> {
     );
     judge_role(
         &guardrail,
-        &Proposal {
-            trust: Some(&trust),
-            ..proposing(&role)
+        &Role {
+            trust: Some(trust),
+            ..role_with(role)
         },
         namespace,
     )

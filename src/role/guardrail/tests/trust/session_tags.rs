@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{SHOP, guardrail, judge_role, only, policy, proposing};
-use crate::{model::Finding, policy::Kind, role::guardrail::Proposal};
+use super::{SHOP, guardrail, judge_role, only, policy, role_with};
+use crate::{model::Finding, policy::Kind, role::Role};
 
 const CI: &str = "arn:aws:iam::111122223333:role/ci";
 const GITHUB: &str = "token.actions.githubusercontent.com";
@@ -12,11 +12,11 @@ fn judge(tag_keys: &[&str], statements: Value) -> Vec<Finding> {
         policy(json!([]), Kind::Identity),
         policy(statements, Kind::Trust),
     );
-    let proposal = Proposal {
-        trust: Some(&trust),
-        ..proposing(&role)
+    let role = Role {
+        trust: Some(trust),
+        ..role_with(role)
     };
-    let mut findings = judge_role(&guardrail(json!({"tagKeys": tag_keys})), &proposal, &SHOP);
+    let mut findings = judge_role(&guardrail(json!({"tagKeys": tag_keys})), &role, &SHOP);
     findings.retain(|finding| finding.id() == "iam-tags");
     findings
 }
