@@ -9,8 +9,8 @@ use super::{Evaluation, quote_first_few};
 use crate::{
     model::{Finding, Rule, arn::Arn, quoted},
     policy::{
-        ASSUME, Breach, Dialect, Form, Pattern, Policy, Principal, PrincipalKind, Provider,
-        Question, Statement, Test, whole_account,
+        ASSUME, Breach, Constraint, Dialect, Form, Pattern, Policy, Principal, PrincipalKind,
+        Provider, Question, Statement, whole_account,
     },
 };
 
@@ -86,8 +86,8 @@ impl TrustRules {
                 exposes,
             } => (key, values, given, exposes),
         };
-        let given = given.map(|given| Test::condition(&key, vec![given]));
-        let confined = confined_to(Test::condition(&key, values.clone()));
+        let given = given.map(|given| Constraint::condition(&key, vec![given]));
+        let confined = confined_to(Constraint::condition(&key, values.clone()));
         let breach = first_breach(who, allow, given, policy, &confined, evaluation)?;
 
         let (name, guardrail) = (quoted(&who.name), &evaluation.guardrail);
@@ -211,7 +211,7 @@ impl TrustRules {
 fn first_breach(
     who: &Principal,
     allow: &Statement,
-    given: Option<Test>,
+    given: Option<Constraint>,
     policy: &Policy,
     reference: &Policy,
     evaluation: &Evaluation,
@@ -223,7 +223,7 @@ fn first_breach(
     let asked = [allow.without_principals().when(given)]
         .into_iter()
         .chain(denies.map(Statement::without_principals));
-    let asked = Policy::of(asked.collect());
+    let asked = Policy::new(asked.collect());
     let steps = |statement: &Statement| 40 * statement.tests().count();
     evaluation
         .budget
@@ -255,12 +255,12 @@ fn is_clusters_issuer(who: &Principal, evaluation: &Evaluation) -> bool {
 }
 
 /// A policy that allows assuming the role only under the condition, and every other action freely.
-fn confined_to(condition: Test) -> Policy {
-    let mut harmless = Test::actions(ASSUME);
+fn confined_to(condition: Constraint) -> Policy {
+    let mut harmless = Constraint::actions(ASSUME);
     harmless.negated = true;
-    Policy::of(vec![
-        Statement::allow(Test::actions(["*"]), Test::resource("*")).when([condition]),
-        Statement::allow(harmless, Test::resource("*")),
+    Policy::new(vec![
+        Statement::allow(Constraint::actions(["*"]), Constraint::resource("*")).when([condition]),
+        Statement::allow(harmless, Constraint::resource("*")),
     ])
 }
 

@@ -6,7 +6,7 @@ use std::cell::LazyCell;
 use super::{POD_NAMESPACE, first_breach, is_clusters_issuer, own_pattern};
 use crate::{
     model::{Finding, Rule, quoted},
-    policy::{Form, Pattern, Policy, Principal, PrincipalKind, Statement, TAG_SESSION, Test},
+    policy::{Constraint, Form, Pattern, Policy, Principal, PrincipalKind, Statement, TAG_SESSION},
     role::guardrail::{Evaluation, quote_first_few},
 };
 
@@ -66,15 +66,15 @@ fn allowed_tags(evaluation: &Evaluation) -> Policy {
     let listed = || evaluation.tag_keys.iter().map(|listed| key(&listed.text));
     let with_pods = listed().chain(POD_IDENTITY_TAGS.map(key));
     let namespace = own_pattern("{{namespace}}", Form::Exact, evaluation);
-    let anything = || Statement::allow(Test::actions(["*"]), Test::resource("*"));
-    let mut others = Test::actions([TAG_SESSION]);
+    let anything = || Statement::allow(Constraint::actions(["*"]), Constraint::resource("*"));
+    let mut others = Constraint::actions([TAG_SESSION]);
     others.negated = true;
-    Policy::of(vec![
-        Statement::allow(others, Test::resource("*")),
-        anything().when([Test::for_all_values(TAG_KEYS, listed().collect())]),
+    Policy::new(vec![
+        Statement::allow(others, Constraint::resource("*")),
+        anything().when([Constraint::for_all_values(TAG_KEYS, listed().collect())]),
         anything().when([
-            Test::for_all_values(TAG_KEYS, with_pods.collect()),
-            Test::condition(POD_NAMESPACE, vec![namespace]),
+            Constraint::for_all_values(TAG_KEYS, with_pods.collect()),
+            Constraint::condition(POD_NAMESPACE, vec![namespace]),
         ]),
     ])
 }

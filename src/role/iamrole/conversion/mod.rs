@@ -63,11 +63,7 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Conversion
 }
 
 /// `convert` for the webhook, which leaves the policies unparsed, however large they are.
-pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, String> {
-    convert_fields(json, api_version).map_err(|error| error.to_string())
-}
-
-fn convert_fields(json: &str, api_version: &str) -> Result<Box<RawValue>, ConversionError> {
+pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, ConversionError> {
     let unreadable = |error: serde_json::Error| ConversionError::Unreadable(error.to_string());
     let (version, spec);
     let mut object = Fields::of(json).map_err(unreadable)?;
