@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc};
 
+use anyhow::anyhow;
 use kube::Client;
 
 use super::{
@@ -15,14 +16,14 @@ use super::{
 };
 
 /// The `AwsConfig` in Portreeve's namespace, or the default if it or its CRD is absent.
-pub async fn read_config(client: &Client, namespace: &str) -> Result<Arc<AwsConfigSpec>, String> {
+pub async fn read_config(client: &Client, namespace: &str) -> anyhow::Result<Arc<AwsConfigSpec>> {
     let mut spec = Ok(Arc::default());
     let source = config_source(namespace);
     let listed = source
         .list(client, |raw| spec = StoredConfig::read(&raw).spec)
         .await;
-    listed.map_err(|error| format!("cannot read AwsConfig in {namespace}: {error}"))?;
-    spec.map_err(|error| error.to_string())
+    listed.map_err(|error| anyhow!("cannot read AwsConfig in {namespace}: {error}"))?;
+    Ok(spec?)
 }
 
 impl Session {
@@ -32,7 +33,7 @@ impl Session {
         config: Arc<AwsConfigSpec>,
         fallback_region: Option<String>,
         iam_rate: NonZeroU32,
-    ) -> Result<Self, String> {
+    ) -> anyhow::Result<Self> {
         let mut platform = None;
         let source = discovered_infrastructure();
         let listed = source
@@ -40,15 +41,12 @@ impl Session {
                 platform = Some(Platform::read(&parse_or_empty(&raw)))
             })
             .await;
-        listed.map_err(|error| format!("cannot read OpenShift's Infrastructure: {error}"))?;
+        listed.map_err(|error| anyhow!("cannot read OpenShift's Infrastructure: {error}"))?;
         let inputs = ConnectionInputs {
             platform,
             fallback_region,
             ..ConnectionInputs::for_command(Environment::load().await, config)
         };
-        let settings = inputs.resolve().map_err(|problem| problem.message)?;
-        Self::open(settings, RateLimit::per_second(iam_rate))
-            .await
-            .map_err(|problem| problem.message)
+        Ok(Self::open(inputs.resolve()?, RateLimit::per_second(iam_rate)).await?)
     }
 }

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::model::{ClusterIdentity, arn::Arn};
 
+const CONNECTING: &str = "connecting to AWS";
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 /// Starts short, because AWS refuses a new key for its first few seconds.
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -38,10 +39,9 @@ pub struct ConnectionState {
 
 impl Default for ConnectionState {
     fn default() -> Self {
-        let problem = Some(NotReady::starting("connecting to AWS"));
         Self {
             session: None,
-            problem,
+            problem: Some(NotReady::starting(CONNECTING)),
             identity: None,
             region: None,
         }
@@ -49,6 +49,14 @@ impl Default for ConnectionState {
 }
 
 impl ConnectionState {
+    pub fn session(&self) -> Result<Arc<Session>, NotReady> {
+        match (&self.session, &self.problem) {
+            (Some(session), _) => Ok(session.clone()),
+            (None, Some(problem)) => Err(problem.clone()),
+            (None, None) => Err(NotReady::starting(CONNECTING)),
+        }
+    }
+
     /// The last identity that any replica saw, so that a restart while AWS is down forgets nothing.
     pub fn identity(&self, watches: &Watches) -> Option<Identity> {
         self.identity

@@ -33,7 +33,10 @@ use tokio::sync::watch;
 
 pub use self::{
     command::read_config,
-    config::{AwsConfig, AwsConfigSpec, DeletionPolicy, judge_config, tag_problem},
+    config::{
+        AwsConfig, AwsConfigSpec, ConfigError, DeletionPolicy, judge_config, read_spec, tag_problem,
+    },
+    connection::NotReady,
     openshift::Mode,
     permissions::{Account, Scope},
     request::Request,
@@ -55,11 +58,6 @@ pub struct Options {
     pub iam_rate: NonZeroU32,
     /// Whether to keep a CredentialsRequest on OpenShift.
     pub manage_credentials: bool,
-}
-
-/// The spec of an `AwsConfig`, unless roles cannot be made from it.
-pub fn read_spec(object: &serde_json::Value) -> Result<AwsConfigSpec, String> {
-    config::read_spec(object).map_err(|error| error.to_string())
 }
 
 pub struct Aws {
@@ -98,21 +96,13 @@ impl Aws {
     }
 
     /// The default when there is no `AwsConfig`; an error while it is unusable or not yet read.
-    pub fn config(&self) -> Result<Arc<AwsConfigSpec>, String> {
-        self.watches.spec().map_err(|error| error.to_string())
+    pub fn config(&self) -> Result<Arc<AwsConfigSpec>, ConfigError> {
+        self.watches.spec()
     }
 
     /// The clients, or why there are none and what to do about it.
-    pub fn session(&self) -> Result<Arc<Session>, String> {
-        let connection = self.connection.borrow();
-        let problem = || {
-            connection
-                .problem
-                .as_ref()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        };
-        connection.session.clone().ok_or_else(problem)
+    pub fn session(&self) -> Result<Arc<Session>, NotReady> {
+        self.connection.borrow().session()
     }
 
     /// The account and the region, which stay known while AWS is down. The rest is left unset.
