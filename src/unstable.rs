@@ -6,7 +6,7 @@ pub use crate::{
     audit::fuzz::exercise as exercise_audit, exceptions::fuzz::exercise as exercise_exceptions,
     iam_sync::fuzz::exercise as exercise_iamrole, policy::fuzz::exercise as exercise_policy,
     role::iamrole::conversion::fuzz::exercise as exercise_conversion,
-    server::limit::allow_everything,
+    server::bench_baseline::allow_everything,
 };
 
 pub mod policy {

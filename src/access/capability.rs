@@ -7,9 +7,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::policy::{
-    Policy, {self},
-};
+use crate::policy::{self, Policy};
 
 struct Store {
     reads: &'static [&'static str],

@@ -15,7 +15,7 @@ use crate::{
 pub async fn read_roles_and_workloads(reader: &mut Reader<'_>) -> kube::Result<()> {
     let workloads = audit::KINDS.iter().filter(|kind| kind.workload);
     let mut sources: Vec<_> = workloads.map(|kind| Source::new(kind.resource())).collect();
-    sources.push(Source::of::<ServiceAccount>());
+    sources.push(Source::for_kind::<ServiceAccount>());
     sources.sort_by_key(|source| ownership_depth(source.kind()));
     // Most of a cluster's objects are pods that their owner stands for, so those are never held.
     let mut owners = Owners::default();
@@ -29,7 +29,7 @@ pub async fn read_roles_and_workloads(reader: &mut Reader<'_>) -> kube::Result<(
             .await?;
     }
     reader
-        .list_widely(Source::of::<Iamrole>(), &mut whole)
+        .list_widely(Source::for_kind::<Iamrole>(), &mut whole)
         .await
 }
 
@@ -37,12 +37,14 @@ pub async fn read_exceptions_and_settings(
     reader: &mut Reader<'_>,
     portreeve_namespace: &str,
 ) -> kube::Result<()> {
-    let config = Source::of::<audit::AuditConfig>().in_namespace(portreeve_namespace);
+    let config = Source::for_kind::<audit::AuditConfig>().in_namespace(portreeve_namespace);
     reader.list(config, &mut whole).await?;
-    reader.list(Source::of::<Namespace>(), &mut whole).await?;
+    reader
+        .list(Source::for_kind::<Namespace>(), &mut whole)
+        .await?;
     // An exception that cannot be read is kept, and taken to apply to every workload.
     let mut trimmed = |raw: Raw, _: &_| {
-        let (exception, problem) = exceptions::trimmed(&raw);
+        let (exception, problem) = exceptions::trim_exception(&raw);
         (Some(exception), problem)
     };
     for source in exceptions::exception_sources() {

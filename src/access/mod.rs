@@ -57,7 +57,7 @@ pub struct Workload {
     pub reason: String,
     pub host_access: Vec<HostAccess>,
     pub roles: Vec<Arc<Role>>,
-    pub exceptions: Vec<Arc<exceptions::Reaching>>,
+    pub exceptions: Vec<Arc<exceptions::MatchingException>>,
     /// The worst first, and accepted ones last.
     pub findings: Vec<AuditFinding>,
     #[serde(skip)]
@@ -89,7 +89,7 @@ pub fn explain(
     let found = workload::find(inventory, namespace);
     let objects: Vec<_> = found.iter().map(|(object, _)| *object).collect();
     let most = MOST_EXCEPTIONS_EACH.max(MOST_EXCEPTIONS_IN_ALL / objects.len().max(1));
-    let reached = exceptions.reaching(&objects, most);
+    let reached = exceptions.matching_exceptions(&objects, most);
     let cut_short = match reached.iter().filter(|reached| reached.more).count() {
         0 => None,
         count => Some(format!(

@@ -11,9 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    capability::{
-        Capability, {self},
-    },
+    capability::{self, Capability},
     workload::PodPrivileges,
 };
 use crate::{
@@ -129,7 +127,7 @@ impl Roles {
 }
 
 impl Role {
-    fn declared(described: iam_sync::Described, object: &Value) -> Self {
+    fn declared(described: iam_sync::RoleSummary, object: &Value) -> Self {
         let policy = described.policy;
         let caveat = match (&policy, described.state.as_deref()) {
             (None, _) => Some("its policy does not parse".into()),

@@ -8,16 +8,12 @@ use serde_json::json;
 
 use super::{
     Role, Subject,
-    role::{
-        Roles, {self},
-    },
+    role::{self, Roles},
 };
 use crate::{
     inventory::Inventory,
     model::{ClusterIdentity, FieldPath, Finding},
-    policy::{
-        Policy, {self},
-    },
+    policy::{self, Policy},
 };
 
 #[derive(Serialize)]

@@ -6,9 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::host::{
-    HostAccess, {self},
-};
+use super::host::{self, HostAccess};
 use crate::{
     audit,
     inventory::Inventory,

@@ -98,7 +98,7 @@ pub fn target_from_metadata(metadata: &ObjectMeta) -> Option<Target> {
 
 /// The object that a report is about: by its labels, or else its owner, or else its name.
 pub fn report_target(metadata: &ObjectMeta) -> Option<Target> {
-    let key = Key::of(metadata);
+    let key = Key::from_metadata(metadata);
     let by_owner = || {
         let owner = metadata.owner_references.iter().flatten().next()?;
         Some((Kind::named(&owner.kind)?, owner.name.clone()))

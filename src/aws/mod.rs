@@ -39,7 +39,7 @@ pub use self::{
     connection::NotReady,
     openshift::Mode,
     permissions::{Account, Scope},
-    request::Request,
+    request::{Request, RequestParams},
     session::{Session, redact},
     watches::{needs, request_needs},
 };
@@ -48,8 +48,6 @@ use crate::{
     cluster::{Cluster, Readiness, ticks},
     model::{ClusterIdentity, GroupKind, OWN_GROUP},
 };
-
-pub use request::RequestParams as Order;
 
 pub const CONFIG_KIND: GroupKind = GroupKind::new(OWN_GROUP, "AwsConfig");
 
@@ -106,11 +104,11 @@ impl Aws {
     }
 
     /// The account and the region, which stay known while AWS is down. The rest is left unset.
-    pub fn known(&self) -> ClusterIdentity {
+    pub fn cluster_identity(&self) -> ClusterIdentity {
         self.connection.borrow().cluster_identity(&self.watches)
     }
 
-    /// Ticks at once, then when `config`, `session` or `known` changes, or AWS is back.
+    /// Ticks at once, then when `config`, `session` or `cluster_identity` changes, or AWS is back.
     pub fn changes(&self) -> BoxStream<'static, ()> {
         let (watches, connection, mut last) =
             (self.watches.clone(), self.connection.subscribe(), None);

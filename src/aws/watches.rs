@@ -104,7 +104,7 @@ pub struct Watches {
 
 impl Watches {
     pub fn watch(cluster: &Cluster, may_request: bool) -> Self {
-        let secret = Source::of::<Secret>()
+        let secret = Source::for_kind::<Secret>()
             .in_namespace(&cluster.namespace)
             .named(SECRET_NAME);
         let infrastructure = singleton(CONFIG_GROUP, "Infrastructure", "infrastructures");
@@ -243,7 +243,7 @@ impl Watches {
 }
 
 pub fn config_source(namespace: &str) -> Source {
-    Source::of::<AwsConfig>()
+    Source::for_kind::<AwsConfig>()
         .in_namespace(namespace)
         .named(CONFIG_NAME)
 }

@@ -66,7 +66,7 @@ impl ReconcileResult {
     }
 }
 
-pub struct Keeper {
+pub struct CertReconciler {
     cluster: Cluster,
     config: RotationConfig,
     named: Vec<TargetName>,
@@ -75,7 +75,7 @@ pub struct Keeper {
     injected: CancellationToken,
 }
 
-impl Keeper {
+impl CertReconciler {
     pub fn new(cluster: &Cluster, options: &Options) -> Self {
         Self {
             cluster: cluster.clone(),
@@ -96,7 +96,7 @@ impl Keeper {
     }
 
     /// Reconciles once. If the Secret was lost, it goes on until there is a certificate again.
-    pub async fn once(&self) -> Result<ReconcileResult, Error> {
+    pub async fn reconcile_once(&self) -> Result<ReconcileResult, Error> {
         loop {
             let result = self.reconcile(None).await?;
             if result.expires().is_some() {
@@ -118,7 +118,7 @@ impl Keeper {
     pub(super) async fn run(&self, serving_until: impl Fn() -> Option<SystemTime>) {
         let _clear_problems = ClearOnDrop(self);
         let changed = Notify::new();
-        let secret = Source::of::<Secret>().in_namespace(&self.cluster.namespace);
+        let secret = Source::for_kind::<Secret>().in_namespace(&self.cluster.namespace);
         let sources = targets::sources(&self.named)
             .into_iter()
             .map(|(_, source)| source);
@@ -328,7 +328,7 @@ async fn store(api: &Api<Secret>, stored: &mut Secret, data: secret::Data) -> Re
 }
 
 /// Clears the problem and the metric when this replica stops leading, as they would go stale.
-struct ClearOnDrop<'a>(&'a Keeper);
+struct ClearOnDrop<'a>(&'a CertReconciler);
 
 impl Drop for ClearOnDrop<'_> {
     fn drop(&mut self) {

@@ -18,13 +18,13 @@ use std::sync::Arc;
 use rustls::server::ResolvesServerCert;
 
 use self::serving::Serving;
-pub use self::{keeper::Keeper, options::Options};
+pub use self::{keeper::CertReconciler, options::Options};
 use crate::cluster::{Cluster, Needs, Readiness, rule, rule_for};
 
 pub struct Certificates {
     serving: Arc<Serving>,
     /// `None` with `--cert-dir`, where another tool manages the certificate.
-    keeper: Option<Keeper>,
+    keeper: Option<CertReconciler>,
 }
 
 impl Certificates {
@@ -40,7 +40,7 @@ impl Certificates {
                 let names = options.names(&cluster.namespace);
                 let follow = serving.clone().follow_secret(cluster.clone(), names);
                 cluster.health.spawn("watch of the certificate", follow);
-                Some(Keeper::new(cluster, &options))
+                Some(CertReconciler::new(cluster, &options))
             }
         };
         let this = Arc::new(Self { serving, keeper });
@@ -72,7 +72,7 @@ impl Certificates {
     }
 
     fn readiness(&self) -> Readiness {
-        let problem = self.keeper.as_ref().and_then(Keeper::problem);
+        let problem = self.keeper.as_ref().and_then(CertReconciler::problem);
         match (self.serving.readiness(), problem) {
             (Readiness::NotReady(why), Some(cause)) => {
                 Readiness::NotReady(format!("{why}: {cause}"))

@@ -59,7 +59,7 @@ fn host(url: &str) -> anyhow::Result<String> {
 }
 
 fn lifetime(text: &str) -> anyhow::Result<Duration> {
-    let lifetime = cluster::duration(text).map_err(anyhow::Error::msg)?;
+    let lifetime = cluster::duration(text)?;
     ensure!(
         lifetime.as_secs() >= 2,
         "it must be 2s or more, as certificates count in whole seconds"

@@ -72,7 +72,7 @@ impl Serving {
     }
 
     pub async fn follow_secret(self: Arc<Self>, cluster: Cluster, names: Vec<String>) {
-        let source = Source::of::<Secret>().in_namespace(&cluster.namespace);
+        let source = Source::for_kind::<Secret>().in_namespace(&cluster.namespace);
         let mut update = |update| match update {
             Update::Object(raw) => self.update(from_secret(&raw, &names)),
             Update::Deleted(_) => self.update(Err(LoadError::SecretDeleted)),

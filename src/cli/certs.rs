@@ -5,12 +5,8 @@ use jiff::Timestamp;
 
 use super::{Exit, output};
 use crate::{
-    certs::{
-        Keeper, {self},
-    },
-    cluster::{
-        Cluster, {self},
-    },
+    certs::{self, CertReconciler},
+    cluster::{self, Cluster},
 };
 
 #[derive(clap::Args)]
@@ -29,14 +25,14 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         "with --cert-dir the certificate is someone else's, so there is nothing to make"
     );
     let namespace = cluster::own_namespace(args.namespace.as_deref());
-    let pass = super::block_on(async {
+    let result = super::block_on(async {
         let client = cluster::connect().await;
         let client = client.context("cannot reach Kubernetes; set KUBECONFIG")?;
-        let keeper = Keeper::new(&Cluster::new(client, &namespace), &args.certs);
-        Ok(keeper.once().await?)
+        let reconciler = CertReconciler::new(&Cluster::new(client, &namespace), &args.certs);
+        Ok(reconciler.reconcile_once().await?)
     })?;
 
-    let expires = pass.expires().map(Timestamp::try_from).transpose()?;
+    let expires = result.expires().map(Timestamp::try_from).transpose()?;
     output::print_text(|out| {
         if let Some(expires) = expires {
             writeln!(
@@ -44,14 +40,15 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                 "the certificate in {namespace} is valid until {expires}"
             )?;
         }
-        for target in &pass.injected {
+        for target in &result.injected {
             writeln!(out, "{target} has the CA bundle")?;
         }
-        pass.failures
+        result
+            .failures
             .iter()
             .try_for_each(|why| writeln!(out, "{why}"))
     })?;
-    Ok(if pass.failures.is_empty() {
+    Ok(if result.failures.is_empty() {
         Exit::Clean
     } else {
         Exit::Refused

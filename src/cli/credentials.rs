@@ -2,20 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 
 use super::{Exit, output};
 use crate::{
-    aws::{
-        Account, AwsConfigSpec, Mode, Order, Request, {self},
-    },
+    aws::{self, Account, AwsConfigSpec, Mode, Request, RequestParams},
     cluster::DEFAULT_NAMESPACE,
-    iam_sync::{self},
+    iam_sync,
     inventory::{
         Inventory,
-        files::{
-            Document, {self},
-        },
+        files::{self, Document},
     },
     kinds,
     model::{ClusterIdentity, GroupKind, arn, arn::is_account_id},
@@ -64,14 +60,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         cluster: args.cluster_name,
         ..ClusterIdentity::default()
     };
-    let scope = iam_sync::InventoryJudge::new(&inventory, identity)
-        .scope()
-        .map_err(|why| anyhow!(why))?;
+    let scope = iam_sync::InventoryJudge::new(&inventory, identity).scope()?;
     let region = [&args.region, &config.region, &scope.fallback_region]
         .into_iter()
         .flatten()
         .next();
-    let order = Order {
+    let params = RequestParams {
         namespace: &args.namespace,
         scope: &scope,
         additional: &config.additional_permissions,
@@ -83,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         mode: Mode::Manual,
         sts_role: args.role_arn.as_deref(),
     };
-    let request = Request::new(&order).map_err(|why| anyhow!(why))?;
+    let request = Request::new(&params)?;
     if let Some(compromise) = &request.compromise {
         anstream::eprintln!("portreeve: {compromise}");
     }
@@ -112,7 +106,7 @@ fn config_among(documents: &[Document]) -> anyhow::Result<AwsConfigSpec> {
                 document.line(&fault.path)
             );
         }
-        config = aws::read_spec(&document.value).map_err(|why| anyhow!(why))?;
+        config = aws::read_spec(&document.value)?;
     }
     Ok(config)
 }

@@ -1,9 +1,7 @@
 //! `portreeve explain`.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     path::PathBuf,
     time::Duration,
 };
@@ -14,17 +12,11 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::{
     Exit,
     check::{IdentityArgs, MemoryArgs, all_were_read, warn_of},
-    output::{
-        BOLD, DIM, colour, counted, {self},
-    },
+    output::{self, BOLD, DIM, colour, counted},
 };
 use crate::{
-    access::{
-        AuditFinding, Explanation, Role, Workload, live, {self},
-    },
-    cluster::{
-        DEFAULT_NAMESPACE, {self},
-    },
+    access::{self, AuditFinding, Explanation, Role, Workload, live},
+    cluster::{self, DEFAULT_NAMESPACE},
     inventory::{Inventory, cluster::Reader, files},
     kinds,
     kinds::Purpose,

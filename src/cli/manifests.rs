@@ -9,9 +9,7 @@ use super::{Exit, output};
 use crate::{
     cluster::{DEFAULT_NAMESPACE, Feature},
     iam_sync,
-    install::{
-        Settings, {self},
-    },
+    install::{self, Settings},
 };
 
 #[derive(clap::Args)]

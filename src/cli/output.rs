@@ -2,9 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{
-        BufWriter, Write, {self},
-    },
+    io::{self, BufWriter, Write},
 };
 
 use anstyle::{AnsiColor, Style};

@@ -2,27 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     num::NonZeroU32,
 };
 
 use anstyle::{AnsiColor, Style};
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 
 use super::{
     Exit,
-    output::{
-        BOLD, DIM, counted, {self},
-    },
+    output::{self, BOLD, DIM, counted},
 };
 use crate::{
     cluster,
     iam_sync::{
+        self,
         preview::{Action, Forecast, Harm, Hazard, Orphan, Preview, Snapshot, Target},
-        {self},
     },
     model::printable,
 };
@@ -65,10 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         let client = cluster::connect()
             .await
             .context("cannot find the cluster")?;
-        let snapshot = Snapshot::take(&client, target)
-            .await
-            .map_err(|why| anyhow!(why))?;
-        let bar = ProgressBar::new(snapshot.cases().count() as u64);
+        let snapshot = Snapshot::take(&client, target).await?;
+        let bar = ProgressBar::new(snapshot.iamroles().count() as u64);
         let preview = snapshot.preview(|| bar.inc(1)).await;
         bar.finish_and_clear();
         Ok(preview)
@@ -116,7 +110,7 @@ fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
             "{BOLD}orphan {BOLD:#} {name}\n  {reason}; the role is left as it is"
         )?;
     }
-    if !preview.going_back.is_empty() {
+    if !preview.rollback.is_empty() {
         writeln!(out, "\n{BOLD}If you went back to iam-manager:{BOLD:#}")?;
     }
     for Hazard {
@@ -124,7 +118,7 @@ fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
         object,
         path,
         message,
-    } in &preview.going_back
+    } in &preview.rollback
     {
         let style = if *effect == Harm::Changes { DIM } else { RED };
         let problem = format!("{object}: {path}: {message}");

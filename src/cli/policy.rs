@@ -1,9 +1,7 @@
 //! `portreeve policy`: compares two IAM policies.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 

@@ -1,8 +1,6 @@
 //! `portreeve who-can`.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use anyhow::ensure;
 
@@ -10,16 +8,12 @@ use super::{
     Exit,
     check::IdentityArgs,
     explain::{Origin, progress, write_fact, write_unseen},
-    output::{
-        BOLD, counted, {self},
-    },
+    output::{self, BOLD, counted},
 };
 use crate::{
     access::{
         live,
-        who_can::{
-            Holders, {self},
-        },
+        who_can::{self, Holders},
     },
     model::printable,
 };

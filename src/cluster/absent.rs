@@ -83,7 +83,7 @@ impl AbsentKind {
     }
 
     async fn next_change(&mut self, client: &Client, tracker: &Tracker) -> kube::Result<bool> {
-        let mut crd = Source::of::<CustomResourceDefinition>().named(&self.name);
+        let mut crd = Source::for_kind::<CustomResourceDefinition>().named(&self.name);
         // A watch that starts with what exists would save the list, but older etcds refuse it.
         if self.position.is_none() {
             let mut exists = false;

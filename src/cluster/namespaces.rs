@@ -12,12 +12,11 @@ const WAIT_FOR_THE_WATCH: Duration = Duration::from_secs(2);
 impl Cluster {
     pub fn watch_namespaces(&self) {
         let namespaces = self.namespaces.clone();
-        let fill =
-            namespaces
-                .clone()
-                .fill(self.watcher.clone(), Source::of::<Namespace>(), |raw| {
-                    Some(NamespaceInfo::of(&raw.metadata))
-                });
+        let fill = namespaces.clone().fill(
+            self.watcher.clone(),
+            Source::for_kind::<Namespace>(),
+            |raw| Some(NamespaceInfo::from_metadata(&raw.metadata)),
+        );
         self.health.spawn("watch of Namespace", fill);
         self.health.report("namespaces", move || {
             namespaces

@@ -40,7 +40,7 @@ impl Position {
 }
 
 impl Source {
-    pub fn of<K: Resource<DynamicType = ()>>() -> Self {
+    pub fn for_kind<K: Resource<DynamicType = ()>>() -> Self {
         Self::new(ApiResource::erase::<K>(&()))
     }
 

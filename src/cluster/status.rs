@@ -29,11 +29,11 @@ impl Cluster {
     ) -> kube::Result<()> {
         match self.write_status_of(resource, key, None, status).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            other => other,
+            other => other.map(drop),
         }
     }
 
-    /// Replaces an object's whole status, and returns every error, including "not found".
+    /// Replaces an object's whole status, and returns the object, or any error.
     /// With a `uid`, it fails if the object has been replaced by another of the same name.
     ///
     /// It sends a JSON patch because server-side apply fails while a conversion webhook is down.
@@ -43,7 +43,7 @@ impl Cluster {
         key: &Key,
         uid: Option<&str>,
         status: &(impl Serialize + Sync),
-    ) -> kube::Result<()> {
+    ) -> kube::Result<Raw> {
         let test = uid.map(|uid| json!({"op": "test", "path": "/metadata/uid", "value": uid}));
         let add = json!({"op": "add", "path": "/status", "value": status});
         let operations = test.into_iter().chain([add]).collect();
@@ -51,7 +51,6 @@ impl Cluster {
         let patch = Patch::<()>::Json(patch);
         self.api(resource, &key.namespace)
             .patch_status(&key.name, &PatchParams::default(), &patch)
-            .await?;
-        Ok(())
+            .await
     }
 }

@@ -71,7 +71,7 @@ fn misses_other_namespaces(exception: &Value) {
         let judge = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
         assert!(
             judge
-                .reaching(&[&pod], 0)
+                .matching_exceptions(&[&pod], 0)
                 .iter()
                 .all(|reached| !reached.more),
             "confined, yet it reaches {name}: {exception}"

@@ -158,7 +158,11 @@ impl<'a> InventoryJudge<'a> {
     }
 
     /// For each workload, the exceptions that may apply to it or its Pods, but no more than `most`.
-    pub fn reaching(&self, workloads: &[&Value], most: usize) -> Vec<WorkloadExceptions> {
+    pub fn matching_exceptions(
+        &self,
+        workloads: &[&Value],
+        most: usize,
+    ) -> Vec<WorkloadExceptions> {
         let read = |object: &&Value| Exception::read(object, self.now);
         let exceptions = self.exceptions.par_iter().filter_map(read).collect();
         workloads::reached(workloads, self.namespaces, exceptions, &self.rules, most)
@@ -179,8 +183,8 @@ pub fn policy_sources() -> [Source; 2] {
     [PolicyKind::VALIDATING, PolicyKind::MUTATING].map(PolicyKind::source)
 }
 
-/// What `reaching` reads of a stored exception, and why its spec is missing if it is.
-pub fn trimmed(exception: &Raw) -> (Value, Option<Finding>) {
+/// What `matching_exceptions` reads of a stored exception, and why its spec is missing if it is.
+pub fn trim_exception(exception: &Raw) -> (Value, Option<Finding>) {
     let Trimmed { object, spec_error } = Trimmed::from_raw(exception, Some(&limits::EXCEPTION));
     (object, spec_error)
 }

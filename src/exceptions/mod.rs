@@ -35,10 +35,10 @@ use self::{
 pub use self::{
     bypass::resource::PolicyBypass,
     guardrail::ExceptionGuardrail,
-    inventory_judge::{InventoryJudge, exception_sources, policy_sources, trimmed},
+    inventory_judge::{InventoryJudge, exception_sources, policy_sources, trim_exception},
     lifetime::TTL as TTL_LABEL,
     live::{Exceptions, reduce_exception, reduce_policy},
-    workloads::Reaching,
+    workloads::MatchingException,
 };
 use crate::{
     cluster::{Needs, rule},

@@ -7,9 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::channel::mpsc::{
-    UnboundedReceiver, UnboundedSender, {self},
-};
+use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, core::ApiResource};

@@ -4,9 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde_json::Value;
 
-use crate::model::{
-    FieldPath, Finding, Rule, {self},
-};
+use crate::model::{self, FieldPath, Finding, Rule};
 
 /// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
 pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {

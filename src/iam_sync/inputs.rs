@@ -59,10 +59,10 @@ impl Inputs {
             })
         };
         Self {
-            roles: cluster.cache(Source::of::<Iamrole>(), |raw| {
+            roles: cluster.cache(Source::for_kind::<Iamrole>(), |raw| {
                 Some(ParsedIamrole::from_raw(raw))
             }),
-            guardrails: cluster.cache(Source::of::<IamGuardrail>(), |raw| {
+            guardrails: cluster.cache(Source::for_kind::<IamGuardrail>(), |raw| {
                 Some(Guardrail::from_raw(raw))
             }),
             config_map: obey_config_map.then(config_map),

@@ -37,7 +37,7 @@ pub struct InventoryJudge<'a> {
 }
 
 /// The IAM role that an Iamrole asks for.
-pub struct Described {
+pub struct RoleSummary {
     pub key: Key,
     pub role_name: Option<String>,
     /// Known once the role has been synced.
@@ -118,7 +118,7 @@ impl<'a> InventoryJudge<'a> {
     }
 
     /// `None` for anything but an Iamrole.
-    pub fn describe(&self, object: &Value) -> Option<Described> {
+    pub fn describe(&self, object: &Value) -> Option<RoleSummary> {
         let role = parse_iamrole(object)?;
         let privileged = self
             .namespaces
@@ -129,7 +129,7 @@ impl<'a> InventoryJudge<'a> {
         let model = role.to_role(name, tag_keys, |document, kind, at| {
             Policy::parse(document, kind, at).ok()
         });
-        Some(Described {
+        Some(RoleSummary {
             policy: model.effective_policy().upper_bound().cloned(),
             role_name: model.name.value,
             service_accounts: role

@@ -31,7 +31,7 @@ use self::{
     settings::Settings,
 };
 pub use self::{
-    inventory_judge::{Described, InventoryJudge},
+    inventory_judge::{InventoryJudge, RoleSummary},
     legacy::is_config_map as is_iam_managers_config_map,
     settings::judge as judge_role_settings,
 };
@@ -133,7 +133,7 @@ impl Iam {
     }
 
     fn rules(&self) -> Rules {
-        let known = self.aws.known();
+        let known = self.aws.cluster_identity();
         let settings = Settings {
             identity: ClusterIdentity {
                 cluster: self.cluster_name.clone(),

@@ -11,9 +11,7 @@ use serde::Serialize;
 
 use super::{
     DEFAULT_NAMESPACE, parts,
-    webhooks::{
-        Endpoint, {self},
-    },
+    webhooks::{self, Endpoint},
 };
 
 const COMMAND: &str = "UPDATE_GENERATED=1 cargo test --lib install::generated";

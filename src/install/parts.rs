@@ -16,9 +16,7 @@ use serde::Serialize;
 use super::webhooks::Endpoint;
 use crate::{
     audit, aws, certs,
-    cluster::{
-        Feature, Needs, rule, rule_for, {self},
-    },
+    cluster::{self, Feature, Needs, rule, rule_for},
     exceptions, iam_sync, kinds,
     kinds::{KINDS, Scope},
     model::CONFIG_NAME,

@@ -20,7 +20,7 @@ pub struct NamespaceInfo {
 
 impl NamespaceInfo {
     /// Adds the name label as the API server does, so that a file and a cluster agree.
-    pub fn of(metadata: &ObjectMeta) -> Self {
+    pub fn from_metadata(metadata: &ObjectMeta) -> Self {
         let mut labels = metadata.labels.clone().unwrap_or_default();
         labels.extend(metadata.name.clone().map(|name| (NAME_LABEL.into(), name)));
         let privileged = metadata
@@ -40,7 +40,7 @@ impl NamespaceInfo {
             let owned = entries.map(|(key, value)| (key.clone(), text_at(value, "").to_owned()));
             Some(owned.collect())
         };
-        Self::of(&ObjectMeta {
+        Self::from_metadata(&ObjectMeta {
             name: Some(text_at(namespace, "metadata.name").to_owned()),
             labels: texts("metadata.labels"),
             annotations: texts("metadata.annotations"),
@@ -50,7 +50,7 @@ impl NamespaceInfo {
 
     /// A namespace of which only the name is known.
     pub fn named(name: &str) -> Self {
-        Self::of(&ObjectMeta {
+        Self::from_metadata(&ObjectMeta {
             name: Some(name.to_owned()),
             ..Default::default()
         })

@@ -11,9 +11,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::model::{
-    FieldPath, Finding, {self},
-};
+use crate::model::{self, FieldPath, Finding};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -38,7 +36,7 @@ impl Key {
         }
     }
 
-    pub fn of(metadata: &ObjectMeta) -> Self {
+    pub fn from_metadata(metadata: &ObjectMeta) -> Self {
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         Self::new(text(&metadata.namespace), text(&metadata.name))
     }
@@ -82,7 +80,7 @@ impl Raw {
     }
 
     pub fn key(&self) -> Key {
-        Key::of(&self.metadata)
+        Key::from_metadata(&self.metadata)
     }
 
     /// The items of a list of a built-in kind have no `apiVersion` or `kind`, and

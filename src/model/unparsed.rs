@@ -26,7 +26,7 @@ pub struct UnparsedObject<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(json: &'a str) -> serde_json::Result<Self> {
+    pub fn from_json(json: &'a str) -> serde_json::Result<Self> {
         serde_json::from_str(json)
     }
 
@@ -53,8 +53,8 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> UnparsedObject<'a> {
-    pub fn of(json: &'a str) -> serde_json::Result<Self> {
-        let mut body = Fields::of(json)?;
+    pub fn from_json(json: &'a str) -> serde_json::Result<Self> {
+        let mut body = Fields::from_json(json)?;
         let metadata = body.0.remove("metadata").map(RawValue::get);
         let metadata: Option<Fields> = serde_json::from_str(metadata.unwrap_or("null"))?;
         let mut metadata = metadata.unwrap_or_default();
@@ -131,7 +131,7 @@ mod tests {
     fn managed_fields_are_neither_counted_nor_parsed() {
         let object = json!({"metadata": {"name": "a", "managedFields": [1, 2]}, "spec": {"b": []}});
         let text = format!("{object:#}");
-        let unparsed = UnparsedObject::of(&text).unwrap();
+        let unparsed = UnparsedObject::from_json(&text).unwrap();
         assert_eq!(unparsed.size().values, 3);
         assert_eq!(unparsed.size(), size_of_parsed(&object, &[]));
         assert_eq!(
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn an_object_of_countless_fields_is_not_split() {
         let object: Value = (0..=MOST_FIELDS).map(|n| (n.to_string(), 0)).collect();
-        let error = Fields::of(&object.to_string()).err().unwrap();
+        let error = Fields::from_json(&object.to_string()).err().unwrap();
         assert!(error.to_string().starts_with("more than 1000 fields"));
     }
 }

@@ -61,10 +61,8 @@ pub use lint::lint;
 pub use no_effect::principal_pattern_problem;
 pub use parse::MOST_PROBLEMS;
 pub use pattern::{Dialect, Form, Pattern};
-pub use principal::{
-    ASSUME, Principal, PrincipalKind, Provider, TAG_SESSION, arn_fields, whole_account,
-};
+pub use principal::{ASSUME, Principal, PrincipalKind, Provider, TAG_SESSION, whole_account};
 pub use request::Request;
 pub use size::{MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
-pub use statement::{Constraint, Constraint as Test, Kind, Policy, Statement};
+pub use statement::{Constraint, Kind, Policy, Statement};
 pub use template::{Template, TemplateValues};

@@ -85,11 +85,6 @@ pub enum PatternError {
 }
 
 impl Pattern {
-    /// Like `new`, with the error as its message.
-    pub fn parse(text: &str, form: Form, dialect: Dialect) -> Result<Self, String> {
-        Self::new(text, form, dialect).map_err(|error| error.to_string())
-    }
-
     pub fn new(text: &str, form: Form, dialect: Dialect) -> Result<Self, PatternError> {
         let (tokens, variables) = tokenize(text, form, dialect)?;
         Ok(Self {

@@ -75,10 +75,3 @@ pub fn whole_account(name: &str) -> Option<&str> {
     };
     is_account_id(id).then_some(id)
 }
-
-/// An ARN's partition, service, region, account and resource.
-pub fn arn_fields(arn: &str) -> Option<[&str; 5]> {
-    let mut fields = arn.strip_prefix("arn:")?.splitn(5, ':');
-    let mut next = || fields.next();
-    Some([next()?, next()?, next()?, next()?, next()?])
-}

@@ -95,10 +95,6 @@ pub struct Spelling {
 }
 
 impl Policy {
-    pub fn of(statements: Vec<Statement>) -> Self {
-        Self::new(statements)
-    }
-
     /// An identity policy of these statements.
     pub fn new(statements: Vec<Statement>) -> Self {
         Self {
@@ -175,10 +171,6 @@ impl Statement {
             principals: Vec::new(),
             ..*self
         }
-    }
-
-    pub fn tests(&self) -> impl Iterator<Item = &Constraint> + Clone {
-        self.constraints()
     }
 
     /// Its action, its resource and its conditions, in that order.

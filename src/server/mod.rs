@@ -20,8 +20,6 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use bench_baseline as limit;
-
 use self::features::Features;
 use crate::{
     certs,

@@ -13,8 +13,8 @@ use crate::{
     kinds::InventoryJudges,
     model::{ClusterIdentity, Raw},
     server::{
+        self,
         admission::{Answer, request},
-        {self},
     },
 };
 

@@ -71,7 +71,7 @@ fn memory_stays_within_a_multiple_of_the_object() {
         // An object that is refused as it stands would show nothing of the deeper work.
         if ADMITTED.contains(&kind(ordinary)) {
             let admitted = admit(review(ordinary).as_bytes(), &context);
-            assert_eq!(admitted, Ok(true), "{ordinary}");
+            assert!(admitted.unwrap(), "{ordinary}");
         }
         // What is built once, on first use, is not the cost of an object.
         measure(ordinary, &context);

@@ -1,8 +1,6 @@
 //! The explanation as one HTML page that loads nothing and may run only its own script.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};

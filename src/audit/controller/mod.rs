@@ -145,7 +145,7 @@ impl Controller {
     async fn fill_caches(&self) {
         let watcher = || self.cluster.watcher.clone();
         let own = &*self.cluster.namespace;
-        let config = Source::of::<AuditConfig>()
+        let config = Source::for_kind::<AuditConfig>()
             .in_namespace(own)
             .named(CONFIG_NAME);
         let rollouts = GroupVersionKind::gvk("apps.openshift.io", "v1", "DeploymentConfig");

@@ -81,7 +81,7 @@ fn parse(kind: &Kind, raw: &Raw) -> anyhow::Result<(Size, Value)> {
         name.len() <= LONGEST_NAME,
         "its name is longer than the limit of {LONGEST_NAME} bytes"
     );
-    let mut unparsed = UnparsedObject::of(raw.json())?;
+    let mut unparsed = UnparsedObject::from_json(raw.json())?;
     // The items of a list have no type, and the status is not the author's.
     for field in ["apiVersion", "kind", "status"] {
         unparsed.body.0.remove(field);

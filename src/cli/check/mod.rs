@@ -18,9 +18,7 @@ use crate::{
     iam_sync,
     inventory::{
         Inventory,
-        files::{
-            Document, Loaded, MemoryLimit, {self},
-        },
+        files::{self, Document, Loaded, MemoryLimit},
     },
     kinds,
     kinds::{InventoryJudges, Purpose},

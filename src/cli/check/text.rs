@@ -1,8 +1,6 @@
 //! `check` for a terminal. Each finding starts with `FILE:LINE`, which editors can follow.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use super::{Located, Verdict};
 use crate::{

@@ -180,10 +180,10 @@ impl Caches {
             })
         };
         Self {
-            guardrails: cluster.cache(Source::of::<ExceptionGuardrail>(), |raw| {
+            guardrails: cluster.cache(Source::for_kind::<ExceptionGuardrail>(), |raw| {
                 Some(Guardrail::from_raw(raw))
             }),
-            bypasses: cluster.cache(Source::of::<PolicyBypass>(), |raw| {
+            bypasses: cluster.cache(Source::for_kind::<PolicyBypass>(), |raw| {
                 Some(StoredBypass::from_raw(raw))
             }),
             cluster_policies: [

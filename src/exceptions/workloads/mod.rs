@@ -39,7 +39,7 @@ const STEPS_PER_RESOURCE: usize = 2_000;
 
 /// An exception that may apply to a workload.
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Reaching {
+pub struct MatchingException {
     pub namespace: String,
     pub name: String,
     pub policies: Vec<String>,
@@ -52,14 +52,14 @@ pub struct Reaching {
 /// The exceptions that may apply to one workload.
 pub struct WorkloadExceptions {
     /// In the order of the inputs.
-    pub exceptions: Vec<Arc<Reaching>>,
+    pub exceptions: Vec<Arc<MatchingException>>,
     /// Whether some were left out. None of those lasts longer than the ones that are kept.
     pub more: bool,
 }
 
 /// An exception, prepared for matching against workloads.
 struct Matcher {
-    summary: Arc<Reaching>,
+    summary: Arc<MatchingException>,
     /// The only namespaces that it can reach, if that is known from outside its clauses.
     namespaces: Option<BTreeSet<String>>,
     /// It applies if any one of these holds.
@@ -167,7 +167,7 @@ impl Matcher {
             }
         };
         let policies = BTreeSet::from_iter(summary.policies.iter());
-        let summary = Arc::new(Reaching {
+        let summary = Arc::new(MatchingException {
             namespace: summary.namespace.clone(),
             name: summary.name.clone(),
             policies: policies.into_iter().map(str::to_owned).collect(),

@@ -149,7 +149,7 @@ fn refusal(findings: &[Finding]) -> Option<Hold> {
         .collect::<Vec<_>>()
         .join("; ");
     let why = shortened(&why, LONGEST_REASON).into_owned();
-    Some(if all(Rule::IamUnknownPlace) {
+    Some(if all(Rule::IamUnknownIdentity) {
         Hold::Waiting(why)
     } else if all(Rule::IamQuota) {
         Hold::Refused(State::RolesMaxLimitReached, why)

@@ -28,10 +28,6 @@ pub struct LiveIamrole<'a> {
     api: Api<Raw>,
     key: &'a Key,
     object: Raw,
-    /// The status as it was last read or written.
-    stored_status: IamroleStatus,
-    /// A status write has made the resource version of `object` out of date.
-    is_stale: bool,
     /// What has been learnt so far. `report` stores it.
     pub status: IamroleStatus,
     /// `None` until the role's policies have been read.
@@ -57,8 +53,6 @@ impl<'a> LiveIamrole<'a> {
                 api,
                 key,
                 object,
-                stored_status: status.clone(),
-                is_stale: false,
                 status,
                 added_grants: None,
             },
@@ -88,12 +82,14 @@ impl<'a> LiveIamrole<'a> {
         }
         self.status.deleted_principals = ids.to_vec();
         self.write_status().await?;
-        self.refresh().await?;
-        Ok(self.stored_status.deleted_principals == ids)
+        Ok(self.object.status::<IamroleStatus>().deleted_principals == ids)
     }
 
     pub async fn report(&mut self, outcome: &SyncResult, revision: &Revision) -> kube::Result<()> {
-        let (old, added) = (self.stored_status.clone(), self.added_grants.as_deref());
+        let (old, added) = (
+            self.object.status::<IamroleStatus>(),
+            self.added_grants.as_deref(),
+        );
         self.status = status::next(&self.status, outcome, added, revision, Timestamp::now());
         if self.status != old {
             self.write_status().await?;
@@ -113,7 +109,6 @@ impl<'a> LiveIamrole<'a> {
 
     /// Conflicts if the object has changed, so that nobody else's finalizer is lost.
     pub async fn set_finalizer(&mut self, wanted: bool) -> kube::Result<()> {
-        self.refresh().await?;
         let metadata = &self.object.metadata;
         let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
         if finalizers.iter().any(|name| name == FINALIZER) == wanted {
@@ -134,26 +129,10 @@ impl<'a> LiveIamrole<'a> {
     /// Fails if the object has been replaced by another of its name.
     pub async fn write_status(&mut self) -> kube::Result<()> {
         let (resource, uid) = (Iamrole::api_resource(), self.object.metadata.uid.as_deref());
-        self.cluster
-            .write_status_of(&resource, self.key, uid, &self.status)
-            .await?;
-        self.stored_status = self.status.clone();
-        self.is_stale = true;
-        Ok(())
-    }
-
-    /// Reads the object again after a status write. A new object of the same name is ignored, so
-    /// that a later write conflicts and does not change it.
-    async fn refresh(&mut self) -> kube::Result<()> {
-        if !self.is_stale {
-            return Ok(());
-        }
-        let object = self.api.get(&self.key.name).await?;
-        if object.metadata.uid == self.object.metadata.uid {
-            self.stored_status = object.status();
-            self.object = object;
-            self.is_stale = false;
-        }
+        let written = self
+            .cluster
+            .write_status_of(&resource, self.key, uid, &self.status);
+        self.object = written.await?;
         Ok(())
     }
 

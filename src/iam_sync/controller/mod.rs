@@ -171,13 +171,17 @@ impl Controller<'_> {
         let iam = self.iam;
         let halt = match iam.inputs.iam_manager() {
             IamManager::Running => Some(Hold::StandingBy(legacy::lease::WHY_STANDING_BY.into())),
-            IamManager::Stopped => iam.aws.config().err().map(Hold::Waiting),
+            IamManager::Stopped => iam
+                .aws
+                .config()
+                .err()
+                .map(|why| Hold::Waiting(why.to_string())),
             IamManager::Unknown(why) => Some(Hold::Waiting(why)),
         };
         SyncInputs {
             rules: iam.rules(),
             halt,
-            outage: iam.aws.session().err(),
+            outage: iam.aws.session().err().map(|why| why.to_string()),
         }
     }
 

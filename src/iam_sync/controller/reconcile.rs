@@ -102,7 +102,7 @@ impl Controller<'_> {
                     None => Ok(held),
                 }
             }
-            (_, Err(why)) => Ok(SyncResult::Held(Hold::Waiting(why))),
+            (_, Err(why)) => Ok(SyncResult::Held(Hold::Waiting(why.to_string()))),
             (Intent::Keep(mut desired), Ok(aws)) => {
                 sync.live.set_finalizer(true).await?;
                 until_check = self

@@ -48,7 +48,7 @@ pub struct Binding {
 
 impl Binding {
     pub fn source() -> Source {
-        Source::of::<ServiceAccount>()
+        Source::for_kind::<ServiceAccount>()
     }
 
     pub fn from_raw(raw: &Raw) -> Option<Self> {

@@ -13,7 +13,9 @@ pub const WHY_STANDING_BY: &str = "iam-manager is running (its Lease \
     IAM; scale iam-manager to zero to hand over";
 
 pub fn source() -> Source {
-    Source::of::<Lease>().in_namespace(NAMESPACE).named(NAME)
+    Source::for_kind::<Lease>()
+        .in_namespace(NAMESPACE)
+        .named(NAME)
 }
 
 /// Reduces each sighting of the Lease to the time at which it runs out. A renewal seen as it

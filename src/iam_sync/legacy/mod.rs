@@ -49,7 +49,7 @@ pub struct Config {
 
 impl Config {
     pub fn source() -> Source {
-        Source::of::<ConfigMap>()
+        Source::for_kind::<ConfigMap>()
             .in_namespace(NAMESPACE)
             .named(CONFIG_MAP)
     }

@@ -42,7 +42,8 @@ pub struct Preview {
     pub roles: Vec<Forecast>,
     /// `None` if the account's roles could not be listed. A note says why.
     pub orphans: Option<Vec<Orphan>>,
-    pub going_back: Vec<Hazard>,
+    #[serde(rename = "goingBack")]
+    pub rollback: Vec<Hazard>,
 }
 
 /// What a sync would do about one Iamrole.
@@ -120,19 +121,19 @@ impl From<iam::Error> for ReadError {
 impl Snapshot {
     /// Reads IAM for each Iamrole, calling `progress` as each is done.
     pub async fn preview(&self, progress: impl Fn()) -> Preview {
-        let (mut roles, mut going_back) = (Vec::new(), self.hazards.clone());
-        let mut forecasts = stream::iter(self.cases())
+        let (mut roles, mut rollback) = (Vec::new(), self.hazards.clone());
+        let mut forecasts = stream::iter(self.iamroles())
             .map(|subject| self.preview_role(subject))
             .buffered(READERS);
         while let Some((forecast, hazards)) = forecasts.next().await {
             roles.push(forecast);
-            going_back.extend(hazards);
+            rollback.extend(hazards);
             progress();
         }
         mark_name_conflicts(&mut roles);
-        going_back.sort_by(|a, b| (a.effect, &a.object).cmp(&(b.effect, &b.object)));
+        rollback.sort_by(|a, b| (a.effect, &a.object).cmp(&(b.effect, &b.object)));
         let (mut notes, settings) = (self.notes.clone(), &self.rules.settings);
-        let named = self.cases().map(|subject| {
+        let named = self.iamroles().map(|subject| {
             let name = settings.name_of(subject.role, subject.namespace.privileged);
             (subject.role, name.ok())
         });
@@ -149,7 +150,7 @@ impl Snapshot {
             notes,
             roles,
             orphans,
-            going_back,
+            rollback,
         }
     }
 
@@ -333,7 +334,7 @@ impl Snapshot {
         })
     }
 
-    pub fn cases(&self) -> impl Iterator<Item = RoleInNamespace<'_>> {
+    pub fn iamroles(&self) -> impl Iterator<Item = RoleInNamespace<'_>> {
         self.namespaces.iter().flat_map(|(namespace, stored)| {
             let roles = stored
                 .iter()

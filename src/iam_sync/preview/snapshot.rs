@@ -67,7 +67,7 @@ impl Snapshot {
             ));
             Some(Arc::new(ParsedIamrole::from_raw(raw)))
         };
-        for role in list(client, Source::of::<Iamrole>(), read_role).await? {
+        for role in list(client, Source::for_kind::<Iamrole>(), read_role).await? {
             roles
                 .entry(role.key.namespace.clone())
                 .or_default()
@@ -75,15 +75,15 @@ impl Snapshot {
         }
         let with_roles = |raw: &Raw| {
             Some((
-                NamespaceInfo::of(&raw.metadata),
+                NamespaceInfo::from_metadata(&raw.metadata),
                 NamespaceRoles::new(roles.remove(&raw.key().name)?),
             ))
         };
-        let namespaces = list(client, Source::of::<Namespace>(), with_roles).await?;
+        let namespaces = list(client, Source::for_kind::<Namespace>(), with_roles).await?;
         let guardrail = |raw: &Raw| Some(Arc::new(Guardrail::from_raw(raw)));
-        let guardrails = list(client, Source::of::<IamGuardrail>(), guardrail).await?;
+        let guardrails = list(client, Source::for_kind::<IamGuardrail>(), guardrail).await?;
         let bound = |raw: &Raw| Some((raw.key(), Binding::from_raw(raw)?.role_arn?));
-        let bound_roles = list(client, Source::of::<ServiceAccount>(), bound).await?;
+        let bound_roles = list(client, Source::for_kind::<ServiceAccount>(), bound).await?;
 
         let leases = list(client, legacy::lease::source(), legacy::lease::expiry()).await?;
         if leases.iter().any(|until| *until > Timestamp::now()) {
@@ -154,9 +154,7 @@ async fn settings(
     target: Target,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<(Session, Settings)> {
-    let config = aws::read_config(client, &target.namespace)
-        .await
-        .map_err(|why| anyhow!(why))?;
+    let config = aws::read_config(client, &target.namespace).await?;
     let mut legacy = None;
     if target.iam_manager_config {
         let read = |raw: &Raw| Some(Arc::new(legacy::Config::from_raw(raw)));
@@ -179,9 +177,8 @@ async fn settings(
         }
     };
     let fallback_region = legacy.as_ref().map(|legacy| legacy.region.clone());
-    let session = Session::for_command(client, config.clone(), fallback_region, target.iam_rate)
-        .await
-        .map_err(|why| anyhow!(why))?;
+    let session =
+        Session::for_command(client, config.clone(), fallback_region, target.iam_rate).await?;
     let identity = ClusterIdentity {
         cluster: target.cluster_name,
         account: Some(session.account.clone()),

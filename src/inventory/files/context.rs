@@ -15,8 +15,8 @@ use crate::{
         files::{Document, Inputs, MemoryLimit},
     },
     model::{
-        FieldPath, Finding, LAST_APPLIED, NAME_LABEL, OWN_GROUP, Rule, group_and_kind, text_at,
-        {self},
+        self, FieldPath, Finding, LAST_APPLIED, NAME_LABEL, OWN_GROUP, Rule, group_and_kind,
+        text_at,
     },
 };
 

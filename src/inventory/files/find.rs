@@ -3,12 +3,8 @@
 use std::{
     collections::{HashSet, VecDeque},
     ffi::OsStr,
-    fs::{
-        Metadata, {self},
-    },
-    io::{
-        ErrorKind, Read, {self},
-    },
+    fs::{self, Metadata},
+    io::{self, ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };

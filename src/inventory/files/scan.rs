@@ -4,22 +4,14 @@
 use anyhow::bail;
 use std::{borrow::Cow, collections::HashMap, ops::Range};
 
-use serde_saphyr::granit_parser::{
-    Event, Parser, Span, StructureStyle, Tag, {self},
-};
+use serde_saphyr::granit_parser::{self, Event, Parser, Span, StructureStyle, Tag};
 
 use super::{
     Problem,
     lines::{PathHash, Position},
-    memory::{
-        MemoryLimit, {self},
-    },
-    scalars::{
-        Reading, {self},
-    },
-    split::{
-        DocumentText, {self},
-    },
+    memory::{self, MemoryLimit},
+    scalars::{self, Reading},
+    split::{self, DocumentText},
 };
 use crate::model::shortened;
 

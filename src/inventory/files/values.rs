@@ -4,9 +4,7 @@
 use anyhow::bail;
 use std::{borrow::Cow, cell::Cell, collections::BTreeSet, fmt, ops::Range};
 
-use serde::de::{
-    Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor, {self},
-};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
 use serde_saphyr::{
     DuplicateKeyPolicy, MergeKeyPolicy, MessageFormatter, Spanned, UserMessageFormatter,

@@ -103,10 +103,6 @@ pub fn escalations(policy: &Policy) -> Vec<Escalation> {
 }
 
 impl EscalationActions {
-    pub fn of(policy: &Policy) -> Self {
-        Self::from_policy(policy)
-    }
-
     pub fn from_policy(policy: &Policy) -> Self {
         let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
         let touched = ACTIONS.iter().filter(|(_, action)| {

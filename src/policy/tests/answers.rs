@@ -7,9 +7,7 @@ use crate::{
     model::Budget,
     policy::{
         Answer,
-        Question::{
-            Disjoint, Within, {self},
-        },
+        Question::{self, Disjoint, Within},
         Request,
         variables::Reason,
     },

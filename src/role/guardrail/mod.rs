@@ -216,7 +216,7 @@ impl<'a> Evaluation<'a> {
              once it is",
             self.guardrail
         );
-        Finding::refusal(Rule::IamUnknownPlace, path, message)
+        Finding::refusal(Rule::IamUnknownIdentity, path, message)
     }
 }
 

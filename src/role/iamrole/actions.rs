@@ -38,13 +38,13 @@ impl ParsedIamrole {
 
     /// `None` if the policy cannot be read.
     pub fn spec_actions(&self) -> Option<&EscalationActions> {
-        let analyse = || Some(EscalationActions::of(&self.policy()?).into());
+        let analyse = || Some(EscalationActions::from_policy(&self.policy()?).into());
         self.escalation.0.get_or_init(analyse).as_deref()
     }
 
     /// The same, for a caller that has parsed the policy already.
     pub fn spec_actions_from(&self, policy: &Policy) -> Option<&EscalationActions> {
-        let analyse = || Some(EscalationActions::of(policy).into());
+        let analyse = || Some(EscalationActions::from_policy(policy).into());
         self.escalation.0.get_or_init(analyse).as_deref()
     }
 

@@ -28,9 +28,9 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
         request: Review<Option<&'a RawValue>>,
     }
     let request = serde_json::from_slice::<Envelope>(body)?.request;
-    let new = UnparsedObject::of(request.object.map_or("{}", RawValue::get));
+    let new = UnparsedObject::from_json(request.object.map_or("{}", RawValue::get));
     let old = request.old_object.flatten();
-    let old = old.map(|old| UnparsedObject::of(old.get()).ok());
+    let old = old.map(|old| UnparsedObject::from_json(old.get()).ok());
 
     // An object that was stored before a limit existed must still be able to be deleted.
     let is_unchanged = match (&new, &old) {

@@ -31,7 +31,7 @@ const KEEP_FINISHED_SECONDS: u32 = 3600;
 
 pub fn source(own_namespace: &str) -> Source {
     let ours = format!("{MANAGED_BY}={NAME},{SCANNER}");
-    Source::of::<Job>()
+    Source::for_kind::<Job>()
         .in_namespace(own_namespace)
         .with_labels(&ours)
 }

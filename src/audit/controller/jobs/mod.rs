@@ -227,7 +227,7 @@ impl Controller {
     /// refuses a pod that names any other.
     async fn has_uid_range(&self) -> anyhow::Result<bool> {
         let mut has_range = false;
-        let own = Source::of::<Namespace>().named(&self.cluster.namespace);
+        let own = Source::for_kind::<Namespace>().named(&self.cluster.namespace);
         let listed = own.list(&self.cluster.client, |raw| {
             has_range =
                 map_value(&raw.metadata.annotations, "openshift.io/sa.scc.uid-range").is_some();

@@ -224,7 +224,7 @@ fn first_breach(
         .into_iter()
         .chain(denies.map(Statement::without_principals));
     let asked = Policy::new(asked.collect());
-    let steps = |statement: &Statement| 40 * statement.tests().count();
+    let steps = |statement: &Statement| 40 * statement.constraints().count();
     evaluation
         .budget
         .spend(asked.statements.iter().map(steps).sum());
@@ -332,14 +332,14 @@ fn unlisted_provider(who: &Principal, provider: Provider, evaluation: &Evaluatio
     let unknown =
         "the cluster's own OIDC issuer is not known (AwsConfig's roles.oidcIssuer sets it)";
     Finding {
-        rule: Rule::IamUnknownPlace,
+        rule: Rule::IamUnknownIdentity,
         ..refusal(who, format!("{problem}, and {unknown}"))
     }
 }
 
 /// One of this file's own templates, filled in. Were it malformed, it would match only itself.
 fn own_pattern(text: &str, form: Form, evaluation: &Evaluation) -> Pattern {
-    let pattern = Pattern::parse(text, form, Dialect::TEMPLATES);
+    let pattern = Pattern::new(text, form, Dialect::TEMPLATES);
     evaluation
         .template_values
         .pattern(&pattern.unwrap_or_else(|_| Pattern::plain(text, Form::Exact)))

@@ -136,9 +136,7 @@ fn patterns(
 ) -> Vec<Pattern> {
     let mut patterns = Vec::new();
     for (index, entry) in entries.enumerate() {
-        let parse = |text: String| {
-            Pattern::parse(&text, form, Dialect::TEMPLATES).map_err(anyhow::Error::msg)
-        };
+        let parse = |text: String| Ok(Pattern::new(&text, form, Dialect::TEMPLATES)?);
         match entry.and_then(parse) {
             Ok(pattern) => {
                 if let Some(doubt) = doubt(&pattern) {

@@ -66,7 +66,7 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Conversion
 pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, ConversionError> {
     let unreadable = |error: serde_json::Error| ConversionError::Unreadable(error.to_string());
     let (version, spec);
-    let mut object = Fields::of(json).map_err(unreadable)?;
+    let mut object = Fields::from_json(json).map_err(unreadable)?;
     let field = |name| -> String {
         let text = object.json(name).map(serde_json::from_str);
         text.and_then(Result::ok).unwrap_or_default()
@@ -75,7 +75,7 @@ pub fn convert_json(json: &str, api_version: &str) -> Result<Box<RawValue>, Conv
         version = to_raw_value(api_version).map_err(unreadable)?;
         object.0.insert("apiVersion".into(), &version);
         if let Some(json) = object.json("spec").filter(|json| json.starts_with('{')) {
-            let fields = Fields::of(json).map_err(unreadable)?.0.into_iter();
+            let fields = Fields::from_json(json).map_err(unreadable)?.0.into_iter();
             let fields = Fields(fields.map(|(key, value)| (respell(key), value)).collect());
             spec = to_raw_value(&fields).map_err(unreadable)?;
             object.0.insert("spec".into(), &spec);

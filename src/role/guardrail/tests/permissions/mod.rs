@@ -113,7 +113,7 @@ fn an_unknown_template_holds_back_only_what_depends_on_it() {
             judge(&teams(), allow("sqs:SendMessage", queue), &UNKNOWN),
             "uses {{region}}",
         );
-        assert!(finding.refuses() && finding.rule == Rule::IamUnknownPlace);
+        assert!(finding.refuses() && finding.rule == Rule::IamUnknownIdentity);
     }
     let rule = json!({"actions": ["sqs:*"], "resources": ["arn:aws:sqs:*:{{account}}:payroll"]});
     let guardrail = guardrail(json!({"forbidden": [rule]}));
@@ -126,7 +126,7 @@ fn an_unknown_template_holds_back_only_what_depends_on_it() {
     };
     assert_eq!(
         only(send("pay*"), "uses {{account}}").rule,
-        Rule::IamUnknownPlace
+        Rule::IamUnknownIdentity
     );
     assert_eq!(send("orders"), []);
 }

@@ -273,13 +273,13 @@ fn an_unknown_issuer_or_account_lets_nobody_in() {
         judge_in(&UNKNOWN, trusting(provider(CLUSTER), own)),
         "issuer is not known",
     );
-    assert!(finding.refuses() && finding.rule == Rule::IamUnknownPlace);
+    assert!(finding.refuses() && finding.rule == Rule::IamUnknownIdentity);
     let ci = trusting(
         json!({"AWS": "arn:aws:iam::111122223333:role/ci-a"}),
         json!({}),
     );
     assert_eq!(
         only(judge_in(&UNKNOWN, ci), "uses {{account}}").rule,
-        Rule::IamUnknownPlace
+        Rule::IamUnknownIdentity
     );
 }
