@@ -1,13 +1,14 @@
 //! What a role can do that matters most: gain more access, or read data.
 
-use crate::model::arn::Arn;
-use crate::model::at;
 use std::{collections::BTreeSet, fmt};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::policy::{self, Policy};
+use crate::{
+    model::{arn::Arn, at},
+    policy::{self, Policy},
+};
 
 struct Store {
     reads: &'static [&'static str],
@@ -99,13 +100,9 @@ fn resources(iamrole: &Value, statement: usize) -> Vec<&str> {
 impl Store {
     /// `None` for a resource of another service.
     fn capability_over(&self, resource: &str) -> Option<Capability> {
-        // A pattern that leaves fields out may reach any name.
-        let (service, name) = match Arn::parse(resource) {
-            Some(arn) => (arn.service, arn.resource),
-            None => (resource.split(':').nth(2).unwrap_or("*"), ""),
-        };
-        let name = name.trim_start_matches(self.resource_type);
-        wildmatch::WildMatch::new(service)
+        let arn = Arn::parse_pattern(resource);
+        let name = arn.resource.trim_start_matches(self.resource_type);
+        wildmatch::WildMatch::new(arn.service)
             .matches(self.service)
             .then(|| match name.trim_matches(['*', '?', '/', ':']) {
                 "" => Capability::ReadsAll(self.everything),

@@ -1,14 +1,12 @@
 //! What a pod can do to its node. This is read from the pod itself, not from audit findings: a
 //! privilege is still held when its check is disabled or accepted.
 
-use crate::model::at;
-use crate::model::items_at;
 use std::path::{Component, Path};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::model::text_at;
+use crate::model::{at, items_at, text_at};
 
 /// Whoever has one of these, something inside one, or the root, has the node or its pods' secrets.
 const NODE_PATHS: &[&str] = &[

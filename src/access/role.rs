@@ -1,6 +1,5 @@
 //! Which IAM roles there are, and which pods get them.
 
-use crate::model::arn::Arn;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -17,7 +16,7 @@ use super::{
 use crate::{
     iam_sync,
     inventory::Inventory,
-    model::{ClusterIdentity, GroupKind, Key, annotation, text_at},
+    model::{ClusterIdentity, GroupKind, Key, annotation, arn::Arn, text_at},
     policy::Policy,
     role::{iamrole, iamrole::conversion},
 };

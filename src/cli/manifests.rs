@@ -1,7 +1,5 @@
 //! `portreeve manifests`.
 
-use crate::model::is_namespace_name;
-use crate::model::is_object_name;
 use anyhow::ensure;
 use axum::http::Uri;
 
@@ -10,6 +8,7 @@ use crate::{
     cluster::{DEFAULT_NAMESPACE, Feature},
     iam_sync,
     install::{self, Settings},
+    model::{is_namespace_name, is_object_name},
 };
 
 #[derive(clap::Args)]

@@ -16,12 +16,17 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::{Guardrail, GuardrailStatus, Violation};
 use crate::{
-    cluster::{Cluster, EventType, Requeue, Source, run_controller},
+    cluster::{Cluster, EventType, Requeue, run_controller},
     model::{Finding, Key},
 };
 
 /// A new guardrail over thousands of objects must not flood the API server.
 const EVENTS_A_SECOND: usize = 50;
+
+/// A status that someone else has overwritten is put right within this time.
+const RESYNC: Duration = Duration::from_secs(300);
+
+type Uid = Option<String>;
 
 /// A stored object that breaks a guardrail.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,8 +93,8 @@ pub struct Compliance {
     gauges: ViolationGauges,
     /// By the guardrail's name.
     results: Mutex<BTreeMap<String, Arc<GuardrailResult>>>,
-    /// By the guardrail's name, the UIDs of the objects that have had their Event.
-    events_sent: Mutex<HashMap<String, HashSet<Option<String>>>>,
+    /// By the guardrail's UID, the UIDs of the objects that have had their Event.
+    events_sent: Mutex<HashMap<Uid, HashSet<Uid>>>,
     changed: UnboundedSender<String>,
 }
 
@@ -140,7 +145,7 @@ impl Compliance {
         if has_changed || !before.is_empty() {
             self.gauges.set(&results);
             let mut sent = self.events_sent.lock();
-            sent.retain(|name, _| results.contains_key(name));
+            sent.retain(|uid, _| results.values().any(|result| result.uid == *uid));
         }
     }
 
@@ -160,12 +165,8 @@ impl Compliance {
         let Some(result) = self.results.lock().get(&key.name).cloned() else {
             return Ok(Requeue::Done);
         };
-        // A list of one needs no permission beyond the watch's.
-        let mut stored = None;
-        let source = Source::new(self.resource.clone()).named(&key.name);
-        source
-            .list(&self.cluster.client, |raw| stored = Some(raw))
-            .await?;
+        let api = self.cluster.api(&self.resource, "");
+        let stored = api.get_opt(&key.name).await?;
         let Some(stored) = stored.filter(|it| it.metadata.uid == result.uid) else {
             return Ok(Requeue::Done);
         };
@@ -195,7 +196,7 @@ impl Compliance {
         // A new leader has no memory of its own, so it takes the status for what has been said.
         let is_in_old_status = |it: &Violator| new == old || old.violations.contains(&it.violation);
         Ok(self
-            .tell_violators(&key.name, &result.violators, is_in_old_status)
+            .tell_violators(&key.name, &result, is_in_old_status)
             .await)
     }
 
@@ -203,15 +204,15 @@ impl Compliance {
     async fn tell_violators(
         &self,
         guardrail: &str,
-        violators: &[Violator],
+        result: &GuardrailResult,
         is_in_old_status: impl Fn(&Violator) -> bool,
     ) -> Requeue {
-        let sent = self.events_sent.lock().remove(guardrail);
+        let sent = self.events_sent.lock().remove(&result.uid);
         let has_had_event = |violator: &&Violator| match &sent {
             Some(uids) => uids.contains(&violator.object.uid),
             None => is_in_old_status(violator),
         };
-        let (earlier, mut now): (Vec<_>, Vec<_>) = violators.iter().partition(has_had_event);
+        let (earlier, mut now): (Vec<_>, Vec<_>) = result.violators.iter().partition(has_had_event);
         let later = now.split_off(now.len().min(EVENTS_A_SECOND));
         for Violator { object, violation } in &now {
             let note = format!(
@@ -223,9 +224,9 @@ impl Compliance {
         let uids = earlier.iter().chain(&now).map(|it| it.object.uid.clone());
         self.events_sent
             .lock()
-            .insert(guardrail.to_owned(), uids.collect());
+            .insert(result.uid.clone(), uids.collect());
         if later.is_empty() {
-            Requeue::Done
+            Requeue::After(RESYNC)
         } else {
             Requeue::After(Duration::from_secs(1))
         }

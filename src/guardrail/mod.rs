@@ -131,7 +131,7 @@ impl<R> Guardrail<R> {
     /// Makes the finding this guardrail's, with the effect that its mode asks for.
     pub fn enforce(&self, finding: Finding) -> Finding {
         Finding {
-            source: RuleSource::Guardrail(self.name.as_str().into()),
+            source: self.source(),
             ..finding.under(self.enforcement)
         }
     }
@@ -157,7 +157,14 @@ impl<R> Guardrail<R> {
             self.name
         );
         let path = FieldPath::of("metadata.namespace");
-        Some(Finding::warning(Rule::NamespaceUnknown, path, why))
+        Some(Finding {
+            source: self.source(),
+            ..Finding::warning(Rule::NamespaceUnknown, path, why)
+        })
+    }
+
+    fn source(&self) -> RuleSource {
+        RuleSource::Guardrail(self.name.as_str().into())
     }
 
     /// The first thing that makes the guardrail invalid.

@@ -26,7 +26,7 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     pub fn add(&mut self, object: Cow<'a, Value>) {
         let name = GroupKind::of(&object);
-        if name == NAMESPACE {
+        if name == NAMESPACE && text_at(&object, "apiVersion") == "v1" {
             let namespace = text_at(&object, "metadata.name").to_owned();
             self.namespaces
                 .insert(namespace, NamespaceInfo::from_value(&object));

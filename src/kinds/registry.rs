@@ -68,18 +68,12 @@ pub static KINDS: &[Kind] = &[
             })
         }),
         judge_in_inventory: Some(|judges, object| judges.iam.judge_guardrail(object)),
-        ..own(
-            guardrail::KIND,
-            Scope::Cluster,
-            "iam",
-            guardrail::IamGuardrail::crd,
-        )
+        ..own_guardrail(guardrail::KIND, "iam", guardrail::IamGuardrail::crd)
     },
     Kind {
         judge_alone: Some(exceptions::judge_guardrail),
-        ..own(
+        ..own_guardrail(
             exceptions::GUARDRAIL_KIND,
-            Scope::Cluster,
             "exceptions",
             exceptions::ExceptionGuardrail::crd,
         )
@@ -159,6 +153,22 @@ const fn own(
         }),
         webhook: Some(&CONFIG_WEBHOOK),
         ..Kind::new(name, scope, Context::Always)
+    }
+}
+
+/// A guardrail is read again before its status is written.
+const fn own_guardrail(
+    name: GroupKind<'static>,
+    part: &'static str,
+    definition: super::Definition,
+) -> Kind {
+    Kind {
+        crd: Some(Crd {
+            part,
+            definition,
+            verbs: &["get", "list", "watch"],
+        }),
+        ..own(name, Scope::Cluster, part, definition)
     }
 }
 

@@ -12,8 +12,8 @@ const PARTITIONS: [(&str, &str, &str); 8] = [
     ("aws", "", "us-east-1"),
 ];
 
-pub fn is_partition(text: &str) -> bool {
-    PARTITIONS.iter().any(|(partition, ..)| *partition == text)
+pub fn partitions() -> impl Iterator<Item = &'static str> {
+    PARTITIONS.into_iter().map(|(partition, ..)| partition)
 }
 
 /// The partition that a region belongs to.
@@ -86,6 +86,19 @@ impl<'a> Arn<'a> {
             account,
             resource,
         })
+    }
+
+    /// For a policy's pattern, in which a field that is left out stands for any.
+    pub fn parse_pattern(text: &'a str) -> Self {
+        let mut fields = text.splitn(6, ':').skip(1);
+        let mut next = || fields.next().unwrap_or("*");
+        Self {
+            partition: next(),
+            service: next(),
+            region: next(),
+            account: next(),
+            resource: next(),
+        }
     }
 
     pub fn is_role(&self) -> bool {

@@ -146,9 +146,19 @@ impl Exceptions {
         }
         let snapshot = self.caches.snapshot();
         let sync = self.sync_bypasses(&snapshot).await;
-        let namespaces = &self.cluster.namespaces;
-        let violators = block_in_place(|| violators::find(&snapshot, &sync.handled, namespaces));
-        compliance.publish(&snapshot.rules.guardrails, violators);
+        let (guardrails, namespaces) = (
+            snapshot.rules.guardrails.clone(),
+            self.cluster.namespaces.clone(),
+        );
+        // Expiry shares this task, and must not wait for thousands of verdicts.
+        let find = move || violators::find(&snapshot, &sync.handled, &namespaces);
+        match tokio::task::spawn_blocking(find).await {
+            Ok(violators) => compliance.publish(&guardrails, violators),
+            Err(error) => {
+                tracing::error!(%error, "cannot judge the stored exceptions");
+                return Requeue::Retry;
+            }
+        }
         if sync.failed {
             Requeue::Retry
         } else {

@@ -18,7 +18,8 @@ pub const KIND: GroupKind = GroupKind::new("", "ConfigMap");
 
 /// Whether a ConfigMap from a file is iam-manager's.
 pub fn is_config_map(object: &Value) -> bool {
-    text_at(object, "metadata.name") == CONFIG_MAP
+    text_at(object, "apiVersion") == "v1"
+        && text_at(object, "metadata.name") == CONFIG_MAP
         && ["", NAMESPACE].contains(&text_at(object, "metadata.namespace"))
 }
 pub const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";

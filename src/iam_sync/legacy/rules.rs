@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::Config;
 use crate::{
-    model::{FieldPath, Finding, Rule, RuleSource},
+    model::{FieldPath, Finding, Rule, RuleSource, arn::Arn},
     role::document::{is_grant, one_or_many, statements},
 };
 
@@ -140,7 +140,7 @@ fn covers_all_buckets(resource: &str) -> bool {
         return false;
     }
     let pattern = WildMatch::new(&format!("{bucket}{}", if is_short { "*" } else { "" }));
-    let partition = bucket.split(':').nth(1).unwrap_or("aws");
+    let partition = Arn::parse_pattern(bucket).partition;
     let fits =
         |letter: &str| pattern.matches(&format!("arn:{partition}:s3:::{}", letter.repeat(63)));
     fits("q") && fits("7")

@@ -1,7 +1,6 @@
 //! The objects that the rest are judged under. Each must be readable, and there is one of each
 //! name, so that no file can replace or hide another's.
 
-use crate::model::at;
 use std::{borrow::Cow, collections::HashMap, path::PathBuf};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -15,7 +14,7 @@ use crate::{
         files::{Document, Inputs, MemoryLimit},
     },
     model::{
-        self, FieldPath, Finding, LAST_APPLIED, NAME_LABEL, OWN_GROUP, Rule, group_and_kind,
+        self, FieldPath, Finding, LAST_APPLIED, NAME_LABEL, OWN_GROUP, Rule, at, group_and_kind,
         text_at,
     },
 };

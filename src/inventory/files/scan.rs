@@ -1,9 +1,9 @@
 //! One pass over a document's events before any value is built. It finds what the values would
 //! cost, where each field stands, and what kubectl would read differently.
 
-use anyhow::bail;
 use std::{borrow::Cow, collections::HashMap, ops::Range};
 
+use anyhow::bail;
 use serde_saphyr::granit_parser::{self, Event, Parser, Span, StructureStyle, Tag};
 
 use super::{

@@ -1,9 +1,9 @@
 //! Builds a document's value with the YAML library, set to read as kubectl does. The library
 //! hands repeated keys and merge keys to the visitor here, which refuses those that conflict.
 
-use anyhow::bail;
 use std::{borrow::Cow, cell::Cell, collections::BTreeSet, fmt, ops::Range};
 
+use anyhow::bail;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
 use serde_saphyr::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{arn::is_partition, nearest, quoted},
+    model::{arn::partitions, nearest, quoted},
     policy::{
         arn_pattern::ArnPattern,
         catalogue,
@@ -117,7 +117,7 @@ pub fn arn_problem(pattern: &Pattern, actions: Option<&Actions>) -> Option<Strin
 /// A partition or a region that is spelt like none.
 fn partition_or_region_problem(arn: &ArnPattern) -> Option<String> {
     let (partition, region) = (arn.outline(arn.partition()), arn.outline(arn.region()));
-    if !partition.contains('*') && !is_partition(&partition) {
+    if !partition.contains('*') && !partitions().any(|known| known == partition) {
         return Some(format!(
             "names no known partition, but {}; most accounts are in \"aws\"",
             quoted(&partition)

@@ -165,7 +165,9 @@ async fn another_products_role_is_not_called_allowed() {
     let role =
         "{apiVersion: iam.services.k8s.aws/v1alpha1, kind: Role, metadata: {name: a}, spec: {}}";
     let report = parsed(&check(&[("a.yaml", role)], "a.yaml --format json").await);
-    assert_eq!(report, json!({"objects": []}));
+    let reason = "Portreeve has no rules for this kind";
+    let role = json!({"file": "a.yaml", "kind": "Role", "name": "a", "reason": reason});
+    assert_eq!(report, json!({"objects": [], "notJudged": [role]}));
 }
 
 #[tokio::test]
@@ -317,5 +319,17 @@ async fn settings_in_a_teams_namespace_are_not_the_clusters() {
         assert_eq!(ran.code, Some(code), "{ran:?}");
         assert!(ran.stderr.contains(warning), "{ran:?}");
         assert_eq!(ran.stderr.is_empty(), warning.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_config_map_that_no_cluster_would_store_opens_no_namespace() {
+    for (api_version, is_open) in [("v1", true), ("V1", false), ("/v1", false)] {
+        let name = "iam-manager-iamroles-v1alpha1-configmap";
+        let map =
+            json!({"apiVersion": api_version, "kind": "ConfigMap", "metadata": {"name": name}});
+        let files = [("map.json", &*map.to_string()), ("role.yaml", ROLE)];
+        let ran = check(&files, "map.json role.yaml").await;
+        assert_eq!(!ran.stdout.contains("iam-closed"), is_open, "{ran:?}");
     }
 }

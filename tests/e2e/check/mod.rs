@@ -88,8 +88,9 @@ async fn a_refusal_names_its_file_line_and_field_in_every_format() {
              "allowed": true, "findings": []},
             {"file": "./my role.yaml", "kind": "Iamrole", "namespace": "shop", "name": "api",
              "allowed": false, "findings": [
-                {"id": "iam-ceiling", "severity": "HIGH", "line": 13, "path": path, "message": null}]},
-        ]})
+                {"id": "iam-ceiling", "severity": "HIGH", "effect": "refuse", "guardrail": "teams",
+                 "line": 13, "path": path, "message": null}]},
+        ], "notJudged": []})
     );
 
     let sarif = &parsed(&check(&files, ". --format sarif").await)["runs"][0];

@@ -250,5 +250,5 @@ async fn what_got_in_while_the_webhook_was_off_is_reported_and_stops_nothing() {
     stack
         .refuses(exception(&other, "fine", &other))
         .await
-        .mentions("repairs the guardrail's spec.maxLifetime");
+        .mentions("refuses every exception until the platform team repairs it: spec.maxLifetime");
 }

@@ -48,6 +48,7 @@ clusterRules:
   resources:
   - exceptionguardrails
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

@@ -44,6 +44,7 @@ clusterRules:
   resources:
   - iamguardrails
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

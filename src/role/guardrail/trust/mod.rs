@@ -7,7 +7,11 @@ mod session_tags;
 use self::read::ListedProvider;
 use super::{Evaluation, quote_first_few};
 use crate::{
-    model::{Finding, Rule, arn::Arn, quoted},
+    model::{
+        Finding, Rule,
+        arn::{Arn, partitions},
+        quoted,
+    },
     policy::{
         ASSUME, Breach, Constraint, Dialect, Form, Pattern, Policy, Principal, PrincipalKind,
         Provider, Question, Statement, whole_account,
@@ -16,8 +20,6 @@ use crate::{
 
 const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
 const POD_NAMESPACE: &str = "aws:RequestTag/kubernetes-namespace";
-/// The partitions in which a bare account ID is looked up.
-const PARTITIONS: [&str; 3] = ["aws", "aws-cn", "aws-us-gov"];
 const MOST_FINDINGS: usize = 10;
 
 #[derive(Debug, Default, PartialEq)]
@@ -135,7 +137,7 @@ impl TrustRules {
         let Some(account) = whole_account(&who.name) else {
             return require_listed(who, &who.name, &listed, "trust.principals", evaluation);
         };
-        let is_covered = |partition| {
+        let is_covered = |partition: &str| {
             let all = Pattern::plain(&format!("arn:{partition}:iam::{account}:*"), Form::Arn);
             listed
                 .iter()
@@ -143,7 +145,7 @@ impl TrustRules {
         };
         let is_listed = match Arn::parse(&who.name) {
             Some(arn) => is_covered(arn.partition),
-            None => PARTITIONS.into_iter().any(is_covered),
+            None => partitions().any(is_covered),
         };
         if is_listed {
             return Requirement::Nothing;

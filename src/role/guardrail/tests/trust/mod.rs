@@ -14,7 +14,7 @@ const GITHUB: &str = "token.actions.githubusercontent.com";
 
 fn judge_in(namespace: &Namespace, statements: Value) -> Vec<Finding> {
     let guardrail = guardrail(json!({"trust": {
-        "principals": ["arn:aws:iam::{{account}}:role/ci-*", "444455556666"],
+        "principals": ["arn:aws:iam::{{account}}:role/ci-*", "444455556666", "arn:aws-iso:iam::777788889999:*"],
         "services": ["lambda.amazonaws.com", "pods.*"],
         "federated": [
             {"provider": GITHUB, "subjects": ["repo:acme/{{namespace}}:*"]},
@@ -54,6 +54,7 @@ fn an_identity_must_be_listed() {
     for listed in [
         "arn:aws:iam::111122223333:role/ci-a",
         "444455556666",
+        "777788889999",
         "arn:aws:iam::444455556666:root",
         "arn:aws:iam::444455556666:user/a",
     ] {
