@@ -152,13 +152,13 @@ impl Compliance {
     /// Never returns.
     pub async fn run(&self, changes: UnboundedReceiver<String>) {
         let keys = futures::StreamExt::map(changes, |name| Key::new("", name));
-        let report = async |key: Key| {
+        let report = |key: Key| async move {
             self.report(&key).await.unwrap_or_else(|error| {
                 tracing::warn!(guardrail = key.name, %error, "cannot write the status");
                 Requeue::Retry
             })
         };
-        run_controller(keys, 1, |key| report(key)).await;
+        run_controller(keys, 1, report).await;
     }
 
     async fn report(&self, key: &Key) -> kube::Result<Requeue> {

@@ -52,7 +52,7 @@ pub enum Rule {
     ExceptionProtected,
     ExceptionReach,
     ExceptionUnknownPolicy,
-    ExceptionUnknownRule,
+    ExceptionUnknownRuleName,
     InvalidBypass,
     WideBypass,
     /// A check of the audit: built in, custom, or an outside scanner's.
@@ -111,7 +111,7 @@ impl Rule {
             Self::ExceptionProtected => "exception-protected",
             Self::ExceptionReach => "exception-reach",
             Self::ExceptionUnknownPolicy => "exception-unknown-policy",
-            Self::ExceptionUnknownRule => "exception-unknown-rule",
+            Self::ExceptionUnknownRuleName => "exception-unknown-rule",
             Self::InvalidBypass => "invalid-bypass",
             Self::WideBypass => "wide-bypass",
             Self::Check(id) => id,

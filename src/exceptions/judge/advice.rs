@@ -285,7 +285,7 @@ impl<'a> Adviser<'a> {
                     policy.name,
                     quoted(name)
                 );
-                self.warn(Rule::ExceptionUnknownRule, path.index(index), why);
+                self.warn(Rule::ExceptionUnknownRuleName, path.index(index), why);
             }
         }
     }

@@ -61,11 +61,8 @@ impl Holders {
             for (position, role) in roles.clone() {
                 let rank = (tier, position);
                 let paths = holders.paths_to_add(role, tier);
-                let will_be_written = || {
-                    !role.deleting
-                        && !(is_enforced && holders.is_held_back(role, position))
-                        && passes_alone(role)
-                };
+                let is_held_back = || is_enforced && holders.is_held_back(role, position);
+                let will_be_written = || !role.deleting && !is_held_back() && passes_alone(role);
                 if !paths.is_empty() && (tier != Presence::Requested || will_be_written()) {
                     for (path, steps) in paths {
                         holders.add(path, steps, role, rank, false);
