@@ -29,8 +29,8 @@ const ROLES: usize = 2_000;
 const NAMESPACES: usize = 100;
 const CALLS_PER_CHECK: usize = 4;
 
-/// moto fails when two calls create a role at once.
-static CREATING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// moto fails a call that looks for a role while another creates one.
+static IN_MOTO: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Every IAM call, with the time at which it reached the proxy.
 type Log = Arc<Mutex<Vec<(Instant, Call)>>>;
@@ -164,10 +164,8 @@ async fn store_role(stack: &Stack, namespace: &str, number: usize) {
         .max_session_duration(43_200)
         .assume_role_policy_document(trust().to_string())
         .set_tags(Some(tags.into()));
-    let role = {
-        let _alone = CREATING.lock().await;
-        create.send().await.unwrap().role.unwrap()
-    };
+    let alone = IN_MOTO.lock().await;
+    let role = create.send().await.unwrap().role.unwrap();
     let put = stack
         .iam()
         .put_role_policy()
@@ -175,6 +173,7 @@ async fn store_role(stack: &Stack, namespace: &str, number: usize) {
         .policy_name("custom");
     let put = put.policy_document(object["spec"]["PolicyDocument"].to_string());
     put.send().await.unwrap();
+    drop(alone);
 
     stack.create(object).await.unwrap();
     let status = json!({"status": {"state": "Ready", "retryCount": 0, "observedGeneration": 1,

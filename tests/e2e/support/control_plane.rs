@@ -348,7 +348,7 @@ fn apiserver(folder: &Scratch, identity: &Identity, token: &str) -> Command {
         // Collecting garbage less often makes the start much cheaper.
         .env("GOGC", "600")
         // With so few collections, hundreds of large objects would take all the machine has.
-        .env("GOMEMLIMIT", "4GiB")
+        .env("GOMEMLIMIT", "14GiB")
         .args([
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
