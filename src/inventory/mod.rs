@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
-use crate::model::{GroupKind, NamespaceInfo, text_at};
+use crate::model::{AwsInventory, GroupKind, NamespaceInfo, text_at};
 
 const NAMESPACE: GroupKind = GroupKind::new("", "Namespace");
 
@@ -19,6 +19,8 @@ pub struct Inventory<'a> {
     /// The positions in `objects`, by group and then by kind.
     positions: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     namespaces: BTreeMap<String, NamespaceInfo>,
+    /// What was read of AWS, if anything.
+    pub aws: AwsInventory,
     /// A sentence for each thing that could not be read.
     pub unseen: Vec<String>,
 }

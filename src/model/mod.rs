@@ -1,6 +1,7 @@
 //! The values that every other module shares. Nothing here has a client or reads a clock.
 
 pub mod arn;
+mod aws_inventory;
 mod budget;
 mod condition;
 mod field;
@@ -20,6 +21,7 @@ pub mod unparsed;
 mod workload;
 
 pub use self::{
+    aws_inventory::{Association, AwsAccount, AwsInventory, AwsRole, EksCluster},
     budget::Budget,
     condition::{ConditionState, set_condition},
     field::{
