@@ -6,6 +6,7 @@ mod completions;
 mod credentials;
 mod explain;
 mod manifests;
+mod origin;
 mod output;
 mod plan;
 mod policy;

@@ -7,7 +7,8 @@ use anyhow::ensure;
 use super::{
     Exit,
     check::IdentityArgs,
-    explain::{Origin, progress, write_fact, write_unseen},
+    explain::{write_fact, write_unseen},
+    origin::{Origin, progress},
     output::{self, BOLD, counted},
 };
 use crate::{
@@ -51,16 +52,15 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
     let progress = progress()?;
     let namespace = args.namespace.as_deref();
-    let inventory =
-        args.origin
-            .inventory(namespace, None, &progress, live::read_roles_and_workloads)?;
-    let holders = who_can::ask(
-        &inventory,
+    let identity = args.identity.into();
+    let inventory = args.origin.inventory(
         namespace,
-        args.identity.into(),
-        action,
-        resource,
-    );
+        None,
+        &identity,
+        &progress,
+        live::read_roles_and_workloads,
+    )?;
+    let holders = who_can::ask(&inventory, namespace, identity, action, resource);
     drop(progress);
 
     match args.format {

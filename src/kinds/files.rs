@@ -51,4 +51,8 @@ impl Kinds for Purpose {
     fn apply_defaults(&self, object: &mut Value) {
         schema::apply_defaults(object);
     }
+
+    fn reads_aws_output(&self) -> bool {
+        *self == Self::Access
+    }
 }

@@ -1,6 +1,12 @@
 //! What was read of AWS, from its APIs or from the AWS CLI's saved output.
 
-use std::collections::BTreeMap;
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 
 /// Each policy document in it is JSON text, which takes a tenth of the memory of a parsed one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,6 +73,20 @@ pub struct Association {
     pub policy: Option<String>,
 }
 
+impl Association {
+    /// EKS may give empty text for a field that was cleared.
+    pub fn without_blanks(mut self) -> Self {
+        for field in [
+            &mut self.target_role_arn,
+            &mut self.external_id,
+            &mut self.policy,
+        ] {
+            field.take_if(|text| text.is_empty());
+        }
+        self
+    }
+}
+
 impl AwsInventory {
     /// Adds what was read elsewhere. Where both have a part, the other's is taken.
     pub fn extend(&mut self, other: Self) {
@@ -74,8 +94,30 @@ impl AwsInventory {
         self.roles.extend(other.roles);
         self.policies.extend(other.policies);
         self.cluster = other.cluster.or(self.cluster.take());
+        let arns = other.associations.iter().flat_map(|it| &it.association_arn);
+        let arns: BTreeSet<_> = arns.collect();
+        self.associations.retain(|it| {
+            it.association_arn
+                .as_ref()
+                .is_none_or(|arn| !arns.contains(arn))
+        });
         self.associations.extend(other.associations);
+        self.node_roles
+            .retain(|arn| !other.node_roles.contains(arn));
         self.node_roles.extend(other.node_roles);
         self.unseen.extend(other.unseen);
+    }
+}
+
+/// A document as IAM sends it, percent-encoded, or as plain JSON. Equal documents give equal text.
+pub fn policy_text(sent: &str) -> Result<String, String> {
+    let decoded = if sent.trim_start().starts_with('{') {
+        sent.as_bytes().into()
+    } else {
+        Cow::from(percent_decode_str(sent))
+    };
+    match serde_json::from_slice::<Map<_, _>>(&decoded) {
+        Ok(document) => Ok(Value::from(document).to_string()),
+        Err(error) => Err(format!("this text is not a policy in JSON ({error})")),
     }
 }

@@ -21,7 +21,7 @@ pub mod unparsed;
 mod workload;
 
 pub use self::{
-    aws_inventory::{Association, AwsAccount, AwsInventory, AwsRole, EksCluster},
+    aws_inventory::{Association, AwsAccount, AwsInventory, AwsRole, EksCluster, policy_text},
     budget::Budget,
     condition::{ConditionState, set_condition},
     field::{

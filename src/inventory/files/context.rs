@@ -27,6 +27,9 @@ pub trait Kinds {
     fn context_scope(&self, object: &Value) -> Option<ContextScope>;
 
     fn apply_defaults(&self, object: &mut Value);
+
+    /// Whether the AWS CLI's saved output is an input too.
+    fn reads_aws_output(&self) -> bool;
 }
 
 /// Where a context object's name is unique.
@@ -56,7 +59,7 @@ pub struct Loaded {
 /// Reads the objects as the cluster would store them.
 pub fn load(paths: &[PathBuf], options: &Options) -> Loaded {
     let kinds = options.kinds;
-    let mut inputs = gather(paths, options.limit);
+    let mut inputs = gather(paths, options.limit, kinds.reads_aws_output());
     let is_ignored: Vec<_> = (inputs.objects.iter())
         .map(|document| {
             let (is_ignored, warning) = settings_elsewhere(document, options).unzip();
@@ -121,7 +124,10 @@ fn settings_elsewhere(document: &Document, options: &Options) -> Option<(bool, E
 
 impl Loaded {
     pub fn into_inventory(self) -> Inventory<'static> {
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory {
+            aws: self.inputs.aws_output.into_inventory(),
+            ..Inventory::default()
+        };
         for (document, left_out) in self.inputs.objects.into_iter().zip(self.left_out) {
             if !left_out {
                 inventory.add(Cow::Owned(document.value));

@@ -3,8 +3,12 @@
 //!
 //! ```text
 //! path ─▶ find ─▶ split ─▶ scan ─▶ values ─▶ objects ─▶ context
+//!                                              └─────▶ aws_output
 //! ```
 
+mod aws_output;
+#[cfg(test)]
+mod aws_output_tests;
 mod context;
 mod find;
 mod lines;

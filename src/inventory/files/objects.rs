@@ -10,7 +10,11 @@ use std::{
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::{BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit, find};
+use super::{
+    BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit,
+    aws_output::{Command, SavedOutput},
+    find,
+};
 use crate::model::{FieldPath, Step, at_mut, group_and_kind, pod_template_path, text_at};
 
 #[derive(Default)]
@@ -22,11 +26,17 @@ pub struct Inputs {
     pub warnings: Vec<Error>,
     /// The files with documents that are something else, such as a chart's values, and how many.
     pub other_documents: BTreeMap<Arc<str>, usize>,
+    pub(super) aws_output: SavedOutput,
+    /// Whether the AWS CLI's output is read, or counted among the other documents.
+    pub(super) reads_aws: bool,
 }
 
 /// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
-pub fn gather(paths: &[PathBuf], limit: &MemoryLimit) -> Inputs {
-    let mut inputs = Inputs::default();
+pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs {
+    let mut inputs = Inputs {
+        reads_aws,
+        ..Inputs::default()
+    };
     // A file is read once, however many paths and links lead to it, but counts for each path.
     let (mut files, mut known, mut files_of_paths) = (Vec::new(), HashMap::new(), Vec::new());
     let mut given = HashSet::new();
@@ -50,12 +60,12 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit) -> Inputs {
 
     let mut yielded = Vec::new();
     for contents in files {
-        let before = inputs.objects.len() + inputs.errors.len();
+        let before = inputs.found();
         match contents {
             Ok(contents) => inputs.add_file(contents, limit),
             Err(error) => inputs.errors.push(error),
         }
-        yielded.push(inputs.objects.len() + inputs.errors.len() > before);
+        yielded.push(inputs.found() > before);
     }
     // A command that failed before a pipe, or a folder that was never filled, must not pass.
     for (path, indexes) in files_of_paths {
@@ -63,14 +73,24 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit) -> Inputs {
             .iter()
             .any(|index| yielded.get(*index) == Some(&true))
         {
-            let cause = "found no Kubernetes object (a document with apiVersion and kind)";
+            let mut cause =
+                "found no Kubernetes object (a document with apiVersion and kind)".to_owned();
+            if reads_aws {
+                cause += ", and no output of `aws iam get-account-authorization-details` or \
+                    `aws eks describe-pod-identity-association`";
+            }
             inputs.errors.push(Error::new(path.display(), cause));
         }
     }
+    inputs.errors.extend(inputs.aws_output.undescribed());
     inputs
 }
 
 impl Inputs {
+    fn found(&self) -> usize {
+        self.objects.len() + self.errors.len() + self.aws_output.documents
+    }
+
     fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
         limit.give_back(contents.text_bytes);
         self.errors.extend(contents.errors);
@@ -111,6 +131,13 @@ impl Inputs {
                     &root,
                     format!("this object needs a field {field:?} that holds text"),
                 ))
+            }
+            Some(_)
+                if self.reads_aws
+                    && let Some(command) = Command::of(&document.value) =>
+            {
+                self.errors
+                    .extend(self.aws_output.add(command, &document).err());
             }
             Some(_) => *self.other_documents.entry(document.file).or_default() += 1,
         }

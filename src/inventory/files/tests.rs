@@ -342,7 +342,7 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
     std::os::unix::fs::symlink("gone", folder.path().join("build")).unwrap();
     write("typo.yaml", &POD.replace("kind", "Kind"));
 
-    let inputs = gather(&[folder.path().to_owned(), pod], &roomy());
+    let inputs = gather(&[folder.path().to_owned(), pod], &roomy(), false);
     assert_eq!((inputs.objects.len(), inputs.other_documents.len()), (2, 1));
     let [error] = inputs.errors.as_slice() else {
         panic!("{:?}", inputs.errors);
@@ -365,7 +365,7 @@ fn each_path_must_yield_an_object() {
         paths.push(folder.path().join(name));
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let inputs = gather(&paths, &roomy());
+    let inputs = gather(&paths, &roomy(), false);
     let named = inputs
         .errors
         .iter()
@@ -385,7 +385,7 @@ fn blank_labels_annotations_and_settings_are_empty_text() {
 ---
 {apiVersion: apps/v1, kind: Deployment, spec: {template: {metadata: {labels: {a: }}}}}";
     fs::write(folder.path().join("a.yaml"), text).unwrap();
-    let mut inputs = gather(&[folder.path().to_owned()], &roomy());
+    let mut inputs = gather(&[folder.path().to_owned()], &roomy(), false);
     inputs.fill_blanks();
     let objects = inputs.objects;
     assert_eq!(
