@@ -12,6 +12,7 @@ mod connector;
 mod controller;
 mod environment;
 pub mod iam;
+pub mod inventory;
 mod openshift;
 mod permissions;
 mod request;

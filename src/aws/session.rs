@@ -77,7 +77,7 @@ fn loader(settings: &ConnectionConfig) -> ConfigLoader {
 }
 
 /// Each source has its own provider, so that one that fails is reported, not passed over.
-async fn with_credentials(settings: &ConnectionConfig) -> ConfigLoader {
+pub(super) async fn with_credentials(settings: &ConnectionConfig) -> ConfigLoader {
     let anonymous = loader(settings).no_credentials().load().await;
     let providers = ProviderConfig::without_region()
         .with_region(anonymous.region().cloned())
@@ -92,6 +92,12 @@ async fn with_credentials(settings: &ConnectionConfig) -> ConfigLoader {
         CredentialSource::Profile => loader.credentials_provider(
             ProfileFileCredentialsProvider::builder()
                 .configure(&providers)
+                .build(),
+        ),
+        CredentialSource::NamedProfile(name) => loader.profile_name(&name).credentials_provider(
+            ProfileFileCredentialsProvider::builder()
+                .configure(&providers)
+                .profile_name(name)
                 .build(),
         ),
         CredentialSource::WebIdentity => loader.credentials_provider(
@@ -158,7 +164,7 @@ async fn assume_role(
     ))
 }
 
-fn sts_client(config: &SdkConfig, settings: &ConnectionConfig) -> aws_sdk_sts::Client {
+pub(super) fn sts_client(config: &SdkConfig, settings: &ConnectionConfig) -> aws_sdk_sts::Client {
     let timeouts = config
         .timeout_config()
         .map_or_else(TimeoutConfig::builder, |t| t.to_builder());
@@ -169,7 +175,7 @@ fn sts_client(config: &SdkConfig, settings: &ConnectionConfig) -> aws_sdk_sts::C
 
 /// The SDK knows where IAM is only at its default endpoint. At any other it signs for the region
 /// that it is given.
-fn iam_config(config: &SdkConfig, settings: &ConnectionConfig) -> SdkConfig {
+pub(super) fn iam_config(config: &SdkConfig, settings: &ConnectionConfig) -> SdkConfig {
     let config = at_endpoint(config, settings.endpoints.iam.as_deref()).into_builder();
     let region = Region::new(iam_region_of(&settings.region));
     config.region(region).build()
@@ -184,7 +190,7 @@ fn at_endpoint(config: &SdkConfig, endpoint: Option<&str>) -> SdkConfig {
 }
 
 /// The caller, and its partition.
-async fn caller_identity(
+pub(super) async fn caller_identity(
     sts: &aws_sdk_sts::Client,
     settings: &ConnectionConfig,
 ) -> Result<(Identity, String), NotReady> {

@@ -24,6 +24,9 @@ pub struct Args {
     files: Vec<PathBuf>,
     #[arg(long, default_value = "policy")]
     format: Format,
+    /// Print the policy that --aws needs instead, which is the same everywhere and only reads
+    #[arg(long, conflicts_with = "files")]
+    read_only: bool,
     /// This cluster's name, which the default pattern puts in roles' names
     #[arg(long, env = "PORTREEVE_CLUSTER_NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
@@ -50,6 +53,14 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
+    if args.read_only {
+        ensure!(
+            matches!(args.format, Format::Policy),
+            "--read-only prints a policy for your own credentials; leave out --format request"
+        );
+        output::print_json(&aws::inventory::read_only_policy())?;
+        return Ok(Exit::Clean);
+    }
     let mut documents = Vec::new();
     for file in &args.files {
         documents.extend(files::read(file)?);

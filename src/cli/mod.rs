@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod aws_args;
 mod certs;
 mod check;
 mod completions;

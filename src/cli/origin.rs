@@ -5,7 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::check::{MemoryArgs, all_were_read, warn_of};
+use super::{
+    aws_args::AwsArgs,
+    check::{MemoryArgs, all_were_read, warn_of},
+};
 use crate::{
     cluster,
     inventory::{Inventory, cluster::Reader, files},
@@ -20,6 +23,8 @@ pub(super) struct Origin {
     files: Vec<PathBuf>,
     #[command(flatten)]
     memory: MemoryArgs,
+    #[command(flatten)]
+    aws: AwsArgs,
 }
 
 /// On standard error, if that is a terminal.
@@ -37,12 +42,12 @@ impl Origin {
         &self,
         namespace: Option<&str>,
         portreeve_namespace: Option<&str>,
-        _identity: &ClusterIdentity,
+        identity: &ClusterIdentity,
         progress: &ProgressBar,
         read_cluster: impl AsyncFnOnce(&mut Reader) -> kube::Result<()>,
     ) -> anyhow::Result<Inventory<'static>> {
-        if self.files.is_empty() {
-            return super::block_on(async {
+        let mut inventory = if self.files.is_empty() {
+            super::block_on(async {
                 let reading = async {
                     let (client, count) = (cluster::connect().await?, || progress.inc(1));
                     let mut reader = Reader::new(client, namespace.map(str::to_owned), &count);
@@ -51,8 +56,20 @@ impl Origin {
                 let advice = "cannot read the cluster; set KUBECONFIG, or give files with --file";
                 // kube's errors already spell out their causes.
                 reading.await.map_err(|error| anyhow!("{advice}: {error}"))
-            });
-        }
+            })?
+        } else {
+            self.read_files(namespace, portreeve_namespace, progress)?
+        };
+        inventory.aws = self.aws.read(inventory.aws, identity, progress)?;
+        Ok(inventory)
+    }
+
+    fn read_files(
+        &self,
+        namespace: Option<&str>,
+        portreeve_namespace: Option<&str>,
+        progress: &ProgressBar,
+    ) -> anyhow::Result<Inventory<'static>> {
         let options = files::Options {
             namespace: Some(namespace.unwrap_or("default")),
             portreeve_namespace,

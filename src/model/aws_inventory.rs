@@ -8,6 +8,8 @@ use std::{
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use super::arn::Arn;
+
 /// Each policy document in it is JSON text, which takes a tenth of the memory of a parsed one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AwsInventory {
@@ -52,6 +54,7 @@ pub struct AwsRole {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EksCluster {
     pub name: String,
+    /// Empty if only the name is known.
     pub arn: String,
     pub oidc_issuer: Option<String>,
 }
@@ -90,6 +93,11 @@ impl Association {
 impl AwsInventory {
     /// Adds what was read elsewhere. Where both have a part, the other's is taken.
     pub fn extend(&mut self, other: Self) {
+        // A role that the other lacks, though it has all of that account's, has been deleted.
+        self.roles.retain(|arn, _| {
+            let account = Arn::parse(arn).and_then(|arn| other.accounts.get(arn.account));
+            !account.is_some_and(|account| account.has_every_role)
+        });
         self.accounts.extend(other.accounts);
         self.roles.extend(other.roles);
         self.policies.extend(other.policies);

@@ -50,6 +50,8 @@ pub struct Region {
 pub enum CredentialSource {
     Environment,
     Profile,
+    /// One that a command was given.
+    NamedProfile(String),
     /// IRSA.
     WebIdentity,
     /// EKS Pod Identity.
@@ -63,7 +65,7 @@ impl CredentialSource {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Environment => "Environment",
-            Self::Profile => "Profile",
+            Self::Profile | Self::NamedProfile(_) => "Profile",
             Self::WebIdentity => "WebIdentity",
             Self::Container => "Container",
             Self::Secret(SecretCredentials::Keys(_)) => "Secret",

@@ -60,21 +60,25 @@ impl Error {
     pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
         Self {
             action,
-            cause: CallError {
-                code: "UnreadableAnswer".into(),
-                message: message.to_string(),
-            },
+            cause: CallError::unreadable(message),
         }
     }
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct CallError {
-    code: String,
-    message: String,
+pub struct CallError {
+    pub code: String,
+    pub message: String,
 }
 
 impl CallError {
+    pub fn unreadable(message: impl ToString) -> Self {
+        Self {
+            code: "UnreadableAnswer".into(),
+            message: message.to_string(),
+        }
+    }
+
     /// The `outcome` label of the metric.
     fn outcome(&self) -> &'static str {
         match self.code.as_str() {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_iam::types::{EntityType, Tag};
+pub(super) use call::CallError;
 pub use call::{CALLS, Error};
 use futures::{FutureExt, TryFutureExt};
 pub use rate::RateLimit;
