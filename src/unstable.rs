@@ -4,7 +4,9 @@ pub mod objects;
 
 pub use crate::{
     audit::fuzz::exercise as exercise_audit, exceptions::fuzz::exercise as exercise_exceptions,
-    iam_sync::fuzz::exercise as exercise_iamrole, policy::fuzz::exercise as exercise_policy,
+    iam_sync::fuzz::exercise as exercise_iamrole,
+    inventory::files::fuzz::exercise as exercise_aws_output,
+    policy::fuzz::exercise as exercise_policy,
     role::iamrole::conversion::fuzz::exercise as exercise_conversion,
     server::bench_baseline::allow_everything,
 };

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Document, Error};
+use super::{
+    Document, Error,
+    aws_details::{Details, RoleArn},
+};
 use crate::model::{
-    self, Association, AwsAccount, AwsInventory, AwsRole, EksCluster, FieldPath,
-    arn::{Arn, is_account_id},
-    at, items_at, policy_text, quoted, text_at,
+    self, Association, AwsAccount, AwsInventory, AwsRole, EksCluster, FieldPath, arn::Arn, at,
+    items_at, quoted, text_at,
 };
 
 const AUTHORIZATION_DETAILS: &str = "`aws iam get-account-authorization-details`";
@@ -53,8 +55,6 @@ impl Command {
 /// Each part has the place at which it was first seen.
 #[derive(Default)]
 pub struct SavedOutput {
-    /// How many documents were added.
-    pub documents: usize,
     pages: Vec<Page>,
     roles: BTreeMap<String, (AwsRole, String)>,
     policies: BTreeMap<String, (String, String)>,
@@ -82,98 +82,18 @@ struct NodeRole {
     node_role: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RoleDetail {
-    arn: RoleArn,
-    assume_role_policy_document: Option<PolicyText>,
-    role_policy_list: Option<Vec<InlinePolicy>>,
-    attached_managed_policies: Option<Vec<AttachedPolicy>>,
-    permissions_boundary: Option<Boundary>,
-    tags: Option<Vec<Tag>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct InlinePolicy {
-    policy_name: String,
-    policy_document: PolicyText,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct AttachedPolicy {
-    policy_arn: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Boundary {
-    permissions_boundary_arn: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Tag {
-    key: String,
-    value: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct PolicyDetail {
-    arn: String,
-    default_version_id: Option<String>,
-    policy_version_list: Vec<PolicyVersion>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct PolicyVersion {
-    version_id: Option<String>,
-    is_default_version: Option<bool>,
-    document: PolicyText,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct RoleArn(String);
-
-impl TryFrom<String> for RoleArn {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        if Arn::parse(&text).is_some_and(|arn| arn.is_role()) {
-            return Ok(Self(text));
-        }
-        Err(format!("{} is not a role's ARN", quoted(&text)))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "Value")]
-struct PolicyText(String);
-
-impl TryFrom<Value> for PolicyText {
-    type Error = String;
-
-    fn try_from(document: Value) -> Result<Self, String> {
-        match document {
-            Value::Object(_) => Ok(Self(document.to_string())),
-            Value::String(text) => policy_text(&text).map(Self),
-            _ => Err("a policy is an object, or percent-encoded text".into()),
-        }
-    }
-}
-
 impl SavedOutput {
     pub fn add(&mut self, command: Command, document: &Document) -> Result<(), Error> {
-        self.documents += 1;
         match command {
-            Command::GetAccountAuthorizationDetails => self.add_page(document),
+            Command::GetAccountAuthorizationDetails => {
+                let root = FieldPath::default();
+                let details = parse(document, &document.value, &root)?;
+                self.add_details(details, document.place(&root))
+            }
             Command::DescribePodIdentityAssociation => self.add_association(document),
             Command::ListPodIdentityAssociations => {
-                for (path, item) in list(document, "associations")? {
+                for (index, item) in items_at(&document.value, "associations").iter().enumerate() {
+                    let path = FieldPath::of("associations").index(index);
                     let id = text_at(item, "associationId").to_owned();
                     self.listed.push((id, document.place(&path)));
                 }
@@ -187,39 +107,22 @@ impl SavedOutput {
         }
     }
 
-    fn add_page(&mut self, document: &Document) -> Result<(), Error> {
-        for (path, item) in list(document, "RoleDetailList")? {
-            let (arn, role) = read_role(parse(document, item, &path)?);
-            insert(&mut self.roles, "role", arn, role, document.place(&path))?;
-        }
-        for (path, item) in list(document, "Policies")? {
-            let policy: PolicyDetail = parse(document, item, &path)?;
-            let is_default = |version: &PolicyVersion| {
-                let id = version.version_id.as_ref();
-                let is_named = id.is_some() && id == policy.default_version_id.as_ref();
-                version.is_default_version.unwrap_or(is_named)
-            };
-            // The default version may be on another page.
-            if let Some(version) = policy.policy_version_list.into_iter().find(is_default) {
-                let (text, place) = (version.document.0, document.place(&path));
-                insert(&mut self.policies, "policy", policy.arn, text, place)?;
-            }
-        }
-        let value = &document.value;
-        let lists = DETAIL_LISTS.into_iter().chain(["Policies"]);
-        let arns = (lists.flat_map(|list| items_at(value, list)))
-            .filter_map(|item| Arn::parse(text_at(item, "Arn")));
-        let accounts = arns.map(|arn| arn.account).filter(|id| is_account_id(id));
-        let has_token = |token| !text_at(value, token).is_empty();
+    /// `place` is where the document starts.
+    pub fn add_details(&mut self, details: Details, place: String) -> Result<(), Error> {
         self.pages.push(Page {
-            place: document.file().to_owned(),
-            accounts: accounts.map(str::to_owned).collect(),
-            has_roles: !items_at(value, "RoleDetailList").is_empty(),
-            has_policies: !items_at(value, "Policies").is_empty(),
-            is_truncated: at(value, "IsTruncated") == true
-                || has_token("NextToken")
-                || has_token("Marker"),
+            place: place.clone(),
+            accounts: details.accounts(),
+            has_roles: details.has_roles(),
+            has_policies: details.has_policies(),
+            is_truncated: details.is_truncated(),
         });
+        let (roles, policies) = details.into_roles_and_policies();
+        for (arn, role) in roles {
+            insert(&mut self.roles, "role", arn, role, place.clone())?;
+        }
+        for (arn, text) in policies {
+            insert(&mut self.policies, "policy", arn, text, place.clone())?;
+        }
         Ok(())
     }
 
@@ -345,23 +248,6 @@ fn accounts(pages: &[Page]) -> (BTreeMap<String, AwsAccount>, Vec<String>) {
     (accounts, unseen)
 }
 
-fn read_role(detail: RoleDetail) -> (String, AwsRole) {
-    let RoleArn(arn) = detail.arn;
-    let inline = detail.role_policy_list.into_iter().flatten();
-    let attached = detail.attached_managed_policies.into_iter().flatten();
-    let attached: BTreeSet<_> = attached.map(|policy| policy.policy_arn).collect();
-    let tags = detail.tags.into_iter().flatten();
-    let role = AwsRole {
-        name: arn.rsplit('/').next().unwrap_or_default().to_owned(),
-        trust: detail.assume_role_policy_document.map(|text| text.0),
-        inline_policies: (inline.map(|it| (it.policy_name, it.policy_document.0))).collect(),
-        attached_policies: attached.into_iter().collect(),
-        boundary: (detail.permissions_boundary).map(|it| it.permissions_boundary_arn),
-        tags: tags.map(|tag| (tag.key, tag.value)).collect(),
-    };
-    (arn, role)
-}
-
 fn insert<T: PartialEq>(
     all: &mut BTreeMap<String, (T, String)>,
     noun: &str,
@@ -385,15 +271,6 @@ fn insert<T: PartialEq>(
 
 fn without_places<T>(all: BTreeMap<String, (T, String)>) -> impl Iterator<Item = (String, T)> {
     all.into_iter().map(|(name, (part, _))| (name, part))
-}
-
-fn list<'a>(
-    document: &'a Document,
-    key: &'static str,
-) -> Result<impl Iterator<Item = (FieldPath, &'a Value)>, Error> {
-    field::<Option<Vec<serde::de::IgnoredAny>>>(document, key)?;
-    let items = items_at(&document.value, key).iter().enumerate();
-    Ok(items.map(move |(index, item)| (FieldPath::of(key).index(index), item)))
 }
 
 fn field<T: DeserializeOwned>(document: &Document, path: &'static str) -> Result<T, Error> {

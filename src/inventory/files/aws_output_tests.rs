@@ -1,6 +1,7 @@
 use std::fs;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
@@ -124,7 +125,7 @@ fn pages_and_accounts_join_and_a_truncated_account_is_not_whole() {
         assert_eq!((aws.roles.len(), aws.policies.len()), (3, 2));
         assert!(!aws.accounts[HOME].has_every_role && aws.accounts[AWAY].has_every_role);
         assert_eq!(aws.unseen.len(), 1);
-        assert!(aws.unseen[0].contains("0.json is one page") && aws.unseen[0].contains(HOME));
+        assert!(aws.unseen[0].contains("0.json:1 is one page") && aws.unseen[0].contains(HOME));
     }
 }
 
@@ -219,5 +220,44 @@ fn other_documents_are_not_taken_for_output_and_check_takes_none() {
     let output = details(HOME, "api").to_string().into_bytes();
     for error in [read(&[values]), from_bytes(&[output], false)] {
         assert!(error.unwrap_err().contains("found no Kubernetes object"));
+    }
+}
+
+#[test]
+fn a_key_repeated_in_a_policy_and_an_oversized_policy_are_refused() {
+    let text = details(HOME, "api").to_string();
+    let long = format!(r#""Sid":"{}","Effect""#, "a".repeat(1 << 20));
+    for (new, cause) in [
+        (r#""Effect":"Deny","Effect""#, "duplicate key"),
+        (&long, "longer than the limit of 1 MiB"),
+    ] {
+        let text = text.replacen(r#""Effect""#, new, 1);
+        let error = from_bytes(&[text.into_bytes()], true).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_account_in_json_fits_where_its_values_would_not() {
+    let roles: Vec<_> = (0..300).map(|it| role(HOME, &it.to_string())).collect();
+    let text = json!({"RoleDetailList": roles}).to_string();
+    let errors = |reads_aws| Contents::parse("a", &text, &MemoryLimit::new(1), reads_aws).errors;
+    assert_eq!((errors(true).len(), errors(false).len()), (0, 1));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn edited_output_keeps_the_fuzz_targets_invariants(
+        edits in prop::collection::vec((any::<Index>(), any::<Index>()), 0..3),
+    ) {
+        let seed = include_str!("../../../fuzz/seeds/aws_output/account.json");
+        let mut pieces: Vec<_> = seed.split('"').collect();
+        for (to, from) in edits {
+            let (to, from) = (to.index(pieces.len()), from.index(pieces.len()));
+            pieces[to] = pieces[from];
+        }
+        fuzz::exercise(&pieces.join("\""));
     }
 }

@@ -3,14 +3,17 @@
 //!
 //! ```text
 //! path ─▶ find ─▶ split ─▶ scan ─▶ values ─▶ objects ─▶ context
-//!                                              └─────▶ aws_output
+//!                   │                          ▼
+//!                   └────▶ aws_details ───▶ aws_output
 //! ```
 
+mod aws_details;
 mod aws_output;
 #[cfg(test)]
 mod aws_output_tests;
 mod context;
 mod find;
+pub mod fuzz;
 mod lines;
 mod memory;
 mod objects;
@@ -25,17 +28,18 @@ use std::{borrow::Cow, path::Path, sync::Arc};
 
 use serde_json::Value;
 
-pub use self::{
-    context::{ContextScope, Kinds, Loaded, Options, load},
-    memory::{DEFAULT_MEMORY_MIB, MemoryLimit},
-    objects::Inputs,
-};
 use self::{
+    aws_details::Details,
     find::File,
     lines::{Lines, PathHash, Position},
     memory::PastMemoryLimit,
     objects::gather,
     split::DocumentText,
+};
+pub use self::{
+    context::{ContextScope, Kinds, Loaded, Options, load},
+    memory::{DEFAULT_MEMORY_MIB, MemoryLimit},
+    objects::Inputs,
 };
 use crate::model::{FieldPath, Step, printable, shortened, text_at};
 
@@ -161,6 +165,8 @@ impl Document {
 #[derive(Debug, Default)]
 struct Contents {
     documents: Vec<Document>,
+    /// Each with the place at which it starts.
+    details: Vec<(Details, String)>,
     errors: Vec<Error>,
     warnings: Vec<Error>,
     text_bytes: usize,
@@ -168,7 +174,11 @@ struct Contents {
 
 /// The file's documents, with empty ones left out and lists opened. `-` is standard input.
 pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
-    let contents = Contents::read(&File::named(path), &MemoryLimit::new(DEFAULT_MEMORY_MIB));
+    let contents = Contents::read(
+        &File::named(path),
+        &MemoryLimit::new(DEFAULT_MEMORY_MIB),
+        false,
+    );
     contents
         .errors
         .into_iter()
@@ -177,9 +187,9 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
 }
 
 impl Contents {
-    fn read(file: &File, limit: &MemoryLimit) -> Self {
+    fn read(file: &File, limit: &MemoryLimit, reads_aws: bool) -> Self {
         match file.text(limit) {
-            Ok(text) => Self::parse(&file.name, &text, limit),
+            Ok(text) => Self::parse(&file.name, &text, limit, reads_aws),
             Err(error) => Self {
                 errors: vec![error],
                 ..Self::default()
@@ -187,7 +197,7 @@ impl Contents {
         }
     }
 
-    fn parse(name: &str, text: &str, limit: &MemoryLimit) -> Self {
+    fn parse(name: &str, text: &str, limit: &MemoryLimit, reads_aws: bool) -> Self {
         let file = Arc::from(name);
         let mut contents = Self {
             text_bytes: text.len(),
@@ -199,6 +209,9 @@ impl Contents {
                     format!("not read from here on, after {MAX_ERRORS_IN_A_FILE} bad documents");
                 contents.fail(name, Problem::new(document.first_line, why));
                 break;
+            }
+            if reads_aws && contents.add_details(name, document, limit) {
+                continue;
             }
             if let Err(problem) = contents.add(&file, document, limit) {
                 let ends_the_file = problem.ends_the_file;
@@ -214,6 +227,21 @@ impl Contents {
     fn fail(&mut self, file: &str, problem: Problem) {
         let place = format!("{file}:{}", problem.line);
         self.errors.push(Error::new(place, problem.cause));
+    }
+
+    /// Whether the document was an account's roles in JSON.
+    fn add_details(&mut self, file: &str, document: DocumentText, limit: &MemoryLimit) -> bool {
+        let Some(bytes) = Details::memory_for(document).filter(|it| limit.take(*it).is_ok()) else {
+            return false;
+        };
+        let Some(details) = Details::from_json(document.text) else {
+            limit.give_back(bytes);
+            return false;
+        };
+        let blank_lines = document.text.lines().take_while(|it| it.trim().is_empty());
+        let line = document.first_line + blank_lines.count();
+        self.details.push((details, format!("{file}:{line}")));
+        true
     }
 
     fn add(

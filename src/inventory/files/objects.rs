@@ -29,14 +29,12 @@ pub struct Inputs {
     pub(super) aws_output: SavedOutput,
     /// Whether the AWS CLI's output is read, or counted among the other documents.
     pub(super) reads_aws: bool,
+    pub(super) aws_documents: usize,
 }
 
 /// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
 pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs {
-    let mut inputs = Inputs {
-        reads_aws,
-        ..Inputs::default()
-    };
+    let mut inputs = Inputs::new(reads_aws);
     // A file is read once, however many paths and links lead to it, but counts for each path.
     let (mut files, mut known, mut files_of_paths) = (Vec::new(), HashMap::new(), Vec::new());
     let mut given = HashSet::new();
@@ -55,7 +53,7 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs
     }
     let files = files.into_par_iter();
     let files: Vec<_> = files
-        .map(|file| Ok(Contents::read(&file?, limit)))
+        .map(|file| Ok(Contents::read(&file?, limit, reads_aws)))
         .collect();
 
     let mut yielded = Vec::new();
@@ -87,14 +85,26 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs
 }
 
 impl Inputs {
-    fn found(&self) -> usize {
-        self.objects.len() + self.errors.len() + self.aws_output.documents
+    pub(super) fn new(reads_aws: bool) -> Self {
+        Self {
+            reads_aws,
+            ..Self::default()
+        }
     }
 
-    fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
+    fn found(&self) -> usize {
+        self.objects.len() + self.errors.len() + self.aws_documents
+    }
+
+    pub(super) fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
         limit.give_back(contents.text_bytes);
         self.errors.extend(contents.errors);
         self.warnings.extend(contents.warnings);
+        for (details, place) in contents.details {
+            self.aws_documents += 1;
+            let added = self.aws_output.add_details(details, place);
+            self.errors.extend(added.err());
+        }
         for document in contents.documents {
             self.add(document, limit);
         }
@@ -136,6 +146,7 @@ impl Inputs {
                 if self.reads_aws
                     && let Some(command) = Command::of(&document.value) =>
             {
+                self.aws_documents += 1;
                 self.errors
                     .extend(self.aws_output.add(command, &document).err());
             }

@@ -24,7 +24,7 @@ fn roomy() -> MemoryLimit {
 fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>, Error> {
     let text = find::decode(bytes.as_ref(), 0, &roomy());
     let text = text.map_err(|cause| Error::new("a.yaml", cause))?;
-    let contents = Contents::parse("a.yaml", &text, &roomy());
+    let contents = Contents::parse("a.yaml", &text, &roomy(), false);
     contents
         .errors
         .into_iter()
@@ -203,7 +203,7 @@ fn a_merge_is_read_unless_it_would_overwrite_an_earlier_key() {
 
 #[test]
 fn a_key_repeated_with_its_value_is_only_warned_of() {
-    let contents = Contents::parse("a.yaml", "kind: A\nb: [1]\nb: [1.0]\n", &roomy());
+    let contents = Contents::parse("a.yaml", "kind: A\nb: [1]\nb: [1.0]\n", &roomy(), false);
     assert_eq!(contents.documents[0].value, json!({"kind": "A", "b": [1]}));
     assert_eq!(
         messages(&contents.warnings),
@@ -214,13 +214,13 @@ fn a_key_repeated_with_its_value_is_only_warned_of() {
 #[test]
 fn a_bad_document_costs_only_itself() {
     let text = format!("a: [\n---\n{POD}---\na: 1\na: 2\n---\na: \"b\n---\n{POD}");
-    let contents = Contents::parse("a.yaml", &text, &roomy());
+    let contents = Contents::parse("a.yaml", &text, &roomy(), false);
     let root = FieldPath::default();
     let lines: Vec<_> = contents.documents.iter().map(|it| it.line(&root)).collect();
     assert_eq!((lines, contents.errors.len()), (vec![3, 19], 3));
     assert!(messages(&contents.errors)[1].starts_with("a.yaml:15: duplicate"));
 
-    let contents = Contents::parse("a.yaml", &"[\n---\n".repeat(1000), &roomy());
+    let contents = Contents::parse("a.yaml", &"[\n---\n".repeat(1000), &roomy(), false);
     assert_eq!(contents.errors.len(), MAX_ERRORS_IN_A_FILE + 1);
 }
 
@@ -246,7 +246,7 @@ fn json_objects_may_follow_one_another() {
 fn memory_is_counted_across_documents_with_aliases_expanded() {
     let aliases = vec!["*a"; 100].join(", ");
     let document = format!("a: &a [{{b: 1}}, {{b: 2}}]\nc: [{aliases}]\n---\n");
-    let contents = Contents::parse("a.yaml", &document.repeat(100), &MemoryLimit::new(1));
+    let contents = Contents::parse("a.yaml", &document.repeat(100), &MemoryLimit::new(1), false);
     assert!((3..8).contains(&contents.documents.len()));
     let [message] = messages(&contents.errors).try_into().unwrap();
     assert!(message.contains("limit of 1 MiB"), "{message}");

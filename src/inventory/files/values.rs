@@ -67,6 +67,16 @@ pub fn build(document: DocumentText, scan: &Scan, has_repeats: bool) -> Result<V
     })
 }
 
+/// The value that `build` would give for this JSON.
+pub fn from_json(text: &str) -> serde_json::Result<Value> {
+    let visitor = ValueVisitor {
+        has_merge_keys: false,
+        locates_keys: false,
+        conflict_line: &Cell::new(None),
+    };
+    visitor.deserialize(&mut serde_json::Deserializer::from_str(text))
+}
+
 /// The library has no option that keeps a number too large to hold as the text that it was.
 fn with_quotes<'a>(text: &'a str, scalars: &[Range<usize>]) -> Cow<'a, str> {
     if scalars.is_empty() {
