@@ -26,6 +26,7 @@
 //! | [`Server`] | `stack.server`: `portreeve serve` under the shipped RBAC. Signals, logs, metrics, direct posts. |
 //! | [`Service`] | Spreads the API server's calls over several [`Server::replica`]s. |
 //! | [`Moto`] | `stack.moto()`, and `stack.iam()`, an SDK client that bypasses the proxy. |
+//! | [`Eks`] | Stands before moto, and serves the Pod Identity associations that moto lacks. |
 //! | [`Proxy`] | `stack.iam_proxy()` and `stack.api_proxy()` record Portreeve's calls and inject [`Fault`]s. |
 //! | [`eventually`], [`until`], [`stays`] | Waiting, with the last value in the failure message. |
 //! | [`portreeve`], [`tool`], [`test_data`] | The binary with a clean environment, other programs, outside data. |
@@ -47,6 +48,7 @@
 )]
 
 mod control_plane;
+mod eks;
 mod http;
 mod kube;
 mod moto;
@@ -60,6 +62,7 @@ mod wait;
 use std::path::{Path, PathBuf};
 
 pub use self::control_plane::{ApiCall, ControlPlane, PlaneOptions};
+pub use self::eks::Eks;
 pub use self::http::{Http, Identity, Reply, background, client_tls};
 pub use self::kube::{Kube, Manifest, Refusal, condition, stand_in_crd};
 pub use self::moto::Moto;

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::super::until;
+use super::super::{eks, until};
 
 /// One request, as it reached the proxy.
 #[derive(Debug, Clone)]
@@ -41,8 +41,12 @@ impl Call {
             .filter_map(|pair| pair.split_once('='))
             .map(|(key, value)| (decode(key), decode(value)))
             .collect();
-        let action = match params.get("Action") {
-            Some(action) => action.clone(),
+        let target = head.headers.get("x-amz-target");
+        let target = target.and_then(|target| target.to_str().ok()?.rsplit('.').next());
+        let named = (params.get("Action").map(String::as_str).or(target))
+            .or_else(|| eks::action(&head.method, head.uri.path()));
+        let action = match named {
+            Some(action) => action.to_owned(),
             None if params.contains_key("watch") => "WATCH".to_owned(),
             None => head.method.to_string(),
         };
@@ -60,12 +64,18 @@ impl Call {
         self.params.get(name).map_or("", String::as_str)
     }
 
+    /// Such as `iam:CreateRole`, for the service that the call is signed for.
+    pub fn permission(&self) -> String {
+        let signature = self.headers["authorization"].to_str().unwrap();
+        format!("{}:{}", signature.split('/').nth(3).unwrap(), self.action)
+    }
+
     pub fn is_watch(&self) -> bool {
         self.action == "WATCH"
     }
 
     pub fn is_write(&self) -> bool {
-        let reads = ["Get", "List", "AssumeRole", "GET", "WATCH"];
+        let reads = ["Get", "List", "Describe", "AssumeRole", "GET", "WATCH"];
         !reads.iter().any(|read| self.action.starts_with(read))
     }
 }
