@@ -1,113 +1,216 @@
-//! What a role can do that matters most: gain more access, or read data.
+//! What a session can do that matters most: gain more access, or change or read data.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
+use wildmatch::WildMatch;
 
+use super::session::Caller;
 use crate::{
-    model::{arn::Arn, at},
-    policy::{self, Policy},
+    model::{FieldPath, arn::Arn},
+    policy::{self, Call, EffectivePolicy, EscalationPath, Form, Pattern, Permission, Truth},
 };
 
 struct Store {
-    reads: &'static [&'static str],
     service: &'static str,
     /// What comes before a name in the last part of an ARN.
-    resource_type: &'static str,
+    resource_types: &'static [&'static str],
     everything: &'static str,
+    reads: &'static str,
+    changes: &'static str,
 }
 
-const STORES: [Store; 4] = [
-    Store {
-        reads: &["secretsmanager:GetSecretValue"],
-        service: "secretsmanager",
-        resource_type: "secret",
-        everything: "every secret",
-    },
-    Store {
-        reads: &[
-            "ssm:GetParameter",
-            "ssm:GetParameters",
-            "ssm:GetParametersByPath",
-        ],
-        service: "ssm",
-        resource_type: "parameter",
-        everything: "every SSM parameter",
-    },
-    Store {
-        reads: &["s3:GetObject", "s3:GetObjectVersion"],
-        service: "s3",
-        resource_type: "",
-        everything: "every S3 bucket",
-    },
-    Store {
-        reads: &["dynamodb:GetItem", "dynamodb:Query", "dynamodb:Scan"],
-        service: "dynamodb",
-        resource_type: "table",
-        everything: "every DynamoDB table",
-    },
+#[rustfmt::skip]
+const STORES: [Store; 10] = [
+    Store { service: "secretsmanager", resource_types: &["secret"], everything: "every secret",
+        reads: "GetSecretValue", changes: "PutSecretValue DeleteSecret PutResourcePolicy" },
+    Store { service: "ssm", resource_types: &["parameter"], everything: "every SSM parameter",
+        reads: "GetParameter GetParameters GetParametersByPath", changes: "PutParameter DeleteParameter" },
+    Store { service: "s3", resource_types: &[""], everything: "every S3 bucket",
+        reads: "GetObject GetObjectVersion", changes: "PutObject DeleteObject DeleteBucket PutBucketPolicy" },
+    Store { service: "dynamodb", resource_types: &["table"], everything: "every DynamoDB table",
+        reads: "GetItem Query Scan", changes: "PutItem UpdateItem DeleteItem DeleteTable" },
+    Store { service: "kms", resource_types: &["key"], everything: "every KMS key",
+        reads: "", changes: "ScheduleKeyDeletion PutKeyPolicy" },
+    Store { service: "rds", resource_types: &["db", "cluster"], everything: "every RDS database",
+        reads: "", changes: "DeleteDBInstance ModifyDBInstance DeleteDBCluster ModifyDBCluster" },
+    Store { service: "ecr", resource_types: &["repository"], everything: "every ECR image",
+        reads: "", changes: "PutImage DeleteRepository" },
+    Store { service: "ec2", resource_types: &["instance"], everything: "every EC2 instance",
+        reads: "", changes: "TerminateInstances" },
+    Store { service: "eks", resource_types: &["cluster"], everything: "every EKS cluster",
+        reads: "", changes: "DeleteCluster UpdateClusterConfig" },
+    Store { service: "route53", resource_types: &["hostedzone"], everything: "every DNS zone",
+        reads: "", changes: "ChangeResourceRecordSets" },
 ];
 
+/// An action on a store.
+struct Probe {
+    store: &'static Store,
+    is_change: bool,
+    call: Call,
+    action: Pattern,
+}
+
+static PROBES: LazyLock<Vec<Probe>> = LazyLock::new(|| {
+    let mut probes = Vec::new();
+    for store in &STORES {
+        for (is_change, names) in [(false, store.reads), (true, store.changes)] {
+            for name in names.split_whitespace() {
+                let action = format!("{}:{name}", store.service);
+                probes.push(Probe {
+                    store,
+                    is_change,
+                    call: Call::new(&action, "*"),
+                    action: Pattern::plain(&action, Form::Action),
+                });
+            }
+        }
+    }
+    probes
+});
+
 /// Sorts the worst first.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Capability {
+    Administrator,
     Escalates(String),
+    ChangesAll(&'static str),
     ReadsAll(&'static str),
+    Changes(String),
     Reads(String),
 }
 
-/// The Iamrole supplies the resources as its author wrote them.
-pub fn find(policy: &Policy, iamrole: &Value) -> BTreeSet<Capability> {
-    let mut capabilities = BTreeSet::new();
-    capabilities.extend(escalation(policy));
+/// Each capability, with the statements that give it.
+type Found = BTreeMap<Capability, Vec<FieldPath>>;
 
-    let services = policy.service_names();
-    let touched = |store: &&Store| {
-        services.contains(store.service) || services.iter().any(|it| it.contains(['*', '?']))
-    };
-    for store in STORES.iter().filter(touched) {
-        let within = format!("arn:*:{}:*:*:*", store.service);
-        let reads = store.reads.iter();
-        let grants = reads.flat_map(|action| policy::grants(policy, action, Some(&within)));
-        let resources = grants.flat_map(|grant| resources(iamrole, grant.statement));
-        capabilities.extend(resources.filter_map(|resource| store.capability_over(resource)));
-    }
-    capabilities
+#[derive(Default)]
+pub struct Capabilities {
+    pub found: Found,
+    /// The worst of them turns on a condition.
+    pub is_worst_conditional: bool,
 }
 
-fn escalation(policy: &Policy) -> Option<Capability> {
-    let mut paths = policy::escalations(policy);
-    paths.retain(|path| !path.confined);
+/// With every role of the account known, the graph shows what assuming one is worth.
+pub fn find(caller: Caller, are_roles_known: bool) -> Capabilities {
+    let policy = caller.policy();
+    let reading = |least| of_resolved(&policy.resolved(&caller, least));
+    let mut found = reading(Truth::Maybe);
+    let worst = |found: &Found| found.keys().next().map(Capability::points);
+    let mut is_worst_conditional = policy.has_conditions()
+        && !found.is_empty()
+        && worst(&reading(Truth::Yes)) != worst(&found);
+    if !found.contains_key(&Capability::Administrator)
+        && let Some((capability, statements)) = escalation(&policy, caller, are_roles_known)
+    {
+        found.insert(capability, statements);
+        is_worst_conditional = false;
+    }
+    Capabilities {
+        found,
+        is_worst_conditional,
+    }
+}
+
+fn of_resolved(policy: &EffectivePolicy) -> Found {
+    let mut found = Found::new();
+    let statements = administrator_statements(policy);
+    if !statements.is_empty() {
+        found.insert(Capability::Administrator, statements);
+        return found;
+    }
+    let services = policy.own_statements().services();
+    let near = PROBES.iter().filter(|probe| {
+        let mut allows = policy.own_statements().allows();
+        probe.call.services() & services != 0 && allows.any(|it| it.names_action_of(&probe.call))
+    });
+    for probe in near {
+        for permission in policy.permissions(&probe.action) {
+            for capability in permission.resources.iter().filter_map(|it| probe.on(it)) {
+                let statements = found.entry(capability).or_default();
+                if !statements.contains(&permission.statement) {
+                    statements.push(permission.statement.clone());
+                }
+            }
+        }
+    }
+    found
+}
+
+/// The Allows of every action on every resource. Denies may take some back, but not IAM.
+fn administrator_statements(policy: &EffectivePolicy) -> Vec<FieldPath> {
+    static UNLISTED: LazyLock<Call> = LazyLock::new(|| Call::new("any:Action", "*"));
+    let mut allows = policy.own_statements().allows();
+    if !allows.any(|allow| allow.names_action_of(&UNLISTED)) {
+        return Vec::new();
+    }
+    let everywhere = |action| {
+        let permissions = policy.permissions(&Pattern::plain(action, Form::Action));
+        let is_everywhere = |it: &Permission| it.resources.iter().any(|it| it == "*");
+        let permissions = permissions.into_iter().filter(is_everywhere);
+        permissions.map(|it| it.statement).collect::<Vec<_>>()
+    };
+    let mut statements = everywhere("any:Action");
+    let with_iam = everywhere("iam:AttachRolePolicy");
+    statements.retain(|statement| with_iam.contains(statement));
+    statements
+}
+
+fn escalation(
+    policy: &EffectivePolicy,
+    caller: Caller,
+    are_roles_known: bool,
+) -> Option<(Capability, Vec<FieldPath>)> {
+    let mut paths = policy::escalations(policy.upper_bound()?);
+    paths.retain(|it| !(it.confined || (are_roles_known && it.name == "assume another role")));
+    if paths.is_empty() {
+        return None;
+    }
+    // A condition on who the caller is can close a path that the policy alone leaves open.
+    let resolved = policy.resolved(&caller, Truth::Maybe);
+    let mut statements = Vec::new();
+    paths.retain(|open| {
+        let rows = EscalationPath::all()
+            .iter()
+            .filter(|it| it.name == open.name);
+        let actions = rows.filter_map(|row| row.steps.first()).flatten();
+        let permissions =
+            actions.flat_map(|it| resolved.permissions(&Pattern::plain(it, Form::Action)));
+        let known = statements.len();
+        statements.extend(permissions.map(|permission| permission.statement));
+        statements.len() > known
+    });
+    statements.sort();
+    statements.dedup();
     let first = paths.iter().min_by_key(|path| !path.proven)?;
     let doubt = if first.proven { "" } else { "perhaps " };
-    Some(Capability::Escalates(match paths.len() {
+    let how = match paths.len() {
         1 => format!("{doubt}{}", first.name),
         count => format!("{doubt}{}, one of {count} ways", first.name),
-    }))
+    };
+    Some((Capability::Escalates(how), statements))
 }
 
-/// A statement with `NotResource` covers nearly everything.
-fn resources(iamrole: &Value, statement: usize) -> Vec<&str> {
-    let list = at(iamrole, "spec.PolicyDocument.Statement");
-    match list.get(statement).unwrap_or(list).get("Resource") {
-        Some(Value::Array(list)) => list.iter().filter_map(Value::as_str).collect(),
-        Some(Value::String(one)) => vec![one],
-        _ => vec!["*"],
-    }
-}
-
-impl Store {
+impl Probe {
     /// `None` for a resource of another service.
-    fn capability_over(&self, resource: &str) -> Option<Capability> {
-        let arn = Arn::parse_pattern(resource);
-        let name = arn.resource.trim_start_matches(self.resource_type);
-        wildmatch::WildMatch::new(arn.service)
-            .matches(self.service)
-            .then(|| match name.trim_matches(['*', '?', '/', ':']) {
-                "" => Capability::ReadsAll(self.everything),
-                _ => Capability::Reads(resource.to_owned()),
-            })
+    fn on(&self, resource: &str) -> Option<Capability> {
+        let (arn, store) = (Arn::parse_pattern(resource), self.store);
+        if arn.service != store.service && !WildMatch::new(arn.service).matches(store.service) {
+            return None;
+        }
+        let is_everything = store.resource_types.iter().any(|resource_type| {
+            let name = arn
+                .resource
+                .strip_prefix(resource_type)
+                .unwrap_or(arn.resource);
+            name.contains('*') && name.trim_matches(['*', '?', '/', ':']).is_empty()
+        });
+        Some(match (self.is_change, is_everything) {
+            (true, true) => Capability::ChangesAll(store.everything),
+            (false, true) => Capability::ReadsAll(store.everything),
+            (true, false) => Capability::Changes(resource.to_owned()),
+            (false, false) => Capability::Reads(resource.to_owned()),
+        })
     }
 }
 
@@ -115,8 +218,11 @@ impl Store {
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Administrator => write!(f, "do anything in its account"),
             Self::Escalates(how) => write!(f, "gain more access ({how})"),
+            Self::ChangesAll(everything) => write!(f, "change or delete {everything}"),
             Self::ReadsAll(everything) => write!(f, "read {everything}"),
+            Self::Changes(resource) => write!(f, "change or delete {resource}"),
             Self::Reads(resource) => write!(f, "read {resource}"),
         }
     }

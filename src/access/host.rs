@@ -1,7 +1,10 @@
 //! What a pod can do to its node. This is read from the pod itself, not from audit findings: a
 //! privilege is still held when its check is disabled or accepted.
 
-use std::path::{Component, Path};
+use std::{
+    collections::HashMap,
+    path::{Component, Path},
+};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -11,6 +14,7 @@ use crate::model::{at, items_at, text_at};
 /// Whoever has one of these, something inside one, or the root, has the node or its pods' secrets.
 const NODE_PATHS: &[&str] = &[
     "/dev",
+    "/etc/eks",
     "/etc/kubernetes",
     "/proc",
     "/root",
@@ -24,11 +28,50 @@ const NODE_PATHS: &[&str] = &[
     "/var/run/crio",
     "/var/run/docker.sock",
 ];
+/// The node runs what is in these, so whoever can write to one has the node.
+const EXECUTED_PATHS: &[&str] = &[
+    "/bin",
+    "/boot",
+    "/etc/cni",
+    "/etc/cron.d",
+    "/etc/cron.daily",
+    "/etc/cron.hourly",
+    "/etc/crontab",
+    "/etc/ld.so.preload",
+    "/etc/profile.d",
+    "/etc/ssh",
+    "/etc/sudoers.d",
+    "/etc/systemd",
+    "/home",
+    "/lib",
+    "/lib64",
+    "/opt/cni",
+    "/run/systemd",
+    "/sbin",
+    "/sys",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/var/spool/cron",
+];
+/// These hold nothing secret, and are mounted to be read.
+const HARMLESS_PATHS: &[&str] = &[
+    "/etc/localtime",
+    "/etc/machine-id",
+    "/etc/os-release",
+    "/etc/timezone",
+    "/usr/share/zoneinfo",
+];
 const NODE_CAPABILITIES: &[&str] = &["ALL", "DAC_READ_SEARCH", "SYS_ADMIN", "SYS_MODULE"];
 
 #[derive(Clone, PartialEq)]
 pub struct HostAccess {
     pub takes_over_node: bool,
+    /// It reaches the instance metadata service as the node does.
+    pub gives_node_role: bool,
+    pub is_harmless: bool,
     /// Such as "runs privileged".
     pub phrase: String,
 }
@@ -42,28 +85,28 @@ impl Serialize for HostAccess {
 /// The worst first.
 pub fn access(pod: &Value) -> Vec<HostAccess> {
     let mut found = Vec::new();
-    let mut note = |takes_over_node, phrase: String| {
-        found.push(HostAccess {
-            takes_over_node,
-            phrase,
-        });
-    };
     let is_set = |value: &Value, path| at(value, path) == true;
     let lists = ["containers", "initContainers", "ephemeralContainers"];
     let containers = || lists.into_iter().flat_map(|list| items_at(pod, list));
 
     if containers().any(|it| is_set(it, "securityContext.privileged")) {
-        note(true, "runs privileged".into());
+        found.push(HostAccess::new(true, "runs privileged".into()));
     }
     let mut contexts = containers().chain([pod]);
     if contexts.any(|it| is_set(it, "securityContext.windowsOptions.hostProcess")) {
-        note(true, "runs as a process of the node".into());
+        found.push(HostAccess::new(
+            true,
+            "runs as a process of the node".into(),
+        ));
     }
     for capability in NODE_CAPABILITIES {
         let added = containers().flat_map(|it| items_at(it, "securityContext.capabilities.add"));
         let mut added = added.filter_map(Value::as_str).map(str::to_uppercase);
         if added.any(|name| name.trim_start_matches("CAP_") == *capability) {
-            note(true, format!("has the capability {capability}"));
+            found.push(HostAccess::new(
+                true,
+                format!("has the capability {capability}"),
+            ));
         }
     }
     for (field, takes_over_node, what) in [
@@ -72,23 +115,56 @@ pub fn access(pod: &Value) -> Vec<HostAccess> {
         ("hostIPC", false, "shared memory"),
     ] {
         if is_set(pod, field) {
-            note(takes_over_node, format!("shares the node's {what}"));
+            let mut access = HostAccess::new(takes_over_node, format!("shares the node's {what}"));
+            access.gives_node_role |= field == "hostNetwork";
+            found.push(access);
         }
+    }
+    let mounts = containers().flat_map(|it| items_at(it, "volumeMounts"));
+    let mut is_writable = HashMap::new();
+    for mount in mounts {
+        *is_writable.entry(text_at(mount, "name")).or_default() |= !is_set(mount, "readOnly");
     }
     for volume in items_at(pod, "volumes") {
-        match text_at(volume, "hostPath.path") {
-            "" => {}
-            path => note(opens_node(path), format!("mounts the node's {path}")),
+        let path = text_at(volume, "hostPath.path");
+        if !path.is_empty() {
+            // A debug container can mount a volume that no other does.
+            let is_writable = is_writable
+                .get(text_at(volume, "name"))
+                .is_none_or(|it| *it);
+            let opens = opens_node(path) || (is_writable && is_related(path, EXECUTED_PATHS));
+            let mut access = HostAccess::new(opens, format!("mounts the node's {path}"));
+            access.is_harmless = !opens
+                && HARMLESS_PATHS
+                    .iter()
+                    .any(|it| Path::new(path).starts_with(it));
+            found.push(access);
         }
     }
-    found.sort_by_key(|access| !access.takes_over_node);
+    found.sort_by_key(|access| (!access.takes_over_node, access.is_harmless));
     found
 }
 
+impl HostAccess {
+    fn new(takes_over_node: bool, phrase: String) -> Self {
+        Self {
+            takes_over_node,
+            gives_node_role: takes_over_node,
+            is_harmless: false,
+            phrase,
+        }
+    }
+}
+
 fn opens_node(path: &str) -> bool {
+    let mut parts = Path::new(path).components();
+    parts.any(|part| part == Component::ParentDir) || is_related(path, NODE_PATHS)
+}
+
+/// Whether the path holds one of the others, or lies in one.
+fn is_related(path: &str, others: &[&str]) -> bool {
     let path = Path::new(path);
-    let related = |other: &&str| path.starts_with(other) || Path::new(other).starts_with(path);
-    path.components().any(|part| part == Component::ParentDir) || NODE_PATHS.iter().any(related)
+    (others.iter()).any(|other| path.starts_with(other) || Path::new(other).starts_with(path))
 }
 
 #[cfg(test)]

@@ -1,155 +1,171 @@
 //! Who holds which privilege.
 //!
 //! ```text
-//! workload ─▶ ServiceAccount ─▶ IAM role ─▶ what it permits
-//!    ├──────▶ the Kyverno exceptions that may apply
-//!    └──────▶ its access to the node, and its audit findings
+//! workload ─▶ ServiceAccount ─▶ IAM role ─▶ other roles ─▶ what they permit
+//!    │              ▲  └──RBAC──┐
+//!    │  user, group ┴───────────┘
+//!    └─▶ its access to the node, its Kyverno exceptions and its audit findings
 //! ```
+//!
+//! `role` and `workload` read the inventory. `irsa`, `pod_identity`, `rbac` and `chain` each add
+//! their steps to one `graph`. `who_can`, `explain` and `page` search it.
 
+mod account;
 mod capability;
+mod chain;
+mod escalation;
+pub mod explain;
+mod fix;
+mod graph;
+mod hint;
 mod host;
+mod irsa;
 pub mod live;
+mod name_index;
 pub mod page;
+mod path;
+mod pod_identity;
+mod rbac;
+mod reach;
 mod risk;
 mod role;
+mod session;
 #[cfg(test)]
 mod tests;
+mod unseen;
 pub mod who_can;
 mod workload;
 
-use std::{cmp::Reverse, sync::Arc};
-
-use jiff::Timestamp;
-use rayon::prelude::*;
-use serde::Serialize;
-use serde_json::Value;
-
-use self::{host::HostAccess, role::Roles};
-pub use self::{role::Role, workload::Subject};
+use self::{
+    account::Accounts,
+    graph::{Edge, Graph, How, Label, Node},
+    role::{RoleId, Roles},
+    session::Session,
+    workload::Workload,
+};
+pub use self::{path::Path, workload::Subject};
 use crate::{
-    audit, exceptions,
     inventory::Inventory,
-    model::{ClusterIdentity, Finding, Severity},
+    model::{ClusterIdentity, Key},
 };
 
-const NEVER_SEEN: &str = "AWS was not read. Managed policies, permission boundaries, service \
-    control policies, resource policies and Pod Identity associations can add to or take from \
-    what an Iamrole declares.";
-
-/// Exceptions that each reach every workload would make the answer grow as their product. Each
-/// workload gets its share of the first number, and no less than the second.
-const MOST_EXCEPTIONS_IN_ALL: usize = 500_000;
-const MOST_EXCEPTIONS_EACH: usize = 50;
-
-#[derive(Serialize)]
-pub struct Explanation {
-    /// The worst first.
-    pub workloads: Vec<Workload>,
-    pub unseen: Vec<String>,
+/// Every way in which the workloads, users and groups of a cluster get a role.
+pub struct Access<'a> {
+    inventory: &'a Inventory<'a>,
+    roles: Roles<'a>,
+    accounts: Accounts,
+    graph: Graph,
+    /// In the order of their names.
+    workloads: Vec<Holder<'a>>,
+    /// The users and groups that bindings name.
+    subjects: Vec<rbac::Principal>,
+    cluster_admin: Node,
+    /// What was met on the way and could not be followed.
+    unseen: Vec<String>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Workload {
-    #[serde(flatten)]
-    pub subject: Subject,
-    pub risk: Severity,
-    pub reason: String,
-    pub host_access: Vec<HostAccess>,
-    pub roles: Vec<Arc<Role>>,
-    pub exceptions: Vec<Arc<exceptions::MatchingException>>,
-    /// The worst first, and accepted ones last.
-    pub findings: Vec<AuditFinding>,
-    #[serde(skip)]
-    points: u8,
+/// A workload in the graph.
+struct Holder<'a> {
+    workload: Workload<'a>,
+    node: Node,
+    /// The role that its pods ask kube2iam for.
+    asked_role: Option<RoleId>,
 }
 
-#[derive(Serialize)]
-pub struct AuditFinding {
-    pub id: String,
-    pub severity: Severity,
-    pub path: String,
-    pub message: String,
-    /// The reason for which it does not count.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub accepted: Option<String>,
+impl<'a> Access<'a> {
+    pub fn new(inventory: &'a Inventory<'a>, identity: ClusterIdentity) -> Self {
+        let (mut roles, workloads) = rayon::join(
+            || Roles::new(inventory, identity),
+            || workload::find(inventory),
+        );
+        let mut graph = Graph::default();
+        let mut accounts = Accounts::new(inventory, &workloads, &mut graph);
+        let node_roles = add_node_roles(inventory, &mut roles, &mut graph);
+        let bindings = rbac::Bindings::read(inventory, &workloads);
+        for key in bindings.service_accounts() {
+            accounts.add(key, &mut graph);
+        }
+
+        pod_identity::add(&roles, &mut accounts, &mut graph);
+        let mut unseen = irsa::add(&mut roles, &mut accounts, &bindings, &mut graph);
+        let added = rbac::add(
+            &bindings, inventory, &accounts, &workloads, node_roles, &mut graph,
+        );
+        unseen.extend(bindings.unseen());
+
+        let hold = |workload| Holder::add(workload, &accounts, node_roles, &mut roles, &mut graph);
+        let workloads = workloads.into_iter().map(hold).collect();
+        unseen.extend(chain::add(&roles, &mut graph));
+        Self {
+            inventory,
+            roles,
+            accounts,
+            graph,
+            workloads,
+            subjects: added.principals,
+            cluster_admin: added.cluster_admin,
+            unseen,
+        }
+    }
+
+    /// The workloads of one namespace, or of all.
+    fn workloads_in(&self, namespace: Option<&str>) -> Vec<&Holder<'a>> {
+        let is_wanted = |it: &&Holder| namespace.is_none_or(|own| own == it.subject().namespace);
+        self.workloads.iter().filter(is_wanted).collect()
+    }
+
+    /// The lists of roles that a workload gets in one step, as positions in `Accounts::role_lists`.
+    fn role_lists_of(&self, holder: &Holder) -> &[usize] {
+        let account = self.accounts.get(&holder.account());
+        account.map_or(&[], |account| &account.role_lists)
+    }
 }
 
-/// Explains the workloads of one namespace, or of all, and calls `done` once for each.
-pub fn explain(
-    inventory: &Inventory,
-    namespace: Option<&str>,
-    identity: ClusterIdentity,
-    done: impl Fn() + Sync,
-) -> Explanation {
-    let roles = Roles::new(inventory, identity);
-    let exceptions = exceptions::InventoryJudge::new(inventory, Timestamp::now());
-    let audit = audit::InventoryJudge::new(inventory);
-
-    let found = workload::find(inventory, namespace);
-    let objects: Vec<_> = found.iter().map(|(object, _)| *object).collect();
-    let most = MOST_EXCEPTIONS_EACH.max(MOST_EXCEPTIONS_IN_ALL / objects.len().max(1));
-    let reached = exceptions.matching_exceptions(&objects, most);
-    let cut_short = match reached.iter().filter(|reached| reached.more).count() {
-        0 => None,
-        count => Some(format!(
-            "More than {most} exceptions may apply to {count} of the workloads. Each of those shows \
-             the {most} that last longest; explain one namespace to see more."
-        )),
-    };
-
-    let workloads = found.par_iter().zip(reached);
-    let workloads = workloads.map(|((object, privileges), reached)| {
-        let subject = Subject::new(object, privileges);
-        let mut workload = Workload {
-            roles: roles.held_by(&subject.namespace, privileges),
-            subject,
-            host_access: privileges.host_access.clone(),
-            exceptions: reached.exceptions,
-            findings: findings(&audit, object),
-            risk: Severity::Low,
-            reason: String::new(),
-            points: 0,
+impl<'a> Holder<'a> {
+    fn add(
+        workload: Workload<'a>,
+        accounts: &Accounts,
+        node_roles: Node,
+        roles: &mut Roles,
+        graph: &mut Graph,
+    ) -> Self {
+        let reference = workload.privileges.annotated_role.as_ref();
+        let holder = Self {
+            node: graph.add(Label::None),
+            asked_role: reference.and_then(|it| roles.named_by(it)),
+            workload,
         };
-        (workload.points, workload.reason) = risk::assess(&workload);
-        workload.risk = risk::level(workload.points);
-        done();
-        workload
-    });
-    let mut workloads: Vec<_> = workloads.collect();
-    workloads.sort_by_cached_key(|workload| {
-        let counted = workload.findings.iter().filter(|it| it.accepted.is_none());
-        let severities: Vec<_> = counted.map(|finding| finding.severity).collect();
-        (
-            Reverse((workload.points, severities)),
-            workload.subject.clone(),
-        )
-    });
+        if let Some(account) = accounts.get(&holder.account()) {
+            graph.link(Edge::from(holder.node), account.pod);
+        }
+        if let Some(role) = holder.asked_role {
+            let session = graph.session(Session::of(role));
+            graph.link(Edge::from(holder.node).by(How::Kube2iam), session);
+        }
+        let host_access = &holder.workload.privileges.host_access;
+        if host_access.iter().any(|it| it.gives_node_role) {
+            graph.link(Edge::from(holder.node), node_roles);
+        }
+        holder
+    }
 
-    let held = workloads.iter().flat_map(|workload| &workload.roles);
-    let unseen = unseen(inventory, cut_short.into_iter().chain(role::unseen(held)));
-    Explanation { workloads, unseen }
+    fn subject(&self) -> &Subject {
+        &self.workload.subject
+    }
+
+    fn account(&self) -> Key {
+        self.subject().account()
+    }
 }
 
-/// All that an answer could not take into account.
-fn unseen(inventory: &Inventory, more: impl IntoIterator<Item = String>) -> Vec<String> {
-    let unread = inventory.unseen.iter().cloned();
-    unread.chain(more).chain([NEVER_SEEN.into()]).collect()
-}
-
-fn findings(audit: &audit::InventoryJudge, object: &Value) -> Vec<AuditFinding> {
-    let show = |finding: Finding, accepted| AuditFinding {
-        path: finding.path.to_string(),
-        id: finding.id().to_owned(),
-        message: finding.message,
-        severity: finding.severity,
-        accepted,
-    };
-    let counted = audit.judge(object).into_iter().flatten();
-    let accepted = audit.accepted(object).into_iter();
-    let mut findings: Vec<_> = (counted.map(|finding| show(finding, None)))
-        .chain(accepted.map(|(finding, reason)| show(finding, Some(reason))))
-        .collect();
-    findings.sort_by_key(|it| (it.accepted.is_some(), Reverse(it.severity)));
-    findings
+/// Returns the node that leads to each of them.
+fn add_node_roles(inventory: &Inventory, roles: &mut Roles, graph: &mut Graph) -> Node {
+    let all = graph.add(Label::None);
+    for arn in &inventory.aws.node_roles {
+        if let Some(role) = roles.named_by(arn) {
+            let session = graph.session(Session::of(role));
+            graph.link(Edge::from(all).by(How::Node), session);
+        }
+    }
+    all
 }

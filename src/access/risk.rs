@@ -1,35 +1,79 @@
-//! Ranks a workload by what it holds in three places: on its node, under Kyverno, and in AWS.
+//! Ranks a workload by three things: its access to the node, its Kyverno exceptions, and the worst
+//! that it can reach in AWS or in the cluster.
 
-use super::{Workload, capability::Capability};
+use super::{
+    capability::{Capabilities, Capability},
+    explain::Workload,
+    role::Role,
+};
 use crate::model::Severity;
 
+pub const ADMINISTRATOR: u8 = 8;
+/// A path to this many points or more is one that Fix first tries to cut.
+pub const DANGEROUS: u8 = 4;
+const NODE_TAKEOVER: u8 = 6;
+const UNSEEN_CREDENTIALS: u8 = 2;
+
 /// The worst that a workload holds in one place.
-struct RiskFactor {
-    points: u8,
-    phrase: String,
+#[derive(Clone)]
+pub struct RiskFactor {
+    pub points: u8,
+    pub phrase: String,
 }
 
-/// No one place gives enough points to be critical: that takes a combination.
 pub fn level(points: u8) -> Severity {
     match points {
-        5.. => Severity::Critical,
-        3.. => Severity::High,
-        2 => Severity::Medium,
+        ADMINISTRATOR.. => Severity::Critical,
+        DANGEROUS.. => Severity::High,
+        2.. => Severity::Medium,
         _ => Severity::Low,
     }
 }
 
+impl Capability {
+    pub fn points(&self) -> u8 {
+        match self {
+            Self::Administrator => ADMINISTRATOR,
+            Self::Escalates(_) | Self::ChangesAll(_) => 5,
+            Self::ReadsAll(_) => DANGEROUS,
+            Self::Changes(_) => 3,
+            Self::Reads(_) => 2,
+        }
+    }
+}
+
+/// Its phrase follows "a role".
+pub fn of_session(role: &Role, capabilities: &Capabilities, services: &[String]) -> RiskFactor {
+    let (points, phrase) = match capabilities.found.keys().next() {
+        Some(worst) => (worst.points(), format!("that can {worst}")),
+        None if role.is_partly_unseen() => (UNSEEN_CREDENTIALS, "whose policy was not seen".into()),
+        None if services.is_empty() => (0, "that allows nothing".into()),
+        None => (1, format!("for {}", services.join(", "))),
+    };
+    RiskFactor { points, phrase }
+}
+
+/// For credentials that a pod is known to have, and that lead to nothing that was read.
+pub fn of_unseen_credentials(what: &str) -> RiskFactor {
+    RiskFactor {
+        points: UNSEEN_CREDENTIALS,
+        phrase: format!("with {what} whose policy was not seen"),
+    }
+}
+
 /// The points, and the sentence that accounts for them.
-pub fn assess(workload: &Workload) -> (u8, String) {
-    let others = [under_kyverno(workload), in_aws(workload)];
+pub fn assess(workload: &Workload, reach: Option<RiskFactor>, is_aws_read: bool) -> (u8, String) {
     let on_node = on_node(workload);
     let verb = if on_node.is_some() { "" } else { "runs " };
-    let factors: Vec<_> = on_node
-        .into_iter()
-        .chain(others.into_iter().flatten())
-        .collect();
+    let factors = [on_node, under_kyverno(workload), reach];
+    let factors: Vec<_> = factors.into_iter().flatten().collect();
     if factors.is_empty() {
-        return (0, "has no role, exception or host access".into());
+        let role = if is_aws_read {
+            "role"
+        } else {
+            "role that was seen"
+        };
+        return (0, format!("has no {role}, exception or host access"));
     }
     let phrases: Vec<_> = factors.iter().map(|it| it.phrase.as_str()).collect();
     let points = factors.iter().map(|it| it.points).sum();
@@ -39,7 +83,11 @@ pub fn assess(workload: &Workload) -> (u8, String) {
 fn on_node(workload: &Workload) -> Option<RiskFactor> {
     let worst = workload.host_access.first()?;
     Some(RiskFactor {
-        points: if worst.takes_over_node { 3 } else { 1 },
+        points: if worst.takes_over_node {
+            NODE_TAKEOVER
+        } else {
+            u8::from(!worst.is_harmless)
+        },
         phrase: worst.phrase.clone(),
     })
 }
@@ -48,25 +96,9 @@ fn under_kyverno(workload: &Workload) -> Option<RiskFactor> {
     let exceptions = workload.exceptions.iter();
     let longest = exceptions.max_by_key(|it| (it.expires.is_none(), it.expires))?;
     let (points, lifetime) = match longest.expires {
-        None => (2, "that never expires".into()),
-        Some(time) => (1, format!("until {}", time.strftime("%F"))),
+        None => (1, "that never expires".into()),
+        Some(time) => (0, format!("until {}", time.strftime("%F"))),
     };
     let phrase = format!("under an exception {lifetime}");
     Some(RiskFactor { points, phrase })
-}
-
-fn in_aws(workload: &Workload) -> Option<RiskFactor> {
-    let factors = workload.roles.iter().map(|role| {
-        let (points, what) = match role.capabilities.first() {
-            Some(capability @ Capability::Escalates(..)) => (4, format!("that can {capability}")),
-            Some(capability @ Capability::ReadsAll(_)) => (3, format!("that can {capability}")),
-            Some(capability @ Capability::Reads(_)) => (2, format!("that can {capability}")),
-            None if role.policy.is_none() => (2, "whose policy was not seen".into()),
-            None if role.services.is_empty() => (0, "that allows nothing".into()),
-            None => (1, format!("for {}", role.services.join(", "))),
-        };
-        let phrase = format!("with a role {what}");
-        RiskFactor { points, phrase }
-    });
-    factors.max_by_key(|factor| factor.points)
 }

@@ -1,35 +1,71 @@
-//! The roles that may do something in AWS, and the workloads that hold them.
+//! The roles that may do something in AWS, and all who can reach them.
 
-use std::collections::HashMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Role, Subject,
-    role::{self, Roles},
+    Access, Path, Subject,
+    graph::Goal,
+    hint,
+    path::MOST_STEPS,
+    role::RoleId,
+    session::{Session, key_of_resource},
 };
 use crate::{
-    inventory::Inventory,
-    model::{ClusterIdentity, FieldPath, Finding},
-    policy::{self, Policy},
+    model::{FieldPath, Finding},
+    policy::{self, Grant, Policy, Wanted},
 };
 
+/// Roles that every workload holds would make the answer grow as their product. Each role gets its
+/// share of the first number, and no less than the second.
+const MOST_HOLDERS_IN_ALL: usize = 500_000;
+const MOST_HOLDERS_EACH: usize = 50;
+
 #[derive(Serialize)]
-pub struct Holders {
-    pub roles: Vec<Holder>,
+pub struct Answer {
+    pub workloads: Vec<Reaching<Arc<Subject>>>,
+    /// Users and groups.
+    pub subjects: Vec<Reaching<Principal>>,
+    pub roles: Vec<Role>,
+    /// Sentences on a question that is near this one and has another answer.
+    pub hints: Vec<String>,
     pub unseen: Vec<String>,
+    /// Those whose policies were asked.
+    #[serde(skip)]
+    pub roles_seen: usize,
+    /// The workloads that are not listed, and have credentials whose policy was not seen.
+    #[serde(skip)]
+    pub undecided: usize,
+}
+
+/// Someone who may, with the shortest path.
+#[derive(Serialize)]
+pub struct Reaching<T> {
+    #[serde(flatten)]
+    pub who: T,
+    /// It turns on something that could not be evaluated.
+    pub conditional: bool,
+    pub path: Path,
 }
 
 #[derive(Serialize)]
-pub struct Holder {
+pub struct Principal {
+    pub kind: &'static str,
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct Role {
     pub name: String,
     pub arn: Option<String>,
-    pub iamrole: String,
+    pub iamrole: Option<String>,
     pub caveat: Option<String>,
     pub statements: Vec<Statement>,
-    pub workloads: Vec<Subject>,
+    /// Those that get it in one step.
+    pub workloads: Vec<Arc<Subject>>,
 }
 
 /// An Allow that no Deny wholly takes back.
@@ -42,69 +78,180 @@ pub struct Statement {
 }
 
 /// The action and the resource may be patterns.
-pub fn ask(
-    inventory: &Inventory,
+pub fn ask<'a>(
+    access: &'a Access<'a>,
     namespace: Option<&str>,
-    identity: ClusterIdentity,
     action: &str,
     resource: Option<&str>,
-) -> Holders {
-    let roles = Roles::new(inventory, identity);
-    let mut users: HashMap<String, Vec<Subject>> = HashMap::new();
-    let mut unknown = Vec::new();
-    for (object, privileges) in &super::workload::find(inventory, namespace) {
-        let subject = Subject::new(object, privileges);
-        for role in roles.held_by(&subject.namespace, privileges) {
-            match &role.iamrole {
-                Some(iamrole) => users
-                    .entry(iamrole.clone())
-                    .or_default()
-                    .push(subject.clone()),
-                None => unknown.push(role),
+) -> Answer {
+    let granted = granted(access, action, resource.unwrap_or("*"));
+    let goals = access.graph.sessions.iter().filter_map(|(session, node)| {
+        Some(Goal {
+            node: *node,
+            conditional: granted.get(session)?.iter().all(|grant| grant.conditional),
+        })
+    });
+    let paths = access.graph.paths_to(&goals.collect::<Vec<_>>());
+    let holders = access.workloads_in(namespace);
+    let mut reached = std::collections::HashSet::new();
+    let workloads = holders.iter().filter_map(|holder| {
+        let found = paths.from(holder.node)?;
+        reached.insert(found.goal());
+        Some(Reaching {
+            who: holder.workload.subject.clone(),
+            conditional: found.conditional,
+            path: access.path(&found),
+        })
+    });
+    let workloads: Vec<_> = workloads.collect();
+    let subjects = access.subjects.iter().filter_map(|principal| {
+        let found = paths.from(principal.node)?;
+        Some(Reaching {
+            who: Principal {
+                kind: principal.kind,
+                name: principal.name.clone(),
+            },
+            conditional: found.conditional,
+            path: access.path(&found),
+        })
+    });
+    let mut subjects: Vec<_> = subjects.collect();
+    subjects.sort_by_key(|it| it.who.name.starts_with("system:"));
+
+    let sessions = access.graph.sessions.iter();
+    let reached = sessions.filter(|(_, node)| reached.contains(node));
+    let reached: Vec<_> = reached.map(|(session, _)| session.role).collect();
+    let (roles, cut_short) = roles(access, namespace, &granted, reached);
+    let is_shortened = workloads.iter().any(|it| it.path.is_shortened);
+    let shortened = is_shortened.then(|| {
+        format!("A path of more than {MOST_STEPS} steps shows only its start and its end.")
+    });
+    let unseen = access.unseen(&holders, cut_short.into_iter().chain(shortened).collect());
+    let undecided = unseen.workloads.iter().filter_map(|it| holders.get(*it));
+    Answer {
+        workloads,
+        subjects,
+        roles,
+        hints: Vec::from_iter(resource.and_then(|it| hint(access, action, it, &granted))),
+        undecided: undecided.filter(|it| paths.from(it.node).is_none()).count(),
+        unseen: unseen.sentences,
+        roles_seen: access
+            .roles
+            .iter()
+            .filter(|it| it.1.model.is_some())
+            .count(),
+    }
+}
+
+/// Every session that may, whether or not anyone holds it.
+fn granted<'a>(
+    access: &'a Access<'a>,
+    action: &str,
+    resource: &str,
+) -> BTreeMap<Session, Vec<Grant>> {
+    let wanted = Wanted::new(action, resource);
+    let plain = access.roles.iter().map(|(id, _)| Session::of(id));
+    let held = access.graph.sessions.iter().map(|(session, _)| *session);
+    let sessions: Vec<_> = plain
+        .chain(held.filter(|it| *it != Session::of(it.role)))
+        .collect();
+    let granted = sessions.into_par_iter().filter_map(|session| {
+        let caller = access.roles.caller(session)?;
+        let keys = |key: &str| key_of_resource(resource, key);
+        let grants = caller.policy().grants(&wanted, &caller.calling(&keys));
+        (!grants.is_empty()).then_some((session, grants))
+    });
+    granted.collect()
+}
+
+/// Those that may as they stand, and a sentence if their lists of workloads were cut short.
+fn roles(
+    access: &Access,
+    namespace: Option<&str>,
+    granted: &BTreeMap<Session, Vec<Grant>>,
+    mut reached: Vec<RoleId>,
+) -> (Vec<Role>, Option<String>) {
+    let mut roles = BTreeMap::new();
+    for (session, grants) in granted.iter().filter(|it| !it.0.is_changed()) {
+        let Some(role) = access.roles.get(session.role) else {
+            continue;
+        };
+        let statement = |grant: &Grant| Statement {
+            path: grant.path.to_string(),
+            conditional: grant.conditional || grant.has_conditions,
+            example: grant.example.clone(),
+        };
+        roles.entry(session.role).or_insert_with(|| Role {
+            name: role.name.clone(),
+            arn: role.recorded_arn(),
+            iamrole: role.iamrole.as_ref().map(ToString::to_string),
+            caveat: role.caveat.clone(),
+            statements: grants.iter().map(statement).collect(),
+            workloads: Vec::new(),
+        });
+    }
+
+    let most = MOST_HOLDERS_EACH.max(MOST_HOLDERS_IN_ALL / roles.len().max(1));
+    let mut by_list = vec![Vec::new(); access.accounts.role_lists.len()];
+    for holder in access.workloads_in(namespace) {
+        let subject = &holder.workload.subject;
+        for list in access.role_lists_of(holder) {
+            by_list
+                .get_mut(*list)
+                .into_iter()
+                .for_each(|it| it.push(subject));
+        }
+        if let Some(role) = holder.asked_role.and_then(|id| roles.get_mut(&id)) {
+            role.workloads.push(subject.clone());
+        }
+    }
+    for (ids, subjects) in access.accounts.role_lists.iter().zip(by_list) {
+        for id in ids {
+            if let Some(role) = roles.get_mut(id) {
+                role.workloads
+                    .extend(subjects.iter().take(most + 1).copied().cloned());
             }
         }
     }
 
-    let holders = roles.declared.par_iter().filter_map(|role| {
-        let iamrole = role.iamrole.clone()?;
-        let mut workloads = users.get(&iamrole).cloned().unwrap_or_default();
-        workloads.sort();
-        let in_scope = |own: &str| iamrole.split('/').next() == Some(own);
-        let wanted = !workloads.is_empty() || namespace.is_none_or(in_scope);
-        let statements = statements(role, action, resource);
-        (wanted && !statements.is_empty()).then(|| Holder {
-            name: role.name.clone(),
-            arn: role.arn.clone(),
-            caveat: role.caveat.clone(),
-            iamrole,
-            statements,
-            workloads,
-        })
+    reached.sort_unstable();
+    let mut is_cut_short = false;
+    roles.retain(|id, role| {
+        role.workloads.sort();
+        role.workloads.dedup();
+        is_cut_short |= role.workloads.len() > most;
+        role.workloads.truncate(most);
+        let iamrole = access.roles.get(*id).and_then(|it| it.iamrole.as_ref());
+        namespace.is_none_or(|own| iamrole.is_some_and(|it| it.namespace == own))
+            || !role.workloads.is_empty()
+            || reached.binary_search(id).is_ok()
     });
-    let mut holders: Vec<_> = holders.collect();
-    holders.sort_by(|a, b| a.iamrole.cmp(&b.iamrole));
-
-    // What such a role declares does not allow it, but what AWS still holds might.
-    let stale = roles.declared.iter().filter(|role| role.policy.is_some());
-    let stale = stale.filter_map(|role| {
-        let (iamrole, caveat) = role.iamrole.as_ref().zip(role.caveat.as_ref())?;
-        Some(format!("Iamrole {iamrole} is {caveat}."))
-    });
-    let unread = role::unseen(roles.declared.iter().chain(&unknown));
-    Holders {
-        roles: holders,
-        unseen: super::unseen(inventory, stale.chain(unread)),
-    }
+    let mut roles: Vec<_> = roles.into_values().collect();
+    roles.sort_by(|a, b| (&a.iamrole, &a.arn).cmp(&(&b.iamrole, &b.arn)));
+    let sentence = format!("Each role names only {most} of the workloads that hold it.");
+    (roles, is_cut_short.then_some(sentence))
 }
 
-fn statements(role: &Role, action: &str, resource: Option<&str>) -> Vec<Statement> {
-    let grants = (role.policy.iter()).flat_map(|policy| policy::grants(policy, action, resource));
-    let statements = grants.map(|grant| Statement {
-        path: grant.path.to_string(),
-        conditional: grant.conditional,
-        example: grant.example,
-    });
-    statements.collect()
+fn hint<'a>(
+    access: &'a Access<'a>,
+    action: &str,
+    resource: &str,
+    found: &BTreeMap<Session, Vec<Grant>>,
+) -> Option<String> {
+    let (other, why) = hint::near_miss(action, resource)?;
+    let sessions = granted(access, action, &other).into_keys();
+    let mut more: Vec<_> = sessions
+        .filter(|it| !found.contains_key(it))
+        .map(|it| it.role)
+        .collect();
+    more.dedup();
+    let roles = if more.len() == 1 { "role" } else { "roles" };
+    (!more.is_empty()).then(|| {
+        format!(
+            "{why}. Ask about '{other}' to find {} more {roles}.",
+            more.len()
+        )
+    })
 }
 
 /// What IAM would say of a statement that allowed this action on this resource.

@@ -9,7 +9,11 @@ use super::{
     output::{self, BOLD, DIM, colour, counted},
 };
 use crate::{
-    access::{self, AuditFinding, Explanation, Role, Workload, live},
+    access::{
+        self, Access,
+        explain::{AuditFinding, Explanation, Role, Workload, explain},
+        live,
+    },
     cluster::DEFAULT_NAMESPACE,
     inventory::cluster::Reader,
     model::{Severity, printable},
@@ -53,7 +57,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
     progress.set_position(0);
     progress.set_message("workloads explained");
-    let explanation = access::explain(&inventory, namespace, identity, || progress.inc(1));
+    let access = Access::new(&inventory, identity);
+    let explanation = explain(&access, namespace, || progress.inc(1));
     drop(progress);
 
     match args.format {
@@ -65,6 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 fn write_text(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    write_fixes(out, explanation)?;
     for workload in &explanation.workloads {
         let (risk, colour) = (workload.risk, colour(workload.risk));
         let subject = workload.subject.to_string();
@@ -85,8 +91,30 @@ fn write_text(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> 
     write_unseen(out, &explanation.unseen)
 }
 
+fn write_fixes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    if explanation.fix_first.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "{BOLD}Fix first{BOLD:#}")?;
+    let all = counted(explanation.dangerous_paths, "dangerous path");
+    for (fix, number) in explanation.fix_first.iter().zip(1..) {
+        writeln!(out, "{number}. {}", printable(&fix.advice))?;
+        write_fact(out, "cuts", &format!("{} of {all}", fix.cuts))?;
+        write_fact(out, "to", &fix.reaching)?;
+        write_fact(out, "such as", &fix.example)?;
+    }
+    writeln!(out)
+}
+
 fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
     let mut facts = vec![("account", workload.subject.service_account.clone())];
+    if workload.path.is_indirect() {
+        let subject = &workload.subject;
+        facts.push((
+            "path",
+            format!("{}/{}{}", subject.namespace, subject.name, workload.path),
+        ));
+    }
     facts.extend(
         workload
             .host_access
@@ -97,6 +125,7 @@ fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
         facts.push(("role", describe(role)));
         facts.extend(role.capabilities.iter().map(|it| ("", format!("can {it}"))));
     }
+    facts.extend(workload.notes.iter().map(|note| ("note", note.clone())));
     facts.extend(workload.exceptions.iter().map(|it| {
         let expiry = it
             .expires
@@ -121,12 +150,16 @@ fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
 }
 
 fn describe(role: &Role) -> String {
-    let Some(iamrole) = &role.iamrole else {
-        return format!("{} (no Iamrole seen)", role.name);
-    };
-    let caveat: String = role.caveat.iter().map(|it| format!("; {it}")).collect();
-    let services = role.services.join(", ");
-    format!("{} (Iamrole {iamrole}{caveat}): {services}", role.name)
+    let iamrole = role.iamrole.iter().map(|key| format!("Iamrole {key}"));
+    let remarks: Vec<_> = iamrole.chain(role.caveat.clone()).collect();
+    let mut text = role.name.clone();
+    if !remarks.is_empty() {
+        text += &format!(" ({})", remarks.join("; "));
+    }
+    if !role.services.is_empty() {
+        text += &format!(": {}", role.services.join(", "));
+    }
+    text
 }
 
 pub(super) fn write_fact(out: &mut dyn Write, label: &str, fact: &str) -> io::Result<()> {

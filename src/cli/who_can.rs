@@ -13,11 +13,14 @@ use super::{
 };
 use crate::{
     access::{
-        live,
-        who_can::{self, Holders},
+        Access, live,
+        who_can::{self, Answer, Reaching, Role},
     },
     model::printable,
 };
+
+/// How many of a role's workloads the text names. Each has its path above.
+const MOST_HOLDERS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,36 +63,99 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         &progress,
         live::read_roles_and_workloads,
     )?;
-    let holders = who_can::ask(&inventory, namespace, identity, action, resource);
+    let access = Access::new(&inventory, identity);
+    let answer = who_can::ask(&access, namespace, action, resource);
     drop(progress);
 
     match args.format {
-        Format::Text => output::print_text(|out| write_text(out, &holders))?,
-        Format::Json => output::print_json(&holders)?,
+        Format::Text => output::print_text(|out| write_text(out, &answer))?,
+        Format::Json => output::print_json(&answer)?,
     }
     Ok(Exit::Clean)
 }
 
-fn write_text(out: &mut dyn Write, holders: &Holders) -> io::Result<()> {
-    for role in &holders.roles {
-        let (name, iamrole) = (printable(&role.name), printable(&role.iamrole));
-        writeln!(out, "{BOLD}{name}{BOLD:#} (Iamrole {iamrole})")?;
-        for statement in &role.statements {
-            let allows = match &statement.example {
-                Some(request) => format!("allows {request}"),
-                None => "could not be ruled out".into(),
-            };
-            write_fact(out, "through", &format!("{}: {allows}", statement.path))?;
-        }
-        for workload in &role.workloads {
-            let held = format!("{workload}, as {}", workload.service_account);
-            write_fact(out, "held by", &held)?;
-        }
-        if role.workloads.is_empty() {
-            write_fact(out, "held by", "no workload that was seen")?;
-        }
+fn write_text(out: &mut dyn Write, answer: &Answer) -> io::Result<()> {
+    for it in &answer.workloads {
+        write_path(out, &format!("{}/{}", it.who.namespace, it.who.name), it)?;
+    }
+    for it in &answer.subjects {
+        write_path(
+            out,
+            &format!("{} {}", it.who.kind.to_lowercase(), it.who.name),
+            it,
+        )?;
+    }
+    if answer.workloads.len() + answer.subjects.len() > 0 {
         writeln!(out)?;
     }
-    writeln!(out, "{} may.", counted(holders.roles.len(), "role"))?;
-    write_unseen(out, &holders.unseen)
+    for role in &answer.roles {
+        write_role(out, role)?;
+    }
+    writeln!(out, "{}", headline(answer))?;
+    for hint in &answer.hints {
+        writeln!(out, "{}", printable(hint))?;
+    }
+    write_unseen(out, &answer.unseen)
+}
+
+fn write_path<T>(out: &mut dyn Write, who: &str, reaching: &Reaching<T>) -> io::Result<()> {
+    let (who, path) = (printable(who), reaching.path.to_string());
+    let doubt = if reaching.conditional {
+        " (conditional)"
+    } else {
+        ""
+    };
+    writeln!(out, "{BOLD}{who}{BOLD:#}{}{doubt}", printable(&path))
+}
+
+fn write_role(out: &mut dyn Write, role: &Role) -> io::Result<()> {
+    let source = match (&role.iamrole, &role.arn) {
+        (Some(iamrole), _) => format!("Iamrole {iamrole}"),
+        (None, arn) => arn.clone().unwrap_or_default(),
+    };
+    writeln!(
+        out,
+        "{BOLD}{}{BOLD:#} ({})",
+        printable(&role.name),
+        printable(&source)
+    )?;
+    for statement in &role.statements {
+        let allows = match &statement.example {
+            Some(request) => format!("allows {request}"),
+            None => "could not be ruled out".into(),
+        };
+        write_fact(out, "through", &format!("{}: {allows}", statement.path))?;
+    }
+    for workload in role.workloads.iter().take(MOST_HOLDERS) {
+        let held = format!("{workload}, as {}", workload.service_account);
+        write_fact(out, "held by", &held)?;
+    }
+    match role.workloads.len() {
+        0 => write_fact(out, "held by", "no workload directly")?,
+        1..=MOST_HOLDERS => {}
+        all => write_fact(out, "", &format!("and {} more", all - MOST_HOLDERS))?,
+    }
+    writeln!(out)
+}
+
+/// It claims no more than was seen.
+fn headline(answer: &Answer) -> String {
+    let undecided = match answer.undecided {
+        0 => String::new(),
+        count => {
+            let workloads = counted(count, "other workload");
+            format!(" {workloads} can get credentials whose policy was not seen.")
+        }
+    };
+    if answer.roles_seen == 0 {
+        return format!("No role's policy was seen, so this cannot be answered.{undecided}");
+    }
+    let subjects = match answer.subjects.len() {
+        0 => String::new(),
+        1 => ", 1 user or group".into(),
+        count => format!(", {count} users or groups"),
+    };
+    let workloads = counted(answer.workloads.len(), "workload");
+    let roles = counted(answer.roles.len(), "role");
+    format!("Of what was seen, {workloads}{subjects} and {roles} may.{undecided}")
 }

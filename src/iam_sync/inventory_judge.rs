@@ -12,15 +12,11 @@ use super::{
     judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     legacy,
     settings::Settings,
-    tags,
 };
 use crate::{
     aws,
     inventory::Inventory,
-    model::{
-        CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, Key, NamespaceInfo, Rule, at,
-    },
-    policy::Policy,
+    model::{CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, NamespaceInfo, Rule, at},
     role::{
         guardrail,
         guardrail::Guardrail,
@@ -34,18 +30,6 @@ pub struct InventoryJudge<'a> {
     pub(super) namespaces: &'a BTreeMap<String, NamespaceInfo>,
     /// By namespace.
     pub(super) roles: HashMap<String, NamespaceRoles>,
-}
-
-/// The IAM role that an Iamrole asks for.
-pub struct RoleSummary {
-    pub key: Key,
-    pub role_name: Option<String>,
-    /// Known once the role has been synced.
-    pub arn: Option<String>,
-    pub state: Option<String>,
-    /// `None` if it cannot be read.
-    pub policy: Option<Policy>,
-    pub service_accounts: Vec<String>,
 }
 
 impl<'a> InventoryJudge<'a> {
@@ -116,35 +100,9 @@ impl<'a> InventoryJudge<'a> {
             }
         })
     }
-
-    /// `None` for anything but an Iamrole.
-    pub fn describe(&self, object: &Value) -> Option<RoleSummary> {
-        let role = parse_iamrole(object)?;
-        let privileged = self
-            .namespaces
-            .get(&role.key.namespace)
-            .is_some_and(|n| n.privileged);
-        let name = self.rules.settings.name_of(&role, privileged).ok();
-        let tag_keys = tags::team_tags(&role).0.into_keys().collect();
-        let model = role.to_role(name, tag_keys, |document, kind, at| {
-            Policy::parse(document, kind, at).ok()
-        });
-        Some(RoleSummary {
-            policy: model.effective_policy().upper_bound().cloned(),
-            role_name: model.name.value,
-            service_accounts: role
-                .service_accounts()
-                .into_iter()
-                .map(str::to_owned)
-                .collect(),
-            arn: role.recorded.arn,
-            key: role.key,
-            state: role.recorded.state,
-        })
-    }
 }
 
-fn parse_iamrole(object: &Value) -> Option<ParsedIamrole> {
+pub(super) fn parse_iamrole(object: &Value) -> Option<ParsedIamrole> {
     if GroupKind::of(object) != iamrole::KIND {
         return None;
     }

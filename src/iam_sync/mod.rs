@@ -14,6 +14,7 @@ mod overlaps;
 pub mod preview;
 mod scope;
 mod settings;
+mod summary;
 mod tags;
 mod template;
 mod trust;
@@ -24,18 +25,17 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+pub use self::{
+    inputs::discover_issuer, inventory_judge::InventoryJudge,
+    legacy::is_config_map as is_iam_managers_config_map, settings::judge as judge_role_settings,
+    summary::RoleSummary,
+};
 use self::{
     inputs::{IamManager, Inputs},
     judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     metrics::Metrics,
     settings::Settings,
 };
-pub use self::{
-    inventory_judge::{InventoryJudge, RoleSummary},
-    legacy::is_config_map as is_iam_managers_config_map,
-    settings::judge as judge_role_settings,
-};
-pub use crate::role::iamrole::resource::GROUP;
 use crate::{
     aws::Aws,
     cluster::{self, Cluster, Needs, Readiness, rule, rule_for},

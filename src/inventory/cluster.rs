@@ -16,7 +16,7 @@ use crate::{
 pub type Keep<'a> = &'a mut dyn FnMut(Raw, &ApiResource) -> (Option<Value>, Option<Finding>);
 
 pub struct Reader<'a> {
-    client: Client,
+    pub client: Client,
     /// The namespace that the user asked about; all, if `None`.
     namespace: Option<String>,
     /// Called for each object.
@@ -36,14 +36,6 @@ impl<'a> Reader<'a> {
 
     pub async fn list(&mut self, source: Source, keep: Keep<'_>) -> kube::Result<()> {
         self.try_list(&source, "", keep).await.map(drop)
-    }
-
-    /// Lists only in the namespace that the user asked about.
-    pub async fn list_in_namespace(&mut self, source: Source, keep: Keep<'_>) -> kube::Result<()> {
-        match self.namespace.clone() {
-            Some(namespace) => self.list(source.in_namespace(&namespace), keep).await,
-            None => self.list(source, keep).await,
-        }
     }
 
     /// For what can reach across namespaces. A team that may not list it all still sees its own.
@@ -99,7 +91,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Keeps an object's metadata, spec and status.
+/// Keeps an object's metadata, spec and status, and what RBAC's kinds have in place of a spec.
 pub fn whole(raw: Raw, resource: &ApiResource) -> (Option<Value>, Option<Finding>) {
     match slim(raw, resource) {
         Ok(object) => (Some(object), None),
@@ -110,12 +102,16 @@ pub fn whole(raw: Raw, resource: &ApiResource) -> (Option<Value>, Option<Finding
 /// Without the bookkeeping that is most of a stored object.
 fn slim(mut raw: Raw, resource: &ApiResource) -> Result<Value, Finding> {
     #[derive(Default, Deserialize)]
-    #[serde(default)]
+    #[serde(default, rename_all = "camelCase")]
     struct Body {
         spec: Value,
         status: Value,
+        rules: Value,
+        aggregation_rule: Value,
+        role_ref: Value,
+        subjects: Value,
     }
-    let Body { spec, status } = raw.parse()?;
+    let body: Body = raw.parse()?;
     if let Some(annotations) = &mut raw.metadata.annotations {
         annotations.remove(LAST_APPLIED);
     }
@@ -123,8 +119,12 @@ fn slim(mut raw: Raw, resource: &ApiResource) -> Result<Value, Finding> {
         ("apiVersion", json!(resource.api_version)),
         ("kind", json!(resource.kind)),
         ("metadata", json!(raw.metadata)),
-        ("spec", spec),
-        ("status", status),
+        ("spec", body.spec),
+        ("status", body.status),
+        ("rules", body.rules),
+        ("aggregationRule", body.aggregation_rule),
+        ("roleRef", body.role_ref),
+        ("subjects", body.subjects),
     ];
-    Ok(fields.into_iter().collect())
+    Ok(fields.into_iter().filter(|it| !it.1.is_null()).collect())
 }

@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
-use crate::model::{AwsInventory, GroupKind, NamespaceInfo, text_at};
+use crate::model::{AwsInventory, GroupKind, Key, NamespaceInfo, text_at};
 
 const NAMESPACE: GroupKind = GroupKind::new("", "Namespace");
 
@@ -21,6 +21,10 @@ pub struct Inventory<'a> {
     namespaces: BTreeMap<String, NamespaceInfo>,
     /// What was read of AWS, if anything.
     pub aws: AwsInventory,
+    /// The OIDC issuer that the API server names, if it was asked.
+    pub oidc_issuer: Option<String>,
+    /// The ServiceAccounts of pods that were not kept and that held a token for Pod Identity.
+    pub pod_identity_accounts: Vec<Key>,
     /// A sentence for each thing that could not be read.
     pub unseen: Vec<String>,
 }

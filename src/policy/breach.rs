@@ -7,7 +7,7 @@ use super::{
     ambiguity::Ambiguity,
     compare::{Comparison, Failure, Question},
     request::Request,
-    statement::{Constraint, Policy, Statement},
+    statement::{Policy, Statement},
     variables::Reason,
     widen::{Doubt, widen, widen_except_colons},
 };
@@ -124,45 +124,4 @@ fn likely_cause(breach: &Breach, doubts: &[Doubt]) -> Option<(FieldPath, &'stati
         .filter(is_relevant)
         .min_by_key(|doubt| doubt.ambiguity == Ambiguity::UnknownKeyType)?;
     Some((doubt.path(), doubt.ambiguity.explanation()))
-}
-
-/// An Allow through which a role may do something.
-#[derive(Clone, Debug)]
-pub struct Grant {
-    pub statement: usize,
-    pub path: FieldPath,
-    /// The statement has conditions or variables.
-    pub conditional: bool,
-    /// `None` if the grant was neither proved nor ruled out.
-    pub example: Option<Request>,
-}
-
-/// The statements that may allow an action on a resource, Denies considered. Both are patterns.
-pub fn grants(policy: &Policy, action: &str, resource: Option<&str>) -> Vec<Grant> {
-    let resource = Constraint::resource(resource.unwrap_or("*"));
-    let asked = Statement::allow(Constraint::actions([action]), resource);
-    let allows = policy
-        .allows()
-        .filter(|allow| allow.services & asked.services != 0);
-    let asked = Policy::new(vec![asked.clone()]);
-    let grant = |allow: &Statement| {
-        let alone = Policy::new(
-            [allow]
-                .into_iter()
-                .chain(policy.denies())
-                .cloned()
-                .collect(),
-        );
-        let breach = Question::Disjoint
-            .breaches(&alone, &asked, 1, &Budget::default())
-            .pop()?;
-        Some(Grant {
-            statement: allow.origin.index.unwrap_or(0),
-            path: breach.path,
-            conditional: !allow.conditions.is_empty()
-                || allow.resource.variables().next().is_some(),
-            example: breach.example.ok().filter(|_| breach.doubt.is_none()),
-        })
-    };
-    allows.filter_map(grant).collect()
 }

@@ -3,6 +3,8 @@
 //! A request is allowed when no policy denies it, an identity policy allows it, and a policy of
 //! every limit allows it. Resource policies, which can allow more, are not considered.
 
+use std::sync::OnceLock;
+
 use super::{
     Constraint,
     compare::{Answer, Comparison, Question},
@@ -13,17 +15,17 @@ use super::{
 use crate::model::Budget;
 
 /// A role's identity policies, narrowed by its boundary, its session policy and SCPs.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct EffectivePolicy {
     /// The identity policies' statements, then the limits' Denies. An unknown identity policy
     /// is here as an Allow of everything.
-    merged: Policy,
+    pub(super) merged: Policy,
     /// The Allows of each limit. An unknown policy is here too as an Allow of everything.
-    limits: Vec<Policy>,
-    /// `merged` with the Denies that `limits` imply. `None` if there are no limits.
-    narrowed: Option<Policy>,
-    is_identity_known: bool,
-    are_limits_known: bool,
+    pub(super) limits: Vec<Policy>,
+    /// `merged` with the Denies that `limits` imply.
+    narrowed: OnceLock<Policy>,
+    pub(super) is_identity_known: bool,
+    pub(super) are_limits_known: bool,
 }
 
 impl EffectivePolicy {
@@ -62,20 +64,40 @@ impl EffectivePolicy {
             limit_allows.push(Policy::new(allows));
         }
 
-        let narrowed = (is_identity_known && !limit_allows.is_empty()).then(|| {
-            let binding = limit_allows
-                .iter()
-                .filter(|limit| !limit.has_allow_of_everything());
-            let implied = binding.flat_map(|limit| implied_denies(limit, &merged));
-            Policy::new(merged.statements.iter().cloned().chain(implied).collect())
-        });
         Self {
-            merged,
-            limits: limit_allows,
-            narrowed,
             is_identity_known,
             are_limits_known,
+            ..Self::of_parts(merged, limit_allows)
         }
+    }
+
+    pub(super) fn of_parts(merged: Policy, limits: Vec<Policy>) -> Self {
+        Self {
+            merged,
+            limits,
+            narrowed: OnceLock::new(),
+            is_identity_known: true,
+            are_limits_known: true,
+        }
+    }
+
+    /// The identity policies' Allows, with every Deny.
+    pub fn own_statements(&self) -> &Policy {
+        &self.merged
+    }
+
+    pub fn are_limits_known(&self) -> bool {
+        self.are_limits_known
+    }
+
+    /// The Allows of each limit.
+    pub fn limits(&self) -> &[Policy] {
+        &self.limits
+    }
+
+    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
+        let policies = [&self.merged].into_iter().chain(&self.limits);
+        policies.flat_map(|policy| &policy.statements)
     }
 
     /// One policy that allows at least all that the role may do; `None` if an identity policy is
@@ -87,8 +109,25 @@ impl EffectivePolicy {
     /// action, it keeps all their resources together, and only the conditions that they share. It
     /// is also wider if a limit is too large to rewrite within the step budget.
     pub fn upper_bound(&self) -> Option<&Policy> {
-        let bound = self.narrowed.as_ref().unwrap_or(&self.merged);
-        self.is_identity_known.then_some(bound)
+        let narrow = || {
+            let binding = self
+                .limits
+                .iter()
+                .filter(|it| !it.has_allow_of_everything());
+            let implied = binding.flat_map(|limit| implied_denies(limit, &self.merged));
+            Policy::new(
+                self.merged
+                    .statements
+                    .iter()
+                    .cloned()
+                    .chain(implied)
+                    .collect(),
+            )
+        };
+        self.is_identity_known.then(|| match self.limits[..] {
+            [] => &self.merged,
+            _ => self.narrowed.get_or_init(narrow),
+        })
     }
 
     /// Asks the question with the role as the candidate. It is exact where all is known.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use super::Explanation;
+use super::explain::Explanation;
 
 const BODY: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");

@@ -20,13 +20,13 @@ use crate::{
 
 /// Policy documents, with `None` for one that is not known.
 #[derive(Debug)]
-struct Role {
+pub struct Role {
     identity: Vec<Option<Value>>,
     limits: Vec<Vec<Option<Value>>>,
 }
 
 impl Role {
-    fn effective(&self) -> EffectivePolicy {
+    pub fn effective(&self) -> EffectivePolicy {
         let parse = |documents: &Vec<Option<Value>>| -> Vec<Option<Policy>> {
             documents.iter().map(|d| d.as_ref().map(parsed)).collect()
         };
@@ -43,7 +43,7 @@ impl Role {
     }
 
     /// Each group as one document. An unknown policy allows everything, which is the most it can.
-    fn groups(&self) -> Vec<Value> {
+    pub fn groups(&self) -> Vec<Value> {
         let joined = |group: &Vec<Option<Value>>| {
             let statements = group.iter().flat_map(|policy| match policy {
                 Some(policy) => policy["Statement"].as_array().unwrap().clone(),
@@ -56,7 +56,7 @@ impl Role {
     }
 }
 
-fn all_allow(groups: &[Value], request: &Value) -> bool {
+pub fn all_allow(groups: &[Value], request: &Value) -> bool {
     groups.iter().all(|group| naive::allows(group, request))
 }
 
@@ -81,7 +81,7 @@ fn allows(policy: &Policy, request: &Value) -> bool {
         && !policy.denies().any(|s| s.applies(&request, &budget))
 }
 
-fn role(world: World, share_known: f64) -> impl Strategy<Value = Role> {
+pub fn role(world: World, share_known: f64) -> impl Strategy<Value = Role> {
     let group = move || {
         let part = (prop::bool::weighted(share_known), policy(world));
         vec(

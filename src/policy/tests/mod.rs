@@ -2,6 +2,7 @@ mod answers;
 mod ceilings;
 mod documents;
 mod effective;
+mod evaluate;
 mod naive;
 mod no_effect;
 mod properties;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{allow, deny, document, parsed, when};
 use crate::{
     model::Budget,
-    policy::{Answer, Policy, Question, grants},
+    policy::{Answer, Context, EffectivePolicy, KeyValue, Policy, Question, Wanted},
 };
 
 fn policy(statements: Value) -> Policy {
@@ -114,6 +114,14 @@ fn ordinary_conditions_and_denies_still_count() {
     assert!(breaches.is_empty(), "{breaches:#?}");
 }
 
+struct NothingKnown;
+
+impl Context for NothingKnown {
+    fn value(&self, _: &str) -> KeyValue<'_> {
+        KeyValue::Unknown
+    }
+}
+
 #[test]
 fn a_grant_is_found_through_wildcards_and_after_denies() {
     let role = policy(json!([
@@ -125,8 +133,10 @@ fn a_grant_is_found_through_wildcards_and_after_denies() {
         ),
         deny("s3:Delete*", "*"),
     ]));
-    let found = |action, resource| {
-        let grants = grants(&role, action, resource).into_iter();
+    let role = EffectivePolicy::new([Some(&role)], []);
+    let found = |action, resource: Option<&str>| {
+        let wanted = Wanted::new(action, resource.unwrap_or("*"));
+        let grants = role.grants(&wanted, &NothingKnown).into_iter();
         grants
             .map(|grant| (grant.path.to_string(), grant.conditional))
             .collect::<Vec<_>>()

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod outside_data;
+
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -147,7 +149,10 @@ async fn a_cluster_gives_what_its_files_give_and_says_what_it_hides() {
     let reason = "runs privileged, with a role that can read arn:aws:s3:::payroll/*";
     assert_eq!(ranking(&partial), json!([["CRITICAL", "reports", reason]]));
     let unseen = partial["unseen"].to_string();
-    for hidden in ["pods", "policyexceptions.kyverno.io in the namespace"] {
+    for hidden in [
+        "pods in the namespace",
+        "policyexceptions.kyverno.io in the namespace",
+    ] {
         assert!(
             unseen.contains(&format!("{hidden}: you are not allowed")),
             "{unseen}"

@@ -1,20 +1,15 @@
-use serde_json::json;
+//! Which workloads are shown, and how they rank.
 
 use super::*;
-use crate::model::ClusterIdentity;
+use crate::access::page;
 
 fn explained(objects: Vec<Value>) -> Value {
     let identity = ClusterIdentity {
         cluster: Some("prod".into()),
         ..ClusterIdentity::default()
     };
-    json!(explain(
-        &Inventory::from_iter(&objects),
-        None,
-        identity,
-        || ()
-    ))["workloads"]
-        .take()
+    let inventory = Inventory::from_iter(&objects);
+    json!(explain(&Access::new(&inventory, identity), None, || ()))["workloads"].take()
 }
 
 fn names(workloads: &Value) -> Vec<&str> {
@@ -58,10 +53,6 @@ fn role(statements: Value) -> Value {
     annotated(role, "iam.amazonaws.com/irsa-service-account", "other, api")
 }
 
-fn allow(action: &str, resource: &str) -> Value {
-    json!({"Effect": "Allow", "Action": action, "Resource": resource})
-}
-
 #[test]
 fn an_owner_stands_for_its_pods_only_if_it_exists_and_holds_the_same() {
     let mut retired = owned(controller("ReplicaSet", "retired"), "Deployment", "web");
@@ -79,7 +70,7 @@ fn an_owner_stands_for_its_pods_only_if_it_exists_and_holds_the_same() {
 }
 
 #[test]
-fn a_role_is_held_by_trust_or_by_either_annotation_and_only_in_its_account() {
+fn an_iamrole_is_held_by_its_annotation_or_through_kube2iam_and_only_in_its_account() {
     let mut role = role(json!([allow("sqs:SendMessage", "*")]));
     let arn = "arn:aws:iam::111122223333:role/api-role";
     role["status"] = json!({"state": "Ready", "roleName": "api-role", "roleARN": arn});
@@ -100,15 +91,11 @@ fn a_role_is_held_by_trust_or_by_either_annotation_and_only_in_its_account() {
         roles.map(|role| role["iamrole"].clone()).collect::<Value>()
     };
     let kube2iam = annotated(pod("a", "none"), "iam.amazonaws.com/role", "API-role");
-    for holder in [
-        pod("a", "other"),
-        pod("a", "api"),
-        pod("a", "near"),
-        kube2iam,
-    ] {
+    for holder in [pod("a", "other"), pod("a", "api"), kube2iam] {
         assert_eq!(roles_of(holder), json!(["shop/api"]));
     }
     assert_eq!(roles_of(pod("a", "far")), json!([null]));
+    assert_eq!(roles_of(pod("a", "near")), json!([]));
     assert_eq!(roles_of(pod("a", "none")), json!([]));
 }
 
@@ -119,7 +106,36 @@ fn a_role_ranks_by_what_it_permits_after_its_denies() {
         json!({"Effect": "Allow", "Action": "s3:GetObject", "NotResource": "arn:aws:s3:::a/*"});
     let secrets = "arn:aws:secretsmanager:*:*:secret:*";
     for (statements, risk, reason) in [
-        (json!(allow("*", "*")), "HIGH", "gain more access"),
+        (json!(allow("*", "*")), "CRITICAL", "do anything"),
+        (
+            json!(allow("iam:*", "*")),
+            "CRITICAL",
+            "a path to a role that can do anything",
+        ),
+        (
+            json!(allow("iam:CreateAccessKey", "*")),
+            "HIGH",
+            "gain more access",
+        ),
+        (
+            json!(allow("s3:Delete*", "*")),
+            "HIGH",
+            "change or delete every S3 bucket",
+        ),
+        (
+            json!(allow("s3:PutObject", "arn:aws:s3:::a/*")),
+            "MEDIUM",
+            "change or delete arn:aws:s3:::a/*",
+        ),
+        (
+            json!([
+                reads_payroll(),
+                allow("s3:GetObject", "arn:aws:s3:::z/*"),
+                denied(reads_payroll())
+            ]),
+            "MEDIUM",
+            "read arn:aws:s3:::z/*",
+        ),
         (
             json!([allow("secretsmanager:Get*", secrets)]),
             "HIGH",
@@ -152,15 +168,56 @@ fn a_role_ranks_by_what_it_permits_after_its_denies() {
 }
 
 #[test]
+fn control_of_the_cluster_is_critical_and_only_a_mount_that_matters_counts() {
+    let mut world = World::with(&["ops/admin"]);
+    world.bind_role("", "ops/admin", "cluster-admin");
+    for (name, path, is_read_only) in [
+        ("cron", "/etc/cron.d", false),
+        ("look", "/etc/cron.d", true),
+        ("clock", "/etc/localtime", false),
+    ] {
+        let mount = json!({"volumeMounts": [{"name": "a", "readOnly": is_read_only}]});
+        let spec =
+            json!({"containers": [mount], "volumes": [{"name": "a", "hostPath": {"path": path}}]});
+        world.add("v1", "Pod", &format!("ops/{name}"), json!({"spec": spec}));
+    }
+    let keys = json!({"containers": [{"env": [{"name": "AWS_ACCESS_KEY_ID"}]}]});
+    world.add("v1", "Pod", "ops/keys", json!({"spec": keys}));
+    let workloads = world.explained()["workloads"].take();
+    let ranked = workloads.as_array().unwrap().iter();
+    let ranked: Value = ranked.map(|it| json!([it["name"], it["risk"]])).collect();
+    let expected = [
+        ("admin", "CRITICAL"),
+        ("cron", "HIGH"),
+        ("keys", "MEDIUM"),
+        ("look", "LOW"),
+        ("clock", "LOW"),
+    ];
+    assert_eq!(ranked, json!(expected));
+}
+
+#[test]
+fn a_covered_pod_still_shows_that_its_account_has_an_association() {
+    let token = json!({"serviceAccountToken": {"audience": "pods.eks.amazonaws.com"}});
+    let mut pod = owned(pod("web-0", "web"), "StatefulSet", "web");
+    pod["spec"]["volumes"] = json!([{"projected": {"sources": [token]}}]);
+    let workloads = explained(vec![pod, controller("StatefulSet", "web")]);
+    assert_eq!(names(&workloads), ["web"]);
+    assert_eq!(
+        workloads[0]["reason"],
+        "runs with a Pod Identity role whose policy was not seen"
+    );
+}
+
+#[test]
 fn no_name_can_end_the_pages_data() {
     let pod = pod("</script><!--", "a");
     let mut html = Vec::new();
     page::write(
         &mut html,
         &explain(
-            &Inventory::from_iter([&pod]),
+            &Access::new(&Inventory::from_iter([&pod]), ClusterIdentity::default()),
             None,
-            ClusterIdentity::default(),
             || (),
         ),
     )

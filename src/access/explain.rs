@@ -1,0 +1,243 @@
+//! Each workload with all that it holds, the worst first.
+
+use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use super::fix::Fix;
+use super::{
+    Access, Holder, Path, Subject, capability::Capability, fix, host::HostAccess, reach::Reach,
+    risk, role::RoleId, session::Session,
+};
+use crate::{
+    audit, exceptions,
+    model::{Finding, Severity},
+};
+
+/// Roles or exceptions that each reach every workload would make the answer grow as their product.
+/// Each workload gets its share of the first number, and no less than the second.
+const MOST_IN_ALL: usize = 500_000;
+const MOST_EACH: usize = 50;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub fix_first: Vec<Fix>,
+    /// The pairs of a workload and something dangerous that it can reach.
+    pub dangerous_paths: usize,
+    /// The worst first.
+    pub workloads: Vec<Workload>,
+    pub unseen: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    #[serde(flatten)]
+    pub subject: Arc<Subject>,
+    pub risk: Severity,
+    pub reason: String,
+    /// To the worst that it can reach.
+    pub path: Path,
+    pub conditional: bool,
+    pub host_access: Vec<HostAccess>,
+    /// Those that it gets in one step.
+    pub roles: Vec<Arc<Role>>,
+    /// Sentences on credentials that it has or asks for, and that no path shows.
+    pub notes: Vec<String>,
+    pub exceptions: Vec<Arc<exceptions::MatchingException>>,
+    /// The worst first, and accepted ones last.
+    pub findings: Vec<AuditFinding>,
+    #[serde(skip)]
+    points: u8,
+}
+
+#[derive(Serialize)]
+pub struct Role {
+    /// In IAM, or the Iamrole's own where that is not known.
+    pub name: String,
+    pub arn: Option<String>,
+    /// `NAMESPACE/NAME`.
+    pub iamrole: Option<String>,
+    /// Why AWS may hold something other than what is shown.
+    pub caveat: Option<String>,
+    pub services: Vec<String>,
+    /// The worst first.
+    #[serde(rename = "powers")]
+    pub capabilities: Vec<Capability>,
+    #[serde(skip)]
+    points: u8,
+    #[serde(skip)]
+    pub(super) id: RoleId,
+}
+
+#[derive(Serialize)]
+pub struct AuditFinding {
+    pub id: String,
+    pub severity: Severity,
+    pub path: String,
+    pub message: String,
+    /// The reason for which it does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
+}
+
+/// Explains the workloads of one namespace, or of all, and calls `done` once for each.
+pub fn explain<'a>(
+    access: &'a Access<'a>,
+    namespace: Option<&str>,
+    done: impl Fn() + Sync,
+) -> Explanation {
+    let exceptions = exceptions::InventoryJudge::new(access.inventory, Timestamp::now());
+    let audit = audit::InventoryJudge::new(access.inventory);
+    let (holders, reach) = (access.workloads_in(namespace), Reach::new(access));
+    let most = MOST_EACH.max(MOST_IN_ALL / holders.len().max(1));
+    let held = HeldRoles::new(access, &reach);
+    let objects: Vec<_> = holders.iter().map(|it| it.workload.object).collect();
+    let matching = exceptions.matching_exceptions(&objects, most);
+    let cut_short = matching.iter().filter(|it| it.more).count();
+
+    let is_aws_read = !access.roles.aws.accounts.is_empty();
+    let workloads = holders.par_iter().zip(matching).map(|(holder, matching)| {
+        let reached = reach.from(holder.node);
+        let credentials = access.unseen_credentials(holder);
+        let mut workload = Workload {
+            subject: holder.workload.subject.clone(),
+            risk: Severity::Low,
+            reason: String::new(),
+            path: reached
+                .as_ref()
+                .map(|it| it.path.clone())
+                .unwrap_or_default(),
+            conditional: reached.as_ref().is_some_and(|it| it.conditional),
+            host_access: holder.workload.privileges.host_access.clone(),
+            roles: held.by(holder, most + 1),
+            notes: credentials.iter().map(|it| format!("has {it}")).collect(),
+            exceptions: matching.exceptions,
+            findings: findings(&audit, holder.workload.object),
+            points: 0,
+        };
+        workload.notes.extend(access.unheeded_annotation(holder));
+        let factors = credentials.into_iter().map(risk::of_unseen_credentials);
+        let worst = factors.chain(reached.map(|it| it.factor));
+        let worst = worst.max_by_key(|factor| factor.points);
+        (workload.points, workload.reason) = risk::assess(&workload, worst, is_aws_read);
+        workload.risk = risk::level(workload.points);
+        done();
+        workload
+    });
+    let mut workloads: Vec<_> = workloads.collect();
+    // They are in the order of their names, and the sort keeps it among equals.
+    workloads.sort_by_cached_key(|workload| {
+        let counted = workload.findings.iter().filter(|it| it.accepted.is_none());
+        let severities: Vec<_> = counted.map(|finding| finding.severity).collect();
+        Reverse((workload.points, !workload.conditional, severities))
+    });
+
+    let mut more = Vec::new();
+    let many_roles = workloads.iter().filter(|it| it.roles.len() > most).count();
+    for (count, what, which) in [
+        (cut_short, "exceptions may apply to", "that last longest"),
+        (many_roles, "roles trust", "worst"),
+    ] {
+        more.extend((count > 0).then(|| {
+            format!(
+                "More than {most} {what} {count} of the workloads. Each of those shows the {most} \
+                 {which}; explain one namespace to see more."
+            )
+        }));
+    }
+    workloads.iter_mut().for_each(|it| it.roles.truncate(most));
+    let fixes = fix::first(access, &reach, &holders);
+    more.extend(fixes.unseen);
+    Explanation {
+        fix_first: fixes.list,
+        dangerous_paths: fixes.paths,
+        workloads,
+        unseen: access.unseen(&holders, more).sentences,
+    }
+}
+
+/// The roles that workloads get in one step, each described once.
+struct HeldRoles<'a> {
+    access: &'a Access<'a>,
+    described: HashMap<RoleId, Arc<Role>>,
+    /// As `Accounts::role_lists`, with the worst first in each.
+    lists: Vec<Vec<Arc<Role>>>,
+}
+
+impl<'a> HeldRoles<'a> {
+    fn new(access: &'a Access<'a>, reach: &Reach) -> Self {
+        // A role is described by its worst session as it stands.
+        let mut described = HashMap::<_, Arc<Role>>::new();
+        for worth in reach.worth.values().filter(|it| !it.session.is_changed()) {
+            let (Session { role: id, .. }, points) = (worth.session, worth.factor.points);
+            let is_worse = described.get(&id).is_none_or(|it| it.points < points);
+            let Some(role) = access.roles.get(id).filter(|_| is_worse) else {
+                continue;
+            };
+            let unseen = role
+                .is_partly_unseen()
+                .then(|| "policy not seen".to_owned());
+            let role = Role {
+                name: role.name.clone(),
+                arn: role.recorded_arn(),
+                iamrole: role.iamrole.as_ref().map(ToString::to_string),
+                caveat: role.caveat.clone().or(unseen),
+                services: worth.services.clone(),
+                capabilities: worth.capabilities.found.keys().cloned().collect(),
+                points,
+                id,
+            };
+            described.insert(id, role.into());
+        }
+        let lists = access.accounts.role_lists.iter().map(|ids| {
+            worst_first(
+                ids.iter()
+                    .filter_map(|id| described.get(id))
+                    .cloned()
+                    .collect(),
+            )
+        });
+        Self {
+            access,
+            lists: lists.collect(),
+            described,
+        }
+    }
+
+    fn by(&self, holder: &Holder, most: usize) -> Vec<Arc<Role>> {
+        let lists = self.access.role_lists_of(holder).iter();
+        let listed = lists.flat_map(|it| self.lists.get(*it).into_iter().flatten().take(most));
+        let asked = holder.asked_role.and_then(|id| self.described.get(&id));
+        let mut roles = worst_first(listed.chain(asked).cloned().collect());
+        roles.truncate(most);
+        roles
+    }
+}
+
+fn worst_first(mut roles: Vec<Arc<Role>>) -> Vec<Arc<Role>> {
+    roles.sort_by_key(|role| (Reverse(role.points), role.id));
+    roles.dedup_by_key(|role| role.id);
+    roles
+}
+
+fn findings(audit: &audit::InventoryJudge, object: &Value) -> Vec<AuditFinding> {
+    let show = |finding: Finding, accepted| AuditFinding {
+        path: finding.path.to_string(),
+        id: finding.id().to_owned(),
+        message: finding.message,
+        severity: finding.severity,
+        accepted,
+    };
+    let counted = audit.judge(object).into_iter().flatten();
+    let accepted = audit.accepted(object).into_iter();
+    let mut findings: Vec<_> = (counted.map(|finding| show(finding, None)))
+        .chain(accepted.map(|(finding, reason)| show(finding, Some(reason))))
+        .collect();
+    findings.sort_by_key(|it| (it.accepted.is_some(), Reverse(it.severity)));
+    findings
+}

@@ -1,0 +1,199 @@
+//! The rights in a Role or ClusterRole that lead to another identity, matched as the API server does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::model::texts_at;
+
+const WRITE: &str = "create update patch";
+const CHANGE: &str = "update patch";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The group and the resource of the built-in kinds that make pods.
+const CONTROLLERS: [(&str, &str); 3] = [
+    ("", "replicationcontrollers"),
+    ("apps", "deployments statefulsets daemonsets replicasets"),
+    ("batch", "jobs cronjobs"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
+    Everything,
+    /// Its names are those of controllers that may be changed.
+    RunPods,
+    MintTokens,
+    EnterPods,
+    CreateAccounts,
+    ImpersonateAccounts,
+    ImpersonateUsers,
+    ImpersonateGroups,
+    CreateSecrets,
+    ReadSecrets,
+    WriteBindings,
+    WriteClusterBindings,
+    BindRoles,
+    BindClusterRoles,
+    WriteRoles,
+    EscalateRoles,
+    WriteClusterRoles,
+    EscalateClusterRoles,
+    ProxyNodes,
+    WriteWebhooks,
+    ApproveCertificates,
+    ApproveForSigners,
+    WriteConfigMaps,
+}
+
+/// Each right with verbs, a group and resources. Any one verb on any one resource gives it.
+#[rustfmt::skip]
+const RIGHTS: &[(Right, &str, &str, &str)] = &[
+    (Right::Everything, "*", "*", "*"),
+    (Right::RunPods, "create", "", "pods"),
+    (Right::MintTokens, "create", "", "serviceaccounts/token"),
+    // A WebSocket is opened with `get`.
+    (Right::EnterPods, "create get", "", "pods/exec pods/attach"),
+    (Right::EnterPods, CHANGE, "", "pods pods/ephemeralcontainers"),
+    (Right::CreateAccounts, "create", "", "serviceaccounts"),
+    (Right::ImpersonateAccounts, "impersonate", "", "serviceaccounts"),
+    (Right::ImpersonateUsers, "impersonate", "", "users"),
+    (Right::ImpersonateGroups, "impersonate", "", "groups"),
+    (Right::CreateSecrets, "create", "", "secrets"),
+    (Right::ReadSecrets, "get list watch", "", "secrets"),
+    (Right::WriteBindings, "create", RBAC, "rolebindings"),
+    (Right::WriteClusterBindings, "create", RBAC, "clusterrolebindings"),
+    (Right::BindRoles, "bind", RBAC, "roles"),
+    (Right::BindClusterRoles, "bind", RBAC, "clusterroles"),
+    (Right::WriteRoles, CHANGE, RBAC, "roles"),
+    (Right::EscalateRoles, "escalate", RBAC, "roles"),
+    (Right::WriteClusterRoles, CHANGE, RBAC, "clusterroles"),
+    (Right::EscalateClusterRoles, "escalate", RBAC, "clusterroles"),
+    (Right::ProxyNodes, "create get", "", "nodes/proxy"),
+    (Right::WriteWebhooks, WRITE, "admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
+    (Right::ApproveCertificates, CHANGE, "certificates.k8s.io", "certificatesigningrequests/approval"),
+    (Right::ApproveForSigners, "approve", "certificates.k8s.io", "signers"),
+    (Right::WriteConfigMaps, CHANGE, "", "configmaps"),
+];
+
+/// Pairs that give something together, though they may come from two bindings.
+pub const PAIRS: [(Right, Right); 11] = [
+    (Right::CreateAccounts, Right::RunPods),
+    (Right::CreateAccounts, Right::MintTokens),
+    (Right::CreateSecrets, Right::ReadSecrets),
+    (Right::WriteBindings, Right::BindRoles),
+    (Right::WriteBindings, Right::BindClusterRoles),
+    (Right::WriteClusterBindings, Right::BindClusterRoles),
+    (Right::EscalateRoles, Right::WriteRoles),
+    (Right::EscalateClusterRoles, Right::WriteClusterRoles),
+    (Right::ApproveCertificates, Right::ApproveForSigners),
+    (Right::ImpersonateGroups, Right::ImpersonateUsers),
+    (Right::ImpersonateGroups, Right::ImpersonateAccounts),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rights {
+    /// A bit for each right that holds on objects of any name.
+    unnamed: u32,
+    named: BTreeMap<Right, BTreeSet<String>>,
+}
+
+impl Rights {
+    /// `custom` has the group and the resource of each other kind that is known to make pods.
+    pub fn of_rule(rule: &Value, custom: &[(String, String)]) -> Self {
+        let [verbs, groups, resources, names] =
+            ["verbs", "apiGroups", "resources", "resourceNames"]
+                .map(|field| texts_at(rule, field).collect::<Vec<_>>());
+        let lists = |list: &[&str], wanted: &str| list.iter().any(|it| *it == "*" || *it == wanted);
+        let lists_resource = |wanted: &str| {
+            let subresource = wanted.split_once('/').map(|(_, it)| it);
+            lists(&resources, wanted)
+                || subresource.is_some_and(|wanted| {
+                    (resources.iter()).any(|it| it.strip_prefix("*/") == Some(wanted))
+                })
+        };
+        let custom = custom.iter().map(|(group, plural)| (&**group, &**plural));
+        let controllers = CONTROLLERS.into_iter().chain(custom);
+        let controllers = controllers.map(|(group, plural)| (Right::RunPods, WRITE, group, plural));
+
+        let mut rights = Self::default();
+        for (right, its_verbs, group, its_resources) in RIGHTS.iter().copied().chain(controllers) {
+            // A request to create an object has no name, unless it is for a subresource.
+            let is_usable =
+                |verb: &&str| names.is_empty() || *verb != "create" || its_resources.contains('/');
+            let is_given = lists(&groups, group)
+                && (its_verbs.split(' ').filter(is_usable)).any(|verb| lists(&verbs, verb))
+                && its_resources.split(' ').any(lists_resource);
+            if is_given && names.is_empty() {
+                rights.unnamed |= bit(right);
+            } else if is_given {
+                let known = rights.named.entry(right).or_default();
+                known.extend(names.iter().map(|name| name.to_string()));
+            }
+        }
+        rights
+    }
+
+    pub fn of(rights: &[Right]) -> Self {
+        Self {
+            unnamed: rights.iter().fold(0, |all, right| all | bit(*right)),
+            named: BTreeMap::new(),
+        }
+    }
+
+    /// Returns whether anything was new.
+    pub fn add(&mut self, other: &Self) -> bool {
+        let mut is_new = other.unnamed & !self.unnamed != 0;
+        self.unnamed |= other.unnamed;
+        for (right, names) in &other.named {
+            let known = self.named.entry(*right).or_default();
+            for name in names {
+                is_new |= known.insert(name.clone());
+            }
+        }
+        is_new
+    }
+
+    /// Keeps what RoleBindings in every namespace can give.
+    pub fn keep_namespaced(&mut self) {
+        let cluster_wide = Self::of(&[
+            Right::Everything,
+            Right::ImpersonateUsers,
+            Right::ImpersonateGroups,
+            Right::WriteClusterBindings,
+            Right::WriteClusterRoles,
+            Right::ProxyNodes,
+            Right::WriteWebhooks,
+            Right::ApproveCertificates,
+        ]);
+        self.unnamed &= !cluster_wide.unnamed;
+        self.named.retain(|right, _| !cluster_wide.has(*right));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unnamed == 0 && self.named.is_empty()
+    }
+
+    /// On objects of any name.
+    pub fn has(&self, right: Right) -> bool {
+        self.unnamed & bit(right) != 0
+    }
+
+    /// On any object at all.
+    pub fn has_some(&self, right: Right) -> bool {
+        self.has(right) || self.named.contains_key(&right)
+    }
+
+    pub fn has_on(&self, right: Right, name: &str) -> bool {
+        self.has(right) || self.named.get(&right).is_some_and(|it| it.contains(name))
+    }
+
+    /// The names to which it is limited. There are none if it is not limited.
+    pub fn names(&self, right: Right) -> impl Iterator<Item = &str> {
+        let names = self.named.get(&right).filter(|_| !self.has(right));
+        names.into_iter().flatten().map(String::as_str)
+    }
+}
+
+fn bit(right: Right) -> u32 {
+    1 << right as u32
+}

@@ -1,0 +1,119 @@
+//! What each session is worth, and the worst that each workload can reach.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rayon::prelude::*;
+
+use super::{
+    Access, Path,
+    capability::{self, Capabilities},
+    graph::{Goal, Node, Paths},
+    risk::{self, ADMINISTRATOR, RiskFactor},
+    session::Session,
+};
+
+pub struct Worth {
+    pub session: Session,
+    pub capabilities: Capabilities,
+    /// Those in which its role's policies allow anything.
+    pub services: Vec<String>,
+    pub factor: RiskFactor,
+}
+
+pub struct Reach<'a> {
+    access: &'a Access<'a>,
+    /// By the session's node.
+    pub worth: BTreeMap<Node, Worth>,
+    /// The paths to all that has the same points, with the most points first.
+    levels: Vec<Paths>,
+}
+
+/// The worst that can be reached from one node.
+pub struct Reached {
+    pub factor: RiskFactor,
+    pub path: Path,
+    pub conditional: bool,
+}
+
+impl Access<'_> {
+    pub(super) fn worth(&self, session: Session) -> Option<Worth> {
+        let caller = self.roles.caller(session)?;
+        let role = caller.role;
+        let capabilities = capability::find(caller, self.roles.has_every_role(role.account()));
+        let services = caller.policy().own_statements().service_names();
+        let services = Vec::from_iter(services);
+        Some(Worth {
+            session,
+            factor: risk::of_session(role, &capabilities, &services),
+            capabilities,
+            services,
+        })
+    }
+}
+
+impl<'a> Reach<'a> {
+    pub fn new(access: &'a Access<'a>) -> Self {
+        let sessions = access.graph.sessions.par_iter();
+        let worth = sessions.filter_map(|(session, node)| Some((*node, access.worth(*session)?)));
+        let worth: BTreeMap<_, _> = worth.collect();
+
+        let administrator = Goal {
+            node: access.cluster_admin,
+            conditional: false,
+        };
+        let mut goals = HashMap::from([(ADMINISTRATOR, vec![administrator])]);
+        for (node, worth) in &worth {
+            goals.entry(worth.factor.points).or_default().push(Goal {
+                node: *node,
+                conditional: worth.capabilities.is_worst_conditional,
+            });
+        }
+        let levels = (0..=ADMINISTRATOR).rev().filter_map(|it| goals.get(&it));
+        let levels = levels.map(|goals| access.graph.paths_to(goals)).collect();
+        Self {
+            access,
+            worth,
+            levels,
+        }
+    }
+
+    pub fn from(&self, node: Node) -> Option<Reached> {
+        let found = self.levels.iter().find_map(|paths| paths.from(node))?;
+        let is_direct = found.step_count() == 1;
+        let (points, phrase, is_seen) = match self.worth.get(&found.goal()) {
+            Some(Worth {
+                factor, session, ..
+            }) => {
+                let way = if is_direct { "" } else { "a path to " };
+                let is_seen =
+                    (self.access.roles.get(session.role)).is_some_and(|it| it.model.is_some());
+                (
+                    factor.points,
+                    format!("with {way}a role {}", factor.phrase),
+                    is_seen,
+                )
+            }
+            None if is_direct && !found.conditional => {
+                (ADMINISTRATOR, "with control of the cluster".into(), true)
+            }
+            None => (
+                ADMINISTRATOR,
+                "with a path to control of the cluster".into(),
+                true,
+            ),
+        };
+        let doubt = if found.conditional && is_seen {
+            "perhaps "
+        } else {
+            ""
+        };
+        Some(Reached {
+            factor: RiskFactor {
+                points,
+                phrase: format!("{doubt}{phrase}"),
+            },
+            path: self.access.path(&found),
+            conditional: found.conditional,
+        })
+    }
+}

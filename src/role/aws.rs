@@ -1,0 +1,81 @@
+//! Reads the roles of an AWS account into the role model.
+
+use std::collections::{BTreeSet, HashMap};
+
+use rayon::prelude::*;
+use serde_json::json;
+
+use super::{Part, Role, document::VERSION};
+use crate::{
+    model::{AwsInventory, AwsRole, FieldPath, arn::Arn},
+    policy::{Kind, Policy},
+};
+
+/// The managed policies that roles refer to, each parsed once.
+pub struct AwsRoleReader<'a> {
+    managed: HashMap<&'a str, Part<Policy>>,
+}
+
+impl<'a> AwsRoleReader<'a> {
+    pub fn new(aws: &'a AwsInventory) -> Self {
+        let roles = aws.roles.values();
+        let used = roles.flat_map(|role| role.attached_policies.iter().chain(&role.boundary));
+        let used: BTreeSet<_> = used.map(String::as_str).collect();
+        let read = |arn: &'a str| {
+            let name = arn.rsplit('/').next().unwrap_or(arn);
+            let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
+            (arn, read_policy(name, text.as_deref(), Kind::Identity))
+        };
+        Self {
+            managed: used.into_par_iter().map(read).collect(),
+        }
+    }
+
+    /// The path of a policy, inline or managed, is its name under `Policies`.
+    pub fn read(&self, role: &AwsRole) -> Role {
+        let managed = |arn: &String| match self.managed.get(arn.as_str()) {
+            Some(policy) => policy.clone(),
+            None => read_policy(arn, None, Kind::Identity),
+        };
+        let inline = role.inline_policies.iter();
+        let inline = inline.map(|(name, text)| read_policy(name, Some(text), Kind::Identity));
+        let attached = role.attached_policies.iter().map(managed);
+        let trust = role.trust.as_deref();
+        Role {
+            name: Part {
+                path: FieldPath::of("RoleName"),
+                value: Some(role.name.clone()),
+            },
+            trust: Some(read_policy("AssumeRolePolicyDocument", trust, Kind::Trust)),
+            policies: inline.chain(attached).collect(),
+            boundary: role.boundary.as_ref().map(managed),
+            tag_keys: (!role.tags.is_empty()).then(|| Part {
+                path: FieldPath::of("Tags"),
+                value: Some(role.tags.keys().cloned().collect()),
+            }),
+            retained_by: None,
+            paused_by: None,
+        }
+    }
+}
+
+/// A policy that was not read, or that does not parse, is unknown.
+pub fn read_policy(name: &str, text: Option<&str>, kind: Kind) -> Part<Policy> {
+    let path = match kind {
+        Kind::Identity => FieldPath::of("Policies"),
+        Kind::Trust => FieldPath::default(),
+    };
+    let path = path.key(name.to_owned());
+    let document = text.and_then(|text| serde_json::from_str(text).ok());
+    let value = document.and_then(|document| Policy::parse(&document, kind, &path).ok());
+    Part { path, value }
+}
+
+/// Saved output often leaves AWS's own policies out, and this one matters too much to be unknown.
+fn well_known(arn: &str) -> Option<String> {
+    let arn = Arn::parse(arn)?;
+    (arn.account == "aws" && arn.resource == "policy/AdministratorAccess").then(|| {
+        let statement = json!({"Effect": "Allow", "Action": "*", "Resource": "*"});
+        json!({"Version": VERSION, "Statement": [statement]}).to_string()
+    })
+}
