@@ -106,10 +106,15 @@ pub fn first<'a>(access: &'a Access<'a>, reach: &Reach, holders: &[&Holder]) -> 
         let best = tried.max_by_key(|(cause, recounted)| {
             let cuts = recounted.iter().map(|it| it.2);
             let score: usize = recounted.iter().map(|it| usize::from(it.1) * it.2).sum();
-            // A trust that admits many is the fault. One that admits a single workload is meant,
-            // and then the grant is what to narrow.
-            let is_grant = matches!(cause, Cause::Grant(..));
-            (score, is_grant == (cuts.max() == Some(1)), Reverse(*cause))
+            // Among equals: a binding is the likeliest to be forgotten, and a trust that admits
+            // many is at fault. One that admits a single workload is meant, unlike its grant.
+            let preference = match cause {
+                Cause::Binding(..) => 3,
+                Cause::Trust(..) if cuts.max() > Some(1) => 2,
+                Cause::Grant(..) => 1,
+                Cause::Trust(..) | Cause::Association(_) => 0,
+            };
+            (score, preference, Reverse(*cause))
         });
         let Some((cause, recounted)) = best else {
             break;

@@ -42,8 +42,8 @@ pub enum How {
 /// Something that an edge rests on and that could be removed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
-    Trust(RoleId, FieldPath),
     Binding(&'static str, Key),
+    Trust(RoleId, FieldPath),
     /// The position in `Roles::associations`.
     Association(usize),
     Grant(RoleId, FieldPath),
