@@ -1,3 +1,4 @@
+mod access;
 mod audit;
 mod aws;
 mod certs;
