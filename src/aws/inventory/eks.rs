@@ -13,6 +13,8 @@ use super::{
 };
 use crate::model::{Association, AwsInventory, EksCluster, quoted};
 
+const NOT_READ: &str =
+    "EKS was not read, so paths through Pod Identity and the nodes' roles are missing";
 const DESCRIBE_ASSOCIATION: &str = "eks:DescribePodIdentityAssociation";
 
 pub async fn read(
@@ -23,10 +25,8 @@ pub async fn read(
     let mut inventory = AwsInventory::default();
     let (caller, mut cluster, described) = match find(callers, wanted).await {
         Ok(found) => found,
-        Err(why) => {
-            inventory.unseen.push(format!(
-                "EKS was not read, so paths through Pod Identity and the nodes' roles are missing: {why}."
-            ));
+        Err(sentence) => {
+            inventory.unseen.push(sentence);
             return inventory;
         }
     };
@@ -64,14 +64,17 @@ pub async fn read(
     }
 }
 
-/// The credentials whose account has the cluster or, if none is known to, may have it.
+/// The credentials whose account has the cluster, or is the only one that may. The error is a
+/// sentence for what was not seen.
 async fn find<'a>(
     callers: &'a [Caller],
     wanted: &WantedCluster,
 ) -> Result<(&'a Caller, EksCluster, Result<Cluster, Failure>), String> {
     let name = wanted.name.as_ref();
-    let name = name.ok_or("the cluster's name is not known; give it with --eks-cluster")?;
-    let (mut refused, mut searched) = (None, Vec::new());
+    let name = name.ok_or_else(|| {
+        format!("{NOT_READ}: the cluster's name is not known; give it with --eks-cluster.")
+    })?;
+    let (mut refused, mut searched) = (Vec::new(), Vec::new());
     let mut why = "the cluster's region is not known; give it with --region".to_owned();
     if let Some(account) = &wanted.account
         && callers.iter().all(|caller| caller.account != *account)
@@ -97,7 +100,7 @@ async fn find<'a>(
                 return Ok((caller, cluster, Ok(described)));
             }
             Err(failure) if !failure.is_not_found() => {
-                refused.get_or_insert((caller, cluster, Err(failure)));
+                refused.push((caller, cluster, failure));
             }
             _ => searched.push(format!("account {account} in {region}")),
         }
@@ -109,7 +112,13 @@ async fn find<'a>(
             searched.join(" or ")
         );
     }
-    refused.ok_or(why)
+    match refused.pop() {
+        None => Err(format!("{NOT_READ}: {why}.")),
+        Some((caller, cluster, failure)) if refused.is_empty() => Ok((caller, cluster, Err(failure))),
+        Some((_, _, failure)) => Err(failure.sentence(&format!(
+            "{NOT_READ}: the cluster's account is not known. Give it with --account, or let it be found"
+        ))),
+    }
 }
 
 async fn read_associations(

@@ -15,19 +15,7 @@ pub fn join(
             missing. Save `aws eks describe-pod-identity-association` for each, or use --aws.";
         saved.unseen.push(none.into());
     }
-    let live = live.unwrap_or_default();
-    let only_saved = saved.accounts.keys().map(String::as_str);
-    let only_saved: Vec<_> = only_saved
-        .filter(|id| !live.accounts.contains_key(*id))
-        .collect();
-    if !only_saved.is_empty() {
-        saved.unseen.push(format!(
-            "Saved output holds no service control policies, so the roles of account {} may do \
-             less than is shown.",
-            only_saved.join(" and ")
-        ));
-    }
-    saved.extend(live);
+    saved.extend(live.unwrap_or_default());
     if saved.cluster.is_none() {
         saved.cluster = cluster.map(|name| named_cluster(&saved, name));
     }
@@ -80,21 +68,20 @@ mod tests {
 
     #[test]
     fn a_saved_role_is_dropped_only_if_its_whole_account_was_read_without_it() {
-        for (live, roles, gaps) in [
-            (account("1", "new", true), 1, 0),
-            (account("1", "new", false), 2, 0),
-            (account("2", "new", true), 2, 1),
+        for (live, roles) in [
+            (account("1", "new", true), 1),
+            (account("1", "new", false), 2),
+            (account("2", "new", true), 2),
         ] {
             let joined = join(account("1", "old", true), Some(live), None);
-            assert_eq!((joined.roles.len(), joined.unseen.len()), (roles, gaps));
+            assert_eq!(joined.roles.len(), roles);
         }
     }
 
     #[test]
-    fn saved_roles_alone_lack_associations_and_service_control_policies() {
+    fn saved_roles_alone_lack_associations() {
         let unseen = join(account("1", "old", true), None, None).unseen;
         assert!(unseen[0].contains("no Pod Identity association"));
-        assert!(unseen[1].contains("no service control policies"));
         assert_eq!(join(AwsInventory::default(), None, None).unseen, [""; 0]);
     }
 

@@ -148,7 +148,15 @@ async fn each_denial_costs_only_its_part(accounts: &Accounts, permissions: &BTre
             (403, "AccessDeniedException"),
         );
         accounts.proxy.on(on(permission)).then(denial);
-        let answer = ask(accounts, "s3:GetObject", &BOTH_ACCOUNTS).await;
+        let mut command = accounts.who_can("s3:GetObject");
+        command.args(BOTH_ACCOUNTS);
+        if permission == "eks:DescribeCluster" {
+            // Either account may then have the cluster, and neither is guessed.
+            let unplaced = Answer::of(&mut command).await;
+            assert_eq!(unplaced.unseen_with("Give it with --account"), 1);
+            command.args(["--account", &accounts.member]);
+        }
+        let answer = Answer::of(&mut command).await;
         let named = answer.unseen_with(&format!("this needs {permission}, which was denied"));
         assert_eq!(
             (named, answer.unseen_with("this needs"), answer.holders()),
@@ -161,14 +169,14 @@ async fn each_denial_costs_only_its_part(accounts: &Accounts, permissions: &BTre
 }
 
 async fn pages_before_a_failure_are_kept(accounts: &Accounts) {
-    // The pages of the member account are: none, a policy, and its four roles.
-    let last_page = accounts.proxy.on(|call| call.param("Marker") == "5");
+    // The member has an empty page, one policy and five roles, of which `nodes` is the last.
+    let last_page = accounts.proxy.on(|call| call.param("Marker") == "6");
     last_page.then(Fault::Cut);
     let mut command = accounts.who_can("s3:GetObject");
     let answer = Answer::of(command.args(BOTH_ACCOUNTS).env("AWS_MAX_ATTEMPTS", "2")).await;
-    let stopped = format!("account {} stopped after 3", accounts.member);
+    let stopped = format!("account {} stopped after 4", accounts.member);
     assert_eq!(answer.unseen_with(&stopped), 1, "{:#}", answer.0);
-    assert_eq!(answer.holders(), ["jobs", "api"]);
+    assert_eq!(answer.holders(), ["jobs", "api"], "{:#}", answer.0);
     accounts.proxy.heal();
 }
 
