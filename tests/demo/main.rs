@@ -1,6 +1,7 @@
 //! The tour that `scripts/demo` gives. It checks each step, so it is also a test.
 #![cfg(test)]
 
+mod day_one;
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
@@ -8,7 +9,9 @@ use support::{Ran, Stack, portreeve, repository, run};
 
 #[tokio::main]
 async fn main() {
-    say("Starting etcd, kube-apiserver, moto (a mock of AWS) and Portreeve on loopback");
+    day_one::show().await;
+
+    say("Now a new cluster and account, with Portreeve installed");
     // Kyverno does not run here; its CRD is enough for exceptions to be judged.
     let kyverno = repository("tests/e2e/explain/exceptions-crd.yaml");
     let stack = Stack::builder().moto().existing(kyverno).start().await;

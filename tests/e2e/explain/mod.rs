@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod outside_data;
+mod rbac;
 
 use std::path::Path;
 
