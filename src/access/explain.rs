@@ -9,8 +9,8 @@ use serde_json::Value;
 
 pub use super::fix::Fix;
 use super::{
-    Access, Holder, Path, Subject, capability::Capability, fix, host::HostAccess, reach::Reach,
-    risk, role::RoleId, session::Session,
+    Access, Holder, Path, Subject, capability::Capability, fix, graph::Node, host::HostAccess,
+    reach::Reach, risk, role::RoleId, session::Session,
 };
 use crate::{
     audit, exceptions,
@@ -53,6 +53,11 @@ pub struct Workload {
     pub findings: Vec<AuditFinding>,
     #[serde(skip)]
     points: u8,
+    #[serde(skip)]
+    pub(super) node: Node,
+    /// Of the role at the end of its path, such as "that can read every secret".
+    #[serde(skip)]
+    pub(super) ability: String,
 }
 
 #[derive(Serialize)]
@@ -119,6 +124,9 @@ pub fn explain<'a>(
             exceptions: matching.exceptions,
             findings: findings(&audit, holder.workload.object),
             points: 0,
+            node: holder.node,
+            ability: (reached.as_ref().and_then(|it| reach.worth.get(&it.goal)))
+                .map_or_else(String::new, |it| it.factor.phrase.clone()),
         };
         workload.notes.extend(access.unheeded_annotation(holder));
         let factors = credentials.into_iter().map(risk::of_unseen_credentials);

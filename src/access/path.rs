@@ -24,7 +24,7 @@ pub(super) struct Step {
     how: How,
     /// An ARN where one is known.
     to: Arc<str>,
-    name: Arc<str>,
+    pub name: Arc<str>,
 }
 
 impl Access<'_> {
@@ -55,8 +55,13 @@ impl Access<'_> {
 impl Path {
     /// Whether it says more than that a workload holds a role of its own.
     pub fn is_indirect(&self) -> bool {
-        let is_own = |it: &Step| matches!(it.how, How::Irsa | How::PodIdentity | How::Kube2iam);
-        !self.steps.iter().all(is_own)
+        !self.steps.iter().all(Step::is_own)
+    }
+}
+
+impl Step {
+    pub fn is_own(&self) -> bool {
+        matches!(self.how, How::Irsa | How::PodIdentity | How::Kube2iam)
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Reach<'a> {
 
 /// The worst that can be reached from one node.
 pub struct Reached {
+    pub goal: Node,
     pub factor: RiskFactor,
     pub path: Path,
     pub conditional: bool,
@@ -108,6 +109,7 @@ impl<'a> Reach<'a> {
             ""
         };
         Some(Reached {
+            goal: found.goal(),
             factor: RiskFactor {
                 points,
                 phrase: format!("{doubt}{phrase}"),

@@ -143,7 +143,7 @@ impl Access<'_> {
         holder.workload.uses_pod_identity && !self.roles.associated.contains(&holder.account())
     }
 
-    fn with_unseen_credentials(&self, holders: &[&Holder]) -> BTreeSet<usize> {
+    pub(super) fn with_unseen_credentials(&self, holders: &[&Holder]) -> BTreeSet<usize> {
         let sessions = self.graph.sessions.iter();
         let unseen =
             sessions.filter(|(it, _)| self.roles.get(it.role).is_some_and(Role::is_partly_unseen));

@@ -64,7 +64,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     match args.format {
         Format::Text => output::print_text(|out| write_text(out, &explanation))?,
         Format::Json => output::print_json(&explanation)?,
-        Format::Html => output::print_text(|out| access::page::write(out, &explanation))?,
+        Format::Html => {
+            let source = super::page_source::of_this_run(namespace);
+            output::print_text(|out| access::page::write(out, &access, &explanation, &source))?;
+        }
     }
     Ok(Exit::Clean)
 }

@@ -9,6 +9,7 @@ mod explain;
 mod manifests;
 mod origin;
 mod output;
+mod page_source;
 mod plan;
 mod policy;
 mod serve;

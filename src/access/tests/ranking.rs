@@ -213,15 +213,10 @@ fn a_covered_pod_still_shows_that_its_account_has_an_association() {
 fn no_name_can_end_the_pages_data() {
     let pod = pod("</script><!--", "a");
     let mut html = Vec::new();
-    page::write(
-        &mut html,
-        &explain(
-            &Access::new(&Inventory::from_iter([&pod]), ClusterIdentity::default()),
-            None,
-            || (),
-        ),
-    )
-    .unwrap();
+    let inventory = Inventory::from_iter([&pod]);
+    let access = Access::new(&inventory, ClusterIdentity::default());
+    let explanation = explain(&access, None, || ());
+    page::write(&mut html, &access, &explanation, &page::Source::default()).unwrap();
     let html = String::from_utf8(html).unwrap();
     assert_eq!(html.matches("</script>").count(), 2);
     assert!(html.contains(r"\u003c/script>\u003c!--"));
