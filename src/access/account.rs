@@ -121,6 +121,16 @@ impl Accounts {
         self.by_key.iter()
     }
 
+    /// With those that are only named.
+    pub fn all_namespaces(&self) -> Vec<&str> {
+        let first_after = |namespace: &&str| {
+            let mut following = self.by_key.range(Key::new(format!("{namespace}\0"), "")..);
+            following.next().map(|(key, _)| key.namespace.as_str())
+        };
+        let first = self.by_key.keys().next().map(|key| key.namespace.as_str());
+        std::iter::successors(first, first_after).collect()
+    }
+
     pub fn in_namespace<'a>(
         &'a self,
         namespace: &str,

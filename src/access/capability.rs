@@ -23,13 +23,16 @@ struct Store {
 #[rustfmt::skip]
 const STORES: [Store; 10] = [
     Store { service: "secretsmanager", resource_types: &["secret"], everything: "every secret",
-        reads: "GetSecretValue", changes: "PutSecretValue DeleteSecret PutResourcePolicy" },
+        reads: "GetSecretValue", changes: "PutSecretValue UpdateSecret DeleteSecret PutResourcePolicy" },
     Store { service: "ssm", resource_types: &["parameter"], everything: "every SSM parameter",
-        reads: "GetParameter GetParameters GetParametersByPath", changes: "PutParameter DeleteParameter" },
+        reads: "GetParameter GetParameters GetParametersByPath GetParameterHistory",
+        changes: "PutParameter DeleteParameter DeleteParameters" },
     Store { service: "s3", resource_types: &[""], everything: "every S3 bucket",
-        reads: "GetObject GetObjectVersion", changes: "PutObject DeleteObject DeleteBucket PutBucketPolicy" },
+        reads: "GetObject GetObjectVersion",
+        changes: "PutObject DeleteObject DeleteObjectVersion DeleteBucket PutBucketPolicy PutLifecycleConfiguration" },
     Store { service: "dynamodb", resource_types: &["table"], everything: "every DynamoDB table",
-        reads: "GetItem Query Scan", changes: "PutItem UpdateItem DeleteItem DeleteTable" },
+        reads: "GetItem BatchGetItem Query Scan PartiQLSelect",
+        changes: "PutItem UpdateItem DeleteItem BatchWriteItem DeleteTable PartiQLInsert PartiQLUpdate PartiQLDelete" },
     Store { service: "kms", resource_types: &["key"], everything: "every KMS key",
         reads: "", changes: "ScheduleKeyDeletion PutKeyPolicy" },
     Store { service: "rds", resource_types: &["db", "cluster"], everything: "every RDS database",
@@ -89,6 +92,8 @@ pub struct Capabilities {
     pub found: Found,
     /// The worst of them turns on a condition.
     pub is_worst_conditional: bool,
+    /// Its Denies and limits take back all that it is allowed.
+    pub is_all_taken_back: bool,
 }
 
 /// With every role of the account known, the graph shows what assuming one is worth.
@@ -103,10 +108,21 @@ pub fn find(caller: Caller, are_roles_known: bool) -> Capabilities {
     if !found.contains_key(&Capability::Administrator)
         && let Some((capability, statements)) = escalation(&policy, caller, are_roles_known)
     {
+        let certain = policy.resolved(&caller, Truth::Yes);
+        let mut certain = certain.own_statements().allows();
+        let is_certain = certain.any(|allow| statements.contains(&allow.path()));
+        let was_as_bad = worst(&found) == Some(capability.points()) && !is_worst_conditional;
+        is_worst_conditional = !is_certain && !was_as_bad;
         found.insert(capability, statements);
-        is_worst_conditional = false;
     }
+    let is_limited = !policy.limits().is_empty() || caller.role.has_denies();
+    let permissions = || {
+        policy
+            .resolved(&caller, Truth::Maybe)
+            .permissions(&Pattern::plain("*", Form::Action))
+    };
     Capabilities {
+        is_all_taken_back: found.is_empty() && is_limited && permissions().is_empty(),
         found,
         is_worst_conditional,
     }
@@ -125,7 +141,8 @@ fn of_resolved(policy: &EffectivePolicy) -> Found {
         probe.call.services() & services != 0 && allows.any(|it| it.names_action_of(&probe.call))
     });
     for probe in near {
-        for permission in policy.permissions(&probe.action) {
+        let permissions = policy.permissions(&probe.action).into_iter();
+        for permission in permissions.filter(|it| !probe.is_wholly_excepted(it)) {
             for capability in permission.resources.iter().filter_map(|it| probe.on(it)) {
                 let statements = found.entry(capability).or_default();
                 if !statements.contains(&permission.statement) {
@@ -192,6 +209,22 @@ fn escalation(
 }
 
 impl Probe {
+    /// Whether a Deny takes back every resource of the store, though not every resource.
+    fn is_wholly_excepted(&self, permission: &Permission) -> bool {
+        permission.except_resources.iter().any(|resource| {
+            let arn = Arn::parse_pattern(resource);
+            // The actions that do not name objects are on the bucket itself.
+            let is_on_objects = self.action.text.contains("Object");
+            matches!(
+                self.on(resource),
+                Some(Capability::ChangesAll(_) | Capability::ReadsAll(_))
+            ) && [arn.region, arn.account]
+                .iter()
+                .all(|it| matches!(*it, "" | "*"))
+                && (self.store.service != "s3" || is_on_objects || !arn.resource.contains('/'))
+        })
+    }
+
     /// `None` for a resource of another service.
     fn on(&self, resource: &str) -> Option<Capability> {
         let (arn, store) = (Arn::parse_pattern(resource), self.store);

@@ -21,13 +21,13 @@ use crate::{
     },
 };
 
-const ASSUME: &str = "sts:AssumeRole";
+pub const ASSUME: &str = "sts:AssumeRole";
 
 /// One way in which a trust policy lets a caller in.
 pub struct Admission<'a> {
-    trust: &'a Statement,
+    pub trust: &'a Statement,
     /// The caller's own Allow, where one is needed.
-    grant: Option<&'a Statement>,
+    pub grant: Option<&'a Statement>,
     pub truth: Truth,
 }
 
@@ -244,8 +244,6 @@ pub fn admissions<'a, 'k>(
     let Some(trust) = target.trust() else {
         return Vec::new();
     };
-    let keys = |key: &str| keys(key).or_else(|| key_of_role(target, key));
-    let context = caller.calling(&keys);
     let is_at_home = caller.role.account() == target.account();
     let is_direct = |it: &Principal| it.is_anyone() || (by_name && names(it, caller.role));
     let is_named = |it: &Principal| {
@@ -253,17 +251,21 @@ pub fn admissions<'a, 'k>(
             || (it.kind == PrincipalKind::Aws
                 && whole_account(&it.name) == Some(caller.role.account()))
     };
-    let admitted = |action| {
-        let call = Call::new(action, &target.arn);
-        let naming = |it: &&Statement| it.principals.iter().any(is_named);
-        let denied = trust.denies().filter(naming);
-        let denied = Truth::any(denied.map(|it| it.applies_to(&call, &context)));
+    let admitted = |action, may_tag: bool| {
+        let request_tag = |key: &str| match key.strip_prefix("aws:requesttag/") {
+            Some(tag) if caller.has_inherited(tag) => Some(caller.tag(tag)),
+            Some(_) if !may_tag => Some(KeyValue::Absent),
+            _ => None,
+        };
+        let keys = |key: &str| {
+            keys(key)
+                .or_else(|| request_tag(key))
+                .or_else(|| key_of_role(target, key))
+        };
+        let (call, context) = (Call::new(action, &target.arn), caller.calling(&keys));
         let mut admissions = Vec::new();
-        for allow in trust.allows().filter(naming) {
-            let trusted = allow.applies_to(&call, &context).min(!denied);
-            let grants = if trusted == Truth::No {
-                Vec::new()
-            } else if is_at_home && allow.principals.iter().any(is_direct) {
+        for (allow, trusted) in trust.admitting(is_named, &call, &context) {
+            let grants = if is_at_home && allow.principals.iter().any(is_direct) {
                 vec![(None, policy.leaves_open(&call, &context))]
             } else {
                 let allowing = policy.allowing(&call, &context).into_iter();
@@ -278,10 +280,13 @@ pub fn admissions<'a, 'k>(
         admissions.retain(|it| it.truth != Truth::No);
         admissions
     };
-    let mut admissions = admitted(ASSUME);
-    if caller.has_transitive_tags() && !admissions.is_empty() {
+    let mut statements = trust.statements.iter().chain(policy.statements());
+    let reads_tags = statements.any(|it| it.keys().any(|key| key.starts_with("aws:requesttag/")));
+    let tagging = (reads_tags || caller.has_transitive_tags())
+        .then(|| Truth::any(admitted(TAG_SESSION, true).iter().map(|it| it.truth)));
+    let mut admissions = admitted(ASSUME, tagging != Some(Truth::No));
+    if let Some(tagging) = tagging.filter(|_| caller.has_transitive_tags()) {
         // AWS does not say whether inherited tags need this, so without it a path is conditional.
-        let tagging = Truth::any(admitted(TAG_SESSION).iter().map(|it| it.truth));
         for admission in &mut admissions {
             admission.truth = admission.truth.min(tagging.max(Truth::Maybe));
         }

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     model::arn::Arn,
     policy::{
-        Call, Context, EffectivePolicy, EscalationPath, KeyValue, PrincipalKind, Statement,
-        TAG_SESSION, Truth,
+        Call, Context, EffectivePolicy, EscalationPath, KeyValue, NothingKnown, Policy, Principal,
+        PrincipalKind, Statement, TAG_SESSION, Truth,
     },
 };
 
@@ -22,6 +22,7 @@ const REWRITE_TRUST: &str = "iam:UpdateAssumeRolePolicy";
 const CREATE_ROLE: &str = "iam:CreateRole";
 const ADD_POLICY: [&str; 2] = ["iam:PutRolePolicy", "iam:AttachRolePolicy"];
 const REWRITE_POLICY: [&str; 2] = ["iam:CreatePolicyVersion", "iam:SetDefaultPolicyVersion"];
+const REMOVE_POLICY: [&str; 2] = ["iam:DeleteRolePolicy", "iam:DetachRolePolicy"];
 const LIFT_BOUNDARY: [&str; 2] = [
     "iam:DeleteRolePermissionsBoundary",
     "iam:PutRolePermissionsBoundary",
@@ -36,6 +37,8 @@ const SERVICES: [(&str, &str); 6] = [
     ("pass a role to Batch", "ecs-tasks"),
     ("pass a role to App Runner", "tasks.apprunner"),
 ];
+
+static ANY_ASSUMPTION: LazyLock<Call> = LazyLock::new(|| Call::new("sts:AssumeRole", "*"));
 
 /// A path that hands a role to a service.
 struct Passing {
@@ -134,13 +137,8 @@ impl<'a> Takeovers<'a> {
         }
         let passing = passing(caller, policy);
         for (id, target) in self.targets(caller, policy, PASS_ROLE) {
-            // One service is enough, and a certain one is the best.
             let ways = passing.iter();
-            let ways = ways.flat_map(|it| it.0.links(it.1, caller, policy, id, target));
-            let ways: Vec<_> = ways.collect();
-            let best = ways.iter().min_by_key(|it| it.1.conditional);
-            let how = best.map(|(_, link)| link.how);
-            for (grant, link) in ways.into_iter().filter(|it| Some(it.1.how) == how) {
+            for (grant, link) in ways.flat_map(|it| it.0.links(it.1, caller, policy, id, target)) {
                 links.extend(widening(caller, policy, target, &link));
                 links.push((grant, link));
             }
@@ -167,41 +165,37 @@ impl<'a> Takeovers<'a> {
 }
 
 impl Passing {
-    fn links<'p>(
+    fn links<'p, 't>(
         &self,
         usable: Truth,
         caller: Caller,
         policy: &'p EffectivePolicy,
         id: RoleId,
-        target: &Role,
+        target: &'t Role,
     ) -> Links<'p> {
-        let assume = Call::new("sts:AssumeRole", "*");
-        let mut allows = target.trust().into_iter().flat_map(|trust| trust.allows());
-        let trusting = allows.find(|allow| {
-            let mut principals = allow.principals.iter();
-            principals
-                .any(|it| it.kind == PrincipalKind::Service && it.name.starts_with(&self.service))
-                && allow.names_action_of(&assume)
-        });
-        let Some(trusting) = trusting else {
-            return Vec::new();
+        let is_service = |it: &Principal| {
+            it.kind == PrincipalKind::Service && it.name.starts_with(&self.service)
         };
+        let admitting =
+            |trust: &'t Policy| trust.admitting(is_service, &ANY_ASSUMPTION, &NothingKnown);
         let keys = |key: &str| match key {
             "iam:passedtoservice" => Some(KeyValue::Is(&self.service)),
             _ => key_of_role(target, key),
         };
-        let usable = usable.min(Truth::certain_if(trusting.conditions.is_empty()));
-        let allowing = policy.allowing(&Call::new(PASS_ROLE, &target.arn), &caller.calling(&keys));
-        let link = |(grant, truth): (_, Truth)| {
-            let link = Link {
-                to: Session::of(id),
-                how: How::Escalation(self.name),
-                trust: Some(trusting.path()),
-                conditional: truth.min(usable) != Truth::Yes,
-            };
-            (Some(grant), link)
-        };
-        allowing.into_iter().map(link).collect()
+        let mut links = Vec::new();
+        for (trust, trusted) in target.trust().into_iter().flat_map(admitting) {
+            let call = Call::new(PASS_ROLE, &target.arn);
+            for (grant, truth) in policy.allowing(&call, &caller.calling(&keys)) {
+                let link = Link {
+                    to: Session::of(id),
+                    how: How::Escalation(self.name),
+                    trust: Some(trust.path()),
+                    conditional: truth.min(trusted).min(usable) != Truth::Yes,
+                };
+                links.push((Some(grant), link));
+            }
+        }
+        links
     }
 }
 
@@ -219,7 +213,11 @@ fn passing(caller: Caller, policy: &EffectivePolicy) -> Vec<(&'static Passing, T
         })?;
         Some((path, *truth))
     };
-    PASSING.iter().filter_map(usable).collect()
+    // One path to each service is enough, and a certain one is the best.
+    let mut paths: Vec<_> = PASSING.iter().filter_map(usable).collect();
+    paths.sort_by_key(|(path, truth)| (&path.service, !*truth));
+    paths.dedup_by_key(|(path, _)| &path.service);
+    paths
 }
 
 /// The ways in which the caller gives its own role more permissions.
@@ -261,6 +259,23 @@ pub fn of_own_role<'p>(caller: Caller, policy: &'p EffectivePolicy) -> Links<'p>
         };
         links.extend(widening(caller, policy, role, &itself));
     }
+    if role.has_denies() && !session.is_widened && !session.has_dropped_denies {
+        // The policy that it can remove may not be the one with the Deny, or may hold the Allow too.
+        let link = Link {
+            to: Session {
+                has_dropped_denies: true,
+                ..changed
+            },
+            how: How::Escalation("remove a policy that denies"),
+            trust: None,
+            conditional: true,
+        };
+        let calls = REMOVE_POLICY.map(|action| Call::new(action, &role.arn));
+        let grants = calls
+            .iter()
+            .flat_map(|call| policy.allowing(call, &context));
+        links.extend(grants.map(|(grant, _)| (Some(grant), link.clone())));
+    }
     let free = Session {
         is_widened: true,
         has_lifted_boundary: boundary.is_some(),
@@ -292,12 +307,11 @@ pub fn widening<'p>(
         .chain(attached.flat_map(|arn| REWRITE_POLICY.map(|action| (action, arn.as_str()))));
     let widened = Session {
         is_widened: true,
+        has_dropped_denies: false,
         ..held.to
     };
     // A widened role can remove its own Denies, unless those forbid it.
-    let mut policies = target.model.iter().flat_map(|model| &model.policies);
-    let has_denies = policies.any(|it| it.value.iter().any(|it| it.denies().next().is_some()));
-    let at_most = Truth::certain_if(!held.conditional && !has_denies);
+    let at_most = Truth::certain_if(!held.conditional && !target.has_denies());
     let mut links = links_by(calls, widened, at_most, policy, &caller.calling(&keys));
     for (_, link) in &mut links {
         link.trust.clone_from(&held.trust);

@@ -12,15 +12,19 @@ use serde::Serialize;
 
 use super::{
     Access, Holder,
+    capability::Capability,
     graph::{Cause, Edge, Goal, Node},
     reach::Reach,
     risk::{ADMINISTRATOR, DANGEROUS},
 };
-use crate::model::Budget;
+use crate::{
+    model::{Budget, FieldPath},
+    role::aws::aws_policy_name,
+};
 
 const MOST_FIXES: usize = 5;
-/// How many of the causes on the most shortest paths are tried for each fix.
-const TRIED: usize = 8;
+/// How many causes are tried that could only equal the best.
+const MOST_TIES: usize = 32;
 /// The edges that counting all paths once may follow. The most dangerous targets go first.
 const STEPS: usize = 3_000_000;
 
@@ -76,63 +80,55 @@ struct Search<'a> {
 /// A node that a search reached, the cause of its edge, and the position of where that leads.
 type Visit<'a> = (Node, Option<&'a Cause>, Option<usize>);
 
+/// What removing one cause would leave of the paths to one target.
+struct Recount<'a> {
+    /// Of the target.
+    position: usize,
+    cuts: usize,
+    left: Count<'a>,
+}
+
+/// What removing one cause would do.
+struct Trial<'a> {
+    cause: &'a Cause,
+    /// The paths cut, each weighed by its target's points.
+    score: usize,
+    recounts: Vec<Recount<'a>>,
+}
+
+type Counts<'a> = Vec<(&'a Target, Count<'a>)>;
+
 pub fn first<'a>(access: &'a Access<'a>, reach: &Reach, holders: &[&Holder]) -> Fixes {
     let targets = targets(access, reach);
-    let (mut search, budget) = (Search::new(access, reach, holders), Budget::of(STEPS));
-    let affordable = targets.iter().take_while(|_| !budget.is_spent());
-    let mut counts: Vec<_> = affordable
-        .map(|it| (it, search.count(it, &[], &budget)))
-        .collect();
-    let left_out = targets.len() - counts.len();
-    let paths = counts.iter().map(|(_, count)| count.workloads).sum();
-
+    let mut search = Search::new(access, reach, holders);
     let (mut removed, mut list) = (Vec::new(), Vec::new());
-    while list.len() < MOST_FIXES {
-        let tried = candidates(&counts).into_iter().map(|cause| {
-            let without = [&removed[..], &[cause]].concat();
-            let affected = counts.iter().enumerate();
-            let affected = affected.filter(|(_, it)| it.1.resting.contains_key(cause));
-            let recounted = affected.map(|(position, (target, before))| {
-                let after = search.count(target, &without, &Budget::unlimited());
-                (
-                    position,
-                    target.points,
-                    before.workloads - after.workloads,
-                    after,
-                )
-            });
-            (cause, recounted.collect::<Vec<_>>())
-        });
-        let best = tried.max_by_key(|(cause, recounted)| {
-            let cuts = recounted.iter().map(|it| it.2);
-            let score: usize = recounted.iter().map(|it| usize::from(it.1) * it.2).sum();
-            // Among equals: a binding is the likeliest to be forgotten, and a trust that admits
-            // many is at fault. One that admits a single workload is meant, unlike its grant.
-            let preference = match cause {
-                Cause::Binding(..) => 3,
-                Cause::Trust(..) if cuts.max() > Some(1) => 2,
-                Cause::Grant(..) => 1,
-                Cause::Trust(..) | Cause::Association(_) => 0,
-            };
-            (score, preference, Reverse(*cause))
-        });
-        let Some((cause, recounted)) = best else {
-            break;
-        };
-        let worst = recounted.iter().find(|it| it.2 > 0);
-        let Some((target, _)) = worst.and_then(|it| counts.get(it.0)) else {
-            break;
-        };
-        let cuts = recounted.iter().map(|it| it.2).sum();
-        let example = search.example(target, &removed, cause, holders);
-        list.push(describe(access, cause, cuts, target, example));
-        removed.push(cause);
-        for (position, _, _, after) in recounted {
-            if let Some((_, count)) = counts.get_mut(position) {
-                *count = after;
+    let mut counts = search.count_all(&targets, &removed);
+    let total = |counts: &Counts| counts.iter().map(|it| it.1.workloads).sum::<usize>();
+    let (mut left_out, mut all_cuts) = (targets.len() - counts.len(), 0);
+    while list.len() < MOST_FIXES
+        && let Some(best) = search.best_trial(&counts, &removed)
+        && let Some(worst) = best.recounts.iter().find(|it| it.cuts > 0)
+        && let Some(&(target, _)) = counts.get(worst.position)
+    {
+        let cuts = best.recounts.iter().map(|it| it.cuts).sum();
+        let example = search.example(target, &removed, best.cause, holders);
+        list.push(describe(access, best.cause, cuts, target, example));
+        all_cuts += cuts;
+        removed.push(best.cause);
+        for recount in best.recounts {
+            if let Some((_, count)) = counts.get_mut(recount.position) {
+                *count = recount.left;
             }
         }
+        // What a former administrator still reaches counts from here on.
+        let is_end = ends(access, reach, &removed);
+        if is_end != search.is_end {
+            search.is_end = is_end;
+            counts = search.count_all(&targets, &removed);
+            left_out = left_out.max(targets.len() - counts.len());
+        }
     }
+    let paths = all_cuts + total(&counts);
     let unseen = (left_out > 0).then(|| {
         format!(
             "Fix first leaves out the paths to the {left_out} least dangerous of {} roles.",
@@ -190,53 +186,133 @@ fn targets(access: &Access, reach: &Reach) -> Vec<Target> {
 }
 
 /// The causes that the most dangerous shortest paths rest on. None can cut more than rests on it.
-fn candidates<'a>(counts: &[(&Target, Count<'a>)]) -> Vec<&'a Cause> {
+fn candidates<'a>(counts: &Counts<'a>) -> Vec<(usize, &'a Cause)> {
     let mut scores = HashMap::<_, usize>::new();
     for (target, count) in counts {
         for (cause, workloads) in &count.resting {
             *scores.entry(*cause).or_default() += usize::from(target.points) * workloads;
         }
     }
-    let mut scores: Vec<_> = scores
-        .into_iter()
-        .map(|(it, score)| (Reverse(score), it))
-        .collect();
-    scores.sort_unstable();
-    // Where there are two ways in, only the grant cuts anything, so some of those are always tried.
-    let (grants, others): (Vec<_>, Vec<_>) =
-        (scores.into_iter().map(|it| it.1)).partition(|it| matches!(it, Cause::Grant(..)));
-    let best = |causes: Vec<_>| causes.into_iter().take(TRIED / 2);
-    best(others).chain(best(grants)).collect()
+    let mut scores: Vec<_> = scores.into_iter().map(|(it, score)| (score, it)).collect();
+    scores.sort_unstable_by_key(|(score, cause)| (Reverse(*score), *cause));
+    scores
+}
+
+fn flags(access: &Access, nodes: impl IntoIterator<Item = Node>) -> Vec<bool> {
+    let mut flags = vec![false; access.graph.node_count()];
+    for node in nodes {
+        flags.get_mut(node.0).into_iter().for_each(|it| *it = true);
+    }
+    flags
+}
+
+/// The administrators, and the roles that can make themselves one, once some causes are removed.
+fn ends(access: &Access, reach: &Reach, removed: &[&Cause]) -> Vec<bool> {
+    let mut ends = vec![access.cluster_admin];
+    for (node, worth) in &reach.worth {
+        let Some(statements) = worth.capabilities.found.get(&Capability::Administrator) else {
+            continue;
+        };
+        let role = worth.session.role;
+        let is_left = |path: &FieldPath| !removed.contains(&&Cause::Grant(role, path.clone()));
+        if worth.capabilities.is_worst_conditional || !statements.iter().any(is_left) {
+            continue;
+        }
+        let widening = access.graph.edges_to(*node).iter().filter(|edge| {
+            !edge.conditional
+                && reach
+                    .worth
+                    .get(&edge.from)
+                    .is_some_and(|it| it.session.role == role)
+                && edge
+                    .cause
+                    .as_deref()
+                    .is_none_or(|it| !removed.contains(&it))
+        });
+        ends.extend(widening.map(|edge| edge.from).chain([*node]));
+    }
+    flags(access, ends)
+}
+
+impl Trial<'_> {
+    /// Among equals: a binding is the likeliest to be forgotten, and a trust that admits many is
+    /// at fault. One that admits a single workload is meant, unlike its grant.
+    fn rank(&self) -> (usize, u8) {
+        let preference = match self.cause {
+            Cause::Binding(..) => 3,
+            Cause::Trust(..) if self.recounts.iter().any(|it| it.cuts > 1) => 2,
+            Cause::Grant(..) => 1,
+            Cause::Trust(..) | Cause::Association(_) => 0,
+        };
+        (self.score, preference)
+    }
 }
 
 impl<'a> Search<'a> {
     fn new(access: &'a Access<'a>, reach: &Reach, holders: &[&Holder]) -> Self {
         let graph = &access.graph;
-        let flags = |nodes: HashSet<Node>| {
-            (0..graph.node_count())
-                .map(|it| nodes.contains(&Node(it)))
-                .collect()
-        };
-        let mut ends = HashSet::from([access.cluster_admin]);
-        for (node, worth) in reach
-            .worth
-            .iter()
-            .filter(|it| it.1.factor.points == ADMINISTRATOR)
-        {
-            let is_same_role = |from: &Node| {
-                (reach.worth.get(from)).is_some_and(|it| it.session.role == worth.session.role)
-            };
-            let sources = graph.edges_to(*node).iter().filter(|it| !it.conditional);
-            ends.extend(sources.map(|edge| edge.from).filter(is_same_role));
-            ends.extend((!worth.capabilities.is_worst_conditional).then_some(*node));
-        }
         Self {
             access,
-            is_workload: flags(holders.iter().map(|holder| holder.node).collect()),
-            is_end: flags(ends),
+            is_workload: flags(access, holders.iter().map(|holder| holder.node)),
+            is_end: ends(access, reach, &[]),
             reached: vec![0; graph.node_count()],
             searches: 0,
         }
+    }
+
+    /// For as many targets as the budget allows.
+    fn count_all(&mut self, targets: &'a [Target], removed: &[&Cause]) -> Counts<'a> {
+        let budget = Budget::of(STEPS);
+        let affordable = targets.iter().take_while(|_| !budget.is_spent());
+        affordable
+            .map(|it| (it, self.count(it, removed, &budget)))
+            .collect()
+    }
+
+    /// Tries causes until none that is left could do better, or the budget is spent.
+    fn best_trial(&mut self, counts: &Counts<'a>, removed: &[&Cause]) -> Option<Trial<'a>> {
+        let (mut best, budget) = (None::<Trial>, Budget::of(2 * STEPS));
+        let mut ties = 0;
+        for (at_most, cause) in candidates(counts) {
+            let score = best.as_ref().map_or(0, |it| it.score);
+            ties += usize::from(at_most == score);
+            if at_most < score || ties > MOST_TIES || !budget.spend(counts.len()) {
+                break;
+            }
+            let trial = self.try_without(cause, counts, removed, &budget);
+            if trial.score > 0 && best.as_ref().is_none_or(|it| trial.rank() > it.rank()) {
+                best = Some(trial);
+            }
+        }
+        best
+    }
+
+    fn try_without(
+        &mut self,
+        cause: &'a Cause,
+        counts: &Counts<'a>,
+        removed: &[&Cause],
+        budget: &Budget,
+    ) -> Trial<'a> {
+        let without = [removed, &[cause]].concat();
+        let mut trial = Trial {
+            cause,
+            score: 0,
+            recounts: Vec::new(),
+        };
+        for (position, (target, before)) in counts.iter().enumerate() {
+            if before.resting.contains_key(cause) {
+                let left = self.count(target, &without, budget);
+                let cuts = before.workloads.saturating_sub(left.workloads);
+                trial.score += usize::from(target.points) * cuts;
+                trial.recounts.push(Recount {
+                    position,
+                    cuts,
+                    left,
+                });
+            }
+        }
+        trial
     }
 
     fn count(&mut self, target: &'a Target, removed: &[&Cause], budget: &Budget) -> Count<'a> {
@@ -353,16 +429,21 @@ fn describe(access: &Access, cause: &Cause, cuts: usize, target: &Target, exampl
             let (object, name) = role
                 .map(|it| (it.reference(), &*it.short_name))
                 .unwrap_or_default();
-            let (kind, what) = match cause {
-                Cause::Trust(..) => ("trust", format!("whom role {name} trusts")),
-                _ => ("grant", format!("what role {name} allows")),
+            let (kind, advice) = match (cause, aws_policy_name(path)) {
+                (Cause::Trust(..), _) => (
+                    "trust",
+                    format!("Narrow whom role {name} trusts, in {path}"),
+                ),
+                (_, Some(policy)) => (
+                    "grant",
+                    format!("Replace {policy} on role {name} with a narrower policy"),
+                ),
+                (_, None) => (
+                    "grant",
+                    format!("Narrow what role {name} allows, in {path}"),
+                ),
             };
-            (
-                kind,
-                object.to_string(),
-                Some(path.to_string()),
-                format!("Narrow {what}, in {path}"),
-            )
+            (kind, object.to_string(), Some(path.to_string()), advice)
         }
         Cause::Binding(kind, key) => (
             "binding",

@@ -191,24 +191,41 @@ fn add_trusted_names(
     for key in patterns.iter().filter_map(|it| account::of_user(it)) {
         accounts.add(key, graph);
     }
-    let globs = patterns
-        .iter()
-        .filter(|it| with_globs && it.contains(['*', '?']));
-    let examples = globs.flat_map(|glob| {
-        let (start, name) = glob.rsplit_once(':').unwrap_or(("*", glob));
-        let (start, example) = (WildMatch::new(start), name.replace(['*', '?'], "x"));
-        // Every namespace has `default`, which stands for any name.
-        let namespaces = accounts.namespaces.iter().filter(move |namespace| {
-            name != "*" && start.matches(&format!("{USER_PREFIX}{namespace}"))
-        });
-        namespaces.map(move |namespace| Key::new(namespace, &example))
+    let examples = groups.iter().filter(|_| with_globs).flat_map(|(rule, _)| {
+        let globs = rule.subjects().into_iter();
+        let globs = globs.filter(|it| it.contains(['*', '?']));
+        globs.flat_map(|glob| examples(glob, rule.has_exclusions(), &accounts.namespaces))
     });
     for key in examples.take(MOST_EXAMPLE_NAMES).collect::<Vec<_>>() {
         accounts.add_example(key, graph);
     }
 }
 
+/// A name that matches in each namespace that it can, or else in one that does not exist.
+fn examples(glob: &str, has_exclusions: bool, namespaces: &BTreeSet<String>) -> Vec<Key> {
+    let mut parts = glob.strip_prefix(USER_PREFIX).unwrap_or(glob).rsplit(':');
+    let name = parts.next().unwrap_or_default();
+    let namespace = parts.next().unwrap_or(name);
+    let [example, new_namespace] = [name, namespace].map(|it| it.replace(['*', '?'], "x"));
+    let glob = WildMatch::new(glob);
+    let matches = |it: &&String| glob.matches(&format!("{USER_PREFIX}{it}:{example}"));
+    let known: Vec<_> = match namespaces.get(namespace) {
+        Some(only) => vec![only],
+        None => namespaces.iter().filter(matches).collect(),
+    };
+    match known[..] {
+        [] => vec![Key::new(new_namespace, example)],
+        // Every namespace has `default`, which stands for any name.
+        _ if name == "*" && !has_exclusions => Vec::new(),
+        _ => known.iter().map(|it| Key::new(*it, &example)).collect(),
+    }
+}
+
 impl<'a> Rule<'a> {
+    fn has_exclusions(&self) -> bool {
+        !self.denies.is_empty() || self.allow.conditions.iter().any(|it| it.negated)
+    }
+
     /// Patterns of which every admitted subject matches one.
     fn subjects(&self) -> Vec<&'a str> {
         let mut conditions = self.allow.conditions.iter();

@@ -70,6 +70,8 @@ struct Holder<'a> {
     node: Node,
     /// The role that its pods ask kube2iam for.
     asked_role: Option<RoleId>,
+    /// Whoever has a pod that asks for that role.
+    asking: Option<Node>,
 }
 
 impl<'a> Access<'a> {
@@ -88,13 +90,12 @@ impl<'a> Access<'a> {
 
         pod_identity::add(&roles, &mut accounts, &mut graph);
         let mut unseen = irsa::add(&mut roles, &mut accounts, &bindings, &mut graph);
+        let hold = |workload| Holder::add(workload, &accounts, node_roles, &mut roles, &mut graph);
+        let workloads: Vec<_> = workloads.into_iter().map(hold).collect();
         let added = rbac::add(
             &bindings, inventory, &accounts, &workloads, node_roles, &mut graph,
         );
         unseen.extend(bindings.unseen());
-
-        let hold = |workload| Holder::add(workload, &accounts, node_roles, &mut roles, &mut graph);
-        let workloads = workloads.into_iter().map(hold).collect();
         unseen.extend(chain::add(&roles, &mut graph));
         Self {
             inventory,
@@ -130,17 +131,21 @@ impl<'a> Holder<'a> {
         graph: &mut Graph,
     ) -> Self {
         let reference = workload.privileges.annotated_role.as_ref();
+        let asked_role = reference.and_then(|it| roles.named_by(it));
+        let label = Label::Name(workload.subject.account().to_string().into());
         let holder = Self {
-            node: graph.add(Label::None),
-            asked_role: reference.and_then(|it| roles.named_by(it)),
+            node: graph.add(label.clone()),
+            asked_role,
+            asking: asked_role.map(|_| graph.add(label)),
             workload,
         };
         if let Some(account) = accounts.get(&holder.account()) {
             graph.link(Edge::from(holder.node), account.pod);
         }
-        if let Some(role) = holder.asked_role {
+        if let Some((role, asking)) = holder.asked_role.zip(holder.asking) {
             let session = graph.session(Session::of(role));
-            graph.link(Edge::from(holder.node).by(How::Kube2iam), session);
+            graph.link(Edge::from(holder.node), asking);
+            graph.link(Edge::from(asking).by(How::Kube2iam), session);
         }
         let host_access = &holder.workload.privileges.host_access;
         if host_access.iter().any(|it| it.gives_node_role) {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{self, Key, arn::Arn},
-    policy::{Call, Context, KeyValue, Kind, Policy, Principal, Statement, TAG_SESSION, Truth},
+    policy::{Call, Context, KeyValue, Kind, Policy, Principal, TAG_SESSION, Truth},
     role::{Part, aws::read_policy},
 };
 
@@ -178,11 +178,7 @@ impl Association<'_> {
         let admits = |action| {
             let call = Call::new(action, &role.arn);
             let is_eks = |it: &Principal| it.is_pod_identity() || it.is_anyone();
-            let applies = |statement: &Statement| {
-                Truth::from(statement.principals.iter().any(is_eks))
-                    .min(statement.applies_to(&call, self))
-            };
-            Truth::any(trust.allows().map(applies)).min(!Truth::any(trust.denies().map(applies)))
+            Truth::any(trust.admitting(is_eks, &call, self).iter().map(|it| it.1))
         };
         let tagging = self.has_tags().then_some(TAG_SESSION);
         Truth::all(["sts:AssumeRole"].into_iter().chain(tagging).map(admits))

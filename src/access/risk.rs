@@ -47,7 +47,9 @@ pub fn of_session(role: &Role, capabilities: &Capabilities, services: &[String])
     let (points, phrase) = match capabilities.found.keys().next() {
         Some(worst) => (worst.points(), format!("that can {worst}")),
         None if role.is_partly_unseen() => (UNSEEN_CREDENTIALS, "whose policy was not seen".into()),
-        None if services.is_empty() => (0, "that allows nothing".into()),
+        None if services.is_empty() || capabilities.is_all_taken_back => {
+            (0, "that allows nothing".into())
+        }
         None => (1, format!("for {}", services.join(", "))),
     };
     RiskFactor { points, phrase }

@@ -78,7 +78,9 @@ impl<'a> Roles<'a> {
         let described: Vec<_> = described.collect();
         let mut identity = iam.identity();
         let is_account_guessed = identity.account.is_none();
-        identity.account = identity.account.or_else(|| likely_account(aws, &described));
+        identity.account = identity
+            .account
+            .or_else(|| likely_account(aws, identity.oidc_issuer.as_deref(), &described));
 
         let mut roles = Self {
             aws,
@@ -244,6 +246,13 @@ impl Role<'_> {
         policies.filter(|it| it.value.is_none()).map(|it| &it.path)
     }
 
+    pub fn has_denies(&self) -> bool {
+        let policies = self.model.iter().flat_map(|model| &model.policies);
+        policies
+            .flat_map(|it| &it.value)
+            .any(|it| it.denies().next().is_some())
+    }
+
     /// Whether it may have permissions beside those that were seen.
     pub fn is_partly_unseen(&self) -> bool {
         self.model.is_none() || self.unknown_policies().next().is_some()
@@ -276,7 +285,11 @@ fn with_cluster(given: ClusterIdentity, inventory: &Inventory) -> ClusterIdentit
 }
 
 /// The account that most of the best evidence names.
-fn likely_account(aws: &AwsInventory, iamroles: &[RoleSummary]) -> Option<String> {
+fn likely_account(
+    aws: &AwsInventory,
+    issuer: Option<&str>,
+    iamroles: &[RoleSummary],
+) -> Option<String> {
     fn commonest<'a>(arns: impl Iterator<Item = &'a String>) -> Option<String> {
         let mut counts = BTreeMap::<_, usize>::new();
         for arn in arns.filter_map(|arn| Arn::parse(arn)) {
@@ -292,6 +305,16 @@ fn likely_account(aws: &AwsInventory, iamroles: &[RoleSummary]) -> Option<String
     commonest(iamroles.iter().filter_map(|it| it.arn.as_ref()))
         .or_else(|| commonest(aws.node_roles.iter()))
         .or_else(|| commonest(aws.associations.iter().map(|it| &it.role_arn)))
+        .or_else(|| {
+            let host = issuer?.trim_start_matches("https://");
+            let trusts_cluster = |role: &AwsRole| role.trust.iter().any(|it| it.contains(host));
+            commonest(
+                aws.roles
+                    .iter()
+                    .filter(|it| trusts_cluster(it.1))
+                    .map(|it| it.0),
+            )
+        })
         .or_else(|| commonest(aws.roles.keys()))
         .or_else(|| commonest(principals.map(|principal| &principal.name)))
 }

@@ -52,6 +52,8 @@ pub struct Session {
     /// The role has been given every permission that its limits leave.
     pub is_widened: bool,
     pub has_lifted_boundary: bool,
+    /// The role has removed the Denies of its own policies.
+    pub has_dropped_denies: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,11 +88,12 @@ impl Session {
             start: Start::Plain,
             is_widened: false,
             has_lifted_boundary: false,
+            has_dropped_denies: false,
         }
     }
 
     pub fn is_changed(self) -> bool {
-        self.is_widened || self.has_lifted_boundary
+        self.is_widened || self.has_lifted_boundary || self.has_dropped_denies
     }
 }
 
@@ -114,8 +117,14 @@ impl<'a> Caller<'a> {
         let (model, text) = (self.role.model.as_ref(), |it: &'a Part<_>| {
             it.value.as_ref()
         });
+        let allows_only;
         let identity: Vec<_> = if self.session.is_widened {
             vec![&*EVERYTHING]
+        } else if self.session.has_dropped_denies {
+            let policies = model.iter().flat_map(|model| &model.policies);
+            let allows = policies.filter_map(text).flat_map(Policy::allows);
+            allows_only = Policy::new(allows.cloned().collect());
+            vec![&allows_only]
         } else {
             let policies = model.iter().flat_map(|model| &model.policies);
             policies.filter_map(text).collect()
@@ -146,8 +155,12 @@ impl<'a> Caller<'a> {
         Calling { caller: self, keys }
     }
 
-    fn tag(&self, key: &str) -> KeyValue<'a> {
-        if self.has_transitive_tags() && Association::is_tag(key) {
+    pub fn has_inherited(&self, tag: &str) -> bool {
+        self.has_transitive_tags() && Association::is_tag(tag)
+    }
+
+    pub fn tag(&self, key: &str) -> KeyValue<'a> {
+        if self.has_inherited(key) {
             return (self.association).map_or(KeyValue::Unknown, |it| it.tag(key));
         }
         if self.association.is_none() && self.may_be_tagged_by_caller() {
@@ -179,7 +192,11 @@ pub fn tag_of<'a>(role: &'a Role, key: &str) -> KeyValue<'a> {
 
 /// Whether two roles of one account can differ in this key.
 pub fn is_particular_to_caller(key: &str) -> bool {
-    key == "aws:principalarn" || key.starts_with("aws:principaltag/")
+    key == "aws:principalarn"
+        || key.starts_with("aws:principaltag/")
+        || key
+            .strip_prefix("aws:requesttag/")
+            .is_some_and(Association::is_tag)
 }
 
 /// What a resource, which may be a pattern, says of the keys of a call on it.

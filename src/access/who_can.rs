@@ -7,22 +7,25 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Access, Path, Subject,
-    graph::Goal,
+    Access, Path, Subject, chain,
+    graph::{Goal, Paths},
     hint,
     path::MOST_STEPS,
-    role::RoleId,
-    session::{Session, key_of_resource},
+    role::{self, RoleId},
+    session::{Caller, Session, key_of_resource},
+    unseen::some_of,
 };
 use crate::{
     model::{FieldPath, Finding},
-    policy::{self, Grant, Policy, Wanted},
+    policy::{self, Grant, Policy, Truth, Wanted},
 };
 
 /// Roles that every workload holds would make the answer grow as their product. Each role gets its
 /// share of the first number, and no less than the second.
 const MOST_HOLDERS_IN_ALL: usize = 500_000;
 const MOST_HOLDERS_EACH: usize = 50;
+
+const UNKNOWN_TRUST: &str = "its trust policy is not known, so others may hold it too";
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -126,7 +129,12 @@ pub fn ask<'a>(
     let shortened = is_shortened.then(|| {
         format!("A path of more than {MOST_STEPS} steps shows only its start and its end.")
     });
-    let unseen = access.unseen(&holders, cut_short.into_iter().chain(shortened).collect());
+    let more = [
+        idle_accounts(access, namespace, &paths),
+        cut_short,
+        shortened,
+    ];
+    let unseen = access.unseen(&holders, more.into_iter().flatten().collect());
     let undecided = unseen.workloads.iter().filter_map(|it| holders.get(*it));
     Answer {
         workloads,
@@ -143,6 +151,24 @@ pub fn ask<'a>(
     }
 }
 
+/// A ServiceAccount may be used from outside the cluster, as a CI system's often is.
+fn idle_accounts(access: &Access, namespace: Option<&str>, paths: &Paths) -> Option<String> {
+    let idle = access.accounts.iter().filter(|(key, account)| {
+        namespace.is_none_or(|own| own == key.namespace)
+            && account.exists == Truth::Yes
+            && !account.has_workload
+            && paths.from(account.token).is_some()
+    });
+    let mut keys: Vec<_> = idle.map(|(key, _)| key).collect();
+    keys.sort_by_key(|key| key.namespace == "kube-system" || key.name == "default");
+    (!keys.is_empty()).then(|| {
+        format!(
+            "These ServiceAccounts have no workload, but whoever has a token of one may too: {}.",
+            some_of(keys)
+        )
+    })
+}
+
 /// Every session that may, whether or not anyone holds it.
 fn granted<'a>(
     access: &'a Access<'a>,
@@ -155,13 +181,38 @@ fn granted<'a>(
     let sessions: Vec<_> = plain
         .chain(held.filter(|it| *it != Session::of(it.role)))
         .collect();
+    // Whether a role can be assumed is for its trust policy to say.
+    let assumed = action
+        .eq_ignore_ascii_case(chain::ASSUME)
+        .then(|| access.roles.find(resource));
+    let assumed = assumed.flatten().and_then(|id| access.roles.get(id));
+    let assumed = assumed.filter(|it| !it.is_trust_unknown() && *it.arn == *resource);
     let granted = sessions.into_par_iter().filter_map(|session| {
         let caller = access.roles.caller(session)?;
         let keys = |key: &str| key_of_resource(resource, key);
-        let grants = caller.policy().grants(&wanted, &caller.calling(&keys));
+        let grants = match assumed {
+            Some(role) => assuming(caller, role),
+            None => caller.policy().grants(&wanted, &caller.calling(&keys)),
+        };
         (!grants.is_empty()).then_some((session, grants))
     });
     granted.collect()
+}
+
+fn assuming(caller: Caller, target: &role::Role) -> Vec<Grant> {
+    let policy = caller.policy();
+    let admissions = chain::admissions(caller, &policy, target, true, &|_| None);
+    let grant = |admission: &chain::Admission| Grant {
+        path: admission.grant.unwrap_or(admission.trust).path(),
+        conditional: admission.truth != Truth::Yes,
+        has_conditions: admission.trust.has_conditions(),
+        example: Some(policy::Request {
+            action: chain::ASSUME.into(),
+            resource: target.arn.to_string(),
+            ..policy::Request::default()
+        }),
+    };
+    admissions.iter().map(grant).collect()
 }
 
 /// Those that may as they stand, and a sentence if their lists of workloads were cut short.
@@ -185,7 +236,7 @@ fn roles(
             name: role.name.clone(),
             arn: role.recorded_arn(),
             iamrole: role.iamrole.as_ref().map(ToString::to_string),
-            caveat: role.caveat.clone(),
+            caveat: (role.caveat.clone()).or(role.is_trust_unknown().then(|| UNKNOWN_TRUST.into())),
             statements: grants.iter().map(statement).collect(),
             workloads: Vec::new(),
         });

@@ -95,11 +95,14 @@ fn write_text(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> 
 }
 
 fn write_fixes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
-    if explanation.fix_first.is_empty() {
+    if explanation.dangerous_paths == 0 {
         return Ok(());
     }
     writeln!(out, "{BOLD}Fix first{BOLD:#}")?;
     let all = counted(explanation.dangerous_paths, "dangerous path");
+    if explanation.fix_first.is_empty() {
+        writeln!(out, "No single change was found that cuts any of {all}.")?;
+    }
     for (fix, number) in explanation.fix_first.iter().zip(1..) {
         writeln!(out, "{number}. {}", printable(&fix.advice))?;
         write_fact(out, "cuts", &format!("{} of {all}", fix.cuts))?;

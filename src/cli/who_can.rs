@@ -119,6 +119,9 @@ fn write_role(out: &mut dyn Write, role: &Role) -> io::Result<()> {
         printable(&role.name),
         printable(&source)
     )?;
+    if let Some(caveat) = &role.caveat {
+        write_fact(out, "caveat", caveat)?;
+    }
     for statement in &role.statements {
         let allows = match &statement.example {
             Some(request) => format!("allows {request}"),

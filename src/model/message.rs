@@ -21,11 +21,14 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 /// Users' text with control characters escaped, so that it cannot forge a line or drive a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    // The marks that set the direction of text can reorder what follows them.
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_control) {
         return text.into();
     }
     let escape = |c: char| {
-        if c.is_control() {
+        if is_control(c) {
             c.escape_default().to_string()
         } else {
             c.to_string()

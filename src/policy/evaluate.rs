@@ -6,6 +6,7 @@ use super::{
     effective::EffectivePolicy,
     glob::{Glob, Token, lowered},
     pattern::{Dialect, Form, KeyState, Pattern},
+    principal::Principal,
     statement::{Constraint, Entries, Policy, Statement},
 };
 use crate::model::Budget;
@@ -32,6 +33,14 @@ pub enum KeyValue<'a> {
 pub trait Context {
     /// The key is in lower case.
     fn value(&self, key: &str) -> KeyValue<'_>;
+}
+
+pub struct NothingKnown;
+
+impl Context for NothingKnown {
+    fn value(&self, _: &str) -> KeyValue<'_> {
+        KeyValue::Unknown
+    }
 }
 
 /// One action on one resource. Wildcards in them are plain text.
@@ -138,6 +147,23 @@ impl EffectivePolicy {
         !self.is_identity_known
             || !self.are_limits_known
             || self.statements().any(Statement::has_conditions)
+    }
+}
+
+impl Policy {
+    /// The Allows of a trust policy that let a principal make the call, once its Denies are counted.
+    pub fn admitting(
+        &self,
+        is_caller: impl Fn(&Principal) -> bool,
+        call: &Call,
+        context: &dyn Context,
+    ) -> Vec<(&Statement, Truth)> {
+        let names_caller = |it: &&Statement| it.principals.iter().any(&is_caller);
+        let denies = self.denies().filter(names_caller);
+        let denied = Truth::any(denies.map(|it| it.applies_to(call, context)));
+        let allows = self.allows().filter(names_caller);
+        let allows = allows.map(|it| (it, it.applies_to(call, context).min(!denied)));
+        allows.filter(|(_, truth)| *truth != Truth::No).collect()
     }
 }
 

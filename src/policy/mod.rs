@@ -62,7 +62,7 @@ pub use breach::Breach;
 pub use compare::{Answer, Question};
 pub use effective::EffectivePolicy;
 pub use escalation::{AllowedAction, EscalationActions, EscalationPath, Steps, escalations};
-pub use evaluate::{Call, Context, KeyValue, Truth};
+pub use evaluate::{Call, Context, KeyValue, NothingKnown, Truth};
 pub use grants::{Grant, Wanted};
 pub use lint::lint;
 pub use no_effect::principal_pattern_problem;

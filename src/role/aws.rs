@@ -7,9 +7,11 @@ use serde_json::json;
 
 use super::{Part, Role, document::VERSION};
 use crate::{
-    model::{AwsInventory, AwsRole, FieldPath, arn::Arn},
+    model::{AwsInventory, AwsRole, FieldPath, Step, arn::Arn},
     policy::{Kind, Policy},
 };
+
+const AWS_POLICIES: &str = "AwsPolicies";
 
 /// The managed policies that roles refer to, each parsed once.
 pub struct AwsRoleReader<'a> {
@@ -22,20 +24,22 @@ impl<'a> AwsRoleReader<'a> {
         let used = roles.flat_map(|role| role.attached_policies.iter().chain(&role.boundary));
         let used: BTreeSet<_> = used.map(String::as_str).collect();
         let read = |arn: &'a str| {
-            let name = arn.rsplit('/').next().unwrap_or(arn);
             let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
-            (arn, read_policy(name, text.as_deref(), Kind::Identity))
+            (
+                arn,
+                parse(managed_path(arn), text.as_deref(), Kind::Identity),
+            )
         };
         Self {
             managed: used.into_par_iter().map(read).collect(),
         }
     }
 
-    /// The path of a policy, inline or managed, is its name under `Policies`.
+    /// The path of a policy is its name, under `Policies` if it is inline.
     pub fn read(&self, role: &AwsRole) -> Role {
         let managed = |arn: &String| match self.managed.get(arn.as_str()) {
             Some(policy) => policy.clone(),
-            None => read_policy(arn, None, Kind::Identity),
+            None => parse(managed_path(arn), None, Kind::Identity),
         };
         let inline = role.inline_policies.iter();
         let inline = inline.map(|(name, text)| read_policy(name, Some(text), Kind::Identity));
@@ -65,10 +69,30 @@ pub fn read_policy(name: &str, text: Option<&str>, kind: Kind) -> Part<Policy> {
         Kind::Identity => FieldPath::of("Policies"),
         Kind::Trust => FieldPath::default(),
     };
-    let path = path.key(name.to_owned());
+    parse(path.key(name.to_owned()), text, kind)
+}
+
+fn parse(path: FieldPath, text: Option<&str>, kind: Kind) -> Part<Policy> {
     let document = text.and_then(|text| serde_json::from_str(text).ok());
     let value = document.and_then(|document| Policy::parse(&document, kind, &path).ok());
     Part { path, value }
+}
+
+/// An inline policy, one of the account's and one of AWS's may all have one name.
+fn managed_path(arn: &str) -> FieldPath {
+    let list = match Arn::parse_pattern(arn).account {
+        "aws" => AWS_POLICIES,
+        _ => "ManagedPolicies",
+    };
+    FieldPath::of(list).key(arn.rsplit('/').next().unwrap_or(arn).to_owned())
+}
+
+/// The name of the policy that a path is in, if it is one of AWS's own, which nobody can edit.
+pub fn aws_policy_name(path: &FieldPath) -> Option<&str> {
+    match path.steps() {
+        [Step::Key(list), Step::Key(name), ..] if list == AWS_POLICIES => Some(name),
+        _ => None,
+    }
 }
 
 /// Saved output often leaves AWS's own policies out, and this one matters too much to be unknown.

@@ -1,13 +1,21 @@
 //! What the page searches: the most that each session may do, and the edges that lead to it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::table::Table;
 use crate::{
-    access::{Access, graph::Node, path, session::Session},
+    access::{
+        Access, chain,
+        graph::{How, Node},
+        path,
+        session::Session,
+    },
     policy::{Form, KeyValue, Pattern, Permission, Truth},
 };
 
@@ -62,6 +70,11 @@ impl Search {
                 search.sessions.push(Holding { node, permissions });
             }
         }
+        for (node, arns) in assumable(access) {
+            let lists = [vec![chain::ASSUME.into()], Vec::new(), arns, Vec::new()];
+            let permissions = vec![(lists.map(|it| search.patterns.add(it)), 0)];
+            search.sessions.push(Holding { node, permissions });
+        }
         for node in (0..graph.node_count()).map(Node) {
             let edges = graph.edges_to(node).iter().map(|edge| {
                 let step = edge.how.map(|how| search.step(&access.step(how, node)));
@@ -81,6 +94,20 @@ impl Search {
             own: step.is_own(),
         })
     }
+}
+
+/// A trust policy can allow `sts:AssumeRole` by itself. These are the nodes that such steps start
+/// at, each with the roles that they end at.
+fn assumable(access: &Access) -> BTreeMap<usize, Vec<String>> {
+    let mut arns = BTreeMap::<_, Vec<_>>::new();
+    for (session, node) in &access.graph.sessions {
+        let edges = access.graph.edges_to(*node).iter();
+        for edge in edges.filter(|it| it.how == Some(How::AssumeRole)) {
+            let arn = access.roles.get(session.role).map(|it| it.arn.to_string());
+            arns.entry(edge.from.0).or_default().extend(arn);
+        }
+    }
+    arns
 }
 
 /// At least all that `who-can` finds for the session, each with whether it is conditional.

@@ -55,6 +55,10 @@ impl Bindings {
                     missing_roles.insert(format!("{role_kind} {role}"));
                     continue;
                 };
+                let mut rights = rights.clone();
+                if !key.namespace.is_empty() {
+                    rights.keep_namespaced();
+                }
                 if !rights.is_empty() {
                     let subjects = items_at(object, "subjects").iter();
                     let subjects = subjects.filter_map(|it| read_subject(it, &key.namespace));
@@ -62,7 +66,7 @@ impl Bindings {
                         kind,
                         subjects: subjects.collect(),
                         key,
-                        rights: rights.clone(),
+                        rights,
                     });
                 }
             }
@@ -86,6 +90,8 @@ impl Bindings {
         let creating = [
             Right::CreateAccounts,
             Right::BindClusterRoles,
+            Right::ImpersonateSomeone,
+            Right::EscalateClusterRoles,
             Right::EscalateRoles,
         ];
         (self.list.iter()).any(|it| creating.iter().any(|right| it.rights.has_some(*right)))
@@ -123,8 +129,7 @@ fn read_subject(subject: &Value, bindings_namespace: &str) -> Option<Subject> {
     }
 }
 
-/// The group and the resource of each custom kind that a workload has. The resource is guessed
-/// from the kind, as kubectl does where it cannot ask.
+/// The group and the resource of each custom kind that a workload has.
 fn custom_controllers(workloads: &[Workload]) -> Vec<(String, String)> {
     let kinds = workloads
         .iter()
@@ -132,13 +137,7 @@ fn custom_controllers(workloads: &[Workload]) -> Vec<(String, String)> {
     let custom =
         kinds.filter(|(object, it)| it.group.contains('.') || pod_template_path(object).is_none());
     let custom: BTreeSet<_> = custom.map(|(_, it)| (it.group, it.kind)).collect();
-    let resource = |(group, kind): (&str, &str)| {
-        let name = kube::core::GroupVersionKind::gvk(group, "", kind);
-        (
-            group.to_owned(),
-            kube::core::ApiResource::from_gvk(&name).plural,
-        )
-    };
+    let resource = |(group, kind): (&str, &str)| (group.to_owned(), super::plural(kind));
     custom.into_iter().map(resource).collect()
 }
 

@@ -1,29 +1,41 @@
 //! Who can get a ServiceAccount's identity through RBAC.
 //!
-//! `bindings` says who has which `rights` where, and `targets` what those lead to.
+//! `bindings` says who has which `rights` where, and `targets` and `uses` what those lead to.
 
 mod bindings;
 mod rights;
 mod targets;
+mod uses;
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::{ApiResource, GroupVersionKind};
 
 pub use self::{bindings::Bindings, targets::AWS_AUTH};
 use self::{
     bindings::{Binding, Subject},
-    rights::PAIRS,
+    rights::{COMBINATIONS, Right, Rights},
     targets::Targets,
+    uses::Uses,
 };
 use super::{
+    Holder,
     account::Accounts,
     graph::{Cause, Edge, Graph, Label, Node},
-    workload::Workload,
 };
 use crate::inventory::Inventory;
 
 const AUTHENTICATED: &str = "system:authenticated";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 const ALL_ACCOUNTS: &str = "system:serviceaccounts";
+const ACCOUNTS_OF: &str = "system:serviceaccounts:";
+
+/// Where a binding's rights hold.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope<'a> {
+    Cluster,
+    Namespace(&'a str),
+}
 
 /// A user or a group.
 pub struct Principal {
@@ -41,7 +53,7 @@ pub fn add(
     bindings: &Bindings,
     inventory: &Inventory,
     accounts: &Accounts,
-    workloads: &[Workload],
+    holders: &[Holder],
     node_roles: Node,
     graph: &mut Graph,
 ) -> Added {
@@ -69,39 +81,65 @@ pub fn add(
         }
     }
 
-    let mut targets = Targets::new(
-        bindings, inventory, accounts, workloads, &nodes, node_roles, graph,
-    );
+    let uses = Uses::new(accounts, holders);
+    let mut targets = Targets::new(bindings, inventory, uses, &nodes, node_roles, graph);
     for (subject, own) in &bound {
         let Some(&node) = nodes.get(subject) else {
             continue;
         };
         for binding in own {
-            let to = targets.of(&binding.key.namespace, &binding.rights, graph);
+            let to = targets.node(binding.scope(), &binding.rights, graph);
             graph.link(Edge::from(node).because(binding.cause()), to);
         }
         let groups = groups_of(subject);
-        let inherited = groups.iter().filter_map(|group| bound.get(group));
-        let inherited: Vec<_> = inherited.flatten().copied().collect();
-        for (first, second) in pairs(own, &inherited) {
-            let mut rights = first.rights.clone();
-            rights.add(&second.rights);
-            let namespace = first.key.namespace.as_str().max(&second.key.namespace);
-            let (between, to) = (
-                graph.add(Label::None),
-                targets.of(namespace, &rights, graph),
-            );
-            graph.link(Edge::from(node).because(first.cause()), between);
-            graph.link(Edge::from(between).because(second.cause()), to);
+        let inherited = groups.iter().filter_map(|group| bound.get(group)).flatten();
+        for combination in COMBINATIONS
+            .iter()
+            .filter(|it| own.iter().any(|own| own.gives_part_of(it)))
+        {
+            let all = own.iter().chain(inherited.clone()).copied();
+            for (scope, givers) in givers(combination, all) {
+                // Any one giver of each right will do, so they are edges side by side.
+                let (mut from, mut rights) = (node, Rights::default());
+                for (right, givers) in combination.iter().zip(givers) {
+                    let next = graph.add(Label::None);
+                    for binding in givers {
+                        graph.link(Edge::from(from).because(binding.cause()), next);
+                        rights.add(&binding.rights.only(&[*right]));
+                    }
+                    from = next;
+                }
+                let to = targets.node(scope, &rights, graph);
+                graph.link(Edge::from(from), to);
+            }
         }
     }
     Added {
         principals,
-        cluster_admin: targets.cluster_admin,
+        cluster_admin: targets.finish(graph),
+    }
+}
+
+impl Scope<'_> {
+    fn includes(self, other: Scope) -> bool {
+        self == Scope::Cluster || self == other
     }
 }
 
 impl Binding {
+    fn scope(&self) -> Scope<'_> {
+        match self.key.namespace.as_str() {
+            "" => Scope::Cluster,
+            namespace => Scope::Namespace(namespace),
+        }
+    }
+
+    /// One that gives the whole needs no other.
+    fn gives_part_of(&self, combination: &[Right]) -> bool {
+        combination.iter().any(|right| self.rights.has_some(*right))
+            && !combination.iter().all(|right| self.rights.has(*right))
+    }
+
     fn cause(&self) -> Cause {
         Cause::Binding(self.kind, self.key.clone())
     }
@@ -110,7 +148,9 @@ impl Binding {
 /// The groups of ServiceAccounts are left out, as their workloads are listed.
 fn principal((subject, node): (&Subject, &Node)) -> Option<Principal> {
     let (kind, name) = match subject {
-        Subject::Group(name) if !name.starts_with(ALL_ACCOUNTS) => ("Group", name),
+        Subject::Group(name) if name != ALL_ACCOUNTS && !name.starts_with(ACCOUNTS_OF) => {
+            ("Group", name)
+        }
         Subject::User(name) => ("User", name),
         _ => return None,
     };
@@ -125,11 +165,11 @@ fn principal((subject, node): (&Subject, &Node)) -> Option<Principal> {
 fn groups_of(subject: &Subject) -> Vec<Subject> {
     let names = match subject {
         Subject::Account(key) => {
-            let own = format!("{ALL_ACCOUNTS}:{}", key.namespace);
+            let own = format!("{ACCOUNTS_OF}{}", key.namespace);
             vec![own, ALL_ACCOUNTS.into(), AUTHENTICATED.into()]
         }
         Subject::Group(name) if name == AUTHENTICATED || name == UNAUTHENTICATED => Vec::new(),
-        Subject::Group(name) if name.starts_with("system:serviceaccounts:") => {
+        Subject::Group(name) if name.starts_with(ACCOUNTS_OF) => {
             vec![ALL_ACCOUNTS.into(), AUTHENTICATED.into()]
         }
         Subject::User(name) if name == "system:anonymous" => vec![UNAUTHENTICATED.into()],
@@ -138,25 +178,44 @@ fn groups_of(subject: &Subject) -> Vec<Subject> {
     names.into_iter().map(Subject::Group).collect()
 }
 
-/// Two bindings, of which at least one is the subject's own, that each give half of a pair of
-/// rights in one namespace.
-fn pairs<'a>(own: &[&'a Binding], inherited: &[&'a Binding]) -> Vec<(&'a Binding, &'a Binding)> {
-    let mut pairs = Vec::new();
-    let mut seen = BTreeSet::new();
-    for (one, other) in PAIRS.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]) {
-        let only =
-            |has, lacks| move |it: &&&Binding| it.rights.has_some(has) && !it.rights.has(lacks);
-        for first in own.iter().filter(only(one, other)) {
-            let namespace = &first.key.namespace;
-            for second in own.iter().chain(inherited).filter(only(other, one)) {
-                let its = &second.key.namespace;
-                // One partner is enough for each set of rights in a namespace.
-                let is_shared = namespace.is_empty() || its.is_empty() || namespace == its;
-                if is_shared && seen.insert((namespace.max(its), &first.rights, &second.rights)) {
-                    pairs.push((*first, *second));
-                }
-            }
+/// Each scope in which the bindings give all of a combination between them, and those that give
+/// each of its rights there.
+fn givers<'a>(
+    combination: &[Right],
+    bindings: impl Iterator<Item = &'a Binding>,
+) -> Vec<(Scope<'a>, Vec<Vec<&'a Binding>>)> {
+    let mut by_right = BTreeMap::<_, Vec<_>>::new();
+    for binding in bindings.filter(|it| it.gives_part_of(combination)) {
+        for right in combination
+            .iter()
+            .filter(|it| binding.rights.has_some(**it))
+        {
+            // Whom it impersonates does not matter, only the group that goes with it.
+            let scope = match right {
+                Right::ImpersonateSomeone => Scope::Cluster,
+                _ => binding.scope(),
+            };
+            by_right.entry((scope, *right)).or_default().push(binding);
         }
     }
-    pairs
+    let in_scope = |scope| {
+        let of_right = |right: &Right| {
+            let scopes = BTreeSet::from([scope, Scope::Cluster]).into_iter();
+            let givers = scopes
+                .filter_map(|it| by_right.get(&(it, *right)))
+                .flatten();
+            Some(Vec::from_iter(givers.copied())).filter(|it| !it.is_empty())
+        };
+        Some((
+            scope,
+            combination.iter().map(of_right).collect::<Option<_>>()?,
+        ))
+    };
+    let scopes: BTreeSet<_> = by_right.keys().map(|(scope, _)| *scope).collect();
+    scopes.into_iter().filter_map(in_scope).collect()
+}
+
+/// The resource is guessed from the kind, as kubectl does where it cannot ask.
+fn plural(kind: &str) -> String {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural
 }

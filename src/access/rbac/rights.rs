@@ -17,26 +17,41 @@ const CONTROLLERS: [(&str, &str); 3] = [
     ("batch", "jobs cronjobs"),
 ];
 
+/// Well-known custom kinds that make pods. They count where a rule names their group.
+const CUSTOM_CONTROLLERS: [(&str, &str); 3] = [
+    ("apps.openshift.io", "deploymentconfigs"),
+    ("argoproj.io", "rollouts"),
+    ("serving.knative.dev", "services configurations"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Right {
     Everything,
-    /// Its names are those of controllers that may be changed.
+    /// Its names, such as `deployments/api`, are those of controllers that may be changed.
     RunPods,
+    /// Server-side apply makes a pod or a controller for whoever may create and patch its name.
+    /// The names of these two are as those of `RunPods`.
+    CreateByApply,
+    Patch,
     MintTokens,
     EnterPods,
     CreateAccounts,
     ImpersonateAccounts,
     ImpersonateUsers,
     ImpersonateGroups,
+    /// A group can be impersonated only together with some user or ServiceAccount.
+    ImpersonateSomeone,
     CreateSecrets,
     ReadSecrets,
     WriteBindings,
     WriteClusterBindings,
     BindRoles,
     BindClusterRoles,
-    WriteRoles,
+    CreateRoles,
+    ChangeRoles,
     EscalateRoles,
-    WriteClusterRoles,
+    CreateClusterRoles,
+    ChangeClusterRoles,
     EscalateClusterRoles,
     ProxyNodes,
     WriteWebhooks,
@@ -50,6 +65,8 @@ pub enum Right {
 const RIGHTS: &[(Right, &str, &str, &str)] = &[
     (Right::Everything, "*", "*", "*"),
     (Right::RunPods, "create", "", "pods"),
+    (Right::CreateByApply, "create", "", "pods"),
+    (Right::Patch, "patch", "", "pods"),
     (Right::MintTokens, "create", "", "serviceaccounts/token"),
     // A WebSocket is opened with `get`.
     (Right::EnterPods, "create get", "", "pods/exec pods/attach"),
@@ -58,15 +75,18 @@ const RIGHTS: &[(Right, &str, &str, &str)] = &[
     (Right::ImpersonateAccounts, "impersonate", "", "serviceaccounts"),
     (Right::ImpersonateUsers, "impersonate", "", "users"),
     (Right::ImpersonateGroups, "impersonate", "", "groups"),
+    (Right::ImpersonateSomeone, "impersonate", "", "serviceaccounts users"),
     (Right::CreateSecrets, "create", "", "secrets"),
     (Right::ReadSecrets, "get list watch", "", "secrets"),
-    (Right::WriteBindings, "create", RBAC, "rolebindings"),
-    (Right::WriteClusterBindings, "create", RBAC, "clusterrolebindings"),
+    (Right::WriteBindings, WRITE, RBAC, "rolebindings"),
+    (Right::WriteClusterBindings, WRITE, RBAC, "clusterrolebindings"),
     (Right::BindRoles, "bind", RBAC, "roles"),
     (Right::BindClusterRoles, "bind", RBAC, "clusterroles"),
-    (Right::WriteRoles, CHANGE, RBAC, "roles"),
+    (Right::CreateRoles, "create", RBAC, "roles"),
+    (Right::ChangeRoles, CHANGE, RBAC, "roles"),
     (Right::EscalateRoles, "escalate", RBAC, "roles"),
-    (Right::WriteClusterRoles, CHANGE, RBAC, "clusterroles"),
+    (Right::CreateClusterRoles, "create", RBAC, "clusterroles"),
+    (Right::ChangeClusterRoles, CHANGE, RBAC, "clusterroles"),
     (Right::EscalateClusterRoles, "escalate", RBAC, "clusterroles"),
     (Right::ProxyNodes, "create get", "", "nodes/proxy"),
     (Right::WriteWebhooks, WRITE, "admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
@@ -75,19 +95,22 @@ const RIGHTS: &[(Right, &str, &str, &str)] = &[
     (Right::WriteConfigMaps, CHANGE, "", "configmaps"),
 ];
 
-/// Pairs that give something together, though they may come from two bindings.
-pub const PAIRS: [(Right, Right); 11] = [
-    (Right::CreateAccounts, Right::RunPods),
-    (Right::CreateAccounts, Right::MintTokens),
-    (Right::CreateSecrets, Right::ReadSecrets),
-    (Right::WriteBindings, Right::BindRoles),
-    (Right::WriteBindings, Right::BindClusterRoles),
-    (Right::WriteClusterBindings, Right::BindClusterRoles),
-    (Right::EscalateRoles, Right::WriteRoles),
-    (Right::EscalateClusterRoles, Right::WriteClusterRoles),
-    (Right::ApproveCertificates, Right::ApproveForSigners),
-    (Right::ImpersonateGroups, Right::ImpersonateUsers),
-    (Right::ImpersonateGroups, Right::ImpersonateAccounts),
+/// Rights that give something together, though they may come from several bindings.
+#[rustfmt::skip]
+pub const COMBINATIONS: &[&[Right]] = &[
+    &[Right::CreateAccounts, Right::RunPods],
+    &[Right::CreateAccounts, Right::MintTokens],
+    &[Right::CreateByApply, Right::Patch],
+    &[Right::CreateSecrets, Right::ReadSecrets],
+    &[Right::WriteBindings, Right::BindRoles],
+    &[Right::WriteBindings, Right::BindClusterRoles],
+    &[Right::WriteClusterBindings, Right::BindClusterRoles],
+    &[Right::EscalateRoles, Right::ChangeRoles],
+    &[Right::EscalateRoles, Right::CreateRoles, Right::WriteBindings, Right::BindRoles],
+    &[Right::EscalateClusterRoles, Right::ChangeClusterRoles],
+    &[Right::EscalateClusterRoles, Right::CreateClusterRoles, Right::WriteClusterBindings, Right::BindClusterRoles],
+    &[Right::ApproveCertificates, Right::ApproveForSigners],
+    &[Right::ImpersonateGroups, Right::ImpersonateSomeone],
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,25 +135,60 @@ impl Rights {
                 })
         };
         let custom = custom.iter().map(|(group, plural)| (&**group, &**plural));
-        let controllers = CONTROLLERS.into_iter().chain(custom);
-        let controllers = controllers.map(|(group, plural)| (Right::RunPods, WRITE, group, plural));
+        let named_groups = CUSTOM_CONTROLLERS
+            .into_iter()
+            .filter(|it| groups.contains(&it.0));
+        let controllers = CONTROLLERS.into_iter().chain(named_groups).chain(custom);
+        let controllers = controllers.flat_map(|(group, resources)| {
+            let rights = [
+                (Right::RunPods, WRITE),
+                (Right::CreateByApply, "create"),
+                (Right::Patch, "patch"),
+            ];
+            rights.map(|(right, verbs)| (right, verbs, group, resources))
+        });
 
         let mut rights = Self::default();
         for (right, its_verbs, group, its_resources) in RIGHTS.iter().copied().chain(controllers) {
             // A request to create an object has no name, unless it is for a subresource.
-            let is_usable =
-                |verb: &&str| names.is_empty() || *verb != "create" || its_resources.contains('/');
-            let is_given = lists(&groups, group)
-                && (its_verbs.split(' ').filter(is_usable)).any(|verb| lists(&verbs, verb))
-                && its_resources.split(' ').any(lists_resource);
-            if is_given && names.is_empty() {
-                rights.unnamed |= bit(right);
-            } else if is_given {
-                let known = rights.named.entry(right).or_default();
-                known.extend(names.iter().map(|name| name.to_string()));
+            let has_name = right == Right::CreateByApply || its_resources.contains('/');
+            let is_usable = |verb: &&str| names.is_empty() || *verb != "create" || has_name;
+            let mut usable = its_verbs.split(' ').filter(is_usable);
+            if !lists(&groups, group) || !usable.any(|verb| lists(&verbs, verb)) {
+                continue;
+            }
+            for resource in its_resources.split(' ').filter(|it| lists_resource(it)) {
+                if names.is_empty() {
+                    rights.unnamed |= bit(right);
+                    continue;
+                }
+                let name = |name: &&str| match right {
+                    Right::RunPods | Right::CreateByApply | Right::Patch => {
+                        format!("{resource}/{name}")
+                    }
+                    _ => name.to_string(),
+                };
+                rights
+                    .named
+                    .entry(right)
+                    .or_default()
+                    .extend(names.iter().map(name));
             }
         }
         rights
+    }
+
+    pub fn only(&self, rights: &[Right]) -> Self {
+        let named = self
+            .named
+            .iter()
+            .filter(|(right, _)| rights.contains(right));
+        Self {
+            unnamed: self.unnamed & Self::of(rights).unnamed,
+            named: named
+                .map(|(right, names)| (*right, names.clone()))
+                .collect(),
+        }
     }
 
     pub fn of(rights: &[Right]) -> Self {
@@ -153,18 +211,22 @@ impl Rights {
         is_new
     }
 
-    /// Keeps what RoleBindings in every namespace can give.
+    /// Keeps what a RoleBinding can give.
     pub fn keep_namespaced(&mut self) {
-        let cluster_wide = Self::of(&[
+        let mut cluster_wide = Self::of(&[
             Right::Everything,
             Right::ImpersonateUsers,
             Right::ImpersonateGroups,
             Right::WriteClusterBindings,
-            Right::WriteClusterRoles,
+            Right::CreateClusterRoles,
+            Right::ChangeClusterRoles,
             Right::ProxyNodes,
             Right::WriteWebhooks,
             Right::ApproveCertificates,
         ]);
+        if !self.has_some(Right::ImpersonateAccounts) {
+            cluster_wide.unnamed |= bit(Right::ImpersonateSomeone);
+        }
         self.unnamed &= !cluster_wide.unnamed;
         self.named.retain(|right, _| !cluster_wide.has(*right));
     }

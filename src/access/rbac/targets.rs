@@ -1,17 +1,15 @@
 //! What rights in a namespace, or across the cluster, lead to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
+    Scope,
     bindings::{Bindings, Subject},
     rights::{Right, Rights},
+    uses::{Use, Uses, link_pods},
 };
 use crate::{
-    access::{
-        account::{Account, Accounts},
-        graph::{Edge, Graph, How, Label, Node},
-        workload::Workload,
-    },
+    access::graph::{Edge, Graph, How, Label, Node},
     inventory::Inventory,
     model::{GroupKind, Key, text_at},
     policy::Truth,
@@ -21,127 +19,111 @@ use crate::{
 pub const AWS_AUTH: [&str; 2] = ["kube-system", "aws-auth"];
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
-/// What can be done to a ServiceAccount.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
-    RunPod,
-    MintToken,
-    EnterPod,
-    Impersonate,
-    TokenSecret,
-    CreateAndRun,
-    CreateAndMint,
-}
-
-/// In all of these, an empty namespace stands for every one.
 pub struct Targets<'a> {
     bindings: &'a Bindings,
     inventory: &'a Inventory<'a>,
-    accounts: &'a Accounts,
-    workloads: &'a [Workload<'a>],
+    uses: Uses<'a>,
     subjects: &'a BTreeMap<Subject, Node>,
     node_roles: Node,
     has_aws_auth: bool,
-    pub cluster_admin: Node,
-    by_rights: BTreeMap<(String, Rights), Node>,
-    by_use: BTreeMap<(String, Use), Node>,
+    cluster_admin: Node,
+    nodes: BTreeMap<(Scope<'a>, Rights), Node>,
+    /// The nodes whose edges are still to be added. Rights can lead to more rights without end.
+    pending: Vec<(Scope<'a>, Rights, Node)>,
 }
 
 impl<'a> Targets<'a> {
     pub fn new(
         bindings: &'a Bindings,
         inventory: &'a Inventory<'a>,
-        accounts: &'a Accounts,
-        workloads: &'a [Workload<'a>],
+        uses: Uses<'a>,
         subjects: &'a BTreeMap<Subject, Node>,
         node_roles: Node,
         graph: &mut Graph,
     ) -> Self {
+        let mut config_maps = inventory.of_kind(GroupKind::new("", "ConfigMap"));
+        let key = |it| ["metadata.namespace", "metadata.name"].map(|at| text_at(it, at));
         Self {
             bindings,
             inventory,
-            accounts,
-            workloads,
+            uses,
             subjects,
             node_roles,
-            has_aws_auth: (inventory.of_kind(GroupKind::new("", "ConfigMap"))).any(|it| {
-                ["metadata.namespace", "metadata.name"].map(|at| text_at(it, at)) == AWS_AUTH
-            }),
+            has_aws_auth: config_maps.any(|it| key(it) == AWS_AUTH),
             cluster_admin: graph.add(Label::Name("cluster administrator".into())),
-            by_rights: BTreeMap::new(),
-            by_use: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            pending: Vec::new(),
         }
     }
 
-    /// The node that leads to all that these rights give there.
-    pub fn of(&mut self, namespace: &str, rights: &Rights, graph: &mut Graph) -> Node {
-        let key = (namespace.to_owned(), rights.clone());
-        if let Some(node) = self.by_rights.get(&key) {
-            return *node;
-        }
-        let node = graph.add(Label::None);
-        self.by_rights.insert(key, node);
-        let edge = Edge::from(node);
-        let admin = becomes_cluster_admin(namespace, rights, self.has_aws_auth);
-        if let Some((words, truth)) = admin {
-            let step = edge.clone().by(How::Kubernetes(words));
-            self.link_cluster_admin(step.conditional_if(truth != Truth::Yes), graph);
-        }
-        if admin.is_none_or(|(_, truth)| truth != Truth::Yes) {
-            self.link_accounts(&edge, namespace, rights, graph);
-            self.link_named(&edge, namespace, rights, graph);
-            self.link_more_rights(&edge, namespace, rights, graph);
-        }
-        node
+    /// The node that will lead to all that these rights give there.
+    pub fn node(&mut self, scope: Scope<'a>, rights: &Rights, graph: &mut Graph) -> Node {
+        *self
+            .nodes
+            .entry((scope, rights.clone()))
+            .or_insert_with(|| {
+                let node = graph.add(Label::None);
+                self.pending.push((scope, rights.clone(), node));
+                node
+            })
     }
 
-    fn link_cluster_admin(&mut self, edge: Edge, graph: &mut Graph) {
-        let is_first = graph.edges_to(self.cluster_admin).is_empty();
-        graph.link(edge, self.cluster_admin);
-        if is_first {
+    /// Adds the edges from every such node, and returns the node of a cluster administrator.
+    pub fn finish(mut self, graph: &mut Graph) -> Node {
+        while let Some((scope, rights, node)) = self.pending.pop() {
+            let edge = Edge::from(node);
+            if let Some((words, truth)) = self.way_to_cluster_admin(scope, &rights) {
+                let step = edge.clone().by(How::Kubernetes(words));
+                graph.link(step.conditional_if(truth != Truth::Yes), self.cluster_admin);
+                if truth == Truth::Yes {
+                    continue;
+                }
+            }
+            self.link_unnamed(&edge, scope, &rights, graph);
+            self.link_named(&edge, scope, &rights, graph);
+            self.link_more_rights(&edge, scope, &rights, graph);
+            self.link_impersonated(&edge, &rights, graph);
+        }
+        if !graph.edges_to(self.cluster_admin).is_empty() {
             let edge = Edge::from(self.cluster_admin);
-            self.link_accounts(&edge, "", &all_in_namespace(), graph);
+            self.link_unnamed(&edge, Scope::Cluster, &all_in_namespace(), graph);
             graph.link(edge, self.node_roles);
         }
+        self.cluster_admin
     }
 
     /// By the rights that hold on objects of any name.
-    fn link_accounts(&mut self, edge: &Edge, namespace: &str, rights: &Rights, graph: &mut Graph) {
+    fn link_unnamed(&mut self, edge: &Edge, scope: Scope<'a>, rights: &Rights, graph: &mut Graph) {
         let has = |right| rights.has(right);
-        let is_everywhere = namespace.is_empty();
-        let enters = has(Right::EnterPods)
-            || (is_everywhere && (has(Right::ProxyNodes) || rights.has_some(Right::WriteWebhooks)));
+        let creates = has(Right::CreateAccounts);
         for (use_, is_given) in [
             (Use::RunPod, has(Right::RunPods)),
             (Use::MintToken, has(Right::MintTokens)),
-            (Use::EnterPod, enters),
+            (
+                Use::EnterPod,
+                has(Right::EnterPods) || rights.has_some(Right::WriteWebhooks),
+            ),
             (Use::Impersonate, has(Right::ImpersonateAccounts)),
             (
                 Use::TokenSecret,
                 has(Right::CreateSecrets) && has(Right::ReadSecrets),
             ),
-            (
-                Use::CreateAndRun,
-                has(Right::CreateAccounts) && has(Right::RunPods),
-            ),
-            (
-                Use::CreateAndMint,
-                has(Right::CreateAccounts) && has(Right::MintTokens),
-            ),
+            (Use::CreateAndRun, creates && has(Right::RunPods)),
+            (Use::CreateAndMint, creates && has(Right::MintTokens)),
         ] {
             if is_given {
-                let to = self.of_use(namespace, use_, graph);
+                let to = self.uses.node(scope, use_, graph);
                 graph.link(edge.clone(), to);
             }
         }
-        if is_everywhere && rights.has_some(Right::ProxyNodes) {
+        if rights.has_some(Right::ProxyNodes) {
             // Which pods run on a named node is not read.
             let edge = edge.clone().conditional_if(!has(Right::ProxyNodes));
-            let pods = self.of_use("", Use::EnterPod, graph);
+            let pods = self.uses.node(Scope::Cluster, Use::EnterPod, graph);
             graph.link(edge.clone(), pods);
             graph.link(edge, self.node_roles);
         }
-        if has(Right::RunPods) && self.may_admit_host_access(namespace) {
+        if has(Right::RunPods) && self.may_admit_host_access(scope) {
             // Other admission controllers may refuse such a pod.
             let step = edge.clone().by(How::Kubernetes("runs a pod with"));
             let host = graph.add(Label::Name("host access".into()));
@@ -151,165 +133,164 @@ impl<'a> Targets<'a> {
     }
 
     /// By the rights that `resourceNames` limits.
-    fn link_named(&mut self, edge: &Edge, namespace: &str, rights: &Rights, graph: &mut Graph) {
+    fn link_named(&mut self, edge: &Edge, scope: Scope<'a>, rights: &Rights, graph: &mut Graph) {
         let creates = rights.has(Right::CreateAccounts);
         for (right, use_, is_given) in [
             (Right::MintTokens, Use::MintToken, true),
             (Right::MintTokens, Use::CreateAndMint, creates),
             (Right::ImpersonateAccounts, Use::Impersonate, true),
         ] {
-            let names: BTreeSet<_> = rights.names(right).filter(|_| is_given).collect();
-            if !names.is_empty() {
-                let accounts = self.accounts_in(namespace);
-                for (key, account) in accounts.filter(|it| names.contains(&*it.0.name)) {
-                    self.link_account(edge, use_, key, account, graph);
-                }
+            for name in rights.names(right).filter(|_| is_given) {
+                self.uses.link_named(edge, scope, use_, name, graph);
             }
         }
-        for name in rights.names(Right::RunPods) {
-            // Whoever may change one controller may set any ServiceAccount in it.
-            for workload in self
-                .workloads_in(namespace)
-                .filter(|it| it.subject.name == name)
+
+        // Whoever may write one controller may set any ServiceAccount in it.
+        let mut running = rights.only(&[Right::CreateAccounts]);
+        running.add(&Rights::of(&[Right::RunPods]));
+        let mut creatable = rights.names(Right::CreateByApply);
+        if creatable.any(|it| rights.has_on(Right::Patch, it)) {
+            let to = self.node(scope, &running, graph);
+            graph.link(edge.clone(), to);
+        }
+        if rights
+            .names(Right::RunPods)
+            .chain(rights.names(Right::EnterPods))
+            .next()
+            .is_none()
+        {
+            return;
+        }
+        for holder in self.uses.holders_in(scope) {
+            let subject = holder.subject();
+            if !rights.has(Right::RunPods)
+                && rights.has_on(
+                    Right::RunPods,
+                    &format!("{}/{}", super::plural(&subject.kind), subject.name),
+                )
             {
-                let unnamed = [Right::RunPods].into_iter();
-                let unnamed: Vec<_> = unnamed
-                    .chain(creates.then_some(Right::CreateAccounts))
-                    .collect();
-                let to = self.of(&workload.subject.namespace, &Rights::of(&unnamed), graph);
+                let to = self.node(Scope::Namespace(&subject.namespace), &running, graph);
                 graph.link(edge.clone(), to);
             }
-        }
-        for name in rights.names(Right::EnterPods) {
-            for workload in self.workloads_in(namespace) {
-                let (truth, key) = (workload.has_pod(name), workload.subject.account());
-                if let Some(account) = self.accounts.get(&key).filter(|_| truth != Truth::No) {
-                    let edge = edge.clone().conditional_if(truth != Truth::Yes);
-                    self.link_account(&edge, Use::EnterPod, &key, account, graph);
-                }
+            let pods = rights.names(Right::EnterPods);
+            let truth = Truth::any(pods.map(|name| holder.workload.has_pod(name)));
+            if truth != Truth::No {
+                link_pods(
+                    &edge.clone().conditional_if(truth != Truth::Yes),
+                    holder,
+                    graph,
+                );
             }
         }
     }
 
-    /// By binding or rewriting a role, or by impersonating a user or a group.
+    /// By binding or rewriting a role.
     fn link_more_rights(
         &mut self,
         edge: &Edge,
-        namespace: &str,
+        scope: Scope<'a>,
         rights: &Rights,
         graph: &mut Graph,
     ) {
-        let (has, is_everywhere) = (|right| rights.has(right), namespace.is_empty());
-        let binds =
-            has(Right::WriteBindings) || (is_everywhere && has(Right::WriteClusterBindings));
-        let mut gained = Rights::default();
+        let has = |right| rights.has(right);
+        let binding = rights.only(&[Right::WriteBindings, Right::WriteClusterBindings]);
+        let binds = !binding.is_empty();
+        let binds_own_role = binds && rights.has_some(Right::BindRoles) && has(Right::CreateRoles);
+        let mut gained = BTreeMap::<_, Rights>::new();
         if (binds && has(Right::BindClusterRoles))
-            || (has(Right::EscalateRoles) && has(Right::WriteRoles))
+            || (has(Right::EscalateRoles) && (has(Right::ChangeRoles) || binds_own_role))
         {
-            gained = all_in_namespace();
+            gained.insert(scope, all_in_namespace());
         }
-        if binds && (rights.has_some(Right::BindRoles) || rights.has_some(Right::BindClusterRoles))
-        {
-            for (role, its_rights) in &self.bindings.roles {
-                let is_bindable = match role.namespace.as_str() {
-                    "" => rights.has_on(Right::BindClusterRoles, &role.name),
-                    own => own == namespace && rights.has_on(Right::BindRoles, &role.name),
-                };
-                if is_bindable {
-                    gained.add(its_rights);
+        let roles = &self.bindings.roles;
+        for name in rights.names(Right::BindClusterRoles).filter(|_| binds) {
+            let mut bound = roles.get(&Key::new("", name)).cloned().unwrap_or_default();
+            if !rights.has_some(Right::WriteClusterBindings) {
+                bound.keep_namespaced();
+            }
+            gained.entry(scope).or_default().add(&bound);
+        }
+        if rights.has_some(Right::WriteBindings) && rights.has_some(Right::BindRoles) {
+            for (role, bound) in roles.iter().filter(|it| !it.0.namespace.is_empty()) {
+                let its = Scope::Namespace(&role.namespace);
+                if scope.includes(its) && rights.has_on(Right::BindRoles, &role.name) {
+                    gained.entry(its).or_default().add(bound);
                 }
             }
         }
-        if is_everywhere && !has(Right::WriteClusterBindings) {
-            gained.keep_namespaced();
-        }
-        if rights.clone().add(&gained) {
-            let more = graph.add(Label::Name("more rights".into()));
-            graph.link(edge.clone().by(How::Kubernetes("gives itself")), more);
-            let to = self.of(namespace, &gained, graph);
-            graph.link(Edge::from(more), to);
-        }
-
-        if is_everywhere {
-            let users = rights.names(Right::ImpersonateUsers);
-            let groups = rights.names(Right::ImpersonateGroups);
-            let groups = groups.filter(|_| can_name_a_user(rights));
-            let subjects = (users.map(|it| Subject::User(it.into())))
-                .chain(groups.map(|it| Subject::Group(it.into())));
-            for node in subjects.filter_map(|it| self.subjects.get(&it)) {
-                graph.link(edge.clone().by(How::Kubernetes("acts as")), *node);
+        for (its, mut more) in gained {
+            if rights.clone().add(&more) {
+                // A role that was bound may allow binding the next.
+                more.add(&binding);
+                if its != Scope::Cluster {
+                    more.keep_namespaced();
+                }
+                let (node, to) = (
+                    graph.add(Label::Name("more rights".into())),
+                    self.node(its, &more, graph),
+                );
+                graph.link(edge.clone().by(How::Kubernetes("gives itself")), node);
+                graph.link(Edge::from(node), to);
             }
         }
     }
 
-    /// The node that leads to each ServiceAccount that can be used so.
-    fn of_use(&mut self, namespace: &str, use_: Use, graph: &mut Graph) -> Node {
-        let key = (namespace.to_owned(), use_);
-        if let Some(node) = self.by_use.get(&key) {
-            return *node;
+    fn link_impersonated(&self, edge: &Edge, rights: &Rights, graph: &mut Graph) {
+        let users = rights.names(Right::ImpersonateUsers);
+        let groups = rights.names(Right::ImpersonateGroups);
+        let groups = groups.filter(|_| rights.has_some(Right::ImpersonateSomeone));
+        let subjects = (users.map(|it| Subject::User(it.into())))
+            .chain(groups.map(|it| Subject::Group(it.into())));
+        for node in subjects.filter_map(|it| self.subjects.get(&it)) {
+            graph.link(edge.clone().by(How::Kubernetes("acts as")), *node);
         }
-        let node = graph.add(Label::None);
-        self.by_use.insert(key, node);
-        for (key, account) in self.accounts_in(namespace) {
-            self.link_account(&Edge::from(node), use_, key, account, graph);
-        }
-        node
-    }
-
-    fn link_account(
-        &self,
-        edge: &Edge,
-        use_: Use,
-        key: &Key,
-        account: &Account,
-        graph: &mut Graph,
-    ) {
-        let is_new = Truth::from(account.exists != Truth::Yes).min(Truth::certain_if(
-            self.accounts.namespaces.contains(&key.namespace),
-        ));
-        let (words, to, truth) = match use_ {
-            Use::RunPod => ("runs a pod as", account.pod, account.exists),
-            Use::MintToken => ("mints a token for", account.token, account.exists),
-            Use::EnterPod => ("enters a pod of", account.pod, account.has_workload.into()),
-            Use::Impersonate => ("impersonates", account.rights, Truth::Yes),
-            // STS takes no such token, so it gives only the rights in Kubernetes.
-            Use::TokenSecret => ("makes a token Secret for", account.rights, account.exists),
-            Use::CreateAndRun => ("creates and runs a pod as", account.pod, is_new),
-            Use::CreateAndMint => ("creates and mints a token for", account.token, is_new),
-        };
-        if truth != Truth::No {
-            let edge = edge.clone().by(How::Rbac(words));
-            graph.link(edge.conditional_if(truth != Truth::Yes), to);
-        }
-    }
-
-    fn accounts_in<'n>(
-        &self,
-        namespace: &'n str,
-    ) -> Box<dyn Iterator<Item = (&'a Key, &'a Account)> + 'n>
-    where
-        'a: 'n,
-    {
-        match namespace {
-            "" => Box::new(self.accounts.iter()),
-            _ => Box::new(self.accounts.in_namespace(namespace)),
-        }
-    }
-
-    fn workloads_in(&self, namespace: &str) -> std::slice::Iter<'a, Workload<'a>> {
-        let all = self.workloads;
-        let start = all.partition_point(|it| it.subject.namespace.as_str() < namespace);
-        let end = all.partition_point(|it| {
-            namespace.is_empty() || it.subject.namespace.as_str() <= namespace
-        });
-        all.get(start..end).unwrap_or_default().iter()
     }
 
     /// False only where Pod Security refuses host access.
-    fn may_admit_host_access(&self, namespace: &str) -> bool {
-        let known = self.inventory.namespaces().get(namespace);
+    fn may_admit_host_access(&self, scope: Scope) -> bool {
+        let known = match scope {
+            Scope::Cluster => None,
+            Scope::Namespace(name) => self.inventory.namespaces().get(name),
+        };
         let level = known.and_then(|it| it.labels.get(POD_SECURITY));
         !self.inventory.aws.node_roles.is_empty() && level.is_none_or(|it| it == "privileged")
+    }
+
+    /// With the words that come before "cluster administrator".
+    fn way_to_cluster_admin(&self, scope: Scope, rights: &Rights) -> Option<(&'static str, Truth)> {
+        let (has, has_some) = (|it| rights.has(it), |it| rights.has_some(it));
+        let binds = |role| {
+            has_some(Right::WriteClusterBindings) && rights.has_on(Right::BindClusterRoles, role)
+        };
+        let binds_own_role = has(Right::CreateClusterRoles)
+            && has_some(Right::WriteClusterBindings)
+            && has_some(Right::BindClusterRoles);
+        let escalates =
+            has(Right::EscalateClusterRoles) && (has(Right::ChangeClusterRoles) || binds_own_role);
+        let impersonates = has(Right::ImpersonateUsers)
+            || (has_some(Right::ImpersonateSomeone)
+                && rights.has_on(Right::ImpersonateGroups, "system:masters"));
+        let signers = ["kubernetes.io/kube-apiserver-client", "kubernetes.io/*"];
+        let approves = has(Right::ApproveCertificates)
+            && (signers.iter()).any(|it| rights.has_on(Right::ApproveForSigners, it));
+        let [namespace, name] = AWS_AUTH;
+        let maps = self.has_aws_auth
+            && scope.includes(Scope::Namespace(namespace))
+            && rights.has_on(Right::WriteConfigMaps, name);
+        let ways = [
+            (has(Right::Everything), "is", Truth::Yes),
+            (
+                binds("cluster-admin") || escalates,
+                "makes itself",
+                Truth::Yes,
+            ),
+            (impersonates, "impersonates a", Truth::Yes),
+            // EKS signs no client certificates, and may be set to ignore `aws-auth`.
+            (approves, "approves a certificate for a", Truth::Maybe),
+            (maps, "edits aws-auth to become", Truth::Maybe),
+        ];
+        let (_, words, truth) = ways.into_iter().find(|(is_open, ..)| *is_open)?;
+        Some((words, truth))
     }
 }
 
@@ -317,53 +298,8 @@ fn all_in_namespace() -> Rights {
     Rights::of(&[
         Right::RunPods,
         Right::MintTokens,
+        Right::EnterPods,
         Right::CreateAccounts,
         Right::WriteConfigMaps,
     ])
-}
-
-/// A group can be impersonated only together with a user.
-fn can_name_a_user(rights: &Rights) -> bool {
-    rights.has_some(Right::ImpersonateUsers) || rights.has_some(Right::ImpersonateAccounts)
-}
-
-/// With the words that come before "cluster administrator".
-fn becomes_cluster_admin(
-    namespace: &str,
-    rights: &Rights,
-    has_aws_auth: bool,
-) -> Option<(&'static str, Truth)> {
-    let has = |right| rights.has(right);
-    let is_everywhere = namespace.is_empty();
-    let binds =
-        has(Right::WriteClusterBindings) && rights.has_on(Right::BindClusterRoles, "cluster-admin");
-    let escalates = has(Right::EscalateClusterRoles) && has(Right::WriteClusterRoles);
-    let impersonates = has(Right::ImpersonateUsers)
-        || (can_name_a_user(rights) && rights.has_on(Right::ImpersonateGroups, "system:masters"));
-    let signers = ["kubernetes.io/kube-apiserver-client", "kubernetes.io/*"];
-    let approves = has(Right::ApproveCertificates)
-        && signers
-            .iter()
-            .any(|it| rights.has_on(Right::ApproveForSigners, it));
-    let maps = has_aws_auth
-        && (is_everywhere || namespace == AWS_AUTH[0])
-        && rights.has_on(Right::WriteConfigMaps, AWS_AUTH[1]);
-    let ways = [
-        (is_everywhere && has(Right::Everything), "is", Truth::Yes),
-        (
-            is_everywhere && (binds || escalates),
-            "makes itself",
-            Truth::Yes,
-        ),
-        (is_everywhere && impersonates, "impersonates a", Truth::Yes),
-        // EKS signs no client certificates, and a cluster that has access entries may ignore `aws-auth`.
-        (
-            is_everywhere && approves,
-            "approves a certificate for a",
-            Truth::Maybe,
-        ),
-        (maps, "edits aws-auth to become", Truth::Maybe),
-    ];
-    let (_, words, truth) = ways.into_iter().find(|(is_open, ..)| *is_open)?;
-    Some((words, truth))
 }

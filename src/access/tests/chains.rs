@@ -50,6 +50,14 @@ fn conditions_and_denies_stop_a_chain_unless_the_caller_chooses_the_key() {
         (with("ArnLike", "aws:PrincipalArn", &arn("g*")), ""),
         (with("Bool", "aws:MultiFactorAuthPresent", "true"), ""),
         (with("StringEquals", "aws:PrincipalTag/team", "shop"), ""),
+        (with("StringEquals", "aws:RequestTag/team", "shop"), ""),
+        (
+            with("StringEquals", "aws:RequestTag/team", "shop")
+                .into_iter()
+                .map(with_tagging)
+                .collect(),
+            "shop/api",
+        ),
         (with("StringEquals", "aws:SourceVpc", "vpc-1"), "shop/api?"),
         (vec![named.clone(), denied(trusts("AWS", HOME))], ""),
         (vec![trusts("AWS", "*"), denied(named.clone())], ""),
@@ -115,6 +123,15 @@ fn inherited_tags_are_read_and_need_leave_to_tag() {
         (named.clone(), "shop/api?"),
         (of("shop"), "shop/api"),
         (of("bank"), ""),
+        (
+            when(
+                with_tagging(named.clone()),
+                "StringEquals",
+                "aws:RequestTag/kubernetes-namespace",
+                "bank",
+            ),
+            "",
+        ),
     ] {
         let mut world = chain(&[], "payroll", &[trust]);
         world.role("first", &[trusts_eks()], &[]);
@@ -257,4 +274,41 @@ fn what_was_not_read_is_counted_and_named() {
     for part in ["ReadOnlyAccess of role first", "not read: 777788889999"] {
         assert!(answer.unseen.concat().contains(part), "{:?}", answer.unseen);
     }
+}
+
+#[test]
+fn who_can_assume_a_role_is_for_its_trust_policy_to_say() {
+    let mut world = chain(&[], "payroll", &[trusts("AWS", &arn("first"))]);
+    world.add("v1", "Pod", "lab/a", json!({"spec": {}}));
+    world.role(
+        "other",
+        &[trusts_accounts("lab:*")],
+        &[allow("sts:AssumeRole", "*")],
+    );
+    assert_eq!(
+        world.paths("sts:AssumeRole", &arn("payroll")),
+        ["shop/api → role first"]
+    );
+}
+
+#[test]
+fn a_role_may_remove_its_own_deny_and_a_trusts_deny_stops_a_service() {
+    let policy = [
+        reads_payroll(),
+        denied(reads_payroll()),
+        allow("iam:DeleteRolePolicy", "*"),
+    ];
+    assert_eq!(chain(&policy, "payroll", &[]).readers(), "shop/api?");
+    let (passing, ec2) = (
+        [allow(["iam:PassRole", "ec2:RunInstances"], "*")],
+        trusts("Service", "ec2.amazonaws.com"),
+    );
+    assert_eq!(
+        chain(&passing, "payroll", std::slice::from_ref(&ec2)).readers(),
+        "shop/api"
+    );
+    assert_eq!(
+        chain(&passing, "payroll", &[ec2.clone(), denied(ec2)]).readers(),
+        ""
+    );
 }

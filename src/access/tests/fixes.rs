@@ -80,3 +80,69 @@ fn a_path_with_another_way_left_is_not_called_cut() {
         json!([["trust", "data", 2], ["trust", "data", 2], 4])
     );
 }
+
+#[test]
+fn a_fix_is_found_behind_many_causes_that_cut_nothing() {
+    let mut world = World::with(&ALL);
+    let (trust, policy) = (
+        [trusts_cluster(), trusts_cluster()],
+        [allow("s3:*", "*"), allow("s3:*", "*")],
+    );
+    for index in 0..10 {
+        world.role(&format!("twice-{index}"), &trust, &policy);
+    }
+    assert_eq!(fixes(&world), json!([40]));
+    world.role("lone", &[trusts_accounts("bank:api")], &policy[..1]);
+    assert_eq!(fixes(&world), json!([["grant", "lone", 1], 41]));
+}
+
+#[test]
+fn no_fix_is_claimed_where_a_twin_stays() {
+    let (data, twice) = (allow("s3:*", "*"), |it: Value| [it.clone(), it]);
+    let mut world = World::with(&["ci/runner"]);
+    let managed = world.policy("main", std::slice::from_ref(&data));
+    world
+        .role("data", &twice(trusts_accounts("ci:new")), &[data])
+        .attached_policies
+        .push(managed);
+    for words in ["create core pods", "create core serviceaccounts"] {
+        world
+            .bind("ci", "ci/runner", &[rule(words)])
+            .bind("ci", "ci/runner", &[rule(words)]);
+    }
+    assert_eq!(fixes(&world), json!([1]));
+
+    let mut world = World::with(&["ci/runner"]);
+    let passing = allow(
+        [
+            "iam:PassRole",
+            "ec2:RunInstances",
+            "lambda:UpdateFunctionConfiguration",
+        ],
+        "*",
+    );
+    world.role("first", &twice(trusts_cluster()), &twice(passing));
+    let services = ["ec2", "lambda"].map(|it| trusts("Service", &format!("{it}.amazonaws.com")));
+    world.role("data", &services, &twice(allow("s3:*", "*")));
+    assert_eq!(fixes(&world), json!([2]));
+}
+
+#[test]
+fn what_lies_behind_an_administrator_counts_once_that_is_fixed() {
+    let mut world = World::with(&["ci/runner"]);
+    let attached = &mut world
+        .role("first", &[trusts_cluster()], &[])
+        .attached_policies;
+    attached.push("arn:aws:iam::aws:policy/AdministratorAccess".into());
+    world.role(
+        "data",
+        &[trusts("AWS", &arn("first"))],
+        &[allow("s3:*", "*")],
+    );
+    assert_eq!(
+        fixes(&world),
+        json!([["grant", "first", 1], ["grant", "data", 1], 2])
+    );
+    let advice = "Replace AdministratorAccess on role first with a narrower policy";
+    assert_eq!(world.explained()["fixFirst"][0]["advice"], advice);
+}

@@ -150,7 +150,25 @@ fn a_role_ranks_by_what_it_permits_after_its_denies() {
         (
             json!([allow("s3:GetObject", "*"), deny]),
             "LOW",
-            "a role for s3",
+            "a role that allows nothing",
+        ),
+        (
+            json!([
+                allow(["s3:GetObject", "sqs:*"], "*"),
+                denied(allow("s3:*", "arn:aws:s3:::*"))
+            ]),
+            "LOW",
+            "a role for",
+        ),
+        (
+            json!(when(
+                allow("iam:CreateAccessKey", "*"),
+                "IpAddress",
+                "aws:SourceIp",
+                "10.0.0.1"
+            )),
+            "HIGH",
+            "perhaps with",
         ),
         (
             json!([{"Effect": "Maybe"}]),

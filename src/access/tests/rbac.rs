@@ -59,7 +59,11 @@ fn each_right_gives_its_step_and_its_neighbours_give_none() {
         // These are not namespaced, so a RoleBinding does not give them.
         ("get core nodes/proxy", ""),
         ("impersonate core users,groups", ""),
-        ("create argoproj.io rollouts", ""),
+        ("create * services", ""),
+        ("create argoproj.io rollouts", runs),
+        ("patch batch cronjobs api", ""),
+        ("create,patch apps deployments new", runs),
+        ("create,patch core pods new", runs),
     ] {
         assert_eq!(
             runners_way(bank().bind("bank", "ci/runner", &[rule(words)])),
@@ -102,6 +106,14 @@ fn some_rights_across_the_cluster_give_all_of_it() {
         ),
         (rbac("create,patch", "*"), ""),
         ("impersonate core groups".into(), ""),
+        (
+            rbac("patch,bind", "clusterrolebindings,clusterroles"),
+            "makes itself",
+        ),
+        (
+            rbac("create,bind,escalate", "rolebindings,roles"),
+            "gives itself more rights",
+        ),
     ] {
         let way = runners_way(bank().bind("", "ci/runner", &[rule(&words)]));
         assert!(
@@ -124,6 +136,10 @@ fn groups_and_user_names_stand_for_service_accounts_and_people_are_listed() {
         ("User system:serviceaccount:ci:runner", "bank/api ci/runner"),
         ("Group developers", "bank/api developers"),
         ("User auditor", "bank/api auditor"),
+        (
+            "Group system:serviceaccounts-2",
+            "bank/api system:serviceaccounts-2",
+        ),
     ] {
         assert_eq!(
             bank().bind_role("bank", subject, "edit").readers(),
@@ -182,7 +198,11 @@ fn rights_in_kubernetes_lead_on_to_other_accounts() {
 
 #[test]
 fn a_trusted_name_that_does_not_exist_is_open_to_whoever_can_create_it() {
-    for (trusted, made) in [("bank:backup", "bank/backup"), ("b*:job-*", "bank/job-x")] {
+    for (trusted, made) in [
+        ("bank:backup", "bank/backup"),
+        ("b*:job-*", "bank/job-x"),
+        ("b*-job", "bank/bx-job"),
+    ] {
         let mut world = bank();
         world.role("payroll", &[trusts_accounts(trusted)], &[reads_payroll()]);
         assert_eq!(
@@ -248,4 +268,131 @@ fn aws_auth_counts_only_in_a_cluster_that_has_it() {
     assert_eq!(world.readers(), "bank/api");
     world.add("v1", "ConfigMap", "kube-system/aws-auth", json!({}));
     assert_eq!(world.readers(), "bank/api ci/runner?");
+}
+
+#[test]
+fn a_wildcard_is_open_though_no_account_or_namespace_matches_it_yet() {
+    let but_default = [
+        trusts_accounts("lake:*"),
+        denied(trusts_accounts("lake:default")),
+    ];
+    for (trust, readers) in [
+        (&but_default[..], "ci/runner"),
+        (&[trusts_accounts("preview-*:app")], "ci/runner?"),
+        (&[trusts_accounts("preview:*")], "ci/runner?"),
+    ] {
+        let mut world = bank();
+        world.add("v1", "ServiceAccount", "lake/default", json!({}));
+        world.role("payroll", trust, &[reads_payroll()]);
+        assert_eq!(
+            world.bind_role("", "ci/runner", "cluster-admin").readers(),
+            readers
+        );
+    }
+}
+
+#[test]
+fn entering_a_pod_gives_its_node_and_its_kube2iam_role() {
+    let asking =
+        json!({"metadata": {"annotations": {"iam.amazonaws.com/role": "payroll"}}, "spec": {}});
+    for (pod, words, way) in [
+        (
+            json!({"spec": {"hostNetwork": true}}),
+            "create core pods/exec",
+            "enters a pod of ops/default → the node's role payroll",
+        ),
+        (
+            asking.clone(),
+            "create core pods/exec agent",
+            "enters a pod of ops/default by kube2iam",
+        ),
+        (
+            asking,
+            "create core pods",
+            "runs a pod as ops/default by kube2iam",
+        ),
+    ] {
+        let mut world = bank();
+        world.aws.node_roles.push(arn("payroll"));
+        world.add("v1", "Pod", "ops/agent", pod);
+        assert_eq!(
+            runners_way(world.bind("ops", "ci/runner", &[rule(words)])),
+            way
+        );
+    }
+}
+
+#[test]
+fn rights_from_several_scopes_work_together() {
+    let mut world = bank();
+    world.bind("", "ci/runner", &[rule("impersonate core groups")]);
+    world.bind_role("ci", "ci/runner", "edit");
+    assert!(runners_way(&world).starts_with("impersonates a cluster administrator"));
+
+    let mut world = bank();
+    world.add(
+        RBAC,
+        "Role",
+        "bank/run",
+        json!({"rules": [rule("create core pods")]}),
+    );
+    world.bind(
+        "",
+        "ci/runner",
+        &[rule(
+            "create,bind rbac.authorization.k8s.io roles,rolebindings",
+        )],
+    );
+    assert_eq!(
+        runners_way(&world),
+        "gives itself more rights → runs a pod as bank/api"
+    );
+}
+
+#[test]
+fn a_long_chain_of_bindable_roles_and_many_bindings_are_followed() {
+    let (mut world, length) = (bank(), 4000);
+    let binding = rule("create rbac.authorization.k8s.io rolebindings");
+    for index in 0..length {
+        let next = rule(&format!(
+            "bind rbac.authorization.k8s.io clusterroles r{}",
+            index + 1
+        ));
+        world.add(
+            RBAC,
+            "ClusterRole",
+            &format!("r{index}"),
+            json!({"rules": [next]}),
+        );
+        let half = if index % 2 == 0 {
+            "create core serviceaccounts".into()
+        } else {
+            format!("create core serviceaccounts/token a{index}")
+        };
+        world.bind("ci", "ci/runner", &[rule(&half)]);
+    }
+    world.add(
+        RBAC,
+        "ClusterRole",
+        &format!("r{length}"),
+        json!({"rules": [rule("create core pods")]}),
+    );
+    world
+        .bind("bank", "ci/runner", &[binding])
+        .bind_role("bank", "ci/runner", "r0");
+    assert_eq!(world.readers(), "bank/api ci/runner");
+}
+
+#[test]
+fn an_account_without_a_workload_is_named() {
+    let mut world = bank();
+    world.add("v1", "ServiceAccount", "ci/outside", json!({}));
+    let unseen = world
+        .bind_role("", "ci/outside", "cluster-admin")
+        .ask("s3:GetObject", PAYSLIP)
+        .unseen;
+    assert!(
+        unseen.concat().contains("may too: ci/outside."),
+        "{unseen:?}"
+    );
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{allow, deny, document, parsed, when};
 use crate::{
     model::Budget,
-    policy::{Answer, Context, EffectivePolicy, KeyValue, Policy, Question, Wanted},
+    policy::{Answer, EffectivePolicy, NothingKnown, Policy, Question, Wanted},
 };
 
 fn policy(statements: Value) -> Policy {
@@ -112,14 +112,6 @@ fn ordinary_conditions_and_denies_still_count() {
     ]));
     let breaches = Question::Within.breaches(&role, &ceiling, 9, &Budget::default());
     assert!(breaches.is_empty(), "{breaches:#?}");
-}
-
-struct NothingKnown;
-
-impl Context for NothingKnown {
-    fn value(&self, _: &str) -> KeyValue<'_> {
-        KeyValue::Unknown
-    }
 }
 
 #[test]

@@ -28,6 +28,12 @@ const RESOURCES: [(&str, &str); 4] = [
     ("*", "* pods deployments serviceaccounts/token services"),
 ];
 
+const RUNNING: [(&str, &str); 3] = [
+    ("", "pods replicationcontrollers"),
+    ("apps", "deployments daemonsets statefulsets replicasets"),
+    ("batch", "jobs cronjobs"),
+];
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Who {
     Account(&'static str, &'static str),
@@ -279,7 +285,18 @@ async fn gets(plane: &ControlPlane, who: &Who) -> Gets {
             [change, "apps", "deployments", "api"],
             [change, "apps", "deployments", "web"],
         ];
-        let runs = is_admin || any(namespace, &runs).await;
+        let mut runs = is_admin || any(namespace, &runs).await;
+        // Server-side apply makes an object for whoever may both create and patch its name.
+        for (group, resources) in RUNNING {
+            for (resource, name) in resources
+                .split(' ')
+                .flat_map(|it| ["api", "web", "other"].map(|name| (it, name)))
+            {
+                runs = runs
+                    || (any(namespace, &[["create", group, resource, name]]).await
+                        && any(namespace, &[["patch", group, resource, name]]).await);
+            }
+        }
         let enters = [
             ["create get", "", "pods/exec pods/attach", ""],
             [change, "", "pods pods/ephemeralcontainers", ""],
