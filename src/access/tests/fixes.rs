@@ -146,3 +146,25 @@ fn what_lies_behind_an_administrator_counts_once_that_is_fixed() {
     let advice = "Replace AdministratorAccess on role first with a narrower policy";
     assert_eq!(world.explained()["fixFirst"][0]["advice"], advice);
 }
+
+#[test]
+fn a_role_is_described_as_it_stands_to_those_who_cannot_widen_it() {
+    let mut world = World::with(&ALL);
+    world.role("backups", &[trusts_cluster()], &[allow("s3:Get*", "*")]);
+    let taking = allow(
+        ["iam:UpdateAssumeRolePolicy", "iam:PutRolePolicy"],
+        arn("backups"),
+    );
+    world.role("taker", &[trusts_accounts("ci:runner")], &[taking]);
+    let explanation = world.explained();
+    let fixes = explanation["fixFirst"].as_array().unwrap().iter();
+    let reaching: Vec<_> = fixes.map(|it| it["reaching"].as_str().unwrap()).collect();
+    let expected = [
+        "role backups, which can be changed to do anything in its account",
+        "role backups, which can read every S3 bucket",
+    ];
+    assert!(
+        expected.iter().all(|it| reaching.contains(it)),
+        "{reaching:?}"
+    );
+}
