@@ -6,4 +6,4 @@
   # Whole folders, not the changed files: a verdict depends on the guardrails beside them.
   args: [.]
   pass_filenames: false
-  files: (?i)\.(ya?ml|json)$
+  files: (?i)\.(ya?ml|json|tpl|portreeveignore)$|(^|/)(kustomization$|templates/)

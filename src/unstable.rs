@@ -3,7 +3,8 @@
 pub mod objects;
 
 pub use crate::{
-    audit::fuzz::exercise as exercise_audit, exceptions::fuzz::exercise as exercise_exceptions,
+    audit::fuzz::exercise as exercise_audit, cli::check::baseline::exercise as exercise_baseline,
+    exceptions::fuzz::exercise as exercise_exceptions,
     iam_sync::fuzz::exercise as exercise_iamrole,
     inventory::files::fuzz::exercise as exercise_aws_output,
     policy::fuzz::exercise as exercise_policy,

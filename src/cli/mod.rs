@@ -2,7 +2,7 @@
 
 mod aws_args;
 mod certs;
-mod check;
+pub mod check;
 mod completions;
 mod credentials;
 mod explain;

@@ -83,6 +83,10 @@ pub fn refusal_of_context(object: &Value) -> Option<Finding> {
     })
 }
 
+pub fn is_misspelt(object: &Value) -> bool {
+    misspelt(object).is_some()
+}
+
 /// A kind's own judge may have refused the same field already.
 fn with_unknown_fields(object: &Value, findings: Option<Vec<Finding>>) -> Option<Vec<Finding>> {
     let mut unknown = schema::unknown_fields(object);

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     files::Purpose,
-    judge::{InventoryJudges, OBJECT_LIMIT, judge_alone, refusal_of_context},
+    judge::{InventoryJudges, OBJECT_LIMIT, is_misspelt, judge_alone, refusal_of_context},
     registry::KINDS,
 };
 use crate::{

@@ -13,6 +13,10 @@ pub fn pod_template_path(object: &Value) -> Option<&'static str> {
         _ => !group.contains('.'),
     };
     match kind {
+        // One with a `workloadRef` has no template of its own.
+        "Rollout" if group == "argoproj.io" && at(object, "spec.template").is_object() => {
+            Some("spec.template")
+        }
         _ if !is_built_in => None,
         "Pod" => Some(""),
         "CronJob" => Some("spec.jobTemplate.spec.template"),

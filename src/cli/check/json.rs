@@ -2,65 +2,25 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Located, Verdict};
-use crate::{
-    audit,
-    inventory::files::{Document, Kinds},
-    kinds::Purpose,
-    model::{Effect, GroupKind, Severity, text_at},
-};
+use super::{Located, NotJudged, Report, Verdict};
+use crate::model::{Effect, Severity};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Report<'a> {
-    pub objects: &'a [Verdict<'a>],
-    pub not_judged: Vec<NotJudged<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub errors: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub(super) struct NotJudged<'a> {
-    file: &'a str,
-    reason: &'static str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    kind: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    name: &'a str,
-}
-
-impl<'a> NotJudged<'a> {
-    pub fn object(document: &'a Document, reason: &'static str) -> Self {
-        Self {
-            file: document.file(),
-            reason,
-            kind: text_at(&document.value, "kind"),
-            name: text_at(&document.value, "metadata.name"),
+impl Serialize for Report<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Shown<'a> {
+            objects: &'a [Verdict<'a>],
+            not_judged: &'a [NotJudged<'a>],
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            errors: Vec<String>,
         }
-    }
-
-    /// `None` for context, which was used even if nothing is said of it.
-    pub fn without_rules(document: &'a Document) -> Option<Self> {
-        let object = &document.value;
-        let mut audited = audit::KINDS
-            .iter()
-            .map(|it| GroupKind::new(it.group, it.name));
-        let reason = if audited.any(|kind| kind == GroupKind::of(object)) {
-            "the AuditConfig leaves it out"
-        } else {
-            "Portreeve has no rules for this kind"
+        let shown = Shown {
+            objects: &self.verdicts,
+            not_judged: &self.not_judged,
+            errors: self.errors.iter().map(ToString::to_string).collect(),
         };
-        let is_context = Purpose::Verdicts.context_scope(object).is_some();
-        (!is_context).then(|| Self::object(document, reason))
-    }
-
-    pub fn other_documents(file: &'a str) -> Self {
-        Self {
-            file,
-            reason: "it has a document that is no Kubernetes object",
-            kind: "",
-            name: "",
-        }
+        shown.serialize(serializer)
     }
 }
 
@@ -76,8 +36,10 @@ impl Serialize for Located {
             line: usize,
             path: String,
             message: &'a str,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            baseline: bool,
         }
-        let Self { finding, line } = self;
+        let Self { finding, line, .. } = self;
         let shown = Shown {
             id: finding.id(),
             severity: finding.severity,
@@ -86,6 +48,7 @@ impl Serialize for Located {
             line: *line,
             path: finding.path.to_string(),
             message: &finding.message,
+            baseline: self.in_baseline,
         };
         shown.serialize(serializer)
     }

@@ -1,24 +1,32 @@
 //! `portreeve check`: the server's verdicts, on files.
 
+pub mod baseline;
 mod json;
+pub(super) mod not_judged;
+mod only;
 mod sarif;
 mod text;
 
-use std::{cmp::Reverse, path::PathBuf, sync::OnceLock};
+use std::{
+    cmp::Reverse,
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 use anyhow::{anyhow, bail};
 use clap::ValueEnum;
 use jiff::Timestamp;
-use rayon::{iter::Either, prelude::*};
+use rayon::prelude::*;
 use serde::Serialize;
 
-use self::json::{NotJudged, Report};
+use self::{baseline::Baseline, not_judged::NotJudged, only::Only};
 use super::{Exit, output};
 use crate::{
     iam_sync,
     inventory::{
         Inventory,
-        files::{self, Document, Loaded, MemoryLimit},
+        files::{self, Document, MemoryLimit, Repository},
     },
     kinds,
     kinds::{InventoryJudges, Purpose},
@@ -32,15 +40,39 @@ const BYTES_PER_FINDING: usize = 2 * size_of::<Located>() + 64;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, folders, or - for standard input. Guardrails, settings, Namespaces and Kyverno
-    /// policies among them are the context for the rest
-    #[arg(value_name = "PATH", required = true)]
-    paths: Vec<PathBuf>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     /// Exit with 1 on a finding of this severity or worse; a refusal always does
     #[arg(long, value_name = "SEVERITY", default_value = "LOW", value_parser = severity)]
     fail_on: Severity,
+    #[command(flatten)]
+    only: Only,
+    /// An earlier output of --format json, whose findings do not fail
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+/// The files to judge, and what they are judged under.
+#[derive(clap::Args)]
+pub(super) struct InputArgs {
+    /// Files, folders, or - for standard input. Without --context, the guardrails, settings,
+    /// Namespaces and Kyverno policies among them are the context for the rest
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Take guardrails, exemptions, settings and Namespaces only from here; may be repeated
+    #[arg(long, value_name = "PATH")]
+    context: Vec<PathBuf>,
+    /// Leave out the paths that match, in the syntax of .gitignore; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Run helm on each chart, and kustomize or kubectl on each top-level kustomization
+    #[arg(long)]
+    render: bool,
+    /// Exit with 1 if anything was ignored or not judged, other than by --exclude or --only
+    #[arg(long)]
+    pub(super) strict: bool,
     /// The namespace of objects that name none
     #[arg(long, short, value_parser = super::manifests::namespace)]
     namespace: Option<String>,
@@ -50,7 +82,27 @@ pub struct Args {
     #[command(flatten)]
     memory: MemoryArgs,
     #[command(flatten)]
-    identity: IdentityArgs,
+    pub(super) identity: IdentityArgs,
+}
+
+impl InputArgs {
+    /// The files, and what is left of the limit on memory.
+    pub(super) fn load(&self) -> Result<(Repository, MemoryLimit), files::Error> {
+        let limit = self.memory.limit();
+        let options = files::Options {
+            namespace: self.namespace.as_deref(),
+            portreeve_namespace: self.portreeve_namespace.as_deref(),
+            kinds: &Purpose::Verdicts,
+            limit: &limit,
+        };
+        let selection = files::Selection {
+            paths: &self.paths,
+            context: &self.context,
+            exclude: &self.exclude,
+            render: self.render,
+        };
+        Ok((Repository::load(&selection, &options)?, limit))
+    }
 }
 
 #[derive(clap::Args)]
@@ -115,6 +167,9 @@ struct Verdict<'a> {
     namespace: &'a str,
     name: &'a str,
     allowed: bool,
+    /// Of the object's policy, if a finding counts as old only while that is unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digest: Option<String>,
     findings: Vec<Located>,
     /// How many audit findings were accepted, and so left out.
     #[serde(skip)]
@@ -124,47 +179,61 @@ struct Verdict<'a> {
 struct Located {
     finding: Finding,
     line: usize,
+    in_baseline: bool,
+}
+
+/// What one run found.
+#[derive(Default)]
+struct Report<'a> {
+    verdicts: Vec<Verdict<'a>>,
+    not_judged: Vec<NotJudged<'a>>,
+    /// How many objects `--only` left out.
+    unasked: usize,
+    errors: Vec<files::Error>,
+}
+
+enum Outcome<'a> {
+    Judged(Verdict<'a>),
+    NotJudged(NotJudged<'a>),
+    Unasked,
+    Context,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let limit = args.memory.limit();
-    let options = files::Options {
-        namespace: args.namespace.as_deref(),
-        portreeve_namespace: args.portreeve_namespace.as_deref(),
-        kinds: &Purpose::Verdicts,
-        limit: &limit,
-    };
-    let mut loaded = files::load(&args.paths, &options);
-    let mut errors = std::mem::take(&mut loaded.inputs.errors);
-    let (verdicts, mut not_judged, stopped) =
-        judge(&loaded, args.identity.into(), Timestamp::now(), &limit);
-    errors.extend(stopped);
+    let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
+    let (mut repository, limit) = args.input.load()?;
+    let errors = std::mem::take(&mut repository.loaded.inputs.errors);
+    let (identity, strict) = (args.input.identity.into(), args.input.strict);
+    let mut report = judge(&repository, identity, &args.only, &limit);
+    report.errors.splice(..0, errors);
+    let real = |path: &Path| path.canonicalize().ok();
+    let baseline_file = args.baseline.as_deref().and_then(real);
+    let others = repository.loaded.inputs.other_documents.iter();
+    let others = others
+        .filter(|(file, _)| baseline_file.is_none() || real(Path::new(&***file)) != baseline_file)
+        .map(|(file, count)| NotJudged::other_documents(file, *count));
+    report.not_judged.extend(others);
+    let omitted = repository.omissions.iter().map(NotJudged::omitted);
+    report.not_judged.extend(omitted);
+    if let Some(baseline) = baseline {
+        baseline.mark(&mut report.verdicts);
+    }
 
     match args.format {
-        Format::Text => output::print_text(|out| text::write(out, &verdicts, &loaded.inputs))?,
-        Format::Json => {
-            let errors = errors.iter().map(ToString::to_string).collect();
-            let others = loaded.inputs.other_documents.keys();
-            not_judged.extend(others.map(|file| NotJudged::other_documents(file)));
-            output::print_json(&Report {
-                objects: &verdicts,
-                not_judged,
-                errors,
-            })?;
+        Format::Text => output::print_text(|out| text::write(out, &report, strict))?,
+        Format::Json => output::print_json(&report)?,
+        Format::Sarif => {
+            let has_baseline = args.baseline.is_some();
+            output::print_json(&sarif::log(&report, &repository, strict, has_baseline))?;
         }
-        Format::Sarif => output::print_json(&sarif::log(&verdicts, &errors))?,
     }
-    warn_of(&loaded.inputs.warnings);
-    all_were_read(&errors)?;
+    warn_of(&repository.loaded.inputs.warnings);
+    all_were_read(&report.errors)?;
 
-    let fails =
-        |Located { finding, .. }: &Located| finding.refuses() || finding.severity >= args.fail_on;
-    let mut findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
-    Ok(if findings.any(fails) {
-        Exit::Refused
-    } else {
-        Exit::Clean
-    })
+    let mut findings = report.verdicts.iter().flat_map(Verdict::new_findings);
+    let fails = findings.any(|it| it.finding.refuses() || it.finding.severity >= args.fail_on)
+        || strict && report.not_judged.iter().any(|it| it.fails_strict);
+    Ok(if fails { Exit::Refused } else { Exit::Clean })
 }
 
 /// An unread file may hold a guardrail, so what was said of the others cannot be relied on.
@@ -195,13 +264,14 @@ pub(super) fn warn_of(warnings: &[files::Error]) {
     }
 }
 
-/// The error says where judging stopped, if the findings outgrew the limit.
+/// The report's error says where judging stopped, if the findings outgrew the limit.
 fn judge<'a>(
-    loaded: &'a Loaded,
+    repository: &'a Repository,
     identity: ClusterIdentity,
-    now: Timestamp,
+    only: &Only,
     limit: &MemoryLimit,
-) -> (Vec<Verdict<'a>>, Vec<NotJudged<'a>>, Option<files::Error>) {
+) -> Report<'a> {
+    let loaded = &repository.loaded;
     let documents = &loaded.inputs.objects;
     let alone: Vec<_> = documents
         .par_iter()
@@ -214,36 +284,58 @@ fn judge<'a>(
         .filter(|((_, alone), left_out)| !**left_out && !is_too_large(alone))
         .map(|((document, _), _)| &document.value)
         .collect();
-    let judges = InventoryJudges::new(&inventory, identity, now);
+    let judges = InventoryJudges::new(&inventory, identity, Timestamp::now());
+    let identify = |it: &'a Document| ["kind", "metadata.name"].map(|at| text_at(&it.value, at));
+    let among_paths = documents.iter().skip(repository.context_objects);
+    let among_paths: HashSet<_> = among_paths.map(identify).collect();
 
     let stopped = OnceLock::new();
-    let judge = |(document, alone): (&'a Document, _)| {
+    let judge = |(position, (document, alone)): (usize, (&'a Document, _))| {
         let object = &document.value;
         if stopped.get().is_some() {
-            return Either::Right(Some(NotJudged::object(document, STOPPED)));
+            return Outcome::NotJudged(NotJudged::object(document, STOPPED));
         }
-        let findings = if is_too_large(&alone) {
+        let findings = if position < repository.context_objects {
+            // A verdict under context that the cluster would refuse cannot be relied on.
+            match kinds::refusal_of_context(object) {
+                Some(refusal)
+                    if !(only.covers(object) && among_paths.contains(&identify(document))) =>
+                {
+                    Some(vec![refusal])
+                }
+                _ => return Outcome::Context,
+            }
+        } else if !only.covers(object) {
+            return Outcome::Unasked;
+        } else if is_too_large(&alone) {
             alone
         } else {
             judges.judge(object, alone)
         };
-        let Some(findings) = findings else {
-            return Either::Right(NotJudged::without_rules(document));
+        let Some(mut findings) = findings else {
+            return NotJudged::without_rules(document).map_or(Outcome::Context, Outcome::NotJudged);
         };
+        findings.retain(|finding| only.keeps(finding));
         if let Err(cause) = limit.take(findings.iter().map(memory_of).sum()) {
             let why = format!("judging stopped at this object's findings: {cause}");
             stopped.get_or_init(|| document.error(&FieldPath::default(), why));
-            return Either::Right(Some(NotJudged::object(document, STOPPED)));
+            return Outcome::NotJudged(NotJudged::object(document, STOPPED));
         }
         let accepted = judges.audit.accepted(object).len();
-        Either::Left(Verdict::new(document, findings, accepted))
+        Outcome::Judged(Verdict::new(document, findings, accepted))
     };
-    let (verdicts, not_judged): (_, Vec<_>) = documents.par_iter().zip(alone).partition_map(judge);
-    (
-        verdicts,
-        not_judged.into_iter().flatten().collect(),
-        stopped.into_inner(),
-    )
+    let outcomes = documents.par_iter().zip(alone).enumerate().map(judge);
+    let mut report = Report::default();
+    for outcome in outcomes.collect::<Vec<_>>() {
+        match outcome {
+            Outcome::Judged(verdict) => report.verdicts.push(verdict),
+            Outcome::NotJudged(entry) => report.not_judged.push(entry),
+            Outcome::Unasked => report.unasked += 1,
+            Outcome::Context => {}
+        }
+    }
+    report.errors.extend(stopped.into_inner());
+    report
 }
 
 fn memory_of(finding: &Finding) -> usize {
@@ -259,9 +351,11 @@ fn memory_of(finding: &Finding) -> usize {
 impl<'a> Verdict<'a> {
     fn new(document: &'a Document, findings: Vec<Finding>, accepted: usize) -> Self {
         let allowed = !findings.iter().any(Finding::refuses);
+        let needs_digest = findings.iter().any(baseline::depends_on_policy);
         let locate = |finding: Finding| Located {
             line: document.line(&finding.path),
             finding,
+            in_baseline: false,
         };
         let mut findings: Vec<_> = findings.into_iter().map(locate).collect();
         // Not by line, so that the order does not depend on how the file is laid out.
@@ -272,9 +366,14 @@ impl<'a> Verdict<'a> {
             namespace: text_at(&document.value, "metadata.namespace"),
             name: text_at(&document.value, "metadata.name"),
             allowed,
+            digest: needs_digest.then(|| baseline::digest(&document.value)),
             accepted,
             findings,
         }
+    }
+
+    fn new_findings(&self) -> impl Iterator<Item = &Located> {
+        self.findings.iter().filter(|it| !it.in_baseline)
     }
 
     /// Such as `Iamrole shop/api`.

@@ -6,13 +6,14 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Located, Verdict};
+use super::{Located, NotJudged, Report};
 use crate::{
     audit,
-    inventory::files,
+    inventory::files::{self, Repository},
     model::{Finding, Severity},
 };
 
+const NOT_JUDGED: &str = "not-judged";
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'.')
@@ -29,20 +30,39 @@ pub struct Log<'a> {
 struct Run<'a> {
     tool: Value,
     invocations: [Value; 1],
-    #[serde(serialize_with = "results")]
-    results: &'a [Verdict<'a>],
+    results: Results<'a>,
 }
 
-pub fn log<'a>(verdicts: &'a [Verdict], errors: &[files::Error]) -> Log<'a> {
-    let findings = verdicts.iter().flat_map(|verdict| &verdict.findings);
+struct Results<'a> {
+    report: &'a Report<'a>,
+    repository: &'a Repository,
+    /// What was not judged, where that fails the check.
+    failures: Vec<&'a NotJudged<'a>>,
+    has_baseline: bool,
+}
+
+pub fn log<'a>(
+    report: &'a Report,
+    repository: &'a Repository,
+    strict: bool,
+    has_baseline: bool,
+) -> Log<'a> {
+    let findings = report.verdicts.iter().flat_map(|verdict| &verdict.findings);
+    let (failures, others): (Vec<_>, Vec<_>) =
+        (report.not_judged.iter()).partition(|it| strict && it.fails_strict);
     let mut worst = BTreeMap::new();
     for Located { finding, .. } in findings {
         let severity = worst.entry(finding.id()).or_insert(finding.severity);
         *severity = finding.severity.max(*severity);
     }
+    worst.extend(failures.first().map(|_| (NOT_JUDGED, Severity::High)));
     let rules: Vec<_> = worst.into_iter().map(rule).collect();
     let notify =
         |error: &files::Error| json!({"level": "error", "message": {"text": error.to_string()}});
+    let warnings = others
+        .iter()
+        .map(|it| not_judged(it, "warning", repository));
+    let notifications: Vec<_> = report.errors.iter().map(notify).chain(warnings).collect();
     let run = Run {
         tool: json!({"driver": {
             "name": "Portreeve",
@@ -50,10 +70,15 @@ pub fn log<'a>(verdicts: &'a [Verdict], errors: &[files::Error]) -> Log<'a> {
             "rules": rules,
         }}),
         invocations: [json!({
-            "executionSuccessful": errors.is_empty(),
-            "toolExecutionNotifications": errors.iter().map(notify).collect::<Vec<_>>(),
+            "executionSuccessful": report.errors.is_empty(),
+            "toolExecutionNotifications": notifications,
         })],
-        results: verdicts,
+        results: Results {
+            report,
+            repository,
+            failures,
+            has_baseline,
+        },
     };
     Log {
         version: "2.1.0",
@@ -79,20 +104,66 @@ fn rule((id, severity): (&str, Severity)) -> Value {
 }
 
 /// Written one at a time: thousands of these held at once would outweigh the inputs.
-fn results<S: Serializer>(verdicts: &&[Verdict], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(verdicts.iter().flat_map(|verdict| {
-        verdict.findings.iter().map(|Located { finding, line }| {
-            json!({
-                "ruleId": finding.id(),
-                "level": level(finding),
-                "message": {"text": format!("{}: {finding}", verdict.subject())},
-                "locations": [{"physicalLocation": {
-                    "artifactLocation": {"uri": uri(verdict.file)},
-                    "region": {"startLine": line},
-                }}],
+impl Serialize for Results<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let findings = self.report.verdicts.iter().flat_map(|verdict| {
+            verdict.findings.iter().map(|located| {
+                let (Located { finding, line, .. }, subject) = (located, verdict.subject());
+                let result = json!({
+                    "ruleId": finding.id(),
+                    "level": level(finding),
+                    "message": {"text": format!("{subject}: {finding}")},
+                    "locations": [location(verdict.file, *line, &subject, self.repository)],
+                });
+                let state = if located.in_baseline {
+                    "unchanged"
+                } else {
+                    "new"
+                };
+                if self.has_baseline {
+                    with(result, "baselineState", state)
+                } else {
+                    result
+                }
             })
-        })
-    }))
+        });
+        let failures = self.failures.iter();
+        let failures = failures.map(|it| not_judged(it, "error", self.repository));
+        serializer.collect_seq(findings.chain(failures.map(|it| with(it, "ruleId", NOT_JUDGED))))
+    }
+}
+
+fn with(mut result: Value, field: &str, text: &str) -> Value {
+    if let Some(fields) = result.as_object_mut() {
+        fields.insert(field.into(), text.into());
+    }
+    result
+}
+
+/// A result and a notification have these fields in common.
+fn not_judged(entry: &NotJudged, level: &str, repository: &Repository) -> Value {
+    let subject = entry.subject().unwrap_or_else(|| entry.file.into());
+    json!({
+        "level": level,
+        "message": {"text": format!("{subject} was not judged: {}", entry.reason)},
+        "locations": [location(entry.file, entry.line.unwrap_or(1), &subject, repository)],
+    })
+}
+
+/// A pipe is no file that a viewer could open, so its objects point at the templates that Helm's
+/// comments name, or else only have their names.
+fn location(file: &str, line: usize, subject: &str, repository: &Repository) -> Value {
+    let (file, line) = match repository.piped_template(file, line) {
+        Some(template) => (template, 1),
+        None if repository.is_pipe(file) => {
+            return json!({"logicalLocations": [{"fullyQualifiedName": subject, "kind": "resource"}]});
+        }
+        None => (file, line),
+    };
+    json!({"physicalLocation": {
+        "artifactLocation": {"uri": uri(file)},
+        "region": {"startLine": line},
+    }})
 }
 
 fn level(finding: &Finding) -> &'static str {

@@ -2,20 +2,24 @@
 
 use std::io::{self, Write};
 
-use super::{Located, Verdict};
+use super::{Located, Report, Verdict, not_judged};
 use crate::{
     cli::output::{BOLD, DIM, by_severity, colour, counted},
-    inventory::files::Inputs,
     model::{Effect, printable},
 };
 
-pub fn write(out: &mut dyn Write, verdicts: &[Verdict], inputs: &Inputs) -> io::Result<()> {
-    for verdict in verdicts.iter().filter(|it| !it.findings.is_empty()) {
-        let outcome = if verdict.allowed { "" } else { " is refused" };
+pub fn write(out: &mut dyn Write, report: &Report, strict: bool) -> io::Result<()> {
+    let verdicts = report.verdicts.iter();
+    for verdict in verdicts.filter(|it| it.new_findings().next().is_some()) {
+        let outcome = if is_newly_refused(verdict) {
+            " is refused"
+        } else {
+            ""
+        };
         let subject = verdict.subject();
         writeln!(out, "{BOLD}{}{outcome}{BOLD:#}", printable(&subject))?;
         let file = printable(verdict.file);
-        for Located { finding, line } in &verdict.findings {
+        for Located { finding, line, .. } in verdict.new_findings() {
             let (severity, id) = (finding.severity, printable(finding.id()));
             let colour = colour(severity);
             let note = match finding.effect {
@@ -29,15 +33,25 @@ pub fn write(out: &mut dyn Write, verdicts: &[Verdict], inputs: &Inputs) -> io::
         }
         writeln!(out)?;
     }
-    writeln!(out, "{}", summary(verdicts, inputs))
+    not_judged::write(out, &report.not_judged)?;
+    writeln!(out, "{}", summary(report))?;
+    if strict && report.not_judged.iter().any(|it| it.fails_strict) {
+        writeln!(out, "With --strict, what was not judged fails the check.")?;
+    }
+    Ok(())
 }
 
-fn summary(verdicts: &[Verdict], inputs: &Inputs) -> String {
-    let findings = || verdicts.iter().flat_map(|verdict| &verdict.findings);
+fn is_newly_refused(verdict: &Verdict) -> bool {
+    verdict.new_findings().any(|it| it.finding.refuses())
+}
+
+fn summary(report: &Report) -> String {
+    let verdicts = &report.verdicts;
+    let findings = || verdicts.iter().flat_map(Verdict::new_findings);
     let mut summary = format!(
         "Judged {}: {} refused, {}",
         counted(verdicts.len(), "object"),
-        verdicts.iter().filter(|verdict| !verdict.allowed).count(),
+        verdicts.iter().filter(|it| is_newly_refused(it)).count(),
         counted(findings().count(), "finding"),
     );
     summary += &by_severity(findings().map(|it| it.finding.severity));
@@ -45,8 +59,25 @@ fn summary(verdicts: &[Verdict], inputs: &Inputs) -> String {
     if accepted > 0 {
         summary += &format!(", {accepted} accepted");
     }
-    match inputs.objects.len() - verdicts.len() + inputs.other_documents.values().sum::<usize>() {
-        0 => summary + ".",
-        others => format!("{summary}. Not judged: {}.", counted(others, "document")),
+    let all: usize = verdicts.iter().map(|verdict| verdict.findings.len()).sum();
+    if all > findings().count() {
+        summary += &format!(", {} in the baseline", all - findings().count());
     }
+    let documents = report.not_judged.iter().map(|it| it.documents).sum();
+    let paths = report.not_judged.iter().filter(|it| it.documents == 0);
+    let counts = [(documents, "document"), (paths.count(), "path")].into_iter();
+    let counts: Vec<_> = counts
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, noun)| counted(count, noun))
+        .collect();
+    if !counts.is_empty() {
+        summary += &format!(". Not judged: {}", counts.join(" and "));
+    }
+    if report.unasked > 0 {
+        summary += &format!(
+            ". Left out by --only: {}",
+            counted(report.unasked, "object")
+        );
+    }
+    summary + "."
 }

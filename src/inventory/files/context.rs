@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What must be known of kinds to read files as a cluster would store them.
-pub trait Kinds {
+pub trait Kinds: Sync {
     fn is_namespaced(&self, object: &Value) -> bool;
 
     /// `None` unless other objects are judged under this one.
@@ -59,7 +59,12 @@ pub struct Loaded {
 /// Reads the objects as the cluster would store them.
 pub fn load(paths: &[PathBuf], options: &Options) -> Loaded {
     let kinds = options.kinds;
-    let mut inputs = gather(paths, options.limit, kinds.reads_aws_output());
+    let inputs = gather(paths, options.limit, kinds.reads_aws_output());
+    as_stored(inputs, options)
+}
+
+pub(super) fn as_stored(mut inputs: Inputs, options: &Options) -> Loaded {
+    let kinds = options.kinds;
     let is_ignored: Vec<_> = (inputs.objects.iter())
         .map(|document| {
             let (is_ignored, warning) = settings_elsewhere(document, options).unzip();
@@ -192,7 +197,7 @@ fn blank_labels_that_matter(documents: &[Document]) -> Vec<Error> {
 }
 
 /// The group, kind, namespace and name of a context object; `None` for any other.
-fn key<'a>(object: &'a Value, kinds: &dyn Kinds) -> Option<[&'a str; 4]> {
+pub(super) fn key<'a>(object: &'a Value, kinds: &dyn Kinds) -> Option<[&'a str; 4]> {
     let namespace = match (
         kinds.context_scope(object)?,
         text_at(object, "metadata.namespace"),
@@ -251,7 +256,7 @@ fn agree(first: &Document, second: &Document) -> Result<(), Error> {
 }
 
 /// Leaves out what the API server and kubectl add, so that a file agrees with its own dump.
-fn difference(a: &Value, b: &Value) -> Option<FieldPath> {
+pub(super) fn difference(a: &Value, b: &Value) -> Option<FieldPath> {
     let texts = |path: &'static str, ignored: &str| {
         let [a, b] = [a, b].map(|object| path.split('.').try_fold(object, Value::get));
         // A blank may have been dropped, or stored as empty text.

@@ -9,23 +9,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
-use super::{Error, MemoryLimit};
+use super::{
+    Error, MemoryLimit,
+    repository::{Filter, KUSTOMIZATION_NAMES, Omission, Reason},
+};
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 /// Files and folders of any kind below one path.
 const MAX_ENTRIES: usize = 500_000;
-const STANDARD_INPUT: &str = "-";
+pub const STANDARD_INPUT: &str = "-";
 
 pub struct File {
     /// The path as the user would write it.
     pub name: String,
     /// The same without links to folders, of which the kernel follows only so many in one path.
-    path: PathBuf,
+    pub path: PathBuf,
     /// The device and inode. Standard input and a missing file have none.
     pub identity: Option<(u64, u64)>,
-    size: u64,
+    pub size: u64,
 }
 
 fn identity(metadata: &Metadata) -> (u64, u64) {
@@ -39,7 +42,7 @@ impl File {
         Self::new(path, path.to_owned(), metadata.flatten().as_ref())
     }
 
-    fn new(name: &Path, path: PathBuf, metadata: Option<&Metadata>) -> Self {
+    pub fn new(name: &Path, path: PathBuf, metadata: Option<&Metadata>) -> Self {
         Self {
             name: name.display().to_string(),
             path,
@@ -99,39 +102,99 @@ fn too_large() -> io::Error {
     ))
 }
 
-/// The file itself, or the manifests below a folder. A folder is searched once, however many
-/// links lead to it.
+/// The file itself, or the manifests below a folder.
 pub fn find(path: &Path, limit: &MemoryLimit) -> Vec<Result<File, Error>> {
-    if path == STANDARD_INPUT || !path.is_dir() {
-        return vec![Ok(File::named(path))];
+    search(path, None, limit).files
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub files: Vec<Result<File, Error>>,
+    /// The manifests that are only reached through a name that starts with a dot.
+    pub hidden: Vec<File>,
+    pub omissions: Vec<Omission>,
+}
+
+/// A folder is searched once, however many links lead to it. With a filter, what is left out is
+/// accounted for.
+pub fn search(path: &Path, filter: Option<Filter>, limit: &MemoryLimit) -> Found {
+    let mut search = Search {
+        filter,
+        ..Search::default()
+    };
+    let is_folder = path != STANDARD_INPUT && path.is_dir();
+    if search.leaves_out(path, is_folder) {
+        return search.found;
     }
-    let mut search = Search::default();
+    if !is_folder {
+        search.found.files.push(Ok(File::named(path)));
+        return search.found;
+    }
     search.folders.push_back((path.to_owned(), path.to_owned()));
-    while let Some((name, folder)) = search.folders.pop_front() {
+    while let Some((name, folder)) = search.next_folder() {
         if let Err(cause) = search.walk(&name, &folder, limit) {
-            return vec![Err(Error::new(path.display(), cause))];
+            return Found {
+                files: vec![Err(Error::new(path.display(), cause))],
+                ..Found::default()
+            };
         }
     }
     search.found
 }
 
 #[derive(Default)]
-struct Search {
-    found: Vec<Result<File, Error>>,
+struct Search<'a> {
+    found: Found,
+    filter: Option<Filter<'a>>,
     /// Those that links lead to: each as the user would write it, and its real path.
     folders: VecDeque<(PathBuf, PathBuf)>,
+    /// They come last, so that a folder which also has a visible name is found by that.
+    hidden_folders: VecDeque<(PathBuf, PathBuf)>,
+    is_in_hidden_folders: bool,
     searched: HashSet<(u64, u64)>,
     entries: usize,
 }
 
-impl Search {
+impl Search<'_> {
+    fn next_folder(&mut self) -> Option<(PathBuf, PathBuf)> {
+        self.folders.pop_front().or_else(|| {
+            self.is_in_hidden_folders = true;
+            self.hidden_folders.pop_front()
+        })
+    }
+
+    fn leaves_out(&mut self, name: &Path, is_folder: bool) -> bool {
+        let filter = self.filter.as_ref();
+        let Some(reason) = filter.and_then(|it| it.leaves_out(name, is_folder)) else {
+            return false;
+        };
+        let omission = Omission::of_path(name.display(), reason);
+        self.found.omissions.push(omission);
+        true
+    }
+
+    fn fail(&mut self, name: &Path, is_hidden: bool, cause: impl ToString) {
+        if is_hidden {
+            let omission = Omission::of_path(name.display(), Reason::Hidden);
+            self.found.omissions.push(omission);
+        } else {
+            let error = Error::new(name.display(), cause);
+            self.found.files.push(Err(error));
+        }
+    }
+
+    fn is_manifest(&self, path: &Path) -> bool {
+        let extension = path.extension().map(OsStr::to_ascii_lowercase);
+        extension.is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+            || self.filter.is_some() && KUSTOMIZATION_NAMES.iter().any(|it| path.ends_with(it))
+    }
+
     /// Fails only at a limit.
     fn walk(&mut self, name: &Path, folder: &Path, limit: &MemoryLimit) -> io::Result<()> {
         let name_of = |path: &Path| name.join(path.strip_prefix(folder).unwrap_or(path));
         let mut walk = WalkDir::new(folder)
             .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
-            .into_iter()
-            .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name()));
+            .into_iter();
         while let Some(entry) = walk.next() {
             self.entries += 1;
             if self.entries > MAX_ENTRIES {
@@ -146,52 +209,90 @@ impl Search {
                     let cause = error
                         .io_error()
                         .map_or(error.to_string(), io::Error::to_string);
-                    self.found.push(Err(Error::new(place.display(), cause)));
+                    self.fail(&place, self.is_in_hidden_folders, cause);
                     continue;
                 }
             };
             let (path, kind) = (entry.path(), entry.file_type());
-            if !kind.is_dir() && !kind.is_symlink() && !is_manifest(path) {
+            if !kind.is_dir() && !kind.is_symlink() && !self.is_manifest(path) {
                 continue;
             }
             let name = name_of(path);
             limit
                 .take(size_of::<File>() * 4 + name.as_os_str().len() * 2 + path.as_os_str().len())
                 .map_err(io::Error::other)?;
-            let failed = |cause: &dyn ToString| Err(Error::new(name.display(), cause.to_string()));
-            match fs::metadata(path) {
-                Ok(target) if target.is_dir() && kind.is_symlink() && entry.depth() > 0 => {
-                    match path.canonicalize() {
-                        Ok(real) => self.folders.push_back((name, real)),
-                        Err(cause) => self.found.push(failed(&cause)),
-                    }
-                }
-                Ok(target) if target.is_dir() => {
-                    if !self.searched.insert(identity(&target)) {
-                        walk.skip_current_dir();
-                    }
-                }
-                Err(cause) if cause.kind() != ErrorKind::NotFound || is_manifest(path) => {
-                    self.found.push(failed(&cause));
-                }
-                Ok(target) if is_manifest(path) && target.is_file() => {
-                    self.found.push(Ok(File::new(&name, path.to_owned(), Some(&target))));
-                }
-                Ok(_) if is_manifest(path) => self.found.push(failed(
-                    &"is a pipe, a socket or a device, which might never end; to read it, name it in place of its folder",
-                )),
-                Ok(_) | Err(_) => {}
+            let enters = if entry.depth() == 0 {
+                self.enter(&name, path, limit)
+            } else {
+                self.visit(name, &entry, limit)
+            };
+            if !enters && kind.is_dir() {
+                walk.skip_current_dir();
+            } else if !enters && entry.depth() == 0 {
+                break;
             }
         }
         Ok(())
     }
-}
 
-fn is_hidden(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".")
-}
+    /// Whether the entry is a folder to go into now.
+    fn visit(&mut self, name: PathBuf, entry: &DirEntry, limit: &MemoryLimit) -> bool {
+        let (path, own_name) = (entry.path(), entry.file_name());
+        let is_hidden = self.is_in_hidden_folders || own_name.as_encoded_bytes().starts_with(b".");
+        // No commit can hold a path with `.git` in it.
+        if is_hidden && (self.filter.is_none() || own_name == ".git") {
+            return false;
+        }
+        let (target, is_manifest) = (fs::metadata(path), self.is_manifest(path));
+        let is_folder = target.as_ref().is_ok_and(Metadata::is_dir);
+        if (is_folder || is_manifest) && self.leaves_out(&name, is_folder) {
+            return false;
+        }
+        match target {
+            Ok(_) if is_folder && (is_hidden || entry.path_is_symlink()) => {
+                match path.canonicalize() {
+                    Ok(real) if is_hidden => self.hidden_folders.push_back((name, real)),
+                    Ok(real) => self.folders.push_back((name, real)),
+                    Err(cause) => self.fail(&name, is_hidden, cause),
+                }
+            }
+            Ok(_) if is_folder => return self.enter(&name, path, limit),
+            Err(cause) if cause.kind() != ErrorKind::NotFound || is_manifest => {
+                self.fail(&name, is_hidden, cause);
+            }
+            Ok(target) if is_manifest && target.is_file() => {
+                let file = File::new(&name, path.to_owned(), Some(&target));
+                if is_hidden {
+                    self.found.hidden.push(file);
+                } else {
+                    self.found.files.push(Ok(file));
+                }
+            }
+            Ok(_) if is_manifest => self.fail(
+                &name,
+                is_hidden,
+                "is a pipe, a socket or a device, which might never end; to read it, name it in place of its folder",
+            ),
+            Ok(_) | Err(_) => {}
+        }
+        false
+    }
 
-fn is_manifest(path: &Path) -> bool {
-    let extension = path.extension().map(OsStr::to_ascii_lowercase);
-    extension.is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+    /// Whether the folder is yet to be searched.
+    fn enter(&mut self, name: &Path, path: &Path, limit: &MemoryLimit) -> bool {
+        let is_new = match fs::metadata(path) {
+            Ok(folder) => self.searched.insert(identity(&folder)),
+            Err(cause) => {
+                self.fail(name, self.is_in_hidden_folders, cause);
+                false
+            }
+        };
+        let filter = self.filter.as_mut();
+        if let Some(filter) = filter.filter(|_| is_new && !self.is_in_hidden_folders)
+            && let Err(error) = filter.read_ignore_file(name, path, limit)
+        {
+            self.found.files.push(Err(error));
+        }
+        is_new
+    }
 }

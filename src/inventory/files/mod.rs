@@ -17,6 +17,7 @@ pub mod fuzz;
 mod lines;
 mod memory;
 mod objects;
+mod repository;
 mod scalars;
 mod scan;
 mod split;
@@ -40,6 +41,7 @@ pub use self::{
     context::{ContextScope, Kinds, Loaded, Options, load},
     memory::{DEFAULT_MEMORY_MIB, MemoryLimit},
     objects::Inputs,
+    repository::{Omission, Repository, Selection},
 };
 use crate::model::{FieldPath, Step, printable, shortened, text_at};
 
@@ -184,6 +186,11 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
         .into_iter()
         .next()
         .map_or(Ok(contents.documents), Err)
+}
+
+/// The text of a file that holds no manifests.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    File::named(path).text(&MemoryLimit::new(DEFAULT_MEMORY_MIB))
 }
 
 impl Contents {

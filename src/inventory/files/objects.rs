@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     iter,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -71,13 +71,7 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs
             .iter()
             .any(|index| yielded.get(*index) == Some(&true))
         {
-            let mut cause =
-                "found no Kubernetes object (a document with apiVersion and kind)".to_owned();
-            if reads_aws {
-                cause += ", and no output of `aws iam get-account-authorization-details` or \
-                    `aws eks describe-pod-identity-association`";
-            }
-            inputs.errors.push(Error::new(path.display(), cause));
+            inputs.found_nothing_in(path);
         }
     }
     inputs.errors.extend(inputs.aws_output.undescribed());
@@ -92,7 +86,17 @@ impl Inputs {
         }
     }
 
-    fn found(&self) -> usize {
+    pub(super) fn found_nothing_in(&mut self, path: &Path) {
+        let mut cause =
+            "found no Kubernetes object (a document with apiVersion and kind)".to_owned();
+        if self.reads_aws {
+            cause += ", and no output of `aws iam get-account-authorization-details` or \
+                `aws eks describe-pod-identity-association`";
+        }
+        self.errors.push(Error::new(path.display(), cause));
+    }
+
+    pub(super) fn found(&self) -> usize {
         self.objects.len() + self.errors.len() + self.aws_documents
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::parsed;
+use super::{parsed, repository::Repository};
 use crate::support::{Ran, portreeve, run, test_data};
 
 async fn check(args: &str) -> Ran {
@@ -59,6 +59,11 @@ async fn each_file_gets_its_verdict() {
                 "Judged 2",
             ],
         ),
+        (
+            "check/argo-rollout.yaml",
+            1,
+            &["Rollout payments/checkout", "KSV-0017"],
+        ),
         ("check/commit-like-tag.yaml", 0, &["Judged 1 object"]),
         ("check/name-selector-iam.yaml", 0, &["Judged 3 objects"]),
         (
@@ -93,5 +98,39 @@ async fn roles_of_ack_and_crossplane_are_not_taken_for_rbac() {
             .await
             .stdout
             .contains("Not judged: 3 documents")
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PORTREEVE_TEST_DATA"]
+async fn in_a_gitops_repository_only_the_widening_patch_is_refused() {
+    let guardrail = super::GUARDRAIL.replace("}}/*", "}}-assets/*");
+    let repository = Repository::with(&[("platform/guardrail.yaml", &guardrail)]);
+    std::os::unix::fs::symlink(test_data("faults/check/gitops"), repository.0.join("g")).unwrap();
+    let args = "g --context platform -n shop-prod";
+    let expected = [
+        ("g/base/kustomization.yaml", "kustomization"),
+        ("g/chart/Chart.yaml", "chart"),
+        ("g/chart/templates/sa.yaml", "template"),
+        ("g/overlays/dev/kustomization.yaml", "kustomization"),
+        ("g/overlays/dev/widen.yaml", "patch"),
+        ("g/overlays/prod/env.yaml", "patch"),
+        ("g/overlays/prod/kustomization.yaml", "kustomization"),
+    ];
+    repository.lists(args, &expected).await;
+    repository
+        .exits(&[(args, 0), (&format!("{args} --strict"), 1)])
+        .await;
+
+    let report = repository.report("g --context platform --render").await;
+    let objects = report["objects"].as_array().unwrap().iter();
+    let with_findings = objects.filter(|it| it["findings"] != json!([]));
+    assert_eq!(
+        Vec::from_iter(with_findings.map(|it| json!([it["file"], it["kind"], it["allowed"]]))),
+        [json!([
+            "g/overlays/dev/kustomization.yaml",
+            "Iamrole",
+            false
+        ])]
     );
 }

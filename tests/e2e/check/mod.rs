@@ -7,6 +7,8 @@ mod context;
 mod faults;
 mod kubectl;
 mod limits;
+mod render;
+mod repository;
 
 use serde_json::{Value, json};
 
@@ -80,6 +82,7 @@ async fn a_refusal_names_its_file_line_and_field_in_every_format() {
 
     let mut report = parsed(&check(&files, ". --format json").await);
     let message = report["objects"][1]["findings"][0]["message"].take();
+    assert!(report["objects"][1]["digest"].take().is_string());
     assert!(message.as_str().unwrap().contains("s3:DeleteObject"));
     assert_eq!(
         report,
@@ -87,7 +90,7 @@ async fn a_refusal_names_its_file_line_and_field_in_every_format() {
             {"file": "./guardrail.yaml", "kind": "IamGuardrail", "namespace": "", "name": "teams",
              "allowed": true, "findings": []},
             {"file": "./my role.yaml", "kind": "Iamrole", "namespace": "shop", "name": "api",
-             "allowed": false, "findings": [
+             "allowed": false, "digest": null, "findings": [
                 {"id": "iam-ceiling", "severity": "HIGH", "effect": "refuse", "guardrail": "teams",
                  "line": 13, "path": path, "message": null}]},
         ], "notJudged": []})
