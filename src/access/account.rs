@@ -54,7 +54,8 @@ impl Accounts {
             listed: BTreeSet::new(),
             is_cluster_listed: false,
         };
-        for object in inventory.of_kind(GroupKind::new("", "ServiceAccount")) {
+        for object in inventory.stored(GroupKind::new("", "ServiceAccount")) {
+            let object = &*object.value();
             let [namespace, name] =
                 ["metadata.namespace", "metadata.name"].map(|at| text_at(object, at));
             if name == "default" {

@@ -87,7 +87,7 @@ pub enum Capability {
 /// Each capability, with the statements that give it.
 type Found = BTreeMap<Capability, Vec<FieldPath>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Capabilities {
     pub found: Found,
     /// The worst of them turns on a condition.

@@ -7,7 +7,7 @@ use super::{
     graph::{Cause, Edge, Graph, How, Label, Node},
     name_index::NameIndex,
     role::{Role, RoleId, Roles},
-    session::{self, Caller, Session, Start},
+    session::{self, Caller, Session, Start, Widened},
     unseen::some_of,
 };
 use crate::{
@@ -66,6 +66,8 @@ struct Chains<'a> {
     /// What callers with the same relevant statements share: for the position of such a statement,
     /// the node that it leads to.
     shared: HashMap<Vec<String>, Vec<(Option<usize>, Node)>>,
+    /// The keys to `shared` of widened sessions, with and without transitive tags.
+    keys: HashMap<(Widened<'a>, bool), Vec<String>>,
     unread_accounts: BTreeSet<String>,
 }
 
@@ -77,6 +79,7 @@ pub fn add<'a>(roles: &'a Roles<'a>, graph: &mut Graph) -> Option<String> {
         takeovers: Takeovers::new(roles),
         nodes: HashMap::new(),
         shared: HashMap::new(),
+        keys: HashMap::new(),
         unread_accounts: BTreeSet::new(),
     };
     let mut done = 0;
@@ -95,8 +98,8 @@ pub fn add<'a>(roles: &'a Roles<'a>, graph: &mut Graph) -> Option<String> {
     })
 }
 
-impl Chains<'_> {
-    fn follow(&mut self, caller: Caller, node: Node, graph: &mut Graph) {
+impl<'a> Chains<'a> {
+    fn follow(&mut self, caller: Caller<'a>, node: Node, graph: &mut Graph) {
         let policy = caller.policy();
         let edge = |grant: Option<&Statement>| {
             // A widened role's Allow is written nowhere.
@@ -117,28 +120,54 @@ impl Chains<'_> {
         let unread = unread.filter(|it| *it != caller.role.account());
         self.unread_accounts.extend(unread.map(str::to_owned));
 
-        let relevant = self.takeovers.relevant_statements(&policy);
-        let position = |grant: &Statement| relevant.iter().position(|it| std::ptr::eq(*it, grant));
-        let key = self.takeovers.shared_key(caller, &policy, &relevant);
-        let shared = match key.as_ref().and_then(|key| self.shared.get(key)) {
-            Some(shared) => shared.clone(),
-            None => {
-                let targets = self.trusting.alike_for(&resources);
-                let mut links = self.assumed(caller, &policy, targets, false);
-                links.extend(self.takeovers.of_other_roles(caller, &policy));
-                let links = links.into_iter();
-                let links = links.map(|(grant, link)| (grant.and_then(position), link));
-                let shared = self.nodes_for(links, graph);
-                self.shared.extend(key.map(|key| (key, shared.clone())));
-                shared
-            }
-        };
-        let targets = self.trusting.particular_for(caller.role, &resources);
-        let links = self.assumed(caller, &policy, targets, true).into_iter();
-        let links = links.map(|(grant, link)| (grant.and_then(position), link));
-        for (position, to) in shared.into_iter().chain(self.nodes_for(links, graph)) {
-            graph.link(edge(position.and_then(|it| relevant.get(it).copied())), to);
+        // Callers that differ only in a few listed roles share the rest.
+        let listing = policy
+            .own_statements()
+            .allows()
+            .filter(|it| lists_roles(it));
+        let listed: Vec<_> = listing.flat_map(|it| it.resource.patterns()).collect();
+        let rest = (!listed.is_empty()).then(|| policy.without(lists_roles));
+        for (grant, to) in self.shared(caller, rest.as_ref().unwrap_or(&policy), graph) {
+            graph.link(edge(grant), to);
         }
+        let mut targets = self.trusting.particular_for(caller.role, &resources);
+        targets.extend(listed.iter().filter_map(|it| self.roles.find(&it.text)));
+        if !targets.is_empty() {
+            let relevant = self.takeovers.relevant_statements(&policy);
+            let links = self.assumed(caller, &policy, targets, true);
+            for (position, to) in self.nodes_for(links, &relevant, graph) {
+                graph.link(edge(position.and_then(|it| relevant.get(it).copied())), to);
+            }
+        }
+    }
+
+    /// The nodes that any caller with such a policy leads to, each with the statement that it
+    /// rests on.
+    fn shared<'p>(
+        &mut self,
+        caller: Caller<'a>,
+        policy: &'p EffectivePolicy,
+        graph: &mut Graph,
+    ) -> Vec<(Option<&'p Statement>, Node)> {
+        let relevant = self.takeovers.relevant_statements(policy);
+        let make_key = || self.takeovers.shared_key(caller, policy, &relevant);
+        let key = match caller
+            .widened()
+            .map(|it| (it, caller.has_transitive_tags()))
+        {
+            Some(widened) => self.keys.entry(widened).or_insert_with(make_key).clone(),
+            None => make_key(),
+        };
+        let shared = self.shared.get(&key).cloned().unwrap_or_else(|| {
+            let targets = self.trusting.alike_for(&resources(caller, policy, ASSUME));
+            let mut links = self.assumed(caller, policy, targets, false);
+            links.extend(self.takeovers.of_other_roles(caller, policy));
+            let shared = self.nodes_for(links, &relevant, graph);
+            self.shared.insert(key, shared.clone());
+            shared
+        });
+        let grant = |position: Option<usize>| relevant.get(position?).copied();
+        shared.into_iter().map(|(at, to)| (grant(at), to)).collect()
     }
 
     fn assumed<'p>(
@@ -178,15 +207,20 @@ impl Chains<'_> {
         links
     }
 
-    /// One node for the links that rest on each statement.
+    /// One node for the links that rest on each of the relevant statements, by its position.
     fn nodes_for(
         &mut self,
-        links: impl Iterator<Item = (Option<usize>, Link)>,
+        links: Links,
+        relevant: &[&Statement],
         graph: &mut Graph,
     ) -> Vec<(Option<usize>, Node)> {
         let mut by_grant = BTreeMap::<_, Vec<_>>::new();
-        for (position, link) in links {
-            by_grant.entry(position).or_default().push(link);
+        let position = |grant: &Statement| relevant.iter().position(|it| std::ptr::eq(*it, grant));
+        for (grant, link) in links {
+            by_grant
+                .entry(grant.and_then(position))
+                .or_default()
+                .push(link);
         }
         let mut node_for = |links| {
             *self
@@ -206,6 +240,21 @@ impl Chains<'_> {
         let by_grant = by_grant.into_iter();
         by_grant.map(|(at, links)| (at, node_for(links))).collect()
     }
+}
+
+/// Whether the statement only allows assuming roles whose ARNs it spells out.
+fn lists_roles(statement: &Statement) -> bool {
+    let (action, resource) = (&statement.action, &statement.resource);
+    let is_assuming = |it: &Pattern| {
+        it.text.eq_ignore_ascii_case(ASSUME) || it.text.eq_ignore_ascii_case(TAG_SESSION)
+    };
+    statement.allows
+        && !(action.negated || resource.negated)
+        && action.patterns().iter().all(is_assuming)
+        && resource
+            .patterns()
+            .iter()
+            .all(|it| it.glob.is_literal() && !it.text.contains('$'))
 }
 
 /// Patterns for at least the resources on which the caller may take the action.

@@ -7,7 +7,7 @@ use super::{
     graph::How,
     name_index::NameIndex,
     role::{Role, RoleId, Roles},
-    session::{Caller, Session, Start, is_particular_to_caller},
+    session::{Caller, Session, Start},
 };
 use crate::{
     model::arn::Arn,
@@ -39,6 +39,8 @@ const SERVICES: [(&str, &str); 6] = [
 ];
 
 static ANY_ASSUMPTION: LazyLock<Call> = LazyLock::new(|| Call::new("sts:AssumeRole", "*"));
+/// As in `Call::services`.
+static IAM: LazyLock<u64> = LazyLock::new(|| Call::new(CREATE_ROLE, "*").services());
 
 /// A path that hands a role to a service.
 struct Passing {
@@ -100,24 +102,24 @@ impl<'a> Takeovers<'a> {
         caller: Caller,
         policy: &EffectivePolicy,
         relevant: &[&Statement],
-    ) -> Option<Vec<String>> {
-        let mut is_particular = false;
-        let mut describe = |statement: &Statement| {
-            is_particular |= statement.keys().any(is_particular_to_caller);
+    ) -> Vec<String> {
+        let describe = |statement: &Statement| {
+            let reading = caller.reading_of(statement);
             let named = self.calls.iter().map(|it| statement.names_action_of(it));
-            format!("{:?}{}", named.collect::<Vec<_>>(), statement.fingerprint())
+            let named: Vec<_> = named.collect();
+            format!("{named:?}{}{reading}", statement.fingerprint())
         };
         let mut key: Vec<_> = relevant.iter().map(|it| describe(it)).collect();
         for limit in policy.limits() {
             key.push("limit".into());
             let allows = limit.allows().filter(|it| self.is_relevant(it));
-            key.extend(allows.map(&mut describe));
+            key.extend(allows.map(describe));
         }
         let passing = passing(caller, policy);
         key.extend(passing.iter().map(|it| format!("{}{:?}", it.0.name, it.1)));
         let flags = (caller.has_transitive_tags(), policy.are_limits_known());
         key.push(format!("{}{flags:?}", caller.role.account()));
-        (!is_particular).then_some(key)
+        key
     }
 
     pub fn of_other_roles<'p>(&self, caller: Caller, policy: &'p EffectivePolicy) -> Links<'p> {
@@ -136,7 +138,8 @@ impl<'a> Takeovers<'a> {
             }
         }
         let passing = passing(caller, policy);
-        for (id, target) in self.targets(caller, policy, PASS_ROLE) {
+        let targets = self.targets(caller, policy, PASS_ROLE).into_iter();
+        for (id, target) in targets.filter(|(_, target)| trusts_a_service(target)) {
             let ways = passing.iter();
             for (grant, link) in ways.flat_map(|it| it.0.links(it.1, caller, policy, id, target)) {
                 links.extend(widening(caller, policy, target, &link));
@@ -199,6 +202,12 @@ impl Passing {
     }
 }
 
+fn trusts_a_service(role: &Role) -> bool {
+    let allows = role.trust().into_iter().flat_map(|trust| trust.allows());
+    let mut principals = allows.flat_map(|allow| &allow.principals);
+    principals.any(|it| it.kind == PrincipalKind::Service)
+}
+
 /// The paths of which the caller may take each step after `iam:PassRole`, on some resource.
 fn passing(caller: Caller, policy: &EffectivePolicy) -> Vec<(&'static Passing, Truth)> {
     if resources(caller, policy, PASS_ROLE).is_empty() {
@@ -223,8 +232,7 @@ fn passing(caller: Caller, policy: &EffectivePolicy) -> Vec<(&'static Passing, T
 /// The ways in which the caller gives its own role more permissions.
 pub fn of_own_role<'p>(caller: Caller, policy: &'p EffectivePolicy) -> Links<'p> {
     let (role, session) = (caller.role, caller.session);
-    let call = Call::new(CREATE_ROLE, "*");
-    if policy.own_statements().services() & call.services() == 0 {
+    if policy.own_statements().services() & *IAM == 0 {
         return Vec::new();
     }
     let keys = |key: &str| key_of_role(role, key);
@@ -294,10 +302,7 @@ pub fn widening<'p>(
     target: &Role,
     held: &Link,
 ) -> Links<'p> {
-    let services = Call::new(CREATE_ROLE, "*").services();
-    if policy.own_statements().services() & services == 0
-        || caller.role.account() != target.account()
-    {
+    if policy.own_statements().services() & *IAM == 0 || caller.role.account() != target.account() {
         return Vec::new();
     }
     let keys = |key: &str| key_of_role(target, key);

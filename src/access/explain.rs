@@ -5,17 +5,13 @@ use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Serialize;
-use serde_json::Value;
 
-pub use super::fix::Fix;
 use super::{
-    Access, Holder, Path, Subject, capability::Capability, fix, graph::Node, host::HostAccess,
-    reach::Reach, risk, role::RoleId, session::Session,
+    Access, Holder, Path, Subject, capability::Capability, findings, fix, graph::Node,
+    host::HostAccess, reach::Reach, risk, role::RoleId, session::Session,
 };
-use crate::{
-    audit, exceptions,
-    model::{Finding, Severity},
-};
+pub use super::{findings::AuditFinding, fix::Fix};
+use crate::{audit, exceptions, model::Severity};
 
 /// Roles or exceptions that each reach every workload would make the answer grow as their product.
 /// Each workload gets its share of the first number, and no less than the second.
@@ -79,17 +75,6 @@ pub struct Role {
     pub(super) id: RoleId,
 }
 
-#[derive(Serialize)]
-pub struct AuditFinding {
-    pub id: String,
-    pub severity: Severity,
-    pub path: String,
-    pub message: String,
-    /// The reason for which it does not count.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub accepted: Option<String>,
-}
-
 /// Explains the workloads of one namespace, or of all, and calls `done` once for each.
 pub fn explain<'a>(
     access: &'a Access<'a>,
@@ -101,12 +86,12 @@ pub fn explain<'a>(
     let (holders, reach) = (access.workloads_in(namespace), Reach::new(access));
     let most = MOST_EACH.max(MOST_IN_ALL / holders.len().max(1));
     let held = HeldRoles::new(access, &reach);
-    let objects: Vec<_> = holders.iter().map(|it| it.workload.object).collect();
-    let matching = exceptions.matching_exceptions(&objects, most);
-    let cut_short = matching.iter().filter(|it| it.more).count();
+    let judged = findings::of_each(&holders, &exceptions.matchers(), &audit, most, done);
+    let cut_short = judged.iter().filter(|it| it.0.more).count();
 
     let is_aws_read = !access.roles.aws.accounts.is_empty();
-    let workloads = holders.par_iter().zip(matching).map(|(holder, matching)| {
+    let workloads = holders.par_iter().zip(judged).map(|(holder, judged)| {
+        let (matching, findings) = judged;
         let reached = reach.from(holder.node);
         let credentials = access.unseen_credentials(holder);
         let mut workload = Workload {
@@ -122,7 +107,7 @@ pub fn explain<'a>(
             roles: held.by(holder, most + 1),
             notes: credentials.iter().map(|it| format!("has {it}")).collect(),
             exceptions: matching.exceptions,
-            findings: findings(&audit, holder.workload.object),
+            findings,
             points: 0,
             node: holder.node,
             ability: (reached.as_ref().and_then(|it| reach.worth.get(&it.goal)))
@@ -134,7 +119,6 @@ pub fn explain<'a>(
         let worst = worst.max_by_key(|factor| factor.points);
         (workload.points, workload.reason) = risk::assess(&workload, worst, is_aws_read);
         workload.risk = risk::level(workload.points);
-        done();
         workload
     });
     let mut workloads: Vec<_> = workloads.collect();
@@ -231,21 +215,4 @@ fn worst_first(mut roles: Vec<Arc<Role>>) -> Vec<Arc<Role>> {
     roles.sort_by_key(|role| (Reverse(role.points), role.id));
     roles.dedup_by_key(|role| role.id);
     roles
-}
-
-fn findings(audit: &audit::InventoryJudge, object: &Value) -> Vec<AuditFinding> {
-    let show = |finding: Finding, accepted| AuditFinding {
-        path: finding.path.to_string(),
-        id: finding.id().to_owned(),
-        message: finding.message,
-        severity: finding.severity,
-        accepted,
-    };
-    let counted = audit.judge(object).into_iter().flatten();
-    let accepted = audit.accepted(object).into_iter();
-    let mut findings: Vec<_> = (counted.map(|finding| show(finding, None)))
-        .chain(accepted.map(|(finding, reason)| show(finding, Some(reason))))
-        .collect();
-    findings.sort_by_key(|it| (it.accepted.is_some(), Reverse(it.severity)));
-    findings
 }

@@ -15,6 +15,7 @@ mod capability;
 mod chain;
 mod escalation;
 pub mod explain;
+mod findings;
 mod fix;
 mod graph;
 mod hint;

@@ -9,7 +9,7 @@ use super::{
     capability::{self, Capabilities},
     graph::{Goal, Node, Paths},
     risk::{self, ADMINISTRATOR, RiskFactor},
-    session::Session,
+    session::{Caller, Session},
 };
 
 pub struct Worth {
@@ -37,27 +37,47 @@ pub struct Reached {
 }
 
 impl Access<'_> {
-    pub(super) fn worth(&self, session: Session) -> Option<Worth> {
-        let caller = self.roles.caller(session)?;
-        let role = caller.role;
-        let capabilities = capability::find(caller, self.roles.has_every_role(role.account()));
+    fn capabilities(&self, caller: Caller) -> Capabilities {
+        capability::find(caller, self.roles.has_every_role(caller.role.account()))
+    }
+
+    /// For every session, by its node.
+    fn worths(&self) -> BTreeMap<Node, Worth> {
+        let sessions = self.graph.sessions.iter();
+        let callers = sessions.filter_map(|(it, node)| Some((self.roles.caller(*it)?, *node)));
+        let callers: Vec<_> = callers.map(|(it, node)| (it, it.widened(), node)).collect();
+        let widened = callers
+            .iter()
+            .filter_map(|(it, key, _)| Some((key.as_ref()?, *it)));
+        let shared = HashMap::<_, _>::from_iter(widened).into_par_iter();
+        let shared: HashMap<_, _> = shared
+            .map(|(key, it)| (key, self.capabilities(it)))
+            .collect();
+        let worths = callers.par_iter().map(|(caller, key, node)| {
+            let shared = key.as_ref().and_then(|key| shared.get(key)).cloned();
+            let capabilities = shared.unwrap_or_else(|| self.capabilities(*caller));
+            (*node, Worth::new(*caller, capabilities))
+        });
+        worths.collect()
+    }
+}
+
+impl Worth {
+    fn new(caller: Caller, capabilities: Capabilities) -> Self {
         let services = caller.policy().own_statements().service_names();
         let services = Vec::from_iter(services);
-        Some(Worth {
-            session,
-            factor: risk::of_session(role, &capabilities, &services),
+        Self {
+            session: caller.session,
+            factor: risk::of_session(caller.role, &capabilities, &services),
             capabilities,
             services,
-        })
+        }
     }
 }
 
 impl<'a> Reach<'a> {
     pub fn new(access: &'a Access<'a>) -> Self {
-        let sessions = access.graph.sessions.par_iter();
-        let worth = sessions.filter_map(|(session, node)| Some((*node, access.worth(*session)?)));
-        let worth: BTreeMap<_, _> = worth.collect();
-
+        let worth = access.worths();
         let administrator = Goal {
             node: access.cluster_admin,
             conditional: false,

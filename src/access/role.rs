@@ -73,8 +73,10 @@ impl<'a> Roles<'a> {
         let identity = with_cluster(identity, inventory);
         let given_region = identity.region.clone();
         let iam = iam_sync::InventoryJudge::new(inventory, identity);
-        let iamroles: Vec<_> = inventory.of_kind(iamrole::KIND).collect();
-        let described = iamroles.par_iter().filter_map(|it| iam.describe(it));
+        let iamroles: Vec<_> = inventory.stored(iamrole::KIND).collect();
+        let described = iamroles
+            .par_iter()
+            .filter_map(|it| iam.describe(&it.value()));
         let described: Vec<_> = described.collect();
         let mut identity = iam.identity();
         let is_account_guessed = identity.account.is_none();

@@ -75,6 +75,17 @@ pub struct Caller<'a> {
     association: Option<&'a Association<'a>>,
 }
 
+/// All that a widened session's permissions depend on. An administrator can widen every role of an
+/// account, and few of those then differ.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Widened<'a> {
+    account: &'a str,
+    boundary_arn: Option<&'a str>,
+    is_service_linked: bool,
+    /// What each statement makes of this caller.
+    readings: Vec<String>,
+}
+
 /// A caller, with what is known of one call's own keys.
 pub struct Calling<'a> {
     caller: Caller<'a>,
@@ -137,6 +148,37 @@ impl<'a> Caller<'a> {
         let limits = (single.map(|policy| vec![text(policy)]))
             .chain(scps.map(|level| level.iter().map(text).collect()));
         EffectivePolicy::new(identity.into_iter().map(Some), limits)
+    }
+
+    /// `None` unless it is widened, and has no limit that is its alone.
+    pub fn widened(&self) -> Option<Widened<'a>> {
+        if !self.session.is_widened || self.session_policy().is_some() {
+            return None;
+        }
+        let has_boundary = (self.role.model.as_ref()).is_some_and(|it| it.boundary.is_some());
+        Some(Widened {
+            account: self.role.account(),
+            boundary_arn: match has_boundary && !self.session.has_lifted_boundary {
+                true => Some(self.role.boundary_arn()?),
+                false => None,
+            },
+            is_service_linked: self.role.is_service_linked(),
+            readings: self
+                .policy()
+                .statements()
+                .map(|it| self.reading_of(it))
+                .collect(),
+        })
+    }
+
+    /// Two callers of one account get the same text only if the statement treats them alike.
+    pub fn reading_of(&self, statement: &Statement) -> String {
+        // Assuming a role passes the inherited tags on, as tags of that request.
+        let passed_on = |key: &str| {
+            let tag = key.strip_prefix("aws:requesttag/")?;
+            self.has_inherited(tag).then(|| self.tag(tag))
+        };
+        statement.reading_in(&self.calling(&passed_on), is_particular_to_caller)
     }
 
     /// It narrows the credentials that the pod gets, and not those that EKS uses on the way.

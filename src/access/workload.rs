@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::host::{self, HostAccess};
 use crate::{
-    inventory::Inventory,
+    inventory::{Inventory, Stored},
     model::{GroupKind, Key, annotation, at, items_at, pod_template, text_at},
     policy::Truth,
+    role::iamrole,
 };
 
 /// How far below a custom resource's `spec` a pod template is looked for.
@@ -21,7 +22,7 @@ const DEEPEST_TEMPLATE: usize = 8;
 const POD_IDENTITY_AUDIENCE: &str = "pods.eks.amazonaws.com";
 
 pub struct Workload<'a> {
-    pub object: &'a Value,
+    pub object: &'a Stored<'a>,
     pub subject: Arc<Subject>,
     pub privileges: PodPrivileges,
     /// A pod of its ServiceAccount was given a token for Pod Identity, so there is an association.
@@ -56,14 +57,18 @@ pub struct Subject {
 
 /// In the order of their names. An object with templates that differ is there once for each.
 pub fn find<'a>(inventory: &'a Inventory) -> Vec<Workload<'a>> {
-    let objects = inventory.objects().map(|it| (it, PodPrivileges::read(it)));
-    let mut objects: Vec<_> = objects.filter(|(_, it)| !it.is_empty()).collect();
-    objects.sort_by_key(|(object, _)| ownership_depth(text_at(object, "kind")));
-    let seen = objects.iter().filter_map(|it| pod_identity_account(it.0));
-    let using: HashSet<_> = (seen.chain(inventory.pod_identity_accounts.iter().cloned())).collect();
+    // These are many, and would be unpacked for nothing.
+    let others = [GroupKind::new("", "ServiceAccount"), iamrole::KIND];
+    let objects = inventory.objects().iter();
+    let mut objects: Vec<_> = objects.filter(|it| !others.contains(&it.kind())).collect();
+    objects.sort_by_cached_key(|object| ownership_depth(object.kind().kind));
+    let mut using: HashSet<_> = inventory.pod_identity_accounts.iter().cloned().collect();
 
     let (mut owners, mut workloads) = (Owners::default(), Vec::new());
-    for (object, templates) in objects {
+    for stored in objects {
+        let object = &*stored.value();
+        let templates = PodPrivileges::read(object);
+        using.extend(pod_identity_account(object).filter(|_| !templates.is_empty()));
         if owners.cover(object, &templates) {
             continue;
         }
@@ -75,12 +80,15 @@ pub fn find<'a>(inventory: &'a Inventory) -> Vec<Workload<'a>> {
                 service_account: privileges.service_account.clone(),
             };
             workloads.push(Workload {
-                object,
-                uses_pod_identity: !using.is_empty() && using.contains(&subject.account()),
+                object: stored,
+                uses_pod_identity: false,
                 subject: subject.into(),
                 privileges,
             });
         }
+    }
+    for workload in workloads.iter_mut().filter(|_| !using.is_empty()) {
+        workload.uses_pod_identity = using.contains(&workload.subject.account());
     }
     workloads.sort_by(|a, b| a.subject.cmp(&b.subject));
     // The same file may have been given twice.

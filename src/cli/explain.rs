@@ -1,6 +1,9 @@
 //! `portreeve explain`.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    mem,
+};
 
 use super::{
     Exit,
@@ -69,6 +72,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             output::print_text(|out| access::page::write(out, &access, &explanation, &source))?;
         }
     }
+    // The process ends here, and freeing a large graph piece by piece is slow.
+    mem::forget((explanation, access));
+    mem::forget(inventory);
     Ok(Exit::Clean)
 }
 
@@ -145,7 +151,7 @@ fn facts(workload: &Workload) -> Vec<(&'static str, String)> {
     // In this order, the findings of one line are neighbours.
     let line_of = |it: &AuditFinding| it.accepted.is_none().then_some(it.severity);
     for findings in workload.findings.chunk_by(|a, b| line_of(a) == line_of(b)) {
-        let mut ids: Vec<_> = findings.iter().map(|finding| finding.id.as_str()).collect();
+        let mut ids: Vec<_> = findings.iter().map(|finding| &*finding.id).collect();
         ids.sort_unstable();
         ids.dedup();
         let severity: Option<Severity> = findings.first().and_then(line_of);

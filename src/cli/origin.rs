@@ -50,7 +50,8 @@ impl Origin {
             super::block_on(async {
                 let reading = async {
                     let (client, count) = (cluster::connect().await?, || progress.inc(1));
-                    let mut reader = Reader::new(client, namespace.map(str::to_owned), &count);
+                    let namespace = namespace.map(str::to_owned);
+                    let mut reader = Reader::new(client, namespace, &Purpose::Access, &count);
                     read_cluster(&mut reader).await.map(|()| reader.inventory)
                 };
                 let advice = "cannot read the cluster; set KUBECONFIG, or give files with --file";

@@ -1,6 +1,9 @@
 //! `portreeve who-can`.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    mem,
+};
 
 use anyhow::ensure;
 
@@ -71,6 +74,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         Format::Text => output::print_text(|out| write_text(out, &answer))?,
         Format::Json => output::print_json(&answer)?,
     }
+    // The process ends here, and freeing a large graph piece by piece is slow.
+    mem::forget(access);
+    mem::forget(inventory);
     Ok(Exit::Clean)
 }
 

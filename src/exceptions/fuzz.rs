@@ -71,7 +71,8 @@ fn misses_other_namespaces(exception: &Value) {
         let judge = InventoryJudge::new(&inventory, Timestamp::UNIX_EPOCH);
         assert!(
             judge
-                .matching_exceptions(&[&pod], 0)
+                .matchers()
+                .reached(&[&pod], 0)
                 .iter()
                 .all(|reached| !reached.more),
             "confined, yet it reaches {name}: {exception}"

@@ -24,7 +24,7 @@ use super::{
     lifetime,
     limits::{self, Trimmed},
     native::MatchConditions,
-    workloads::{self, WorkloadExceptions},
+    workloads::Matchers,
 };
 use crate::{
     cluster::Source,
@@ -157,15 +157,10 @@ impl<'a> InventoryJudge<'a> {
         findings
     }
 
-    /// For each workload, the exceptions that may apply to it or its Pods, but no more than `most`.
-    pub fn matching_exceptions(
-        &self,
-        workloads: &[&Value],
-        most: usize,
-    ) -> Vec<WorkloadExceptions> {
+    pub fn matchers(&self) -> Matchers<'a> {
         let read = |object: &&Value| Exception::read(object, self.now);
         let exceptions = self.exceptions.par_iter().filter_map(read).collect();
-        workloads::reached(workloads, self.namespaces, exceptions, &self.rules, most)
+        Matchers::new(exceptions, self.namespaces, &self.rules)
     }
 }
 
@@ -183,7 +178,7 @@ pub fn policy_sources() -> [Source; 2] {
     [PolicyKind::VALIDATING, PolicyKind::MUTATING].map(PolicyKind::source)
 }
 
-/// What `matching_exceptions` reads of a stored exception, and why its spec is missing if it is.
+/// What `matchers` reads of a stored exception, and why its spec is missing if it is.
 pub fn trim_exception(exception: &Raw) -> (Value, Option<Finding>) {
     let Trimmed { object, spec_error } = Trimmed::from_raw(exception, Some(&limits::EXCEPTION));
     (object, spec_error)

@@ -38,7 +38,7 @@ pub use self::{
     inventory_judge::{InventoryJudge, exception_sources, policy_sources, trim_exception},
     lifetime::TTL as TTL_LABEL,
     live::{Exceptions, reduce_exception, reduce_policy},
-    workloads::MatchingException,
+    workloads::{Matchers, MatchingException, WorkloadExceptions},
 };
 use crate::{
     cluster::{Needs, rule},

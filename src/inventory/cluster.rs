@@ -6,7 +6,7 @@ use kube::{Client, core::ApiResource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Inventory;
+use super::{Inventory, Packed, files::Kinds};
 use crate::{
     cluster::Source,
     model::{Finding, LAST_APPLIED, Raw},
@@ -19,16 +19,23 @@ pub struct Reader<'a> {
     pub client: Client,
     /// The namespace that the user asked about; all, if `None`.
     namespace: Option<String>,
+    kinds: &'a dyn Kinds,
     /// Called for each object.
     progress: &'a dyn Fn(),
     pub inventory: Inventory<'static>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(client: Client, namespace: Option<String>, progress: &'a dyn Fn()) -> Self {
+    pub fn new(
+        client: Client,
+        namespace: Option<String>,
+        kinds: &'a dyn Kinds,
+        progress: &'a dyn Fn(),
+    ) -> Self {
         Self {
             client,
             namespace,
+            kinds,
             progress,
             inventory: Inventory::default(),
         }
@@ -64,8 +71,15 @@ impl<'a> Reader<'a> {
             (self.progress)();
             let key = raw.key();
             let (object, problem) = keep(raw, &resource);
-            if let Some(object) = object {
-                inventory.add(Cow::Owned(object));
+            if let Some(mut object) = object {
+                let packed = self
+                    .kinds
+                    .is_packed(&object)
+                    .then(|| Packed::new(&mut object));
+                match packed.flatten() {
+                    Some(packed) => inventory.add_packed(packed),
+                    None => inventory.add(Cow::Owned(object)),
+                }
             }
             if let Some(why) = problem {
                 inventory

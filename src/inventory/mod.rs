@@ -2,11 +2,13 @@
 
 pub mod cluster;
 pub mod files;
+mod stored;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
+pub use self::stored::{Packed, Stored};
 use crate::model::{AwsInventory, GroupKind, Key, NamespaceInfo, text_at};
 
 const NAMESPACE: GroupKind = GroupKind::new("", "Namespace");
@@ -15,7 +17,7 @@ const NAMESPACE: GroupKind = GroupKind::new("", "Namespace");
 /// more, and `files::load` refuses files that disagree.
 #[derive(Default)]
 pub struct Inventory<'a> {
-    objects: Vec<Cow<'a, Value>>,
+    objects: Vec<Stored<'a>>,
     /// The positions in `objects`, by group and then by kind.
     positions: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     namespaces: BTreeMap<String, NamespaceInfo>,
@@ -37,6 +39,15 @@ impl<'a> Inventory<'a> {
             self.namespaces
                 .insert(namespace, NamespaceInfo::from_value(&object));
         }
+        self.store(Stored::Whole(object));
+    }
+
+    pub fn add_packed(&mut self, object: Packed) {
+        self.store(Stored::Packed(object));
+    }
+
+    fn store(&mut self, object: Stored<'a>) {
+        let name = object.kind();
         let kinds = self.positions.entry(name.group.to_owned()).or_default();
         let positions = kinds.entry(name.kind.to_owned()).or_default();
         positions.push(self.objects.len());
@@ -44,17 +55,25 @@ impl<'a> Inventory<'a> {
     }
 
     /// Every object, in the order in which they were read.
-    pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.objects.iter().map(Cow::as_ref)
+    pub fn objects(&self) -> &[Stored<'a>] {
+        &self.objects
     }
 
     /// In the order in which they were read.
-    pub fn of_kind(&self, name: GroupKind) -> impl Iterator<Item = &Value> + use<'_> {
+    pub fn stored(&self, name: GroupKind) -> impl Iterator<Item = &Stored<'_>> + use<'_> {
         let kinds = self.positions.get(name.group);
         let positions = kinds.and_then(|kinds| kinds.get(name.kind));
-        let objects: &[Cow<Value>] = &self.objects;
-        (positions.into_iter().flatten())
-            .filter_map(|position| objects.get(*position).map(Cow::as_ref))
+        let objects: &[Stored] = &self.objects;
+        (positions.into_iter().flatten()).filter_map(|position| objects.get(*position))
+    }
+
+    /// The same, for a kind that is not packed. Only `explain` and `who-can` pack any: workloads,
+    /// ServiceAccounts and Iamroles.
+    pub fn of_kind(&self, name: GroupKind) -> impl Iterator<Item = &Value> + use<'_> {
+        self.stored(name).filter_map(|object| match object {
+            Stored::Whole(object) => Some(object.as_ref()),
+            Stored::Packed(_) => None,
+        })
     }
 
     /// The last object of this kind and name, in whichever namespace.

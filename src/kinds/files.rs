@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Context, Scope, find, schema};
+use super::{Context, Scope, find, misspelt::misspelt, schema};
 use crate::{
     inventory::files::{ContextScope, Kinds},
-    model::GroupKind,
+    model::{GroupKind, pod_template_path},
+    role::iamrole,
 };
 
 /// Cluster-scoped kinds that are only audited, beside those that begin with `Cluster`.
@@ -50,6 +51,14 @@ impl Kinds for Purpose {
 
     fn apply_defaults(&self, object: &mut Value) {
         schema::apply_defaults(object);
+    }
+
+    fn is_packed(&self, object: &Value) -> bool {
+        let numerous = [GroupKind::new("", "ServiceAccount"), iamrole::KIND];
+        let is_numerous =
+            pod_template_path(object).is_some() || numerous.contains(&GroupKind::of(object));
+        // The warning on a misspelt type names its line, and a packed object has none.
+        *self == Self::Access && is_numerous && misspelt(object).is_none()
     }
 
     fn reads_aws_output(&self) -> bool {

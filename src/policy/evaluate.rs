@@ -1,6 +1,6 @@
 //! Whether a policy allows one call by a caller of whom only some is known.
 
-use std::{borrow::Cow, ops::Not, sync::Arc};
+use std::{borrow::Cow, ops::Not};
 
 use super::{
     effective::EffectivePolicy,
@@ -142,6 +142,15 @@ impl EffectivePolicy {
         Self::of_parts(resolve(&self.merged), limits)
     }
 
+    /// The policy without some of its own statements.
+    pub fn without(&self, is_left_out: impl Fn(&Statement) -> bool) -> Self {
+        let kept = self.merged.statements.iter().filter(|it| !is_left_out(it));
+        let mut policy = Self::of_parts(Policy::new(kept.cloned().collect()), self.limits.clone());
+        policy.is_identity_known = self.is_identity_known;
+        policy.are_limits_known = self.are_limits_known;
+        policy
+    }
+
     /// Whether `resolved` can give two different policies.
     pub fn has_conditions(&self) -> bool {
         !self.is_identity_known
@@ -224,10 +233,34 @@ impl Statement {
         format!("{}{constraints}", self.allows)
     }
 
+    /// Text that two contexts share only if the statement means the same in both, given that they
+    /// differ only in some keys.
+    pub fn reading_in(&self, context: &dyn Context, may_differ: fn(&str) -> bool) -> String {
+        let mut text = String::new();
+        for constraint in self.constraints() {
+            let own = constraint.key().filter(|key| may_differ(key));
+            if own.is_some() && constraint.variables().next().is_none() {
+                text += &format!("{:?}", self.condition_holds(constraint, context));
+                continue;
+            }
+            let variables = constraint.variables().map(|it| it.key.as_str());
+            for key in own
+                .into_iter()
+                .chain(variables.filter(|key| may_differ(key)))
+            {
+                text += &format!("{:?}", context.value(key));
+            }
+        }
+        text
+    }
+
     fn conditions_hold(&self, context: &dyn Context) -> Truth {
-        let holds = |condition: &Arc<Constraint>| match context
-            .value(condition.key().unwrap_or_default())
-        {
+        let conditions = self.conditions.iter();
+        Truth::all(conditions.map(|it| self.condition_holds(it, context)))
+    }
+
+    fn condition_holds(&self, condition: &Constraint, context: &dyn Context) -> Truth {
+        match context.value(condition.key().unwrap_or_default()) {
             KeyValue::Absent => condition.if_absent.into(),
             KeyValue::Chosen => self.allows.into(),
             KeyValue::Unknown => Truth::Maybe,
@@ -240,8 +273,7 @@ impl Statement {
                 }
                 Entries::None => condition.negated.into(),
             },
-        };
-        Truth::all(self.conditions.iter().map(holds))
+        }
     }
 
     fn resolved(&self, context: &dyn Context, least: Truth) -> Option<Self> {

@@ -66,7 +66,9 @@ impl Glob {
     }
 
     pub fn literal(text: &str) -> Self {
-        Self::new(text.chars().map(Token::Char).collect(), Vec::new(), None)
+        let mut tokens = Vec::with_capacity(text.len());
+        tokens.extend(text.chars().map(Token::Char));
+        Self::new(tokens, Vec::new(), None)
     }
 
     pub fn anything() -> Self {

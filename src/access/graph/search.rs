@@ -1,6 +1,6 @@
 //! The shortest path from every node to the nearest of some goals.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{Edge, Graph, How, Node};
 
@@ -23,8 +23,8 @@ pub struct Found<'a> {
     pub conditional: bool,
 }
 
-/// For each node, how its path goes on.
-struct Tree(Vec<Option<Next>>);
+/// For each node, how its path goes on. Most nodes share that with many others.
+struct Tree(Vec<Option<Arc<Next>>>);
 
 #[derive(Clone, Copy)]
 struct Next {
@@ -66,19 +66,21 @@ impl Graph {
             last_step: None,
             goal: goal.node,
         };
-        let mut queue: VecDeque<_> = goals.map(|goal| (goal.node, start(goal))).collect();
+        let mut queue: VecDeque<_> = goals
+            .map(|goal| (goal.node, Arc::new(start(goal))))
+            .collect();
         while let Some((node, next)) = queue.pop_front() {
             let Some(slot @ None) = tree.get_mut(node.0) else {
                 continue;
             };
-            *slot = Some(next);
+            *slot = Some(next.clone());
             for edge in self.edges_to(node) {
                 let is_done = tree.get(edge.from.0).is_none_or(Option::is_some);
                 if is_done || (edge.conditional && !with_conditional) || !is_open(edge) {
                     continue;
                 }
                 let Some(how) = edge.how else {
-                    queue.push_front((edge.from, next));
+                    queue.push_front((edge.from, next.clone()));
                     continue;
                 };
                 let longer = Next {
@@ -87,7 +89,7 @@ impl Graph {
                     last_step: next.last_step.or(Some((how, node))),
                     goal: next.goal,
                 };
-                queue.push_back((edge.from, longer));
+                queue.push_back((edge.from, longer.into()));
             }
         }
         Tree(tree)
@@ -109,7 +111,7 @@ impl Paths {
 
 impl Tree {
     fn at(&self, node: Node) -> Option<Next> {
-        *self.0.get(node.0)?
+        self.0.get(node.0)?.as_deref().copied()
     }
 }
 

@@ -164,7 +164,13 @@ impl<'a> Finding<'a> {
             id: &finding.id,
             severity: finding.severity,
             path: &finding.path,
-            message: finding.message.split('"').enumerate().map(part).collect(),
+            message: finding
+                .message
+                .iter()
+                .map(|it| &**it)
+                .enumerate()
+                .map(part)
+                .collect(),
             accepted: finding.accepted.as_deref(),
         }
     }

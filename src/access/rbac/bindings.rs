@@ -11,7 +11,7 @@ use super::rights::{RBAC, Right, Rights};
 use crate::{
     access::{account, unseen::some_of, workload::Workload},
     inventory::Inventory,
-    model::{GroupKind, Key, at, items_at, pod_template_path, text_at},
+    model::{GroupKind, Key, at, items_at, text_at},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,12 +131,9 @@ fn read_subject(subject: &Value, bindings_namespace: &str) -> Option<Subject> {
 
 /// The group and the resource of each custom kind that a workload has.
 fn custom_controllers(workloads: &[Workload]) -> Vec<(String, String)> {
-    let kinds = workloads
-        .iter()
-        .map(|it| (it.object, GroupKind::of(it.object)));
-    let custom =
-        kinds.filter(|(object, it)| it.group.contains('.') || pod_template_path(object).is_none());
-    let custom: BTreeSet<_> = custom.map(|(_, it)| (it.group, it.kind)).collect();
+    let kinds = workloads.iter().map(|it| it.object.kind());
+    let custom = kinds.filter(|it| it.group.contains('.'));
+    let custom: BTreeSet<_> = custom.map(|it| (it.group, it.kind)).collect();
     let resource = |(group, kind): (&str, &str)| (group.to_owned(), super::plural(kind));
     custom.into_iter().map(resource).collect()
 }

@@ -312,3 +312,48 @@ fn a_role_may_remove_its_own_deny_and_a_trusts_deny_stops_a_service() {
         ""
     );
 }
+
+#[test]
+fn callers_with_one_policy_differ_in_what_it_says_of_each() {
+    let root = format!("arn:aws:iam::{HOME}:root");
+    let unless_first = |it| when(denied(it), "ArnNotLike", "aws:PrincipalArn", arn("first"));
+    let (assume, widen) = ("sts:AssumeRole", "iam:PutRolePolicy");
+    let own = format!("arn:aws:iam::{HOME}:role/${{aws:PrincipalTag/team}}");
+    for (policy, boundary) in [
+        (allow(assume, "*"), unless_first(allow(assume, "*"))),
+        (
+            allow(widen, "*"),
+            unless_first(allow([assume, "s3:*"], "*")),
+        ),
+        (allow(assume, own), allow("sqs:*", "*")),
+    ] {
+        let mut world = World::with(&["shop/first", "shop/second"]);
+        let boundary = world.policy("boundary", &[allow([assume, widen], "*"), boundary]);
+        for (name, team) in [("first", "payroll"), ("second", "shop")] {
+            let trust = [trusts_accounts(&format!("shop:{name}"))];
+            let role = world.role(name, &trust, std::slice::from_ref(&policy));
+            role.boundary = Some(boundary.clone());
+            role.tags.insert("team".into(), team.into());
+        }
+        world.role("payroll", &[trusts("AWS", &root)], &[reads_payroll()]);
+        assert_eq!(world.readers(), "shop/first", "{policy}");
+    }
+}
+
+#[test]
+fn sessions_of_one_role_differ_in_the_tags_that_they_pass_on() {
+    let mut world = World::with(&["bank/api", "shop/api"]);
+    let assume = allow(["sts:AssumeRole", "sts:TagSession"], "*");
+    let key = "aws:RequestTag/kubernetes-namespace";
+    world.role(
+        "first",
+        &[trusts_eks()],
+        &[when(assume, "StringEquals", key, "shop")],
+    );
+    let trust = with_tagging(trusts("AWS", HOME));
+    world.role("payroll", &[trust], &[reads_payroll()]);
+    world.aws.associations = ["bank/api", "shop/api"]
+        .map(|it| association(it, "first"))
+        .into();
+    assert_eq!(world.readers(), "shop/api");
+}

@@ -79,55 +79,74 @@ struct Matches {
     more: bool,
 }
 
-pub fn reached(
-    workloads: &[&Value],
-    namespaces: &BTreeMap<String, NamespaceInfo>,
-    exceptions: Vec<Exception>,
-    rules: &Rules,
-    most: usize,
-) -> Vec<WorkloadExceptions> {
-    let matchers = exceptions.into_iter();
-    let matchers: Vec<_> = matchers.filter_map(|it| Matcher::new(it, rules)).collect();
-    let resources: Vec<_> = (workloads.iter().enumerate())
-        .filter(|_| !matchers.is_empty())
-        .flat_map(|(position, workload)| Resource::with_pods(position, workload, namespaces))
-        .collect();
-    let tables = Table::all(&resources);
+/// Every exception that can match anything.
+pub struct Matchers<'a> {
+    matchers: Vec<Matcher>,
+    namespaces: &'a BTreeMap<String, NamespaceInfo>,
+}
 
-    let mut longest_first: Vec<_> = matchers.iter().enumerate().collect();
-    longest_first
-        .sort_by_key(|(_, matcher)| Reverse(matcher.summary.expires.unwrap_or(Timestamp::MAX)));
-    let (mut matches, mut full) = (vec![Matches::default(); workloads.len()], 0);
-    for (position, matcher) in longest_first {
-        if full == workloads.len() {
-            break;
-        }
-        let budget = Budget::of(GLOB_STEPS + STEPS_PER_RESOURCE * resources.len());
-        for (clause, resource) in matcher.candidates(&tables, &budget) {
-            let Some(matches) = matches.get_mut(resource.workload) else {
-                continue;
-            };
-            let is_settled = matches.more || matches.positions.last() == Some(&position);
-            if is_settled || !matcher.may_match(clause, resource, &budget) {
-                continue;
-            }
-            if matches.positions.len() < most {
-                matches.positions.push(position);
-            } else {
-                matches.more = true;
-                full += 1;
-            }
+impl<'a> Matchers<'a> {
+    pub(super) fn new(
+        exceptions: Vec<Exception>,
+        namespaces: &'a BTreeMap<String, NamespaceInfo>,
+        rules: &Rules,
+    ) -> Self {
+        let matchers = exceptions
+            .into_iter()
+            .filter_map(|it| Matcher::new(it, rules));
+        Self {
+            matchers: matchers.collect(),
+            namespaces,
         }
     }
-    let reached = |mut matches: Matches| {
-        matches.positions.sort_unstable();
-        let kept = matches.positions.iter().filter_map(|at| matchers.get(*at));
-        WorkloadExceptions {
-            exceptions: kept.map(|matcher| matcher.summary.clone()).collect(),
-            more: matches.more,
+
+    /// For each workload, the exceptions that may apply to it or its Pods, but no more than `most`.
+    pub fn reached(&self, workloads: &[&Value], most: usize) -> Vec<WorkloadExceptions> {
+        let Self {
+            matchers,
+            namespaces,
+        } = self;
+        let resources: Vec<_> = (workloads.iter().enumerate())
+            .filter(|_| !matchers.is_empty())
+            .flat_map(|(position, workload)| Resource::with_pods(position, workload, namespaces))
+            .collect();
+        let tables = Table::all(&resources);
+
+        let mut longest_first: Vec<_> = matchers.iter().enumerate().collect();
+        longest_first
+            .sort_by_key(|(_, matcher)| Reverse(matcher.summary.expires.unwrap_or(Timestamp::MAX)));
+        let (mut matches, mut full) = (vec![Matches::default(); workloads.len()], 0);
+        for (position, matcher) in longest_first {
+            if full == workloads.len() {
+                break;
+            }
+            let budget = Budget::of(GLOB_STEPS + STEPS_PER_RESOURCE * resources.len());
+            for (clause, resource) in matcher.candidates(&tables, &budget) {
+                let Some(matches) = matches.get_mut(resource.workload) else {
+                    continue;
+                };
+                let is_settled = matches.more || matches.positions.last() == Some(&position);
+                if is_settled || !matcher.may_match(clause, resource, &budget) {
+                    continue;
+                }
+                if matches.positions.len() < most {
+                    matches.positions.push(position);
+                } else {
+                    matches.more = true;
+                    full += 1;
+                }
+            }
         }
-    };
-    matches.into_iter().map(reached).collect()
+        let reached = |mut matches: Matches| {
+            matches.positions.sort_unstable();
+            let kept = matches.positions.iter().filter_map(|at| matchers.get(*at));
+            WorkloadExceptions {
+                exceptions: kept.map(|matcher| matcher.summary.clone()).collect(),
+                more: matches.more,
+            }
+        };
+        matches.into_iter().map(reached).collect()
+    }
 }
 
 impl Matcher {

@@ -19,7 +19,9 @@ fn reaches(exception: Value, namespace: &str) -> Option<bool> {
         "{{apiVersion: apps/v1, kind: Deployment, metadata: {{namespace: {namespace}, name: web}},
               spec: {{template: {{metadata: {{labels: {{app: web}}}}}}}}}}"
     ));
-    inventory_judge(&Inventory::from_iter(&[exception])).matching_exceptions(&[&workload], 1)[0]
+    inventory_judge(&Inventory::from_iter(&[exception]))
+        .matchers()
+        .reached(&[&workload], 1)[0]
         .exceptions
         .first()
         .map(|reaching| reaching.confined)
@@ -193,7 +195,8 @@ fn past_the_most_it_keeps_those_that_last_longest() {
         (3, &["late", "soon", "never"], false),
     ] {
         let reached = inventory_judge(&Inventory::from_iter(&exceptions))
-            .matching_exceptions(&[&workload], most)
+            .matchers()
+            .reached(&[&workload], most)
             .remove(0);
         let names: Vec<_> = reached.exceptions.iter().map(|it| &*it.name).collect();
         assert_eq!((&*names, reached.more), (expected, more));

@@ -195,8 +195,9 @@ impl TryFrom<Box<RawValue>> for PolicyText {
             let mib = MAX_POLICY_BYTES >> 20;
             return Err(format!("this policy is longer than the limit of {mib} MiB"));
         }
+        // The text is copied, as it was written with room to spare.
         match values::from_json(json.get()).map_err(|error| error.to_string())? {
-            document @ Value::Object(_) => Ok(Self(document.to_string())),
+            document @ Value::Object(_) => Ok(Self(document.to_string().as_str().into())),
             Value::String(text) => policy_text(&text).map(Self),
             _ => Err("a policy is an object, or percent-encoded text".into()),
         }

@@ -51,7 +51,14 @@ fn from_bytes(files: &[Vec<u8>], reads_aws: bool) -> Result<AwsInventory, String
         fs::write(folder.path().join(format!("{index}.json")), bytes).unwrap();
     }
     let limit = MemoryLimit::new(DEFAULT_MEMORY_MIB);
-    let inputs = gather(&[folder.path().to_owned()], &limit, reads_aws);
+    let inputs = super::objects::gather(
+        &[folder.path().to_owned()],
+        &limit,
+        Reading {
+            reads_aws,
+            packing: None,
+        },
+    );
     let prefix = format!("{}/", folder.path().display());
     match inputs.errors.first() {
         Some(error) => Err(error.to_string().replace(&prefix, "")),
@@ -241,7 +248,18 @@ fn a_key_repeated_in_a_policy_and_an_oversized_policy_are_refused() {
 fn an_account_in_json_fits_where_its_values_would_not() {
     let roles: Vec<_> = (0..300).map(|it| role(HOME, &it.to_string())).collect();
     let text = json!({"RoleDetailList": roles}).to_string();
-    let errors = |reads_aws| Contents::parse("a", &text, &MemoryLimit::new(1), reads_aws).errors;
+    let errors = |reads_aws| {
+        Contents::parse(
+            "a",
+            &text,
+            &MemoryLimit::new(1),
+            Reading {
+                reads_aws,
+                packing: None,
+            },
+        )
+        .errors
+    };
     assert_eq!((errors(true).len(), errors(false).len()), (0, 1));
 }
 

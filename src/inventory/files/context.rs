@@ -1,16 +1,20 @@
 //! The objects that the rest are judged under. Each must be readable, and there is one of each
 //! name, so that no file can replace or hide another's.
 
-use std::{borrow::Cow, collections::HashMap, path::PathBuf};
+use std::{borrow::Cow, collections::HashMap, path::PathBuf, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Error, gather};
+use super::{
+    Error, Reading, memory,
+    objects::{default_to, fill_blanks, gather},
+    values::MAX_DEPTH,
+};
 use crate::{
     cluster::DEFAULT_NAMESPACE,
     inventory::{
-        Inventory,
+        Inventory, Packed,
         files::{Document, Inputs, MemoryLimit},
     },
     model::{
@@ -27,6 +31,9 @@ pub trait Kinds: Sync {
     fn context_scope(&self, object: &Value) -> Option<ContextScope>;
 
     fn apply_defaults(&self, object: &mut Value);
+
+    /// Whether the object is kept as text once it is read.
+    fn is_packed(&self, object: &Value) -> bool;
 
     /// Whether the AWS CLI's saved output is an input too.
     fn reads_aws_output(&self) -> bool;
@@ -59,7 +66,12 @@ pub struct Loaded {
 /// Reads the objects as the cluster would store them.
 pub fn load(paths: &[PathBuf], options: &Options) -> Loaded {
     let kinds = options.kinds;
-    let inputs = gather(paths, options.limit, kinds.reads_aws_output());
+    let reads_aws = kinds.reads_aws_output();
+    let reading = Reading {
+        reads_aws,
+        packing: reads_aws.then_some(options),
+    };
+    let inputs = gather(paths, options.limit, reading);
     as_stored(inputs, options)
 }
 
@@ -101,6 +113,9 @@ pub(super) fn as_stored(mut inputs: Inputs, options: &Options) -> Loaded {
         }
     }
     inputs.errors.extend(errors);
+    for document in &mut inputs.objects {
+        document.pack(options);
+    }
     Loaded { inputs, left_out }
 }
 
@@ -127,6 +142,34 @@ fn settings_elsewhere(document: &Document, options: &Options) -> Option<(bool, E
     Some((own.is_some(), warning))
 }
 
+impl Document {
+    /// Packs an object that was just read, unless `load` must still compare it with others.
+    pub(super) fn pack_early(&mut self, options: &Options) -> Option<usize> {
+        let is_context = options.kinds.context_scope(&self.value).is_some();
+        (!is_context).then(|| self.pack(options))?
+    }
+
+    /// Packs the object as `load` would leave it, if its kind is packed. Gives the bytes saved.
+    fn pack(&mut self, options: &Options) -> Option<usize> {
+        let (object, kinds) = (&mut self.value, options.kinds);
+        if self.packed.is_some() || !kinds.is_packed(object) {
+            return None;
+        }
+        // Aliases can nest a value too deeply to be parsed again.
+        let before = memory::of_value(object, MAX_DEPTH)?;
+        if let Some(namespace) = options.namespace {
+            default_to(object, namespace, |object| kinds.is_namespaced(object));
+        }
+        kinds.apply_defaults(object);
+        fill_blanks(object);
+        let packed = self.packed.insert(Packed::new(object)?);
+        let field = |name| object.as_object_mut()?.remove_entry(name);
+        let head = Map::from_iter(["apiVersion", "kind"].into_iter().filter_map(field));
+        (self.value, self.lines) = (head.into(), Arc::default());
+        Some(before.saturating_sub(packed.bytes()))
+    }
+}
+
 impl Loaded {
     pub fn into_inventory(self) -> Inventory<'static> {
         let mut inventory = Inventory {
@@ -134,8 +177,10 @@ impl Loaded {
             ..Inventory::default()
         };
         for (document, left_out) in self.inputs.objects.into_iter().zip(self.left_out) {
-            if !left_out {
-                inventory.add(Cow::Owned(document.value));
+            match document.packed {
+                _ if left_out => {}
+                Some(packed) => inventory.add_packed(packed),
+                None => inventory.add(Cow::Owned(document.value)),
             }
         }
         inventory

@@ -1,8 +1,12 @@
 //! Finds a field's line. Decisions see plain values, so the lines are kept beside them, under a
 //! hash of each field's path. A collision could only give a wrong line.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    sync::OnceLock,
+};
 
+use super::{MemoryLimit, scan::scan, split::DocumentText};
 use crate::model::Step;
 
 /// The hash of a path from the root of a document.
@@ -31,15 +35,41 @@ pub struct Position {
     pub line: usize,
 }
 
-/// One document's fields, sorted by path.
-#[derive(Debug)]
-pub struct Lines(Vec<Position>);
+/// One document's fields.
+#[derive(Debug, Default)]
+pub struct Lines {
+    /// Sorted by path.
+    fields: OnceLock<Vec<Position>>,
+    /// Text that is scanned only once a line is asked for, and its first line.
+    json: (Box<str>, usize),
+}
 
 impl Lines {
-    pub fn new(mut fields: Vec<Position>) -> Self {
-        fields.sort_unstable_by_key(|field| (field.path, field.line));
-        fields.shrink_to_fit();
-        Self(fields)
+    pub fn new(fields: Vec<Position>) -> Self {
+        Self {
+            fields: sorted(fields).into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_json(text: &str, first_line: usize) -> Self {
+        Self {
+            json: (text.into(), first_line),
+            ..Self::default()
+        }
+    }
+
+    fn fields(&self) -> &[Position] {
+        self.fields.get_or_init(|| {
+            let document = DocumentText {
+                text: &self.json.0,
+                first_line: self.json.1,
+                is_json: true,
+            };
+            // Its value was within the limit. Without a scan, each field is on the first line.
+            let scan = scan(document, &MemoryLimit::new(u32::MAX), 0);
+            sorted(scan.map(|scan| scan.fields).unwrap_or_default())
+        })
     }
 
     pub fn below(&self, parent: Position, step: &Step) -> Position {
@@ -47,9 +77,8 @@ impl Lines {
             Step::Key(key) => parent.path.key(key),
             Step::Index(index) => parent.path.index(*index),
         };
-        let found = self
-            .0
-            .get(self.0.partition_point(|field| field.path < path));
+        let fields = self.fields();
+        let found = fields.get(fields.partition_point(|field| field.path < path));
         let line = found
             .filter(|field| field.path == path)
             .map_or(parent.line, |field| field.line);
@@ -58,7 +87,13 @@ impl Lines {
 
     /// The first line on which a key stands for the second time.
     pub fn first_repeat(&self) -> Option<usize> {
-        let same_path = self.0.chunk_by(|a, b| a.path == b.path);
+        let same_path = self.fields().chunk_by(|a, b| a.path == b.path);
         same_path.filter_map(|same| Some(same.get(1)?.line)).min()
     }
+}
+
+fn sorted(mut fields: Vec<Position>) -> Vec<Position> {
+    fields.sort_unstable_by_key(|field| (field.path, field.line));
+    fields.shrink_to_fit();
+    fields
 }

@@ -3,6 +3,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use serde_json::Value;
+
 /// Leaves room for the program and its work under a cap of 1 GiB.
 pub const DEFAULT_MEMORY_MIB: u32 = 640;
 
@@ -47,6 +49,23 @@ impl MemoryLimit {
     }
 }
 
+/// No more than a scan counts for it. `None` if it is nested in more levels.
+pub(super) fn of_value(value: &Value, levels: usize) -> Option<usize> {
+    let below = |value| of_value(value, levels - 1);
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => None,
+        Value::Array(items) => {
+            (items.iter()).try_fold(of_list(items.len()), |sum, item| Some(sum + below(item)?))
+        }
+        Value::Object(fields) => (fields.iter())
+            .try_fold(of_map(fields.len()), |sum, (key, it)| {
+                Some(sum + of_text(key) + below(it)?)
+            }),
+        Value::String(text) => Some(of_text(text)),
+        _ => Some(0),
+    }
+}
+
 /// The heap block of a string, with the allocator's header.
 pub(super) fn of_text(text: &str) -> usize {
     (text.len() + 24).max(32)
@@ -54,7 +73,7 @@ pub(super) fn of_text(text: &str) -> usize {
 
 /// A list's slots, of which as many again may be spare while it grows.
 pub(super) fn of_list(items: usize) -> usize {
-    items * 2 * size_of::<serde_json::Value>()
+    items * 2 * size_of::<Value>()
 }
 
 /// A map is a B-tree. A node holds up to eleven entries, and at least five once it has split.

@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! path ─▶ find ─▶ split ─▶ scan ─▶ values ─▶ objects ─▶ context
+//!                   ├────▶ json_list ─────────▶┤
 //!                   │                          ▼
 //!                   └────▶ aws_details ───▶ aws_output
 //! ```
@@ -14,9 +15,12 @@ mod aws_output_tests;
 mod context;
 mod find;
 pub mod fuzz;
+mod json_list;
 mod lines;
 mod memory;
 mod objects;
+#[cfg(test)]
+mod packing_tests;
 mod repository;
 mod scalars;
 mod scan;
@@ -29,12 +33,12 @@ use std::{borrow::Cow, path::Path, sync::Arc};
 
 use serde_json::Value;
 
+pub(super) use self::values::from_json;
 use self::{
     aws_details::Details,
     find::File,
     lines::{Lines, PathHash, Position},
     memory::PastMemoryLimit,
-    objects::gather,
     split::DocumentText,
 };
 pub use self::{
@@ -43,6 +47,7 @@ pub use self::{
     objects::Inputs,
     repository::{Omission, Repository, Selection},
 };
+use super::Packed;
 use crate::model::{FieldPath, Step, printable, shortened, text_at};
 
 /// A file with this many bad documents is not a manifest, and the rest of it is left unread.
@@ -66,7 +71,9 @@ const HINTS: [(&str, &str); 9] = [
 /// One document of a file, or one item of a `List`.
 #[derive(Debug)]
 pub struct Document {
+    /// Only the `apiVersion` and the `kind`, if the object is packed.
     pub value: Value,
+    packed: Option<Packed>,
     file: Arc<str>,
     lines: Arc<Lines>,
     position: Position,
@@ -156,11 +163,21 @@ impl Document {
     fn part(&self, step: &Step, value: Value) -> Self {
         Self {
             value,
+            packed: None,
             file: self.file.clone(),
             lines: self.lines.clone(),
             position: self.lines.below(self.position, step),
         }
     }
+}
+
+/// How files are read for `explain` and `who-can`. Every other command takes the default.
+#[derive(Clone, Copy, Default)]
+struct Reading<'a> {
+    /// Whether the AWS CLI's output is an input.
+    reads_aws: bool,
+    /// Says which objects are packed as soon as they are read.
+    packing: Option<&'a Options<'a>>,
 }
 
 /// What one file holds.
@@ -179,7 +196,7 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
     let contents = Contents::read(
         &File::named(path),
         &MemoryLimit::new(DEFAULT_MEMORY_MIB),
-        false,
+        Reading::default(),
     );
     contents
         .errors
@@ -194,9 +211,9 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
 }
 
 impl Contents {
-    fn read(file: &File, limit: &MemoryLimit, reads_aws: bool) -> Self {
+    fn read(file: &File, limit: &MemoryLimit, reading: Reading) -> Self {
         match file.text(limit) {
-            Ok(text) => Self::parse(&file.name, &text, limit, reads_aws),
+            Ok(text) => Self::parse(&file.name, &text, limit, reading),
             Err(error) => Self {
                 errors: vec![error],
                 ..Self::default()
@@ -204,7 +221,7 @@ impl Contents {
         }
     }
 
-    fn parse(name: &str, text: &str, limit: &MemoryLimit, reads_aws: bool) -> Self {
+    fn parse(name: &str, text: &str, limit: &MemoryLimit, reading: Reading) -> Self {
         let file = Arc::from(name);
         let mut contents = Self {
             text_bytes: text.len(),
@@ -217,10 +234,21 @@ impl Contents {
                 contents.fail(name, Problem::new(document.first_line, why));
                 break;
             }
-            if reads_aws && contents.add_details(name, document, limit) {
+            let options = reading.packing.filter(|_| document.is_json);
+            if let Some(items) = options.and_then(|it| json_list::read(&file, document, it)) {
+                contents.documents.extend(items);
                 continue;
             }
-            if let Err(problem) = contents.add(&file, document, limit) {
+            if reading.reads_aws && contents.add_details(name, document, limit) {
+                continue;
+            }
+            let known = contents.documents.len();
+            let added = contents.add(&file, document, limit);
+            if let Some(options) = reading.packing {
+                let documents = contents.documents.iter_mut().skip(known);
+                limit.give_back(documents.filter_map(|it| it.pack_early(options)).sum());
+            }
+            if let Err(problem) = added {
                 let ends_the_file = problem.ends_the_file;
                 contents.fail(name, problem);
                 if ends_the_file {
@@ -298,6 +326,7 @@ impl Contents {
         }
         let root = Document {
             value,
+            packed: None,
             file: file.clone(),
             lines: Arc::new(lines),
             position: Position {

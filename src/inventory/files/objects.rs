@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{
-    BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit,
+    BYTES_PER_DOCUMENT, Contents, Document, Error, MemoryLimit, Reading,
     aws_output::{Command, SavedOutput},
     find,
 };
@@ -33,8 +33,8 @@ pub struct Inputs {
 }
 
 /// Reads every path on all cores. What cannot be read is noted, and stops nothing else.
-pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs {
-    let mut inputs = Inputs::new(reads_aws);
+pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reading: Reading) -> Inputs {
+    let mut inputs = Inputs::new(reading.reads_aws);
     // A file is read once, however many paths and links lead to it, but counts for each path.
     let (mut files, mut known, mut files_of_paths) = (Vec::new(), HashMap::new(), Vec::new());
     let mut given = HashSet::new();
@@ -53,7 +53,7 @@ pub fn gather(paths: &[PathBuf], limit: &MemoryLimit, reads_aws: bool) -> Inputs
     }
     let files = files.into_par_iter();
     let files: Vec<_> = files
-        .map(|file| Ok(Contents::read(&file?, limit, reads_aws)))
+        .map(|file| Ok(Contents::read(&file?, limit, reading)))
         .collect();
 
     let mut yielded = Vec::new();
@@ -168,17 +168,21 @@ impl Inputs {
     /// Puts the objects that name no namespace into this one, as `kubectl --namespace` does.
     pub fn default_to(&mut self, namespace: &str, is_namespaced: impl Fn(&Value) -> bool) {
         for Document { value, .. } in &mut self.objects {
-            if is_namespaced(value)
-                && text_at(value, "metadata.namespace").is_empty()
-                && let Some(Value::Object(metadata)) = value.get_mut("metadata")
-            {
-                metadata.insert("namespace".into(), namespace.into());
-            }
+            default_to(value, namespace, &is_namespaced);
         }
     }
 }
 
-fn fill_blanks(object: &mut Value) {
+pub fn default_to(object: &mut Value, namespace: &str, is_namespaced: impl Fn(&Value) -> bool) {
+    if text_at(object, "metadata.namespace").is_empty()
+        && is_namespaced(object)
+        && let Some(Value::Object(metadata)) = object.get_mut("metadata")
+    {
+        metadata.insert("namespace".into(), namespace.into());
+    }
+}
+
+pub fn fill_blanks(object: &mut Value) {
     fn fill(object: &mut Value, path: &str) {
         if let Some(Value::Object(map)) = at_mut(object, path) {
             let blanks = map.values_mut().filter(|value| value.is_null());

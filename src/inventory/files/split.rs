@@ -16,10 +16,17 @@ pub struct DocumentText<'a> {
 /// JSON values that follow one another, as `jq` prints them, or else YAML documents.
 pub fn documents(file: &str) -> impl Iterator<Item = DocumentText<'_>> {
     let json = |text| serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let is_json = file.trim_start().starts_with('{') && json(file).all(|value| value.is_ok());
+    let mut count = 0;
+    let is_json = file.trim_start().starts_with('{')
+        && json(file)
+            .inspect(|_| count += 1)
+            .all(|value| value.is_ok());
     let (mut rest, mut first_line) = (file, 1);
     std::iter::from_fn(move || {
-        let (length, next) = if is_json {
+        let (length, next) = if is_json && count == 1 {
+            // A large file is nearly always one value, which need not be measured again.
+            (!rest.is_empty()).then(|| (rest.trim_end().len(), rest.len()))?
+        } else if is_json {
             let mut values = json(rest);
             values.next()?.ok()?;
             (values.byte_offset(), values.byte_offset())
@@ -32,10 +39,16 @@ pub fn documents(file: &str) -> impl Iterator<Item = DocumentText<'_>> {
             is_json,
         };
         let (passed, after) = rest.split_at_checked(next)?;
-        first_line += passed.bytes().filter(|byte| *byte == b'\n').count();
+        if !after.is_empty() {
+            first_line += line_breaks(passed);
+        }
         rest = after;
         Some(document)
     })
+}
+
+pub fn line_breaks(text: &str) -> usize {
+    text.bytes().filter(|byte| *byte == b'\n').count()
 }
 
 /// Where the first document ends and where the next starts.

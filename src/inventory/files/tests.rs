@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{find::MAX_FILE_BYTES, values::MAX_DEPTH, *};
+use super::{find::MAX_FILE_BYTES, objects::gather, values::MAX_DEPTH, *};
 
 const POD: &str = "\
 apiVersion: v1
@@ -24,7 +24,7 @@ fn roomy() -> MemoryLimit {
 fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>, Error> {
     let text = find::decode(bytes.as_ref(), 0, &roomy());
     let text = text.map_err(|cause| Error::new("a.yaml", cause))?;
-    let contents = Contents::parse("a.yaml", &text, &roomy(), false);
+    let contents = Contents::parse("a.yaml", &text, &roomy(), Reading::default());
     contents
         .errors
         .into_iter()
@@ -203,7 +203,12 @@ fn a_merge_is_read_unless_it_would_overwrite_an_earlier_key() {
 
 #[test]
 fn a_key_repeated_with_its_value_is_only_warned_of() {
-    let contents = Contents::parse("a.yaml", "kind: A\nb: [1]\nb: [1.0]\n", &roomy(), false);
+    let contents = Contents::parse(
+        "a.yaml",
+        "kind: A\nb: [1]\nb: [1.0]\n",
+        &roomy(),
+        Reading::default(),
+    );
     assert_eq!(contents.documents[0].value, json!({"kind": "A", "b": [1]}));
     assert_eq!(
         messages(&contents.warnings),
@@ -214,13 +219,18 @@ fn a_key_repeated_with_its_value_is_only_warned_of() {
 #[test]
 fn a_bad_document_costs_only_itself() {
     let text = format!("a: [\n---\n{POD}---\na: 1\na: 2\n---\na: \"b\n---\n{POD}");
-    let contents = Contents::parse("a.yaml", &text, &roomy(), false);
+    let contents = Contents::parse("a.yaml", &text, &roomy(), Reading::default());
     let root = FieldPath::default();
     let lines: Vec<_> = contents.documents.iter().map(|it| it.line(&root)).collect();
     assert_eq!((lines, contents.errors.len()), (vec![3, 19], 3));
     assert!(messages(&contents.errors)[1].starts_with("a.yaml:15: duplicate"));
 
-    let contents = Contents::parse("a.yaml", &"[\n---\n".repeat(1000), &roomy(), false);
+    let contents = Contents::parse(
+        "a.yaml",
+        &"[\n---\n".repeat(1000),
+        &roomy(),
+        Reading::default(),
+    );
     assert_eq!(contents.errors.len(), MAX_ERRORS_IN_A_FILE + 1);
 }
 
@@ -246,7 +256,12 @@ fn json_objects_may_follow_one_another() {
 fn memory_is_counted_across_documents_with_aliases_expanded() {
     let aliases = vec!["*a"; 100].join(", ");
     let document = format!("a: &a [{{b: 1}}, {{b: 2}}]\nc: [{aliases}]\n---\n");
-    let contents = Contents::parse("a.yaml", &document.repeat(100), &MemoryLimit::new(1), false);
+    let contents = Contents::parse(
+        "a.yaml",
+        &document.repeat(100),
+        &MemoryLimit::new(1),
+        Reading::default(),
+    );
     assert!((3..8).contains(&contents.documents.len()));
     let [message] = messages(&contents.errors).try_into().unwrap();
     assert!(message.contains("limit of 1 MiB"), "{message}");
@@ -342,7 +357,11 @@ fn a_folder_gives_each_manifest_once_and_names_the_broken_ones() {
     std::os::unix::fs::symlink("gone", folder.path().join("build")).unwrap();
     write("typo.yaml", &POD.replace("kind", "Kind"));
 
-    let inputs = gather(&[folder.path().to_owned(), pod], &roomy(), false);
+    let inputs = gather(
+        &[folder.path().to_owned(), pod],
+        &roomy(),
+        Reading::default(),
+    );
     assert_eq!((inputs.objects.len(), inputs.other_documents.len()), (2, 1));
     let [error] = inputs.errors.as_slice() else {
         panic!("{:?}", inputs.errors);
@@ -365,7 +384,7 @@ fn each_path_must_yield_an_object() {
         paths.push(folder.path().join(name));
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let inputs = gather(&paths, &roomy(), false);
+    let inputs = gather(&paths, &roomy(), Reading::default());
     let named = inputs
         .errors
         .iter()
@@ -385,7 +404,7 @@ fn blank_labels_annotations_and_settings_are_empty_text() {
 ---
 {apiVersion: apps/v1, kind: Deployment, spec: {template: {metadata: {labels: {a: }}}}}";
     fs::write(folder.path().join("a.yaml"), text).unwrap();
-    let mut inputs = gather(&[folder.path().to_owned()], &roomy(), false);
+    let mut inputs = gather(&[folder.path().to_owned()], &roomy(), Reading::default());
     inputs.fill_blanks();
     let objects = inputs.objects;
     assert_eq!(

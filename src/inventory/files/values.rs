@@ -47,6 +47,7 @@ pub fn build(document: DocumentText, scan: &Scan, has_repeats: bool) -> Result<V
     let visitor = ValueVisitor {
         has_merge_keys: scan.has_merge_keys,
         locates_keys: scan.has_merge_keys || has_repeats,
+        takes_repeats: true,
         conflict_line: &conflict_line,
     };
     serde_saphyr::with_deserializer_from_str_with_options(&text, options, |yaml| {
@@ -69,9 +70,19 @@ pub fn build(document: DocumentText, scan: &Scan, has_repeats: bool) -> Result<V
 
 /// The value that `build` would give for this JSON.
 pub fn from_json(text: &str) -> serde_json::Result<Value> {
+    json(text, true)
+}
+
+/// It also fails on a key that is repeated with the same value.
+pub fn from_json_without_repeats(text: &str) -> serde_json::Result<Value> {
+    json(text, false)
+}
+
+fn json(text: &str, takes_repeats: bool) -> serde_json::Result<Value> {
     let visitor = ValueVisitor {
         has_merge_keys: false,
         locates_keys: false,
+        takes_repeats,
         conflict_line: &Cell::new(None),
     };
     visitor.deserialize(&mut serde_json::Deserializer::from_str(text))
@@ -96,6 +107,8 @@ struct ValueVisitor<'a> {
     has_merge_keys: bool,
     /// Asking for each key's line is slow, so it is done only where keys may conflict.
     locates_keys: bool,
+    /// Whether a key may be repeated with the same value.
+    takes_repeats: bool,
     /// The library would blame the start of the mapping.
     conflict_line: &'a Cell<Option<u64>>,
 }
@@ -175,9 +188,10 @@ impl<'de> Visitor<'de> for ValueVisitor<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut yaml: A) -> Result<Value, A::Error> {
-        let mut mapping = Mapping::default();
+        let (mut mapping, mut keys) = (Mapping::default(), 0);
         while let Some((Key(key), line)) = self.next_key(&mut yaml)? {
             let value = yaml.next_value_seed(self)?;
+            keys += 1;
             let added = if self.has_merge_keys && key == MERGE_KEY {
                 mapping.merge(value)
             } else {
@@ -187,6 +201,9 @@ impl<'de> Visitor<'de> for ValueVisitor<'_> {
                 self.conflict_line.set(line);
                 return Err(de::Error::custom(conflict));
             }
+        }
+        if !self.takes_repeats && keys > mapping.fields.len() {
+            return Err(de::Error::custom("a key is repeated"));
         }
         Ok(mapping.fields.into())
     }

@@ -26,7 +26,7 @@ pub use self::omission::{Omission, Reason};
 use self::{chart::Sources, plan::Action};
 pub(super) use self::{filter::Filter, kustomization::KUSTOMIZATION_NAMES};
 use super::{
-    Contents, ContextScope, Document, Error, Inputs, Loaded, MemoryLimit, Options,
+    Contents, ContextScope, Document, Error, Inputs, Loaded, MemoryLimit, Options, Reading,
     context::{as_stored, difference, key},
     find::{self, File, STANDARD_INPUT},
     has_a_kind,
@@ -285,7 +285,15 @@ impl Outcome {
         let is_pipe =
             file.name == STANDARD_INPUT || file.path.starts_with("/dev") || !file.path.is_file();
         Ok(Self {
-            contents: Contents::parse(&file.name, &text, options.limit, reads_aws),
+            contents: Contents::parse(
+                &file.name,
+                &text,
+                options.limit,
+                Reading {
+                    reads_aws,
+                    packing: None,
+                },
+            ),
             omitted: None,
             piped: is_pipe.then(|| Sources::read(&text)),
         })
@@ -302,7 +310,7 @@ impl Outcome {
         let text = find::decode(output.as_slice(), output.len(), options.limit)?;
         mem::drop(output);
         let name = format!("{} (rendered)", file.name);
-        let mut contents = Contents::parse(&name, &text, options.limit, false);
+        let mut contents = Contents::parse(&name, &text, options.limit, Reading::default());
 
         let (sources, no_lines) = (Sources::read(&text), Arc::new(Lines::new(Vec::new())));
         let template_at = |line| {
@@ -329,7 +337,7 @@ impl Outcome {
 
 /// What cannot be read here may still be readable to kubectl.
 fn may_hold_objects(file: &File) -> bool {
-    let contents = Contents::read(file, &MemoryLimit::new(INSPECTION_MIB), false);
+    let contents = Contents::read(file, &MemoryLimit::new(INSPECTION_MIB), Reading::default());
     let is_object = |it: &Document| {
         has_a_kind(&it.value) && (it.value.is_array() || it.value.get("apiVersion").is_some())
     };

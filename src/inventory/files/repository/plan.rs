@@ -11,7 +11,7 @@ use super::{
     kustomization::{self, KUSTOMIZATION_NAMES, Kustomization, location},
 };
 use crate::{
-    inventory::files::{Contents, MemoryLimit, find::File},
+    inventory::files::{Contents, MemoryLimit, Reading, find::File},
     model::text_at,
 };
 
@@ -37,7 +37,7 @@ pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit
         if !is_named_so || charts.part(&file.name).is_some() {
             return None;
         }
-        let contents = Contents::read(file, limit, false);
+        let contents = Contents::read(file, limit, Reading::default());
         Kustomization::read(file, &contents.documents).filter(|_| contents.errors.is_empty())
     };
     let kustomizations: Vec<_> = files.iter().map(read).collect();
@@ -103,7 +103,7 @@ pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit
 }
 
 fn plan_chart(file: &File, limit: &MemoryLimit) -> Action {
-    let documents = Contents::read(file, limit, false).documents;
+    let documents = Contents::read(file, limit, Reading::default()).documents;
     if documents
         .iter()
         .any(|it| text_at(&it.value, "type") == "library")
