@@ -41,16 +41,33 @@ spec:
           spec:
             description: |-
               What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
-              values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}} and {{region}}.
+              values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
+              {{labels.KEY}} and {{annotations.KEY}}.
             properties:
               allowEscalation:
-                default: false
-                description: Whether a role may have the actions of a known privilege-escalation path.
+                description: >-
+                  Whether a role may have the actions of a known privilege-escalation path. By
+                  default, no.
+                nullable: true
                 type: boolean
               allowRetainAndPause:
-                default: false
-                description: "Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused."
+                description: |-
+                  Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused. By
+                  default, no.
+                nullable: true
                 type: boolean
+              applyDefaults:
+                description: >-
+                  With false, only the rules that are written here apply, and no namespace is
+                  opened.
+                nullable: true
+                type: boolean
+              attachedDenies:
+                description: Deny statements that are written to every role as a second inline policy.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               ceiling:
                 description: An IAM policy. A role may grant only what this grants.
                 type: object
@@ -143,6 +160,7 @@ spec:
                   there are none.
                 items:
                   type: string
+                nullable: true
                 type: array
               trust:
                 description: Who, beyond the namespace's own service accounts, may assume a role.
@@ -180,7 +198,7 @@ spec:
             type: object
           status:
             description: >-
-              Whether the guardrail is in force (`Ready`), and whether stored objects keep it
+              Whether the guardrail is in force (`Ready`), and whether stored roles keep it
               (`Compliant`).
             nullable: true
             properties:
@@ -236,6 +254,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              templateValues:
+                additionalProperties:
+                  type: string
+                description: What the templates for the cluster, the account and the region stand for here.
+                type: object
               violationCount:
                 default: 0
                 description: How many stored objects break this guardrail.

@@ -66,7 +66,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready`, `Synced` and `AddedGrants`."
+                description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

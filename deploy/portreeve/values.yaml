@@ -10,6 +10,9 @@ clusterName: ""
 iamManagerConfig: false
 # Also serve Iamrole as v1beta1. kubectl and namespace deletion then need Portreeve to be up.
 withV1beta1: false
+# Lets every signed-in user read IamGuardrails and IamExemptions, as `portreeve allowed` does, and
+# gives Kubernetes' admin, edit and view roles their usual rights on Iamroles.
+teamAccess: false
 
 # More flags for `portreeve serve`, such as --log-format=json.
 extraArgs: []

@@ -17,7 +17,10 @@ use crate::{
     exceptions, iam_sync,
     inventory::cluster::{Reader, whole},
     model::Raw,
-    role::iamrole::resource::Iamrole,
+    role::{
+        guardrail::{IamExemption, IamGuardrail},
+        iamrole::resource::Iamrole,
+    },
 };
 
 /// The group, kind and resource of well-known custom workloads. Any other is seen by what it makes.
@@ -60,6 +63,8 @@ pub async fn read_roles_and_workloads(reader: &mut Reader<'_>) -> kube::Result<(
     }
     for source in [
         Source::for_kind::<Namespace>(),
+        Source::for_kind::<IamGuardrail>(),
+        Source::for_kind::<IamExemption>(),
         Source::for_kind::<ConfigMap>()
             .in_namespace(AWS_AUTH[0])
             .named(AWS_AUTH[1]),

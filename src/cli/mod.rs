@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod allowed;
 mod aws_args;
 mod certs;
 pub mod check;
@@ -7,6 +8,7 @@ mod completions;
 mod credentials;
 mod explain;
 mod manifests;
+mod narrow;
 mod origin;
 mod output;
 mod page_source;
@@ -38,6 +40,10 @@ enum Command {
     Manifests(manifests::Args),
     /// Judge files as the server would, with no cluster
     Check(check::Args),
+    /// Show what the IAM roles of a namespace may do
+    Allowed(allowed::Args),
+    /// Print each refused Iamrole with its policy cut down to what passes
+    Narrow(narrow::Args),
     /// Compare two IAM policies by what they permit
     Policy(policy::Args),
     /// Show what a sync would do to each IAM role, and write nothing
@@ -71,6 +77,8 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Manifests(args) => manifests::run(args),
         Command::Check(args) => check::run(args),
+        Command::Allowed(args) => allowed::run(args),
+        Command::Narrow(args) => narrow::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Credentials(args) => credentials::run(args),

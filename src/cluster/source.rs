@@ -22,6 +22,7 @@ pub struct Source {
     fields: Option<String>,
     labels: Option<String>,
     page_size: u32,
+    pub(super) is_empty_if_forbidden: bool,
 }
 
 /// Where a list or a watch has got to.
@@ -51,6 +52,7 @@ impl Source {
             fields: None,
             labels: None,
             page_size: PAGE_SIZE,
+            is_empty_if_forbidden: false,
         }
     }
 
@@ -85,6 +87,12 @@ impl Source {
     /// Use small pages for large objects: Portreeve streams a page, but the API server holds it.
     pub fn page_size(mut self, objects: u32) -> Self {
         self.page_size = objects;
+        self
+    }
+
+    /// A watch takes the kind to have no objects until RBAC first lets it list them.
+    pub fn empty_if_forbidden(mut self) -> Self {
+        self.is_empty_if_forbidden = true;
         self
     }
 

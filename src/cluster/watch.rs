@@ -28,6 +28,7 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// When the API server has refused a watch for this long, a list may still succeed.
 const LIST_WHEN_OLDER_THAN: Duration = Duration::from_secs(120);
+const RETRY_FORBIDDEN_EVERY: Duration = Duration::from_secs(10);
 
 /// What the watches of a process share. Cheap to clone.
 #[derive(Clone)]
@@ -140,6 +141,8 @@ enum Stage {
     List,
     Watch(Position),
     Absent,
+    /// RBAC has never allowed a list, of a kind that may then be taken as empty.
+    Forbidden,
 }
 
 enum Step {
@@ -152,6 +155,10 @@ impl Follower<'_> {
     async fn step(&mut self) -> kube::Result<Step> {
         match &mut self.stage {
             Stage::List => self.list().await.map(|()| Step::Done),
+            Stage::Forbidden => {
+                sleep(RETRY_FORBIDDEN_EVERY).await;
+                self.list().await.map(|()| Step::Done)
+            }
             Stage::Watch(position) => {
                 let watch = async {
                     let mut events = self.source.watch(&self.client, position).await?;
@@ -179,9 +186,24 @@ impl Follower<'_> {
     async fn list(&mut self) -> kube::Result<()> {
         (self.report)(Update::Listing);
         let each = |raw| (self.report)(Update::Object(raw));
-        let (update, stage) = match self.source.list_to_end(&self.client, each).await? {
-            Some(end) => (Update::Listed(end.resource.clone()), Stage::Watch(end)),
-            None => (Update::Absent, Stage::Absent),
+        let (update, stage) = match self.source.list_to_end(&self.client, each).await {
+            Ok(Some(end)) => {
+                self.source.is_empty_if_forbidden = false;
+                (Update::Listed(end.resource.clone()), Stage::Watch(end))
+            }
+            Ok(None) => (Update::Absent, Stage::Absent),
+            Err(kube::Error::Api(status))
+                if status.code == 403 && self.source.is_empty_if_forbidden =>
+            {
+                if !matches!(self.stage, Stage::Forbidden) {
+                    tracing::warn!(
+                        resource = self.source.name(),
+                        "may not list this kind, so going on as if there were none; apply this release's RBAC"
+                    );
+                }
+                (Update::Absent, Stage::Forbidden)
+            }
+            Err(error) => return Err(error),
         };
         self.tracker.mark_listed();
         self.stage = stage;

@@ -11,7 +11,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{kyverno::Group, quoted};
-use crate::model::{FieldPath, Finding, Rule, at, text_at};
+use crate::model::{EXPIRY_FORMS, FieldPath, Finding, Rule, at, parse_expiry, text_at};
 
 pub const EXPIRES: &str = "portreeve.dev/expires";
 /// The label by which Kyverno's cleanup controller deletes an object, where it has the right to.
@@ -47,14 +47,10 @@ impl Lifetime {
             let Some(written) = written.filter(|written| !written.is_null()) else {
                 continue;
             };
-            match written.as_str().and_then(parse) {
+            match written.as_str().and_then(parse_expiry) {
                 Some(at) if lifetime.end().is_some_and(|earlier| earlier <= at) => {}
                 Some(at) => lifetime.expiry = Some(Expiry { at, path }),
-                None => {
-                    let forms = "a date (2031-05-17) or an RFC 3339 time with its zone \
-                        (2031-05-17T09:00:00Z)";
-                    lifetime.unreadable.push(unreadable(written, path, forms));
-                }
+                None => (lifetime.unreadable).push(unreadable(written, path, EXPIRY_FORMS)),
             }
         }
         if let Some(written) = label.filter(|written| !written.is_null()) {
@@ -97,16 +93,6 @@ pub fn created(exception: &Value) -> Option<Timestamp> {
     text_at(exception, "metadata.creationTimestamp")
         .parse()
         .ok()
-}
-
-/// A date stands for its first instant in UTC.
-fn parse(text: &str) -> Option<Timestamp> {
-    let text = text.trim();
-    if text.len() != "YYYY-MM-DD".len() {
-        return text.parse().ok();
-    }
-    let start = text.parse::<Date>().ok()?.to_zoned(TimeZone::UTC).ok()?;
-    Some(start.timestamp())
 }
 
 /// Kyverno counts a duration from the object's creation. A label's value cannot hold a colon.

@@ -84,6 +84,7 @@ struct GuardrailResult {
     generation: Option<i64>,
     problems: Vec<Finding>,
     violators: Vec<Violator>,
+    template_values: BTreeMap<String, String>,
 }
 
 /// Lives for one term as leader, and takes its metrics with it.
@@ -120,7 +121,17 @@ impl Compliance {
     pub fn publish<R>(
         &self,
         guardrails: &[Arc<Guardrail<R>>],
+        violators: HashMap<String, Vec<Violator>>,
+    ) {
+        self.publish_with_values(guardrails, violators, &BTreeMap::new());
+    }
+
+    /// The same, with what the guardrails' templates stand for in this cluster.
+    pub fn publish_with_values<R>(
+        &self,
+        guardrails: &[Arc<Guardrail<R>>],
         mut violators: HashMap<String, Vec<Violator>>,
+        template_values: &BTreeMap<String, String>,
     ) {
         let mut results = self.results.lock();
         let mut before = std::mem::take(&mut *results);
@@ -134,6 +145,7 @@ impl Compliance {
                 generation: guardrail.generation,
                 problems: guardrail.problems.clone(),
                 violators,
+                template_values: template_values.clone(),
             });
             if before.remove(name).as_ref() != Some(&result) {
                 has_changed = true;
@@ -172,12 +184,13 @@ impl Compliance {
         };
         let old: GuardrailStatus = stored.status();
         let violations = result.violators.iter().map(|it| it.violation.clone());
-        let new = old.next(
+        let mut new = old.next(
             result.generation,
             &result.problems,
             violations.collect(),
             Timestamp::now(),
         );
+        new.template_values.clone_from(&result.template_values);
         if new != old {
             self.cluster.write_status(&self.resource, key, &new).await?;
         }

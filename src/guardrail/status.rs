@@ -1,5 +1,7 @@
 //! The status that both kinds of guardrail share.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
@@ -20,6 +22,10 @@ pub struct GuardrailStatus {
     pub violation_count: u32,
     /// The first 50 of them.
     pub violations: Vec<Violation>,
+    /// Only a kind that has templates has this in its schema.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(skip)]
+    pub template_values: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +94,7 @@ impl GuardrailStatus {
             conditions,
             violation_count,
             violations,
+            template_values: self.template_values.clone(),
         }
     }
 }

@@ -43,6 +43,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
             ..Settings::default()
         },
         guardrails: vec![Arc::new(compiled)],
+        ..Rules::default()
     }
 });
 

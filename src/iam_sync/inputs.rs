@@ -15,7 +15,7 @@ use super::legacy;
 use crate::{
     cluster::{Cache, Cluster, Source, ticks},
     role::{
-        guardrail::{Guardrail, IamGuardrail},
+        guardrail::{Exemption, Guardrail, IamExemption, IamGuardrail},
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
     },
 };
@@ -26,6 +26,7 @@ const ASK_FOR_ISSUER_EVERY: Duration = Duration::from_secs(30);
 pub struct Inputs {
     pub roles: Cache<ParsedIamrole>,
     pub guardrails: Cache<Guardrail>,
+    pub exemptions: Cache<Exemption>,
     config_map: Option<Cache<legacy::Config>>,
     lease: Cache<Timestamp>,
     issuer: watch::Receiver<Issuer>,
@@ -65,6 +66,11 @@ impl Inputs {
             guardrails: cluster.cache(Source::for_kind::<IamGuardrail>(), |raw| {
                 Some(Guardrail::from_raw(raw))
             }),
+            // An upgrade may start before its RBAC is applied, and no exemption only refuses more.
+            exemptions: cluster.cache(
+                Source::for_kind::<IamExemption>().empty_if_forbidden(),
+                |raw| Some(Exemption::from_raw(raw)),
+            ),
             config_map: obey_config_map.then(config_map),
             lease: cluster.cache(legacy::lease::source(), legacy::lease::expiry()),
             issuer,
@@ -80,6 +86,7 @@ impl Inputs {
         self.roles
             .loading()
             .or_else(|| self.guardrails.loading())
+            .or_else(|| self.exemptions.loading())
             .or_else(config_map)
             .or_else(issuer)
     }
@@ -89,9 +96,13 @@ impl Inputs {
         while changes.next().await.is_some() && self.loading().is_some() {}
     }
 
-    /// Ticks at once, then when a guardrail, the ConfigMap or the issuer changes.
+    /// Ticks at once, then when a guardrail, an exemption, the ConfigMap or the issuer changes.
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        let always = [self.guardrails.changes(), ticks(self.issuer.clone())];
+        let always = [
+            self.guardrails.changes(),
+            self.exemptions.changes(),
+            ticks(self.issuer.clone()),
+        ];
         stream::select_all(
             always
                 .into_iter()

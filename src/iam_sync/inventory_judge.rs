@@ -6,10 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
+    judge::{Exemptions, NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     legacy,
     settings::Settings,
 };
@@ -19,7 +20,7 @@ use crate::{
     model::{CONFIG_NAME, ClusterIdentity, FieldPath, Finding, GroupKind, NamespaceInfo, Rule, at},
     role::{
         guardrail,
-        guardrail::Guardrail,
+        guardrail::{Exemption, Guardrail},
         iamrole,
         iamrole::{conversion, parsed::ParsedIamrole, resource::GROUP},
     },
@@ -57,13 +58,23 @@ impl<'a> InventoryJudge<'a> {
             let in_namespace = roles.entry(role.key.namespace.clone()).or_default();
             in_namespace.push(Arc::new(role));
         }
+        let exemptions = inventory.of_kind(guardrail::EXEMPTION_KIND);
+        let mut exemptions: Vec<_> = exemptions.map(Exemption::read).map(Arc::new).collect();
+        exemptions.sort_by(|a, b| a.name.cmp(&b.name));
+        let namespaces = inventory.namespaces();
+        let is_privileged = |name| namespaces.get(name).is_some_and(|it| it.privileged);
+        let all = roles.values().flatten();
+        let foreign_roles =
+            settings.foreign_roles(all.map(|it| (&**it, is_privileged(&it.key.namespace))));
         let in_order = |(namespace, roles)| (namespace, NamespaceRoles::applied_in_order(roles));
         Self {
             rules: Rules {
                 settings,
                 guardrails,
+                exemptions: Exemptions::at(Timestamp::now(), exemptions),
+                foreign_roles: foreign_roles.into(),
             },
-            namespaces: inventory.namespaces(),
+            namespaces,
             roles: roles.into_iter().map(in_order).collect(),
         }
     }
@@ -72,20 +83,45 @@ impl<'a> InventoryJudge<'a> {
     pub fn judge(&self, object: &Value) -> Option<Vec<Finding>> {
         let role = parse_iamrole(object)?;
         let name = &role.key.namespace;
-        let (unlabelled, given) = (NamespaceInfo::named(name), self.namespaces.get(name));
-        let namespace = given.unwrap_or(&unlabelled);
-        let none = NamespaceRoles::default();
-        let subject = RoleInNamespace {
-            role: &role,
-            namespace,
-            stored: self.roles.get(name).unwrap_or(&none),
-        };
-        let mut findings = judge(subject, Trigger::Create, &self.rules).findings;
-        if given.is_none() {
+        let mut findings = self.ask(&role, |it| judge(it, Trigger::Create, &self.rules).findings);
+        if !self.namespaces.contains_key(name) {
             let mut guardrails = self.rules.guardrails.iter();
-            findings.extend(guardrails.find_map(|it| it.unknown_namespace(name)));
+            findings.extend(guardrails.find_map(|it| it.unknown_namespace(name)).or_else(|| {
+                let unlabelled = NamespaceInfo::named(name);
+                let applying = self.rules.in_namespace(&unlabelled);
+                let template = (applying.guardrails.iter()).find_map(|it| it.rules.namespace_templates.first())?;
+                let why = format!(
+                    "the Namespace {name:?} is not among the inputs, so {template} is taken to have \
+                     no value; add the Namespace to be sure"
+                );
+                Some(Finding::warning(Rule::NamespaceUnknown, FieldPath::of("metadata.namespace"), why))
+            }));
         }
         Some(findings)
+    }
+
+    /// Asks about the role in its namespace, which has no labels if it is not among the objects.
+    pub(super) fn ask<T>(
+        &self,
+        role: &ParsedIamrole,
+        question: impl FnOnce(RoleInNamespace) -> T,
+    ) -> T {
+        let name = &role.key.namespace;
+        let (unlabelled, none) = (NamespaceInfo::named(name), NamespaceRoles::default());
+        question(RoleInNamespace {
+            role,
+            namespace: self.namespaces.get(name).unwrap_or(&unlabelled),
+            stored: self.roles.get(name).unwrap_or(&none),
+        })
+    }
+
+    /// The warnings on an `IamExemption` that depend on the other objects.
+    pub fn judge_exemption(&self, object: &Value) -> Vec<Finding> {
+        let guardrails = &self.rules.guardrails;
+        // A file of exemptions may well be checked by itself.
+        let exists =
+            |name: &str| guardrails.is_empty() || guardrails.iter().any(|it| it.name == name);
+        Exemption::read(object).warnings(exists, Timestamp::now())
     }
 
     /// The warnings on an `IamGuardrail` that depend on the namespaces. One exists if it is given,

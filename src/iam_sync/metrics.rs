@@ -11,13 +11,19 @@ use crate::{
     },
     cluster::Cluster,
     guardrail::ViolationGauges,
-    role::iamrole::{parsed::ParsedIamrole, resource::State},
+    role::{
+        guardrail::Exemption,
+        iamrole::{parsed::ParsedIamrole, resource::State},
+    },
 };
 
 pub struct Metrics {
     roles: Family<[(&'static str, &'static str); 1], Gauge>,
     pub violations: ViolationGauges,
     with_added_grants: Gauge,
+    not_restricted: Gauge,
+    exemption_roles: Family<[(&'static str, String); 1], Gauge>,
+    exemption_ends: Family<[(&'static str, String); 1], Gauge>,
     pub orphans: Gauge,
     missing_permissions: Family<[(&'static str, &'static str); 1], Gauge>,
 }
@@ -48,6 +54,21 @@ impl Metrics {
                 "Iamroles whose role has granting policies that were added outside Portreeve",
                 Gauge::default(),
             ),
+            not_restricted: cluster.metric(
+                "portreeve_iam_roles_not_restricted",
+                "Iamroles whose role lacks an attached Deny, or keeps what an expired exemption admitted",
+                Gauge::default(),
+            ),
+            exemption_roles: cluster.metric(
+                "portreeve_iam_exemption_roles",
+                "Stored Iamroles that need each exemption",
+                Family::default(),
+            ),
+            exemption_ends: cluster.metric(
+                "portreeve_iam_exemption_expiry_timestamp_seconds",
+                "When each exemption expires",
+                Family::default(),
+            ),
             orphans: cluster.metric(
                 "portreeve_iam_orphaned_roles",
                 "IAM roles that are tagged as this cluster's and that no Iamrole keeps",
@@ -77,6 +98,25 @@ impl Metrics {
         }
         let widened = roles.iter().filter(|role| role.recorded.has_added_grants);
         self.with_added_grants.set(widened.count() as i64);
+        let lacking = roles.iter().filter(|role| role.recorded.lacks_restrictions);
+        self.not_restricted.set(lacking.count() as i64);
+    }
+
+    /// Takes every exemption, with the number of roles that need it.
+    pub fn count_exemptions<'a>(&self, exemptions: impl Iterator<Item = (&'a Exemption, usize)>) {
+        self.exemption_roles.clear();
+        self.exemption_ends.clear();
+        for (exemption, roles) in exemptions {
+            let labels = [("exemption", exemption.name.clone())];
+            self.exemption_roles
+                .get_or_create(&labels)
+                .set(roles as i64);
+            if let Some(at) = exemption.expires {
+                self.exemption_ends
+                    .get_or_create(&labels)
+                    .set(at.as_second());
+            }
+        }
     }
 
     /// The answer to a call that Portreeve can do without, or `None` if it was denied. A denial
@@ -115,6 +155,8 @@ impl Drop for ClearOnDrop<'_> {
         self.0.roles.clear();
         self.0.missing_permissions.clear();
         self.0.with_added_grants.set(0);
+        self.0.not_restricted.set(0);
+        self.0.count_exemptions(std::iter::empty());
         self.0.orphans.set(0);
     }
 }

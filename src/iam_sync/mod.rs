@@ -1,6 +1,8 @@
 //! Iamroles: admitted by what they permit, and kept in step with AWS IAM.
 
+mod allowed;
 mod controller;
+mod cut;
 #[cfg(test)]
 mod fixtures;
 pub mod fuzz;
@@ -11,6 +13,7 @@ mod legacy;
 mod metrics;
 mod naming;
 mod overlaps;
+mod own_roles;
 pub mod preview;
 mod scope;
 mod settings;
@@ -21,19 +24,21 @@ mod trust;
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use self::{
-    inputs::discover_issuer, inventory_judge::InventoryJudge,
+    allowed::Allowed, inputs::discover_issuer, inventory_judge::InventoryJudge,
     legacy::is_config_map as is_iam_managers_config_map, settings::judge as judge_role_settings,
     summary::RoleSummary,
 };
 use self::{
     inputs::{IamManager, Inputs},
-    judge::{NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
+    judge::{Exemptions, NamespaceRoles, RoleInNamespace, Rules, Trigger, judge},
     metrics::Metrics,
+    own_roles::ForeignRoles,
     settings::Settings,
 };
 use crate::{
@@ -42,6 +47,7 @@ use crate::{
     model::{ClusterIdentity, FieldPath, Finding, Review, Rule, at},
     role::{
         document,
+        guardrail::Exemption,
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
     },
 };
@@ -75,6 +81,8 @@ pub struct Iam {
     aws: Arc<Aws>,
     inputs: Inputs,
     metrics: Metrics,
+    /// `None` until the Iamroles have been looked through once.
+    foreign_roles: parking_lot::RwLock<Option<Arc<ForeignRoles>>>,
     cluster_name: Option<String>,
     resync: Option<Duration>,
 }
@@ -86,6 +94,7 @@ impl Iam {
             aws,
             inputs: Inputs::watch(cluster, options.iam_manager_config),
             metrics: Metrics::register(cluster),
+            foreign_roles: Default::default(),
             cluster_name: options.cluster_name,
             resync: options.resync,
         });
@@ -145,10 +154,19 @@ impl Iam {
             config: self.aws.config().unwrap_or_default(),
             legacy: self.inputs.config_map(),
         };
+        let foreign_roles = self.foreign_roles.read().clone();
         Rules {
+            foreign_roles: foreign_roles.unwrap_or_else(|| self.find_foreign_roles(&settings)),
             settings,
             guardrails: self.inputs.guardrails.all(),
+            exemptions: Exemptions::at(Timestamp::now(), self.inputs.exemptions.all()),
         }
+    }
+
+    /// The warnings on an `IamExemption` that depend on the cluster.
+    pub fn judge_exemption(&self, object: &Value) -> Vec<Finding> {
+        let exists = |name: &str| self.inputs.guardrails.get("", name).is_some();
+        Exemption::read(object).warnings(exists, Timestamp::now())
     }
 
     fn readiness(&self) -> Readiness {

@@ -2,7 +2,10 @@
 
 use sha2::{Digest, Sha256};
 
-use super::template::{TemplateError, render, unsupported};
+use super::{
+    own_roles::OwnNames,
+    template::{TemplateError, render, unsupported},
+};
 use crate::{
     model::{LONGEST_ROLE_NAME, quoted},
     role::iamrole::parsed::{ADDITIONAL_ROLE, ParsedIamrole},
@@ -10,7 +13,7 @@ use crate::{
 
 const HASH_DIGITS: usize = 8;
 /// What is left of a shortened name before its dash and hash.
-const KEPT: usize = LONGEST_ROLE_NAME - HASH_DIGITS - 1;
+pub const KEPT: usize = LONGEST_ROLE_NAME - HASH_DIGITS - 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum NameError {
@@ -110,6 +113,21 @@ impl Pattern<'_> {
             .take(KEPT)
             .collect();
         Ok(fixed + "*")
+    }
+
+    pub fn own_names(self) -> Option<OwnNames> {
+        const NAMESPACE: &str = "\0";
+        let mark = |part: Part| {
+            Ok(if matches!(part, Part::Namespace) {
+                NAMESPACE
+            } else {
+                "*"
+            }
+            .into())
+        };
+        let marked = self.glob().and_then(|_| self.render(mark)).ok()?;
+        let (before, after) = marked.split_once(NAMESPACE)?;
+        OwnNames::new(before, &after.replace(NAMESPACE, "*"))
     }
 
     fn render(

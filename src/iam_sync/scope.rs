@@ -1,10 +1,11 @@
 //! Tells `aws` which roles and policies its permissions must cover, and iam-manager's region.
+//! The same pass over the Iamroles finds the foreign roles that they show.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{Iam, settings::Settings};
+use super::{Iam, own_roles::ForeignRoles, settings::Settings};
 use crate::aws::Scope;
 
 /// Folds a burst of changes into one pass over the roles.
@@ -22,11 +23,22 @@ impl Iam {
         ];
         let mut changes = stream::select_all(sources).ready_chunks(8);
         while changes.next().await.is_some() {
+            let foreign = self.find_foreign_roles(&self.rules().settings);
+            *self.foreign_roles.write() = Some(foreign);
             if let Some(scope) = self.scope() {
                 self.aws.require(scope);
             }
             tokio::time::sleep(PAUSE).await;
         }
+    }
+
+    pub(super) fn find_foreign_roles(&self, settings: &Settings) -> Arc<ForeignRoles> {
+        let roles = self.inputs.roles.all();
+        let roles = roles.iter().map(|role| {
+            let namespace = self.cluster.namespaces.get("", &role.key.namespace);
+            (&**role, namespace.is_some_and(|it| it.privileged))
+        });
+        settings.foreign_roles(roles).into()
     }
 
     /// `None` while `AwsConfig` is unusable: the defaults would ask for roles with no boundary.

@@ -56,7 +56,7 @@ fn no_gitops_tool_may_prune_a_crd_or_the_namespace() {
         ..defaults()
     };
     let objects = ["CustomResourceDefinition", "Namespace"].map(|kind| of_kind(&settings, kind));
-    assert_eq!(objects.each_ref().map(Vec::len), [6, 1]);
+    assert_eq!(objects.each_ref().map(Vec::len), [7, 1]);
     for object in objects.concat() {
         let marks = &object["metadata"]["annotations"];
         assert_eq!(marks["kustomize.toolkit.fluxcd.io/prune"], "disabled");

@@ -71,6 +71,22 @@ pub static KINDS: &[Kind] = &[
         ..own_guardrail(guardrail::KIND, "iam", guardrail::IamGuardrail::crd)
     },
     Kind {
+        judge_alone: Some(guardrail::judge_exemption),
+        admit: Some(|judges, review| {
+            Box::pin(async move {
+                let iam = judges.iam.as_ref();
+                iam.map(|iam| iam.judge_exemption(&review.object))
+                    .unwrap_or_default()
+            })
+        }),
+        judge_in_inventory: Some(|judges, object| judges.iam.judge_exemption(object)),
+        ..own_guardrail(
+            guardrail::EXEMPTION_KIND,
+            "iam",
+            guardrail::IamExemption::crd,
+        )
+    },
+    Kind {
         judge_alone: Some(exceptions::judge_guardrail),
         ..own_guardrail(
             exceptions::GUARDRAIL_KIND,
@@ -156,7 +172,7 @@ const fn own(
     }
 }
 
-/// A guardrail is read again before its status is written.
+/// A guardrail or an exemption is read again before its status is written.
 const fn own_guardrail(
     name: GroupKind<'static>,
     part: &'static str,

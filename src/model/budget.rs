@@ -29,6 +29,15 @@ impl Budget {
         !self.is_spent()
     }
 
+    /// Runs one question on a budget of its own, and takes from this one what it used.
+    pub fn lend<T>(&self, question: impl FnOnce(&Self) -> T) -> T {
+        let lent = self.left.get().min(Self::STEPS);
+        let own = Self::of(lent);
+        let answer = question(&own);
+        self.spend(lent - own.left.get());
+        answer
+    }
+
     pub fn is_spent(&self) -> bool {
         self.left.get() == 0
     }

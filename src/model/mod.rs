@@ -4,6 +4,7 @@ pub mod arn;
 mod aws_inventory;
 mod budget;
 mod condition;
+mod expiry;
 mod field;
 mod field_path;
 mod finding;
@@ -24,6 +25,7 @@ pub use self::{
     aws_inventory::{Association, AwsAccount, AwsInventory, AwsRole, EksCluster, policy_text},
     budget::Budget,
     condition::{ConditionState, set_condition},
+    expiry::{EXPIRY_FORMS, parse_expiry},
     field::{
         annotation, at, at_mut, items, items_at, keys, malformed, parse, parse_spec, text_at,
         texts_at,

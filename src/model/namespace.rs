@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::{at, text_at};
+use super::{LAST_APPLIED, at, text_at};
 
 /// The API server gives every namespace this label.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -14,6 +14,7 @@ const PRIVILEGED: &str = "iammanager.keikoproj.io/privileged";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamespaceInfo {
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     /// Whether its Iamroles may choose their own role names.
     pub privileged: bool,
 }
@@ -23,14 +24,17 @@ impl NamespaceInfo {
     pub fn from_metadata(metadata: &ObjectMeta) -> Self {
         let mut labels = metadata.labels.clone().unwrap_or_default();
         labels.extend(metadata.name.clone().map(|name| (NAME_LABEL.into(), name)));
-        let privileged = metadata
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(PRIVILEGED));
+        let mut annotations = metadata.annotations.clone().unwrap_or_default();
+        annotations.remove(LAST_APPLIED);
         Self {
             labels,
-            privileged: privileged.is_some_and(|value| value == "true"),
+            privileged: annotations.get(PRIVILEGED).is_some_and(|it| it == "true"),
+            annotations,
         }
+    }
+
+    pub fn name(&self) -> &str {
+        self.labels.get(NAME_LABEL).map_or("", String::as_str)
     }
 
     /// The same for a Namespace from a file, in which a label may be blank.

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 
 use super::{
     ambiguity::Ambiguity,
-    compare::{Comparison, Failure, Question},
+    compare::{Comparison, Failure, Question, Scope},
+    place::Place,
     request::Request,
     statement::{Policy, Statement},
     variables::Reason,
@@ -38,19 +39,47 @@ impl Question {
         most: usize,
         budget: &Budget,
     ) -> Vec<Breach> {
+        self.breaches_in(Scope::default(), role, reference, most, budget)
+    }
+
+    /// Like `breaches`, with examples that are set in this place.
+    pub fn breaches_at(
+        self,
+        place: Place,
+        role: &Policy,
+        reference: &Policy,
+        most: usize,
+        budget: &Budget,
+    ) -> Vec<Breach> {
+        let scope = Scope {
+            place: Some(place),
+            ..Scope::default()
+        };
+        self.breaches_in(scope, role, reference, most, budget)
+    }
+
+    pub(super) fn breaches_in(
+        self,
+        scope: Scope,
+        role: &Policy,
+        reference: &Policy,
+        most: usize,
+        budget: &Budget,
+    ) -> Vec<Breach> {
         let widened = widen_except_colons(role, reference);
-        let breaches = self.widened_breaches(role, widened, reference, most, budget);
+        let breaches = self.widened_breaches(scope, role, widened, reference, most, budget);
         if breaches.is_empty()
             && let Some(reference) = self.reference_as_documented(role, reference)
         {
             let widened = widen(role, &reference);
-            return self.widened_breaches(role, widened, &reference, most, budget);
+            return self.widened_breaches(scope, role, widened, &reference, most, budget);
         }
         breaches
     }
 
     fn widened_breaches(
         self,
+        scope: Scope,
         role: &Policy,
         widened: Option<(Policy, Vec<Doubt>)>,
         reference: &Policy,
@@ -58,14 +87,14 @@ impl Question {
         budget: &Budget,
     ) -> Vec<Breach> {
         let Some((widened, doubts)) = widened else {
-            return self.breaches_as_written(role, reference, most, budget);
+            return self.breaches_as_written(scope, role, reference, most, budget);
         };
-        let mut breaches = self.breaches_as_written(&widened, reference, most, budget);
+        let mut breaches = self.breaches_as_written(scope, &widened, reference, most, budget);
         if breaches.is_empty() {
             return breaches;
         }
         // An example that the role allows as written is the more convincing one.
-        let as_written = self.breaches_as_written(role, reference, most, budget);
+        let as_written = self.breaches_as_written(scope, role, reference, most, budget);
         for breach in &mut breaches {
             match as_written.iter().find(|same| same.path == breach.path) {
                 Some(same) if same.example.is_ok() => *breach = same.clone(),
@@ -77,13 +106,15 @@ impl Question {
 
     fn breaches_as_written(
         self,
+        scope: Scope,
         role: &Policy,
         reference: &Policy,
         most: usize,
         budget: &Budget,
     ) -> Vec<Breach> {
         let mut breaches = Vec::new();
-        Comparison::new(self, role, reference, budget).each_failure(|failure| {
+        let comparison = Comparison::new(self, role, reference, budget).in_scope(scope);
+        comparison.each_failure(|failure| {
             breaches.push(Breach::from(failure));
             if breaches.len() < most {
                 ControlFlow::Continue(())
@@ -92,6 +123,15 @@ impl Question {
             }
         });
         breaches
+    }
+}
+
+impl Breach {
+    /// Whether the example's action is none that AWS has today.
+    pub fn is_of_future_action(&self) -> bool {
+        let is_wild = (self.entry.as_ref()).is_none_or(|entry| entry.contains(['*', '?']));
+        let example = self.example.as_ref();
+        is_wild && example.is_ok_and(|it| super::catalogue::spelling(&it.action).is_none())
     }
 }
 

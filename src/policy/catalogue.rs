@@ -1,16 +1,28 @@
-//! The names of AWS's actions. They improve examples and warnings, and never decide a verdict.
+//! AWS's actions, and the types of resource that each takes. The names only improve examples and
+//! warnings. The types decide which requests a ceiling sets aside.
 
 use std::sync::LazyLock;
 
-/// One name a line, in order without regard to case. `scripts/update-actions` writes it.
+/// One action a line, in order without regard to case. `scripts/update-actions` writes it.
 const ACTIONS: &str = include_str!("actions.txt");
 
-static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    ACTIONS
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .collect()
-});
+static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| lines().map(|(name, _)| name).collect());
+
+/// In the order of `NAMES`.
+static TYPES: LazyLock<Vec<&str>> = LazyLock::new(|| lines().map(|(_, types)| types).collect());
+
+fn lines() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = ACTIONS.lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| line.split_once(' ').unwrap_or((line, "")))
+}
+
+/// The service of an action that exists, and its resource types with commas between. `None` if it
+/// has none, and so is asked for on `*`.
+pub fn resource_types(action: &str) -> Option<(&'static str, &'static str)> {
+    let (service, _) = spelling(action)?.split_once(':')?;
+    let types = TYPES.get(NAMES.len() - at_or_after(action).len())?;
+    (!types.is_empty()).then_some((service, types))
+}
 
 /// The actions whose names start with this lower-case text.
 pub fn starting_with(prefix: &str) -> &'static [&'static str] {

@@ -14,6 +14,7 @@ use super::{
     index::Indexed,
     keys::Keys,
     pattern::Pattern,
+    place::Place,
     request::Request,
     search::{Query, Search},
     statement::{Policy, Statement},
@@ -73,10 +74,21 @@ impl Failure<'_> {
     }
 }
 
+/// Which of the candidate's requests a question is about. By default, all.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Scope<'a> {
+    /// A request that one of these applies to does not count.
+    pub excused: &'a [Statement],
+    /// A request counts only if an Allow of each applies to it.
+    pub limits: &'a [Policy],
+    /// Where examples should be set.
+    pub place: Option<Place<'a>>,
+}
+
 pub(super) struct Comparison<'a> {
     question: Question,
     candidate: &'a Policy,
-    limits: &'a [Policy],
+    scope: Scope<'a>,
     reference: &'a Policy,
     budget: &'a Budget,
     example_budget: Budget,
@@ -92,7 +104,7 @@ impl<'a> Comparison<'a> {
         Self {
             question,
             candidate,
-            limits: &[],
+            scope: Scope::default(),
             reference,
             budget,
             example_budget: Budget::of(Budget::STEPS / 8),
@@ -109,7 +121,14 @@ impl<'a> Comparison<'a> {
 
     /// Counts only the requests that an Allow of each limit applies to.
     pub fn limited_by(self, limits: &'a [Policy]) -> Self {
-        Self { limits, ..self }
+        self.in_scope(Scope {
+            limits,
+            ..Scope::default()
+        })
+    }
+
+    pub fn in_scope(self, scope: Scope<'a>) -> Self {
+        Self { scope, ..self }
     }
 
     pub fn answer(&self) -> Answer {
@@ -132,7 +151,7 @@ impl<'a> Comparison<'a> {
 
     /// Visits each failure in the candidate's order. The question holds if there is none.
     pub fn each_failure(&self, mut visit: impl FnMut(Failure<'a>) -> ControlFlow<()>) {
-        let keys = Keys::new(self.candidate, self.reference).with_limits(self.limits);
+        let keys = Keys::new(self.candidate, self.reference).with_limits(self.scope.limits);
         let within = self.question == Question::Within;
         let of_reference = |allows| {
             self.reference
@@ -140,14 +159,14 @@ impl<'a> Comparison<'a> {
                 .iter()
                 .filter(move |s| s.allows == allows)
         };
-        let own_denies = Indexed::new(self.candidate.denies());
+        let not_allowed = self.candidate.denies().chain(self.scope.excused);
+        let own_denies = Indexed::new(not_allowed.clone());
         let met = of_reference(!within).filter(|met| !self.is_trivially_denied(met, &own_denies));
         let lists = Lists {
             met: Indexed::new(met),
             own_denies,
-            escaped: Indexed::new(self.candidate.denies().chain(of_reference(within))),
-            limits: self
-                .limits
+            escaped: Indexed::new(not_allowed.chain(of_reference(within))),
+            limits: (self.scope.limits)
                 .iter()
                 .filter(|limit| !limit.has_allow_of_everything())
                 .map(|limit| Indexed::new(limit.allows()))
@@ -248,9 +267,8 @@ impl<'a> Comparison<'a> {
     ) -> Option<Result<Request, Reason>> {
         let found = search.solve(action).transpose()?;
         let Some((limit, other_limits)) = limits.split_first() else {
-            return Some(
-                found.and_then(|found| example(found, search.query, action, &self.example_budget)),
-            );
+            let (place, budget) = (self.scope.place, &self.example_budget);
+            return Some(found.and_then(|it| example(it, search.query, action, place, budget)));
         };
         let mut undecided = None;
         for (_, allow) in limit.touching(action, self.budget) {

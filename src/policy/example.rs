@@ -7,6 +7,7 @@ use super::{
     catalogue,
     keys::Keys,
     pattern::{Form, Pattern},
+    place::Place,
     request::{ContextValue, Request},
     sample,
     search::{Query, Search},
@@ -21,10 +22,14 @@ pub fn example(
     found: Request,
     query: Query,
     action: Option<&Pattern>,
+    place: Option<Place>,
     budget: &Budget,
 ) -> Result<Request, Reason> {
     let mut request = realistic(&found, query, action, budget).unwrap_or(found);
     repair_arns(&mut request, query, budget);
+    if let Some(place) = place {
+        place.improve(&mut request, query, action, budget);
+    }
     if let Some(key) = query.keys.mistyped(&request) {
         return Err(Reason::Mistyped(
             query.keys.spelling(key).unwrap_or(key).to_owned(),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::{
     glob::Glob,
     pattern::Pattern,
-    statement::{Constraint, Statement},
+    statement::{Constraint, Entries, Statement},
 };
 use crate::model::Budget;
 
@@ -47,7 +47,7 @@ impl Statement {
 }
 
 impl Constraint {
-    fn trivially_passes(&self, glob: &Glob, budget: &Budget) -> bool {
+    pub(super) fn trivially_passes(&self, glob: &Glob, budget: &Budget) -> bool {
         let ours = || self.patterns().iter().map(|pattern| &pattern.glob);
         !self.negated
             && budget.spend(2 + self.patterns().len() / 2)
@@ -77,6 +77,15 @@ impl Constraint {
             && form(self) == form(other)
             && self.subject == other.subject
             && budget.spend(8 * self.patterns().len())
-            && self.entries == other.entries
+            && match (&self.entries, &other.entries) {
+                (Entries::Patterns(ours), Entries::Patterns(theirs)) => {
+                    // A guardrail's pattern may have templates, which changes nothing once filled.
+                    let is_same = |(a, b): (&Pattern, &Pattern)| {
+                        a.glob == b.glob && a.form == b.form && a.text == b.text
+                    };
+                    ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same)
+                }
+                (ours, theirs) => ours == theirs,
+            }
     }
 }

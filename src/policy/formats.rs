@@ -1,6 +1,8 @@
 //! The forms that AWS's ARNs take, with `*` for each part that varies.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
+
+use super::pattern::{Form, Pattern};
 
 /// `scripts/update-arn-formats` writes it.
 const LINES: &str = include_str!("formats.txt");
@@ -18,8 +20,9 @@ pub struct Format {
     pub region: &'static str,
     pub account: &'static str,
     pub name: &'static str,
-    /// The services whose actions take such a resource, with commas between.
-    users: &'static str,
+    /// `SERVICE/TYPE` for each service whose actions take such a resource, with commas between.
+    types: &'static str,
+    pattern: OnceLock<Box<Pattern>>,
 }
 
 pub fn all() -> &'static [Format] {
@@ -36,16 +39,22 @@ pub fn for_service(service: &str) -> &'static [Format] {
     FORMATS.get(start..end).unwrap_or_default()
 }
 
+/// The formats that stand for a resource of any service.
+pub fn of_any_service() -> impl Iterator<Item = &'static Format> {
+    FORMATS.iter().take_while(|format| format.service == "*")
+}
+
 impl Format {
     fn read(line: &'static str) -> Option<Self> {
-        let (arn, users) = line.split_once(' ')?;
+        let (arn, types) = line.split_once(' ')?;
         let mut fields = arn.splitn(4, ':');
         Some(Self {
             service: fields.next()?,
             region: fields.next()?,
             account: fields.next()?,
             name: fields.next()?,
-            users,
+            types,
+            pattern: OnceLock::new(),
         })
     }
 
@@ -60,7 +69,21 @@ impl Format {
     }
 
     pub fn users(&self) -> impl Iterator<Item = &'static str> {
-        self.users.split(',')
+        self.types().map(|(service, _)| service)
+    }
+
+    /// Each service that takes it, with the name that the service gives the type.
+    pub fn types(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.types.split(',').filter_map(|it| it.split_once('/'))
+    }
+
+    /// Matches every ARN of this format, in any partition.
+    pub fn pattern(&self) -> &Pattern {
+        self.pattern.get_or_init(|| {
+            let (service, region, account) = (self.service, self.region, self.account);
+            let text = format!("arn:*:{service}:{region}:{account}:{}", self.name);
+            Pattern::plain(&text, Form::Fields).into()
+        })
     }
 }
 

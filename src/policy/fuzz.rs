@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Answer, EffectivePolicy, Kind, Policy, Question, Template, TemplateValues, lint};
-use crate::model::{Budget, FieldPath};
+use super::{
+    Answer, Ceiling, EffectivePolicy, Kind, Place, Policy, Question, Template, TemplateValues, lint,
+};
+use crate::model::{Budget, FieldPath, NamespaceInfo};
 
 /// Reads the input as a JSON list of two documents. Each is parsed as a policy or refused with a
 /// reason, and no two answers about them contradict each other.
@@ -22,11 +24,14 @@ pub fn exercise(input: &[u8]) {
         compare(&candidate, &reference);
     }
     if let (Some(template), _) = Template::parse(&second, &FieldPath::default()) {
-        let values = TemplateValues::new("shop", None, None, None);
-        let rules = template.fill_forbidden(&values, &candidate);
-        Question::Disjoint.breaches(&candidate, &rules, 2, &budget());
-        let ceiling = template.fill_ceiling(&values, &candidate);
-        Question::Within.breaches(&candidate.on_real_resources(), &ceiling, 2, &budget());
+        let namespace = NamespaceInfo::named("shop");
+        let values = TemplateValues::new(&namespace, None, None, None);
+        if let Ok(rules) = template.fill_forbidden(&values, &candidate) {
+            Question::Disjoint.breaches(&candidate, &rules, 2, &budget());
+        }
+        if let Ok(policy) = template.fill_ceiling(&values, &candidate) {
+            Ceiling::new(policy, Place::default()).breaches(&candidate, 2, &budget());
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     glob::{COLON, Token, lowered},
     no_effect,
     parse::MOST_PROBLEMS,
-    pattern::{ARN_COLONS, Pattern},
+    pattern::{ANNOTATION, ARN_COLONS, Pattern},
     principal::{Principal, PrincipalKind},
     size,
     statement::{Constraint, Kind, Policy, Statement, Subject},
@@ -63,7 +63,11 @@ pub fn lint_guardrail(policy: &Policy) -> Vec<Finding> {
             Subject::Action if text != "*" && !is_action(&text.replace(['*', '?'], "x")) => {
                 Some("is not an action; write \"*\" or SERVICE:NAME")
             }
-            Subject::Resource if !glob.head().starts_with("arn:") && !text.starts_with('*') => {
+            Subject::Resource
+                if !glob.head().starts_with("arn:")
+                    && !text.starts_with('*')
+                    && !text.starts_with(ANNOTATION) =>
+            {
                 Some(NOT_AN_ARN)
             }
             _ => None,

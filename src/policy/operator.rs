@@ -93,6 +93,16 @@ impl Operator {
     }
 }
 
+/// The operator that passes just the values that this one fails. Neither has a prefix or a suffix.
+pub fn negation(name: &str) -> Option<&'static str> {
+    OPERATORS.into_iter().find_map(|(positive, negated, _)| {
+        let negated = negated?;
+        (name == positive)
+            .then_some(negated)
+            .or((name == negated).then_some(positive))
+    })
+}
+
 fn unknown(name: &str) -> anyhow::Error {
     let names = OPERATORS.into_iter();
     let names = names.flat_map(|(positive, negated, _)| [Some(positive), negated]);

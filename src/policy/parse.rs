@@ -228,6 +228,7 @@ impl Reader {
                     operator: name.clone(),
                     key: key.clone(),
                     is_list: values.is_array(),
+                    values: Vec::new(),
                 };
                 reader.condition(operator, spelling, values, &|| at().key(key.clone()))
             })
@@ -238,7 +239,7 @@ impl Reader {
     fn condition(
         &mut self,
         operator: Operator,
-        spelling: Spelling,
+        mut spelling: Spelling,
         values: &Value,
         at: At,
     ) -> Option<Constraint> {
@@ -267,6 +268,9 @@ impl Reader {
                 Entries::None
             }
         };
+        if !matches!(entries, Entries::Patterns(_)) {
+            spelling.values = self.list(values, at, |value| Ok(scalar(value)?.into_owned()))?;
+        }
         let subject = self.checked(key_subject(&spelling.key, dialect), at)?;
         Some(Constraint {
             subject,

@@ -63,6 +63,13 @@ pub struct Pattern {
 
 pub const TEMPLATES: [&str; 4] = ["{{namespace}}", "{{cluster}}", "{{account}}", "{{region}}"];
 
+/// How the templates start that a Namespace fills in.
+pub const LABEL: &str = "{{labels.";
+pub const ANNOTATION: &str = "{{annotations.";
+
+/// Keeps a `{` in a Namespace's value from starting a template.
+pub const ESCAPED_BRACE: &str = "${{}";
+
 /// Keys that AWS itself sets to an account's ID or a region.
 pub const ACCOUNT_AND_REGION_KEYS: [&str; 3] = [
     "aws:principalaccount",
@@ -80,7 +87,7 @@ pub enum PatternError {
     UnclosedVariable,
     #[error("has a malformed variable; write ${{KEY}} or ${{KEY, 'default'}}")]
     MalformedVariable,
-    #[error("has an unknown template; these exist, written without spaces: {}", TEMPLATES.join(", "))]
+    #[error("has an unknown template; these exist, written without spaces: {}, {{{{labels.KEY}}}}, {{{{annotations.KEY}}}}", TEMPLATES.join(", "))]
     UnknownTemplate,
 }
 
@@ -253,6 +260,7 @@ fn tokenize(
                     .ok_or(PatternError::UnclosedVariable)?;
                 match inside {
                     "*" | "?" | "$" => tokens.extend(inside.chars().map(Token::Char)),
+                    "{" if dialect.templates => tokens.push(Token::Char('{')),
                     _ => tokens.push(hole(&mut variables, variable(inside, form)?)),
                 }
                 chars = after.chars();
@@ -276,12 +284,26 @@ fn tokenize(
 }
 
 /// The template that the text starts with, and what follows it.
-pub fn template(text: &str) -> Result<(&'static str, &str), PatternError> {
-    let known = |name: &&'static str| Some((*name, text.strip_prefix(name)?));
-    TEMPLATES
-        .iter()
-        .find_map(known)
-        .ok_or(PatternError::UnknownTemplate)
+pub fn template(text: &str) -> Result<(&str, &str), PatternError> {
+    let (name, after) = (text
+        .find("}}")
+        .and_then(|end| text.split_at_checked(end + 2)))
+    .ok_or(PatternError::UnknownTemplate)?;
+    let is_key = |key: &str| {
+        let fits = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        !key.is_empty() && key.chars().all(fits)
+    };
+    if TEMPLATES.contains(&name) || namespace_key(name).is_some_and(is_key) {
+        Ok((name, after))
+    } else {
+        Err(PatternError::UnknownTemplate)
+    }
+}
+
+/// The key of the label or the annotation that a template names.
+pub fn namespace_key(template: &str) -> Option<&str> {
+    let key = (template.strip_prefix(LABEL)).or_else(|| template.strip_prefix(ANNOTATION));
+    key?.strip_suffix("}}")
 }
 
 /// Reads `KEY` or `KEY, 'default'`.

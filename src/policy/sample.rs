@@ -8,9 +8,9 @@ use super::{
     statement::Statement,
 };
 
-const REGION: &str = "us-east-1";
-const ACCOUNT: &str = "111122223333";
-const NAME: &str = "example";
+pub const REGION: &str = "us-east-1";
+pub const ACCOUNT: &str = "111122223333";
+pub const NAME: &str = "example";
 
 /// Actions whose danger needs no explaining, tried before the rest of the catalogue.
 const WELL_KNOWN: [&str; 18] = [

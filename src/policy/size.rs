@@ -6,7 +6,7 @@ use super::statement::Kind;
 use crate::model::{FieldPath, Finding, Rule};
 
 /// For all of a role's inline policies together. It cannot be raised.
-const MOST_INLINE_CHARACTERS: usize = 10_240;
+pub const MOST_INLINE_CHARACTERS: usize = 10_240;
 /// An account's quota for a trust policy, until someone raises it.
 pub const USUAL_TRUST_CHARACTERS: usize = 2_048;
 /// The most that the quota can be raised to.

@@ -92,6 +92,8 @@ pub struct Spelling {
     pub operator: String,
     pub key: String,
     pub is_list: bool,
+    /// The values of a condition that has no patterns to keep them.
+    pub values: Vec<String>,
 }
 
 impl Policy {
@@ -151,6 +153,17 @@ impl Statement {
             conditions: Vec::new(),
             empty_operator: None,
             principals: Vec::new(),
+        }
+    }
+
+    pub fn allow_everything() -> Self {
+        Self::allow(Constraint::actions(["*"]), Constraint::resource("*"))
+    }
+
+    pub fn with_effect(&self, allows: bool) -> Self {
+        Self {
+            allows,
+            ..self.clone()
         }
     }
 
@@ -260,6 +273,23 @@ impl Constraint {
             set_operator: Some(SetOperator::ForAllValues),
             if_absent: true,
             ..Self::condition(key, patterns)
+        }
+    }
+
+    /// Holds if the key of this condition has no value.
+    pub fn when_absent(&self) -> Self {
+        Self {
+            subject: self.subject.clone(),
+            entries: Entries::None,
+            negated: false,
+            set_operator: None,
+            if_absent: true,
+            spelling: Spelling {
+                operator: "Null".into(),
+                key: self.spelling.key.clone(),
+                is_list: false,
+                values: vec!["true".into()],
+            },
         }
     }
 

@@ -4,7 +4,7 @@
 //! It is parsed once. Each verdict fills in only the statements that share a service with the role,
 //! and shares the rest, so nothing is kept for a namespace. A template with no value stays an
 //! unknown that a proof must hold for whatever it is: it can neither widen a ceiling nor narrow a
-//! prohibition.
+//! prohibition. A Namespace's labels and annotations are always known, and are filled in first.
 
 use std::sync::Arc;
 
@@ -12,30 +12,50 @@ use serde_json::Value;
 
 use super::{
     lint::lint_guardrail,
+    namespace_values::{NoValue, namespace_templates},
     parse::{key_subject, read},
     pattern::{Dialect, Pattern, TEMPLATES},
     statement::{Constraint, Kind, Policy, Statement},
 };
-use crate::model::{FieldPath, Finding};
+use crate::model::{FieldPath, Finding, NamespaceInfo};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Template(Policy);
+pub struct Template {
+    policy: Policy,
+    /// Whether it has templates for labels or annotations.
+    reads_namespace: bool,
+}
 
 /// What the templates stand for.
 #[derive(Clone, Copy, Debug)]
-pub struct TemplateValues<'a>([Option<&'a str>; TEMPLATES.len()]);
+pub struct TemplateValues<'a> {
+    plain: [Option<&'a str>; TEMPLATES.len()],
+    namespace: &'a NamespaceInfo,
+}
 
 impl<'a> TemplateValues<'a> {
     /// A value that could be read as a wildcard, a variable or a colon counts as unknown.
     pub fn new(
-        namespace: &'a str,
+        namespace: &'a NamespaceInfo,
         cluster: Option<&'a str>,
         account: Option<&'a str>,
         region: Option<&'a str>,
     ) -> Self {
         let is_plain =
             |value: &&str| !value.is_empty() && !value.contains(['*', '?', '$', '{', '}', ':']);
-        Self([Some(namespace), cluster, account, region].map(|value| value.filter(is_plain)))
+        let plain = [Some(namespace.name()), cluster, account, region];
+        Self {
+            plain: plain.map(|value| value.filter(is_plain)),
+            namespace,
+        }
+    }
+
+    /// The patterns that an entry which allows something stands for. It has none without a value.
+    pub fn patterns(&self, pattern: &Pattern) -> Vec<Pattern> {
+        let patterns = pattern
+            .in_namespace(self.namespace, true)
+            .unwrap_or_default();
+        patterns.iter().map(|it| self.pattern(it)).collect()
     }
 
     pub fn pattern(&self, pattern: &Pattern) -> Pattern {
@@ -53,7 +73,7 @@ impl<'a> TemplateValues<'a> {
     fn text(&self, text: &str) -> String {
         let known = TEMPLATES
             .into_iter()
-            .zip(self.0)
+            .zip(self.plain)
             .filter(|(name, _)| text.contains(name));
         known.fold(text.to_owned(), |text, (name, value)| {
             text.replace(name, value.unwrap_or(name))
@@ -86,38 +106,67 @@ impl Template {
             Ok(policy) => {
                 let findings = lint_guardrail(&policy);
                 let is_sound = !findings.iter().any(Finding::refuses);
-                (is_sound.then_some(Self(policy)), findings)
+                let template = Self {
+                    policy,
+                    reads_namespace: !namespace_templates(&document.to_string()).is_empty(),
+                };
+                (is_sound.then_some(template), findings)
             }
             Err(findings) => (None, findings),
         }
     }
 
-    /// The policy as it is written, without the statements that share no service with the role.
-    pub fn fill(&self, values: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(values, role, Statement::clone)
+    /// The whole policy as it is written. An error says that it cannot be used in this namespace.
+    pub fn fill(&self, values: &TemplateValues) -> Result<Policy, NoValue> {
+        self.filled(values, u64::MAX, true, Statement::clone)
     }
 
-    /// Like `fill`, but read as a ceiling, in which no wildcard grants more by running on into an
-    /// ARN's name.
-    pub fn fill_ceiling(&self, values: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(values, role, |statement| statement.in_ceiling(role))
+    /// Like `fill`, for forbidden rules.
+    pub fn fill_rules(&self, values: &TemplateValues) -> Result<Policy, NoValue> {
+        self.filled(values, u64::MAX, false, Statement::clone)
     }
 
-    /// Like `fill`, but read as forbidden rules, whose ARNs are matched field by field.
-    pub fn fill_forbidden(&self, values: &TemplateValues, role: &Policy) -> Policy {
-        self.filled(values, role, |statement| statement.in_forbidden_rule(role))
+    /// The statements that share a service with the role, read as a ceiling, in which no wildcard
+    /// grants more by running on into an ARN's name.
+    pub fn fill_ceiling(&self, values: &TemplateValues, role: &Policy) -> Result<Policy, NoValue> {
+        self.filled(values, role.services(), true, |it| it.in_ceiling(role))
+    }
+
+    /// The same, read as forbidden rules, whose ARNs are matched field by field.
+    pub fn fill_forbidden(
+        &self,
+        values: &TemplateValues,
+        role: &Policy,
+    ) -> Result<Policy, NoValue> {
+        self.filled(values, role.services(), false, |it| {
+            it.in_forbidden_rule(role)
+        })
     }
 
     fn filled(
         &self,
         values: &TemplateValues,
-        role: &Policy,
+        services: u64,
+        allows_grant: bool,
         read: impl Fn(&Statement) -> Statement,
-    ) -> Policy {
-        let services = role.services();
-        let statements = self.0.statements.iter();
-        let relevant = statements.filter(|s| s.services & services != 0);
-        let fill = |mut statement: Statement| {
+    ) -> Result<Policy, NoValue> {
+        let mut statements = Vec::new();
+        for written in &self.policy.statements {
+            let in_namespace;
+            // A missing value is an error whichever services the role uses.
+            let statement = if self.reads_namespace {
+                let grants = allows_grant && written.allows;
+                in_namespace = written.in_namespace(values.namespace, grants)?;
+                in_namespace.as_ref()
+            } else {
+                Some(written)
+            };
+            let Some(mut statement) = statement
+                .filter(|it| it.services & services != 0)
+                .map(&read)
+            else {
+                continue;
+            };
             statement.resource = values.fill_constraint(&statement.resource);
             for constraint in &mut statement.conditions {
                 *constraint = values.fill_constraint(constraint);
@@ -125,9 +174,9 @@ impl Template {
             statement
                 .conditions
                 .sort_by(|a, b| a.subject.cmp(&b.subject));
-            statement
-        };
-        Policy::new(relevant.map(read).map(fill).collect())
+            statements.push(statement);
+        }
+        Ok(Policy::new(statements))
     }
 }
 

@@ -10,8 +10,20 @@
           Action: ["s3:Get*"]
           Resource: ["arn:aws:s3:::acme-{{namespace}}/*"]
     forbidden: [{actions: ["s3:DeleteBucket"], resources: ["*"], reason: Ask first.}]
+    attachedDenies: [{Effect: Deny, Action: ["s3:*"], Resource: ["arn:aws:s3:::{{labels.tier}}"]}]
     trust: {services: [lambda.amazonaws.com]}
     tagKeys: [team]
+- apiVersion: portreeve.dev/v1alpha1
+  kind: IamExemption
+  metadata: {name: lake}
+  spec:
+    guardrails: [teams]
+    namespaces: [shop]
+    roles: ["lake-*"]
+    grants: {Version: "2012-10-17", Statement: [{Effect: Allow, Action: ["s3:Get*"], Resource: ["*"]}]}
+    escalationPaths: [pass-a-role-to-ec2]
+    trust: {services: [glue.amazonaws.com]}
+    reason: Reads the lake.
 - apiVersion: portreeve.dev/v1alpha1
   kind: ExceptionGuardrail
   metadata: {name: teams}

@@ -79,7 +79,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready`, `Synced` and `AddedGrants`."
+                description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -243,7 +243,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready`, `Synced` and `AddedGrants`."
+                description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -63,6 +63,20 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $value }} stored Iamroles break the guardrail {{ $labels.guardrail }}."
+      - alert: PortreeveExemptionExpiring
+        expr: |
+          (max by (exemption) (portreeve_iam_exemption_expiry_timestamp_seconds) - time() > 0) < 7 * 24 * 3600
+          and on (exemption) max by (exemption) (portreeve_iam_exemption_roles) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The IamExemption {{ $labels.exemption }} expires within a week, and roles still need it.
+      - alert: PortreeveRolesNotRestricted
+        expr: max(portreeve_iam_roles_not_restricted) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} roles lack an attached Deny, or keep what an expired exemption admitted."
       - alert: PortreeveRolesHaveAddedGrants
         expr: max(portreeve_iam_roles_with_added_grants) > 0
         for: 5m

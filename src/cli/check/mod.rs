@@ -254,6 +254,18 @@ pub(super) fn all_were_read(errors: &[files::Error]) -> anyhow::Result<()> {
     }
 }
 
+/// For a command that gives no verdict on them: the loader's warnings, after one for each object that
+/// is misspelt, or is context that the cluster would refuse.
+pub(super) fn warn_of_unusable(loaded: &files::Loaded) {
+    let refused = loaded.inputs.objects.iter().filter_map(|document| {
+        let refusal = kinds::refusal_of_context(&document.value)?;
+        let why = format!("the cluster would refuse this object: {refusal}");
+        Some(document.error(&refusal.path, why))
+    });
+    warn_of(&Vec::from_iter(refused));
+    warn_of(&loaded.inputs.warnings);
+}
+
 pub(super) fn warn_of(warnings: &[files::Error]) {
     for warning in warnings.iter().take(MOST_ERRORS_SHOWN) {
         anstream::eprintln!("portreeve: warning: {warning}");

@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub struct AccountRoles {
     /// The account's ID and the cluster's name that the rest is about.
     about: Option<(String, String)>,
-    roles: OwnedRoles,
+    pub(super) roles: OwnedRoles,
     /// `None` until the first read has ended.
     next_read: Option<Instant>,
     failure: Option<String>,
@@ -81,6 +81,12 @@ impl Controller<'_> {
                 changes.push((name.to_owned(), owner.cloned()));
             }
         });
+    }
+
+    /// Notes a role that an Iamrole asked for and may not have. The list may be old, or denied.
+    pub(super) fn note_foreign_role(&self, name: &str) {
+        self.account
+            .send_if_modified(|account| account.roles.add_other(name));
     }
 
     pub(super) async fn read_account(&self) -> Requeue {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::{
     intent::{Desired, Hold, Intent},
     observe::{RoleLookup, observe},
@@ -9,10 +11,11 @@ use super::{
     sync::{Error, RoleSync},
 };
 use crate::{
-    aws::iam::{Change, Client},
+    aws::iam::{Change, Client, Grants},
     cluster::EventType,
     iam_sync::judge::{NamespaceRoles, RoleInNamespace},
-    policy::EscalationActions,
+    model::FieldPath,
+    policy::{EscalationActions, EscalationScope, Kind, Policy},
 };
 
 const WAIT_FOR_THE_WATCH: Duration = Duration::from_secs(10);
@@ -22,7 +25,8 @@ impl RoleSync<'_> {
     /// so at a time, or two that raced past admission would each be judged without the other.
     pub async fn reserve_escalation_actions(&mut self) -> Result<Option<Hold>, Error> {
         let (role, roles) = (self.subject.role, &self.controller.iam.inputs.roles);
-        if !role.adds_escalation_actions() {
+        let scope = self.subject.escalation_scope(self.rules);
+        if !role.adds_escalation_actions(scope) {
             return Ok(None);
         }
         let _alone = self.controller.escalating.lock().await;
@@ -31,15 +35,15 @@ impl RoleSync<'_> {
             stored: &stored,
             ..self.subject
         };
-        let intent = self.controller.sync_inputs().decide(subject).0;
-        self.controller.note_intent(&role.key, &intent);
-        match intent {
+        let decision = self.controller.sync_inputs().decide(subject);
+        self.controller.note_decision(&role.key, &decision);
+        match decision.intent {
             Intent::Hold(hold) => return Ok(Some(hold)),
             Intent::Narrow { state, why, .. } => return Ok(Some(Hold::Refused(state, why))),
             Intent::Keep(_) | Intent::Delete { .. } | Intent::Retain => {}
         }
 
-        let actions = role.actions_while_writing();
+        let actions = role.actions_while_writing(scope);
         let expected = EscalationActions::from_record(&actions);
         let before = self.live.status.escalation_actions.replace(actions);
         let is_shown = || {
@@ -67,13 +71,13 @@ impl RoleSync<'_> {
             return Ok(());
         };
         if plan::put_policy(desired, &observed.grants).is_none() {
-            self.note_policy_in_iam();
+            self.note_held_policy(&desired.policy, &observed.grants);
         }
         for change in plan::narrowing(desired, &observed) {
             self.live.status.synced_hash = None;
             iam.apply(&desired.name, &change).await?;
             if let Change::PutPolicy { .. } = change {
-                self.note_policy_in_iam();
+                self.note_held_policy(&desired.policy, &observed.grants);
             }
             let note = format!("narrowed the role {}: {}", desired.name, change.action());
             self.live
@@ -83,10 +87,32 @@ impl RoleSync<'_> {
         Ok(())
     }
 
+    /// For a role that is not synced, and now has this policy beside the Denies among `held`.
+    pub fn note_held_policy(&mut self, document: &Value, held: &Grants) {
+        let scope = self.subject.escalation_scope(self.rules);
+        self.live.status.escalation_actions = held_actions(document, held, scope);
+    }
+
     /// IAM holds the spec's policy, and so no other escalation actions.
     pub fn note_policy_in_iam(&mut self) {
-        self.live.status.escalation_actions = self.subject.role.actions_once_written();
+        let scope = self.subject.escalation_scope(self.rules);
+        self.live.status.escalation_actions = self.subject.role.actions_once_written(scope);
     }
+}
+
+/// The record of a policy in IAM. It counts the attached Denies that IAM holds, and not those that
+/// are wanted: a role that is held back keeps old ones, and must not be ranked as if it had the steps
+/// that they deny.
+pub fn held_actions(
+    document: &Value,
+    held: &Grants,
+    scope: &EscalationScope,
+) -> Option<Vec<String>> {
+    let parse = |document| Policy::parse(document, Kind::Identity, &FieldPath::default()).ok();
+    let attached = held.inline.get(plan::DENIES_POLICY).and_then(parse);
+    let mut scope = scope.clone();
+    scope.attached_denies = attached.iter().flat_map(Policy::denies).cloned().collect();
+    Some(EscalationActions::in_scope(&parse(document)?, &scope).to_record())
 }
 
 const NOT_SHOWN: &str = "the watch of Iamroles does not show status.escalationActions, so the \

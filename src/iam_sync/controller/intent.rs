@@ -77,6 +77,9 @@ pub struct Desired {
     pub trust_again: Vec<String>,
     pub oidc_provider: Option<OidcProvider>,
     pub policy: Value,
+    /// Left out when there are none, so that no role that has none is synced again for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attached_denies: Vec<Value>,
     /// ARNs.
     pub managed_policies: BTreeSet<String>,
     pub service_accounts: Vec<String>,
@@ -206,6 +209,7 @@ fn desired(
         trust_again: trust_again.map(|id| id.trim().to_owned()).collect(),
         oidc_provider: settings.oidc_provider(),
         policy: spec.policy.value(),
+        attached_denies: Vec::new(),
         managed_policies: settings
             .managed_policies()
             .iter()

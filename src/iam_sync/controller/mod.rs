@@ -3,13 +3,15 @@
 //! ```text
 //! caches ──▶ triggers ──edits────────────▶ reconcile: intent ▶ observe ▶ plan ▶ apply ▶ status
 //!       └──▶ reevaluate ─changed intents─▶     ▲
-//!              └──breaches──▶ compliance       └── account (roles by their tags), oidc
+//!              └──▶ compliance, exemptions     └── account (roles by their tags), oidc
 //! ```
 //!
+//! `restrict` writes the platform's limits to a role that is not synced.
 //! `intent`, `ownership`, `plan`, `trust_plan` and `status` are pure.
 
 mod account;
 mod escalation;
+mod exemptions;
 pub mod intent;
 mod live;
 pub mod observe;
@@ -19,6 +21,7 @@ pub mod ownership;
 pub mod plan;
 mod reconcile;
 mod reevaluate;
+pub mod restrict;
 mod service_accounts;
 mod status;
 mod sync;
@@ -36,7 +39,9 @@ use tokio::{sync::watch, time::Instant};
 pub use self::service_accounts::Binding;
 use self::{
     account::AccountRoles,
+    exemptions::ExemptionReports,
     intent::{Hold, Intent},
+    restrict::Restriction,
     triggers::Tracked,
 };
 use super::{
@@ -65,6 +70,7 @@ struct Controller<'a> {
     started: Instant,
     bindings: Cache<Binding>,
     compliance: Compliance,
+    exemptions: ExemptionReports,
     account: watch::Sender<AccountRoles>,
     provider: tokio::sync::Mutex<Option<oidc::ProviderCheck>>,
     /// Held from the verdict on new escalation actions until the cache shows their record.
@@ -84,10 +90,21 @@ struct SyncInputs {
     outage: Option<String>,
 }
 
+/// What is to be done about one Iamrole, and why.
+struct Decision {
+    intent: Intent,
+    restriction: Option<Restriction>,
+    verdict: Verdict,
+}
+
 impl SyncInputs {
-    fn decide(&self, subject: RoleInNamespace) -> (Intent, Verdict) {
+    fn is_running(&self) -> bool {
+        self.halt.is_none() && self.outage.is_none()
+    }
+
+    fn decide(&self, subject: RoleInNamespace) -> Decision {
         let verdict = judge(subject, Trigger::Sync, &self.rules);
-        let intent = intent::intent(subject, &verdict.findings, &self.rules.settings);
+        let (intent, restriction) = restrict::intend(subject, &verdict.findings, &self.rules);
         let needs_aws = matches!(
             intent,
             Intent::Keep(_) | Intent::Delete { .. } | Intent::Hold(Hold::Waiting(_))
@@ -101,10 +118,11 @@ impl SyncInputs {
             other => other,
         };
         let outage = self.outage.clone().filter(|_| needs_aws).map(Hold::Waiting);
-        (
-            self.halt.clone().or(outage).map_or(intent, Intent::Hold),
+        Decision {
+            intent: self.halt.clone().or(outage).map_or(intent, Intent::Hold),
+            restriction: restriction.filter(|_| self.is_running()),
             verdict,
-        )
+        }
     }
 }
 
@@ -112,12 +130,14 @@ impl SyncInputs {
 pub async fn run(iam: &Iam) {
     let (compliance, compliance_changes) =
         Compliance::new::<IamGuardrail>(&iam.cluster, &iam.metrics.violations);
+    let (exemptions, exemption_changes) = ExemptionReports::new();
     let (to_sync, requests) = mpsc::unbounded();
     let controller = Controller {
         iam,
         started: Instant::now(),
         bindings: Cache::default(),
         compliance,
+        exemptions,
         account: watch::Sender::default(),
         provider: tokio::sync::Mutex::default(),
         escalating: tokio::sync::Mutex::default(),
@@ -145,6 +165,7 @@ pub async fn run(iam: &Iam) {
             run_controller_by_priority(triggers, WORKERS, reconcile),
             controller.reevaluate(),
             controller.compliance.run(compliance_changes),
+            controller.report_exemptions(exemption_changes),
             controller.retry_with_new_credentials(),
             controller.watch_oidc_provider(),
             controller.report_orphans(),
@@ -178,8 +199,10 @@ impl Controller<'_> {
                 .map(|why| Hold::Waiting(why.to_string())),
             IamManager::Unknown(why) => Some(Hold::Waiting(why)),
         };
+        let mut rules = iam.rules();
+        self.account.borrow().roles.add_foreign(&mut rules);
         SyncInputs {
-            rules: iam.rules(),
+            rules,
             halt,
             outage: iam.aws.session().err().map(|why| why.to_string()),
         }

@@ -1,11 +1,16 @@
-//! The account's roles that are tagged as this cluster's. Only names and owners are kept.
+//! The account's roles that are tagged as this cluster's. Only names and owners are kept, and
+//! the names of the rest.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
 use crate::{
     aws::iam::{Client, Error, Tags, tag},
+    iam_sync::judge::Rules,
     model::{
         Key,
         owner_tags::{
@@ -23,7 +28,10 @@ pub const WITHOUT_LISTING: &str = "a restored Iamrole finds its role only by its
 /// Each role's owner, by the role's name. iam-manager's tags name only a namespace, so the owner
 /// of a role that is not adopted yet has an empty name.
 #[derive(Debug, Default)]
-pub struct OwnedRoles(BTreeMap<String, Key>);
+pub struct OwnedRoles {
+    owners: BTreeMap<String, Key>,
+    others: BTreeSet<String>,
+}
 
 /// A role of this cluster that no Iamrole keeps.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -39,23 +47,46 @@ pub struct Orphan {
 
 impl OwnedRoles {
     pub async fn read(iam: &Client, cluster: &str) -> Result<Self, Error> {
-        let mut owners = BTreeMap::new();
-        iam.each_role(|name, tags| owners.extend(owner(tags, cluster).map(|owner| (name, owner))))
-            .await?;
-        Ok(Self(owners))
+        let mut roles = Self::default();
+        let note = |name: String, tags: &Tags| match owner(tags, cluster) {
+            Some(owner) => roles.set(&name, Some(owner)),
+            None => _ = roles.add_other(&name),
+        };
+        iam.each_role(note).await?;
+        Ok(roles)
+    }
+
+    /// False if the role was known already.
+    pub fn add_other(&mut self, role: &str) -> bool {
+        !self.owners.contains_key(role) && self.others.insert(role.to_owned())
+    }
+
+    /// Tells the rules of the roles that have a namespace's own names and are not its own.
+    pub fn add_foreign(&self, rules: &mut Rules) {
+        let Some(own) = rules.settings.pattern().own_names() else {
+            return;
+        };
+        let owned = self
+            .owners
+            .iter()
+            .map(|(name, it)| (name, Some(&*it.namespace)));
+        for (name, owner) in owned.chain(self.others.iter().map(|name| (name, None))) {
+            own.note(name, owner, Arc::make_mut(&mut rules.foreign_roles));
+        }
     }
 
     /// `None` for a role that has gone.
     pub fn set(&mut self, role: &str, owner: Option<Key>) {
+        self.others.remove(role);
         match owner {
-            Some(owner) => self.0.insert(role.to_owned(), owner),
-            None => self.0.remove(role),
+            Some(owner) => self.owners.insert(role.to_owned(), owner),
+            None => self.owners.remove(role),
         };
     }
 
     /// The names of the roles whose tags name this Iamrole.
     pub fn tagged_for(&self, iamrole: &Key) -> Vec<String> {
-        let owned = self.0.iter().filter(|(_, owner)| *owner == iamrole);
+        let owned = self.owners.iter().filter(|(_, owner)| *owner == iamrole);
         owned.map(|(name, _)| name.clone()).collect()
     }
 
@@ -64,7 +95,7 @@ impl OwnedRoles {
         &self,
         iamroles: impl Iterator<Item = (&'a ParsedIamrole, Option<String>)>,
     ) -> Vec<Orphan> {
-        let (mut recorded, mut claimed) = (BTreeMap::new(), std::collections::BTreeSet::new());
+        let (mut recorded, mut claimed) = (BTreeMap::new(), BTreeSet::new());
         for (iamrole, name) in iamroles {
             recorded.insert(&iamrole.key, iamrole.recorded.name.as_ref());
             claimed.extend(name.map(|name| Key::new(&iamrole.key.namespace, name)));
@@ -89,7 +120,7 @@ impl OwnedRoles {
                 reason,
             })
         };
-        self.0.iter().filter_map(orphan).collect()
+        self.owners.iter().filter_map(orphan).collect()
     }
 }
 

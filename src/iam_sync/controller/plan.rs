@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     aws::iam::{Change, Grants, Role, RoleSettings, Tags, tag},
-    iam_sync::{legacy::rules::reaches_own_dynamodb, naming::short_hash},
+    iam_sync::{judge::denies_document, legacy::rules::reaches_own_dynamodb, naming::short_hash},
     model::{
         FieldPath,
         owner_tags::{self, POLICIES_ATTACHED, TAGS_SET},
@@ -21,6 +21,8 @@ use crate::{
 
 /// The inline policy that holds `spec.PolicyDocument`, named as iam-manager names it.
 pub const INLINE_POLICY: &str = "custom";
+/// The inline policy that holds the guardrails' `attachedDenies`.
+pub const DENIES_POLICY: &str = "portreeve-attached-denies";
 /// 42 of these fit in one tag's value.
 const MARK_DIGITS: usize = 6;
 
@@ -39,6 +41,9 @@ pub struct Observed {
 pub struct Plan {
     /// In order. Stopping after any of them leaves a role that the next plan completes.
     pub changes: Vec<Change>,
+    /// Takes away attached Denies that the old policy may rely on, so it follows only if all of
+    /// `changes` worked.
+    pub loosening: Option<Change>,
     /// Drops what `changes` removed from the role's ledger, so it follows only if they all worked.
     pub ledger: Option<Change>,
     /// Granting policies that someone else added, and that stay.
@@ -64,7 +69,10 @@ pub enum PlanError {
 
 impl Plan {
     pub fn writes(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().chain(&self.ledger)
+        self.changes
+            .iter()
+            .chain(&self.loosening)
+            .chain(&self.ledger)
     }
 }
 
@@ -78,6 +86,7 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
             tags,
             ..desired.settings.clone()
         })];
+        changes.extend(add_denies(&desired.attached_denies, &Grants::default()));
         changes.extend(missing_grants(desired, &Grants::default()));
         return Ok(Plan {
             changes,
@@ -103,7 +112,8 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
         read.is_some_and(|policy| !document::grants(policy))
     };
     added_attached.retain(|arn| !only_denies(arn));
-    let added_inline = inline_names(grants, true).filter(|name| name != INLINE_POLICY);
+    let added_inline =
+        inline_names(grants, true).filter(|name| name != INLINE_POLICY && name != DENIES_POLICY);
     let (mut policies, mut added_grants) = (missing_grants(desired, grants), Vec::new());
     policies.extend(stale_policies.into_iter().map(Change::Detach));
     if desired.prune {
@@ -124,17 +134,21 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
         deleted: deleted_principals,
     } = plan_trust(desired, &held.trust, &observed.trusted_principals);
 
+    let (denies, loosening) = plan_denies(desired, grants);
+
     // Tags go first: they claim an adopted role, and record what is about to be added.
     let mut changes = Vec::from_iter(retag(&held.tags, &during));
     // What only takes away is safe under any boundary and trust, so it does not wait for them.
-    if boundary.is_some() || trust.is_some() || withheld.is_some() {
+    if boundary.is_some() || denies.is_some() || trust.is_some() || withheld.is_some() {
         changes.extend(policies.extract_if(.., |change| only_narrows(change, observed)));
     }
     changes.extend(boundary.map(Change::SetBoundary));
+    changes.extend(denies);
     changes.extend(trust.map(Change::SetTrust));
     if withheld.is_some() {
         return Ok(Plan {
             changes,
+            loosening: None,
             ledger: None,
             added_grants,
             withheld,
@@ -155,11 +169,59 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
     changes.extend((!stale_tags.is_empty()).then_some(Change::Untag(stale_tags)));
     Ok(Plan {
         changes,
+        loosening,
         ledger: retag(&during, &after),
         added_grants,
         withheld,
         deleted_principals,
     })
+}
+
+/// The write of the attached Denies that comes before any grant, and the one that comes after all.
+fn plan_denies(desired: &Desired, held: &Grants) -> (Option<Change>, Option<Change>) {
+    let wanted = denies_document(&desired.attached_denies);
+    let exact = if desired.attached_denies.is_empty() {
+        Change::DeletePolicy(DENIES_POLICY.into())
+    } else {
+        Change::PutPolicy {
+            name: DENIES_POLICY.into(),
+            document: wanted.clone(),
+        }
+    };
+    let first = add_denies(&desired.attached_denies, held);
+    let after_first = match &first {
+        Some(Change::PutPolicy { document, .. }) => Some(document),
+        _ => held.inline.get(DENIES_POLICY),
+    };
+    if after_first.is_none_or(|it| document::same(it, &wanted)) {
+        (first, None)
+    } else if first.is_some() && put_policy(desired, held).is_none() {
+        // IAM has the policy that passes with just the wanted Denies, and both sets might not fit.
+        (Some(exact), None)
+    } else {
+        (first, Some(exact))
+    }
+}
+
+/// The write that gives the role these Denies, and keeps those that it has. `None` if it has them.
+pub fn add_denies(wanted: &[Value], held: &Grants) -> Option<Change> {
+    let live = held.inline.get(DENIES_POLICY).unwrap_or(&Value::Null);
+    let kept = document::statements(live)
+        .iter()
+        .filter(|it| !document::is_grant(it));
+    let document = denies_document(kept.chain(wanted));
+    (!wanted.is_empty() && !document::same(live, &document)).then(|| Change::PutPolicy {
+        name: DENIES_POLICY.into(),
+        document,
+    })
+}
+
+/// The name of the inline policy that the change writes or deletes.
+pub fn inline_policy(change: &Change) -> Option<&str> {
+    match change {
+        Change::PutPolicy { name, .. } | Change::DeletePolicy(name) => Some(name),
+        _ => None,
+    }
 }
 
 /// The writes of the desired policy and trust policy, each if it only takes something away.

@@ -7,10 +7,11 @@ use kube::{CustomResourceExt, core::ApiResource};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Controller,
+    Controller, Decision,
     account::ListingError,
     intent::{Desired, Hold, Intent},
     live::LiveIamrole,
+    restrict::Restricted,
     status::{Revision, SyncResult},
     sync::{Error, RoleSync},
 };
@@ -19,7 +20,10 @@ use crate::{
     cluster::{Priority, Requeue},
     iam_sync::judge::{NamespaceRoles, RoleInNamespace},
     model::Key,
-    role::iamrole::resource::Iamrole,
+    role::iamrole::{
+        parsed::ParsedIamrole,
+        resource::{Iamrole, RESTRICTED, State},
+    },
 };
 
 /// IAM may return stale data just after a write, so such a read is repeated after this long.
@@ -54,9 +58,17 @@ impl Controller<'_> {
             namespace: &namespace,
             stored: &stored,
         };
+        if self.awaits_foreign_roles(&role) {
+            return Ok(Requeue::Done);
+        }
         let sync_inputs = self.sync_inputs();
-        let intent = sync_inputs.decide(subject).0;
-        self.note_intent(key, &intent);
+        let decision = sync_inputs.decide(subject);
+        self.note_decision(key, &decision);
+        let Decision {
+            intent,
+            restriction,
+            ..
+        } = decision;
         let intent = if keeps_every_role {
             Intent::Retain
         } else {
@@ -67,8 +79,20 @@ impl Controller<'_> {
         let mut sync = RoleSync {
             controller: self,
             subject,
+            rules: &sync_inputs.rules,
             settings,
             live,
+        };
+        let needs_restricting = match &intent {
+            Intent::Keep(desired) => role.recorded.synced_hash != Some(desired.hash_for(&role)),
+            _ => !keeps_every_role,
+        };
+        let is_restricted = match (restriction, self.iam.aws.session()) {
+            (Some(restriction), Ok(aws)) if needs_restricting => {
+                sync.restrict(&aws.iam.with_priority(priority.clone()), &restriction)
+                    .await
+            }
+            _ => Restricted::NotTried,
         };
         let (resync, mut until_check) = (self.resync(settings), None);
         let acted = match (intent, self.iam.aws.session()) {
@@ -134,11 +158,25 @@ impl Controller<'_> {
             Err(Error::Listing(ListingError::Pending)) => return Ok(Requeue::Done),
             Err(error) => SyncResult::Failed(redact(&error.to_string())),
         };
+        let is_in_step = matches!(
+            outcome,
+            SyncResult::Synced {
+                not_ready: None,
+                ..
+            }
+        );
+        if is_in_step || (is_restricted == Restricted::NotTried && sync_inputs.is_running()) {
+            sync.live
+                .status
+                .conditions
+                .retain(|it| it.type_ != RESTRICTED);
+        }
         sync.live
             .report(&outcome, &Revision::from_role(&role))
             .await?;
         Ok(match (outcome, until_check) {
             (SyncResult::Failed(_), _) => Requeue::Retry,
+            _ if is_restricted == Restricted::Failed && !is_in_step => Requeue::Retry,
             (SyncResult::Held(_), _) => Requeue::After(resync),
             (SyncResult::Synced { .. }, Some(pause)) => Requeue::After(pause),
             (SyncResult::Synced { .. }, None) => {
@@ -151,6 +189,20 @@ impl Controller<'_> {
                 Requeue::After(pause)
             }
         })
+    }
+
+    /// A role that is held back may be so for passing a foreign role, which a new leader does not
+    /// know of until it has listed the account. It is synced as soon as that is done.
+    fn awaits_foreign_roles(&self, role: &ParsedIamrole) -> bool {
+        let has = |name| role.spec_actions().is_some_and(|it| it.has(name));
+        !role.deleting
+            && role.recorded.state.as_deref() != Some(State::Ready.name())
+            && (has("iam:PassRole") || has("sts:AssumeRole"))
+            && self.iam.aws.session().is_ok()
+            && matches!(
+                self.roles_tagged_for(&role.key, &self.iam.rules().settings),
+                Err(ListingError::Pending)
+            )
     }
 
     /// If IAM was last seen to hold just this role, how long it is until its next routine check.

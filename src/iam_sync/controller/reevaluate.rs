@@ -2,7 +2,7 @@
 //! guardrails' statuses never wait for IAM, and only roles whose intent changed are synced.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
     time::Duration,
@@ -15,13 +15,13 @@ use futures::{
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-use super::{Controller, SyncInputs, intent::Intent, triggers::user_written_fields};
+use super::{Controller, Decision, SyncInputs, intent::Intent, triggers::user_written_fields};
 use crate::{
     cluster::Priority,
     guardrail::{Violation, Violator},
     iam_sync::judge::{NamespaceRoles, RoleInNamespace, Rules},
     model::{Finding, Key, NamespaceInfo},
-    policy::EscalationActions,
+    policy::{EscalationActions, namespace_values},
     role::iamrole::{
         parsed::{ADDITIONAL_ROLE, ParsedIamrole},
         resource::{Iamrole, State},
@@ -40,6 +40,8 @@ struct NamespaceVerdicts {
     escalation_records: u64,
     /// For each Iamrole, the guardrails that it breaks.
     breaches: HashMap<String, Vec<(String, Violator)>>,
+    /// For each Iamrole that needs any, the names of those exemptions.
+    exempted: HashMap<String, (ObjectReference, Vec<String>)>,
 }
 
 #[derive(Default)]
@@ -81,8 +83,10 @@ impl Controller<'_> {
             if has_lost_a_role {
                 self.sync_all_in(State::RoleNameNotAvailable);
             }
-            self.compliance
-                .publish(&sync_inputs.rules.guardrails, verdicts.violators());
+            let rules = &sync_inputs.rules;
+            let values = template_values(rules);
+            (self.compliance).publish_with_values(&rules.guardrails, verdicts.violators(), &values);
+            self.publish_exemptions(&rules.exemptions, verdicts.exempted());
             self.iam.metrics.count_roles(&roles.all());
             verdicts.sync_inputs = Some(sync_inputs);
             tokio::time::sleep(PAUSE).await;
@@ -141,32 +145,43 @@ impl Controller<'_> {
         judged.inputs = inputs;
         if has_new_inputs {
             judged.breaches.clear();
+            judged.exempted.clear();
         }
         let stored = NamespaceRoles::new(stored);
         let is_stale = |role: &&Arc<ParsedIamrole>| {
             has_new_inputs || has_new_records && role.has_escalation_actions()
         };
         for role in stored.iter().filter(is_stale) {
-            let (intent, verdict) = sync_inputs.decide(RoleInNamespace {
+            let decision = sync_inputs.decide(RoleInNamespace {
                 role,
                 namespace: &namespace,
                 stored: &stored,
             });
             // The rules may also have changed while no leader ran.
-            let has_changed = self.note_intent(&role.key, &intent);
+            let has_changed = self.note_decision(&role.key, &decision);
+            let Decision {
+                intent, verdict, ..
+            } = decision;
             if has_changed.unwrap_or_else(|| is_first_pass && is_out_of_date(role, &intent)) {
                 self.sync(role.key.clone(), Priority::FollowUp);
             }
             let named = |(guardrail, first)| (guardrail, violator(role, &first));
             let breaches = verdict.breaches.into_iter().map(named).collect();
             judged.breaches.insert(role.key.name.clone(), breaches);
+            judged.exempted.remove(&role.key.name);
+            if !verdict.exemptions.is_empty() {
+                let exempted = (reference(role), verdict.exemptions);
+                judged.exempted.insert(role.key.name.clone(), exempted);
+            }
             tokio::task::yield_now().await;
         }
     }
 
     /// Whether the intent differs from the last, or `None` if a sync is on its way in any case.
-    pub(super) fn note_intent(&self, key: &Key, intent: &Intent) -> Option<bool> {
-        let now = self.hasher.hash_one(intent);
+    pub(super) fn note_decision(&self, key: &Key, decision: &Decision) -> Option<bool> {
+        let now = self
+            .hasher
+            .hash_one((&decision.intent, &decision.restriction));
         let before = self
             .track(key, |tracked| tracked.intent.replace(now))
             .flatten()?;
@@ -196,6 +211,18 @@ pub(super) fn verdict_inputs(
     for guardrail in &rules.guardrails {
         guardrail.selects(&namespace.labels).hash(&mut hasher);
     }
+    let applying = rules.in_namespace(namespace);
+    let exemptions = applying.exemptions.iter().chain(&applying.expired);
+    let guardrails = applying
+        .guardrails
+        .iter()
+        .map(|it| &it.rules.namespace_templates);
+    for template in guardrails
+        .chain(exemptions.map(|it| &it.namespace_templates))
+        .flatten()
+    {
+        namespace_values(template, namespace).ok().hash(&mut hasher);
+    }
     let mut by_age: Vec<_> = stored.iter().collect();
     by_age.sort_by(|a, b| a.seniority().cmp(&b.seniority()));
     for role in by_age {
@@ -224,22 +251,53 @@ fn escalation_record(role: &ParsedIamrole) -> impl Hash {
     )
 }
 
-fn violator(role: &ParsedIamrole, first: &Finding) -> Violator {
-    let object = ObjectReference {
+/// For those who may read a guardrail and not Portreeve's settings.
+fn template_values(rules: &Rules) -> BTreeMap<String, String> {
+    let known = rules.settings.resolved_identity();
+    let values = [
+        ("cluster", known.cluster),
+        ("account", known.account),
+        ("region", known.region),
+    ];
+    let values = values.into_iter();
+    values
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
+}
+
+fn reference(role: &ParsedIamrole) -> ObjectReference {
+    ObjectReference {
         api_version: Some(Iamrole::api_version(&()).into()),
         kind: Some(Iamrole::kind(&()).into()),
         namespace: Some(role.key.namespace.clone()),
         name: Some(role.key.name.clone()),
         uid: role.uid.clone(),
         ..ObjectReference::default()
-    };
+    }
+}
+
+fn violator(role: &ParsedIamrole, first: &Finding) -> Violator {
     Violator {
-        object,
+        object: reference(role),
         violation: Violation::new(&role.key, first),
     }
 }
 
 impl Verdicts {
+    /// By an exemption's name, the Iamroles that need it.
+    fn exempted(&self) -> HashMap<String, Vec<ObjectReference>> {
+        let mut by_exemption = HashMap::<_, Vec<_>>::new();
+        for (role, names) in self.namespaces.values().flat_map(|it| it.exempted.values()) {
+            for name in names {
+                by_exemption
+                    .entry(name.clone())
+                    .or_default()
+                    .push(role.clone());
+            }
+        }
+        by_exemption
+    }
+
     fn violators(&self) -> HashMap<String, Vec<Violator>> {
         let mut by_guardrail = HashMap::<_, Vec<_>>::new();
         let by_role = self.namespaces.values().flat_map(|it| it.breaches.values());

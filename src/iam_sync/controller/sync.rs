@@ -7,7 +7,7 @@ use super::{
     live::LiveIamrole,
     observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
     ownership::may_delete,
-    plan::{self, Plan},
+    plan::{self, DENIES_POLICY, INLINE_POLICY, Plan, inline_policy},
     service_accounts::{BindError, REPLACED, WantedBindings, bind},
     status::{self, SyncResult},
     trust_plan::{Withheld, named_principals},
@@ -15,7 +15,10 @@ use super::{
 use crate::{
     aws::iam::{self, Change, Client, Role},
     cluster::EventType,
-    iam_sync::{judge::RoleInNamespace, settings::Settings},
+    iam_sync::{
+        judge::{RoleInNamespace, Rules},
+        settings::Settings,
+    },
     role::iamrole::resource::State,
 };
 
@@ -37,6 +40,7 @@ pub enum Error {
 pub struct RoleSync<'a> {
     pub controller: &'a Controller<'a>,
     pub subject: RoleInNamespace<'a>,
+    pub rules: &'a Rules,
     pub settings: &'a Settings,
     pub live: LiveIamrole<'a>,
 }
@@ -49,7 +53,10 @@ impl RoleSync<'_> {
         let role = self.find_role(iam, desired).await?;
         let (observed, verb) =
             match observe(iam, role, desired, self.subject, self.settings).await? {
-                RoleLookup::Foreign(why) => return refused(State::RoleNameNotAvailable, why),
+                RoleLookup::Foreign(why) => {
+                    self.controller.note_foreign_role(&desired.name);
+                    return refused(State::RoleNameNotAvailable, why);
+                }
                 RoleLookup::Missing => (None, "created"),
                 RoleLookup::Own {
                     observed,
@@ -62,10 +69,8 @@ impl RoleSync<'_> {
             Err(why) => return refused(State::Error, why.to_string()),
         };
         self.live.added_grants = Some(plan.added_grants.clone());
-        if plan
-            .writes()
-            .any(|it| matches!(it, Change::PutPolicy { .. }))
-        {
+        let is_ours = |name| [INLINE_POLICY, DENIES_POLICY].contains(&name);
+        if plan.writes().filter_map(inline_policy).any(is_ours) {
             if let Some(hold) = self.reserve_escalation_actions().await? {
                 return Ok(SyncResult::Held(hold));
             }
@@ -103,6 +108,7 @@ impl RoleSync<'_> {
         };
         applied.and(bound)?;
         if plan.withheld.is_none() {
+            self.note_policy_in_iam();
             self.live.status.deleted_principals.clear();
             desired.deleted_principals.clear();
             self.live.status.synced_hash = Some(desired.hash_for(self.subject.role));
@@ -192,9 +198,13 @@ impl RoleSync<'_> {
     async fn apply(&mut self, iam: &Client, name: &str, plan: &Plan) -> Result<(), Error> {
         let mut failures = Vec::new();
         for (position, change) in plan.changes.iter().enumerate() {
+            let mut rest = plan.changes.iter().skip(position).filter_map(inline_policy);
+            let awaits_denies = rest.clone().any(|name| name == DENIES_POLICY);
             match iam.apply(name, change).await {
                 Ok(Some(created)) => self.record(&created),
-                Ok(None) if matches!(change, Change::PutPolicy { .. }) => self.note_policy_in_iam(),
+                Ok(None) if inline_policy(change) == Some(INLINE_POLICY) && !awaits_denies => {
+                    self.note_policy_in_iam();
+                }
                 Ok(None) => {}
                 Err(error) => {
                     failures.push(error.to_string());
@@ -205,9 +215,10 @@ impl RoleSync<'_> {
                         }
                         break;
                     }
-                    if let Change::SetBoundary(_) | Change::SetTrust(_) = change {
-                        let mut rest = plan.changes.iter().skip(position);
-                        if rest.any(|it| matches!(it, Change::PutPolicy { .. })) {
+                    if matches!(change, Change::SetBoundary(_) | Change::SetTrust(_))
+                        || inline_policy(change) == Some(DENIES_POLICY)
+                    {
+                        if rest.any(|name| name == INLINE_POLICY) {
                             failures.push(POLICY_WAITS.into());
                         }
                         break;
@@ -218,8 +229,8 @@ impl RoleSync<'_> {
         if !failures.is_empty() {
             return Err(Error::Other(failures.join("; ")));
         }
-        if let Some(ledger) = &plan.ledger {
-            iam.apply(name, ledger).await?;
+        for change in plan.loosening.iter().chain(&plan.ledger) {
+            iam.apply(name, change).await?;
         }
         Ok(())
     }

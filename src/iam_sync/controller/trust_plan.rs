@@ -107,19 +107,19 @@ pub fn named_principals(trust: &Value) -> Vec<String> {
     named.into_iter().collect()
 }
 
-fn principals(trust: &Value) -> impl Iterator<Item = &str> {
+pub fn principals(trust: &Value) -> impl Iterator<Item = &str> {
     let grants = statements(trust).iter().filter(|it| is_grant(it));
     let lists = grants.map(|statement| at(statement, "Principal.AWS"));
     lists.flat_map(one_or_many).filter_map(Value::as_str)
 }
 
 /// The prefixes are those of roles and of users.
-fn is_unique_id(principal: &str) -> bool {
+pub fn is_unique_id(principal: &str) -> bool {
     principal.starts_with("AROA") || principal.starts_with("AIDA")
 }
 
 /// The policy with no grant to these principals.
-fn without(trust: &Value, unwanted: &[String]) -> Value {
+pub fn without(trust: &Value, unwanted: &[String]) -> Value {
     let cut = |statement: &Value| {
         let mut statement = statement.clone();
         if is_grant(&statement)
@@ -145,7 +145,7 @@ fn without_service_accounts(trust: &Value, provider: Option<&OidcProvider>) -> V
 }
 
 /// IAM takes no empty policy, so one that admits nobody has to say so.
-fn policy_of(mut statements: Vec<Value>) -> Value {
+pub fn policy_of(mut statements: Vec<Value>) -> Value {
     if statements.is_empty() {
         statements
             .push(json!({"Effect": "Deny", "Action": "sts:AssumeRole", "Principal": {"AWS": "*"}}));

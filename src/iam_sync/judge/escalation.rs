@@ -3,9 +3,11 @@
 //! Whoever can create a pod in a namespace holds all its roles, so their actions count together.
 //! Each role is analysed alone, as one role's Deny does not bind another.
 
+use serde_json::Value;
+
 use super::{
     RoleInNamespace, Rules, Trigger,
-    holders::{Holders, LAST, is_in_state, presence},
+    holders::{Holders, LAST, is_in_state},
     judge_alone,
 };
 use crate::{
@@ -17,17 +19,33 @@ use crate::{
     },
 };
 
-/// `is_enforced` says that a role which opens a path is held back, and not only warned of.
+/// The paths for which the role would be refused if this were its policy.
+pub fn refused_paths(subject: RoleInNamespace, rules: &Rules, document: &Value) -> Vec<OpenPath> {
+    let role = subject.role.with_policy(document);
+    let Some(policy) = role.policy() else {
+        return Vec::new();
+    };
+    let subject = RoleInNamespace {
+        role: &role,
+        ..subject
+    };
+    let applying = rules.for_role(&role, subject.namespace);
+    let mut open = find(subject, Trigger::Sync, rules, &policy).open;
+    open.retain(|it| !it.confined && applying.refuses_path(it.path));
+    open
+}
+
 pub fn find(
     subject: RoleInNamespace,
     trigger: Trigger,
     rules: &Rules,
     policy: &Policy,
-    is_enforced: bool,
 ) -> Escalations {
-    let Some(own) = subject.role.spec_actions_from(policy) else {
+    if (subject.role.spec_actions_from(policy)).is_none_or(EscalationActions::is_empty) {
         return Escalations::default();
-    };
+    }
+    let scope = subject.escalation_scope(rules);
+    let own = &subject.role.actions_in(scope).unwrap_or_default();
     let is_admission = !matches!(trigger, Trigger::Sync) && !subject.stored.is_from_files();
     // Admission has no time to judge the other roles, so it reads their statuses.
     let passes_alone = |role: &ParsedIamrole| {
@@ -41,8 +59,18 @@ pub fn find(
             !findings.iter().any(Finding::refuses)
         }
     };
-    let gather = || Holders::new(subject.stored.oldest_first(), is_enforced, passes_alone);
-    let nobody = Holders::default();
+    let is_refused_for = |role: &ParsedIamrole, path: &EscalationPath| {
+        rules.for_role(role, subject.namespace).refuses_path(path)
+    };
+    let gather = || {
+        Holders::new(
+            subject.stored.oldest_first(),
+            scope,
+            is_refused_for,
+            passes_alone,
+        )
+    };
+    let nobody = Holders::nobody(scope);
     let holders = if own.has_partial() {
         subject.stored.holders.get_or_init(gather)
     } else {
@@ -52,6 +80,7 @@ pub fn find(
         return Escalations {
             open: as_stored(subject, subject.role, own, holders),
             were_open: false,
+            scope: scope.clone(),
         };
     }
     let open = holders.open_paths(&subject.role.key.name, own, |_| LAST);
@@ -61,7 +90,11 @@ pub fn find(
         }
         _ => false,
     };
-    Escalations { open, were_open }
+    Escalations {
+        open,
+        were_open,
+        scope: scope.clone(),
+    }
 }
 
 /// The paths that a stored role is blamed for.
@@ -78,7 +111,7 @@ fn as_stored(
     let is_edit = |stored: &ParsedIamrole| subject.stored.is_from_files() && stored != role;
     let position = subject.stored.position(role);
     let position = position.filter(|(_, stored)| !is_edit(stored));
-    let rank = |path: &_| position.map_or(LAST, |(at, _)| (presence(role, path), at));
+    let rank = |path: &_| position.map_or(LAST, |(at, _)| (holders.presence(role, path), at));
     holders.open_paths(&role.key.name, own, rank)
 }
 
@@ -97,8 +130,8 @@ fn adds_nothing(
     if policy.narrows(&old_policy) {
         return true;
     }
-    let is_held_back = before.spec_actions_from(&old_policy).is_none_or(|old| {
-        let stored = as_stored(subject, before, old, holders);
+    let is_held_back = before.actions_in(&holders.scope).is_none_or(|old| {
+        let stored = as_stored(subject, before, &old, holders);
         stored.iter().any(|path| !path.confined)
     });
     let paths = open.iter().filter(|it| !it.confined).map(|it| it.path);

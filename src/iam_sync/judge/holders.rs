@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    policy::{EscalationActions, EscalationPath, Steps},
+    policy::{EscalationActions, EscalationPath, EscalationScope, Steps},
     role::{
         guardrail::{Contribution, OpenPath},
         iamrole::{KIND, parsed::ParsedIamrole, resource::State},
@@ -27,8 +27,8 @@ pub type Rank = (Presence, usize);
 /// The rank of a write that is being admitted.
 pub const LAST: Rank = (Presence::Requested, usize::MAX);
 
-#[derive(Default)]
 pub struct Holders {
+    pub scope: Arc<EscalationScope>,
     /// By a path's index, the first two roles that hold each set of its steps. One of the two may
     /// be the role that is being judged. A path has few such sets, however many roles there are.
     by_path: BTreeMap<usize, BTreeMap<Steps, Vec<Holder>>>,
@@ -44,24 +44,36 @@ struct Holder {
 }
 
 impl Holders {
+    pub fn nobody(scope: &Arc<EscalationScope>) -> Self {
+        Self {
+            scope: scope.clone(),
+            by_path: BTreeMap::new(),
+            unreadable: Vec::new(),
+        }
+    }
+
     /// `roles` come oldest first. A spec's steps count if IAM has them, or if it will be written:
-    /// `passes_alone` says so, and it completes no path where `is_enforced`.
+    /// `passes_alone` says so, and it completes no path that it `is_refused_for`.
     pub fn new<'a>(
         roles: impl Iterator<Item = &'a Arc<ParsedIamrole>> + Clone,
-        is_enforced: bool,
+        scope: &Arc<EscalationScope>,
+        is_refused_for: impl Fn(&ParsedIamrole, &EscalationPath) -> bool,
         passes_alone: impl Fn(&ParsedIamrole) -> bool,
     ) -> Self {
         let unreadable = roles.clone().filter(|role| is_unknown(role));
         let mut holders = Self {
             unreadable: unreadable.take(2).cloned().collect(),
-            ..Self::default()
+            ..Self::nobody(scope)
         };
         let roles = roles.enumerate();
         for tier in [Presence::InIam, Presence::PerhapsInIam, Presence::Requested] {
             for (position, role) in roles.clone() {
                 let rank = (tier, position);
                 let paths = holders.paths_to_add(role, tier);
-                let is_held_back = || is_enforced && holders.is_held_back(role, position);
+                let is_held_back = || {
+                    let mut blamed = holders.blamed_for(role, position).into_iter();
+                    blamed.any(|it| !it.confined && is_refused_for(role, it.path))
+                };
                 let will_be_written = || !role.deleting && !is_held_back() && passes_alone(role);
                 if !paths.is_empty() && (tier != Presence::Requested || will_be_written()) {
                     for (path, steps) in paths {
@@ -84,9 +96,10 @@ impl Holders {
         role: &ParsedIamrole,
         tier: Presence,
     ) -> Vec<(&'static EscalationPath, Steps)> {
-        let held = role.spec_actions().into_iter().flat_map(partial_steps);
+        let actions = role.actions_in(&self.scope);
+        let held = actions.as_deref().into_iter().flat_map(partial_steps);
         held.filter(|(path, steps)| {
-            self.has_room(path, *steps, role) && presence(role, path) == tier
+            self.has_room(path, *steps, role) && self.presence(role, path) == tier
         })
         .collect()
     }
@@ -118,12 +131,24 @@ impl Holders {
         }
     }
 
-    fn is_held_back(&self, role: &ParsedIamrole, position: usize) -> bool {
-        role.spec_actions().is_some_and(|actions| {
-            let rank = |path: &_| (presence(role, path), position);
-            let open = self.open_paths(&role.key.name, actions, rank);
-            open.iter().any(|path| !path.confined)
-        })
+    fn blamed_for(&self, role: &ParsedIamrole, position: usize) -> Vec<OpenPath> {
+        let actions = role.actions_in(&self.scope).unwrap_or_default();
+        let rank = |path: &_| (self.presence(role, path), position);
+        self.open_paths(&role.key.name, &actions, rank)
+    }
+
+    /// Whether IAM has the steps of this path that the role's spec asks for.
+    pub fn presence(&self, role: &ParsedIamrole, path: &EscalationPath) -> Presence {
+        let wanted = role
+            .actions_in(&self.scope)
+            .map(|actions| actions.steps(path));
+        match &role.recorded.escalation {
+            Some(held) if held.steps(path).includes(wanted.unwrap_or_default()) => Presence::InIam,
+            Some(_) => Presence::Requested,
+            None if !has_iam_role(role) => Presence::Requested,
+            None if is_in_state(role, State::Ready) => Presence::InIam,
+            None => Presence::PerhapsInIam,
+        }
     }
 
     /// The paths that the role of this name opens, alone or with the roles ranked before it.
@@ -136,12 +161,13 @@ impl Holders {
         let open = |(path, steps): (&'static EscalationPath, Steps)| {
             let rank = rank(path);
             let earlier = self.ranked_before(path, rank, name);
-            let escalating = contributions(path, steps, path.escalating_steps(), &earlier);
+            let escalating =
+                contributions(path, steps, path.escalating_steps(), &earlier, &self.scope);
             let escalating = escalating.or_else(|| self.unknown(path, rank, name));
             let (others, confined) = match escalating {
                 Some(others) => (others, false),
                 None => (
-                    contributions(path, steps, path.every_step(), &earlier)?,
+                    contributions(path, steps, path.every_step(), &earlier, &self.scope)?,
                     true,
                 ),
             };
@@ -195,13 +221,14 @@ fn contributions(
     own: Steps,
     needed: Steps,
     earlier: &[(Steps, &Holder)],
+    scope: &Arc<EscalationScope>,
 ) -> Option<Vec<Contribution>> {
     let with_roles_that_lack = |step: Steps| {
         let (mut missing, mut others) = (needed.without(own), Vec::new());
         for (steps, holder) in earlier.iter().filter(|(steps, _)| !steps.includes(step)) {
             let left = missing.without(*steps);
             if left != missing {
-                others.push(holder.contribution(path, missing.without(left)));
+                others.push(holder.contribution(path, missing.without(left), scope));
                 missing = left;
             }
         }
@@ -212,8 +239,14 @@ fn contributions(
 }
 
 impl Holder {
-    fn contribution(&self, path: &EscalationPath, steps: Steps) -> Contribution {
-        let in_spec = self.role.spec_actions();
+    fn contribution(
+        &self,
+        path: &EscalationPath,
+        steps: Steps,
+        scope: &Arc<EscalationScope>,
+    ) -> Contribution {
+        let in_spec = self.role.actions_in(scope);
+        let in_spec = in_spec.as_deref();
         let held = if self.is_recorded {
             self.role.recorded.escalation.as_ref()
         } else {
@@ -232,18 +265,6 @@ fn partial_steps(
     actions: &EscalationActions,
 ) -> impl Iterator<Item = (&'static EscalationPath, Steps)> {
     (actions.held_steps()).filter(|(path, _)| path.can_be_split())
-}
-
-/// Whether IAM has the steps of this path that the role's spec asks for.
-pub fn presence(role: &ParsedIamrole, path: &EscalationPath) -> Presence {
-    let wanted = role.spec_actions().map(|actions| actions.steps(path));
-    match &role.recorded.escalation {
-        Some(held) if held.steps(path).includes(wanted.unwrap_or_default()) => Presence::InIam,
-        Some(_) => Presence::Requested,
-        None if !has_iam_role(role) => Presence::Requested,
-        None if is_in_state(role, State::Ready) => Presence::InIam,
-        None => Presence::PerhapsInIam,
-    }
 }
 
 fn is_unknown(role: &ParsedIamrole) -> bool {

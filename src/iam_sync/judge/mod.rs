@@ -1,10 +1,12 @@
 //! The verdict on one Iamrole. Admission, the controller, `check` and `plan` all ask here.
 
+mod denies;
 mod escalation;
 mod holders;
 mod metadata;
 mod namespace;
 mod quota;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -12,24 +14,22 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::namespace::NamespaceRoles;
+pub use self::{
+    denies::{AttachedDenies, denies_document},
+    escalation::refused_paths,
+    namespace::NamespaceRoles,
+    rules::{Applying, Exemptions, Rules},
+};
 use super::{legacy, settings::Settings, tags};
 use crate::{
-    model::{FieldPath, Finding, NamespaceInfo, Rule},
+    model::{FieldPath, Finding, NamespaceInfo, Rule, quoted},
     policy::{self, Kind, Policy},
     role::{
-        Role,
-        guardrail::{self, Escalations, Guardrail},
+        Part, Role,
+        guardrail::{self, Escalations, Exemption, Guardrail, RoleContext},
         iamrole::parsed::ParsedIamrole,
     },
 };
-
-/// Everything that the platform has decided.
-#[derive(Clone, Default, PartialEq)]
-pub struct Rules {
-    pub settings: Settings,
-    pub guardrails: Vec<Arc<Guardrail>>,
-}
 
 /// An Iamrole in its namespace.
 #[derive(Clone, Copy)]
@@ -59,32 +59,38 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// Each guardrail that the role breaks, in whatever mode, with its first finding.
     pub breaches: Vec<(String, Finding)>,
+    /// For `Trigger::Sync`, the exemptions that it needs, expired or not.
+    pub exemptions: Vec<String>,
 }
 
 pub fn judge(subject: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Verdict {
-    judge_with(subject, trigger, rules, &|policy, is_enforced| {
-        escalation::find(subject, trigger, rules, policy, is_enforced)
+    judge_with(subject, trigger, rules, &|policy| {
+        escalation::find(subject, trigger, rules, policy)
     })
 }
 
 /// The verdict on all but escalation, which depends on the verdicts on other roles.
 fn judge_alone(subject: RoleInNamespace, trigger: Trigger, rules: &Rules) -> Verdict {
-    judge_with(subject, trigger, rules, &|_, _| Escalations::default())
+    judge_with(subject, trigger, rules, &|_| Escalations::default())
 }
 
 fn judge_with(
     subject: RoleInNamespace,
     trigger: Trigger,
     rules: &Rules,
-    find_escalations: &dyn Fn(&Policy, bool) -> Escalations,
+    find_escalations: &dyn Fn(&Policy) -> Escalations,
 ) -> Verdict {
     let (role, settings) = (subject.role, &rules.settings);
-    let guardrails = rules.guardrails.iter().map(Arc::as_ref);
-    let guardrails: Vec<_> = guardrails
-        .filter(|g| g.selects(&subject.namespace.labels))
-        .collect();
-    let mut findings = Vec::from_iter(closed_namespace(&role.key.namespace, settings, &guardrails));
-    let model = read_role(subject, settings, &mut findings);
+    let applying = rules.for_role(role, subject.namespace);
+    let guardrails = &applying.guardrails;
+    let mut findings = Vec::from_iter(closed_namespace(&role.key.namespace, settings, guardrails));
+    let mut model = read_role(subject, settings, &mut findings);
+    findings.extend(denies::judge(role, &applying));
+    let attached = applying.attached_denies();
+    model.policies.extend((!attached.is_empty()).then(|| Part {
+        path: FieldPath::default(),
+        value: Some(Policy::new(attached)),
+    }));
     // A role with an unknown part is already refused, by the findings that say what is wrong with it.
     let model = model.unknown_parts().next().is_none().then_some(&model);
     findings.extend(metadata::judge(subject, trigger, settings));
@@ -95,26 +101,31 @@ fn judge_with(
             .and_then(|config| quota::legacy(subject, trigger, config)),
     );
 
-    let only_advises = guardrails.is_empty() && settings.legacy.is_some();
-    let mut bans = guardrails.iter().filter(|g| g.bans_escalation()).peekable();
+    let only_advises = settings.legacy.is_some() && guardrails.iter().all(|it| it.only_adds_bans());
     let mut escalations = Escalations::default();
     if let Some(model) = model
-        && (only_advises || bans.peek().is_some())
-        && let Some(policy) = model.effective_policy().upper_bound()
+        && (only_advises || guardrails.iter().any(|it| it.bans_escalation()))
+        && let Some(policy) = model.policies.first().and_then(|own| own.value.as_ref())
     {
-        escalations = find_escalations(policy, bans.any(|g| g.denies()));
+        escalations = find_escalations(policy);
     }
 
-    let (namespace, cluster) = (&role.key.namespace, settings.resolved_identity());
+    let context = applying.context();
     if only_advises && let Some(model) = model {
-        findings.extend(guardrail::advise(model, namespace, &cluster, &escalations));
+        findings.extend(guardrail::advise(model, context, &escalations));
     }
-    let mut breaches = Vec::new();
+    let (mut breaches, mut exemptions) = (Vec::new(), Vec::new());
     for guardrail in guardrails {
-        let mut own = match model {
-            Some(model) => guardrail.judge(model, namespace, &cluster, &escalations),
-            None => Vec::new(),
+        let judge_under = |exemptions: &[&Exemption]| {
+            let context = RoleContext {
+                exemptions,
+                ..context
+            };
+            model.map_or_else(Vec::new, |it| guardrail.judge(it, context, &escalations))
         };
+        let mut own = judge_under(&applying.exemptions);
+        let needed = weigh_exemptions(guardrail, &applying, trigger, &judge_under, &mut own);
+        exemptions.extend(needed);
         own.extend(quota::judge_max_roles(subject, trigger, guardrail));
         // What cannot be read cannot be shown to keep a guardrail.
         let unreadable = findings
@@ -127,7 +138,60 @@ fn judge_with(
         breaches.extend(breach.map(|first| (guardrail.name.as_str().to_owned(), first.clone())));
         findings.extend(own);
     }
-    Verdict { findings, breaches }
+    exemptions.sort();
+    exemptions.dedup();
+    Verdict {
+        findings,
+        breaches,
+        exemptions,
+    }
+}
+
+/// The names of the exemptions that make a difference to the guardrail's `findings`. One that has
+/// expired is named in the first finding that it would have spared the role.
+fn weigh_exemptions(
+    guardrail: &Guardrail,
+    applying: &Applying,
+    trigger: Trigger,
+    judge_under: &dyn Fn(&[&Exemption]) -> Vec<Finding>,
+    findings: &mut [Finding],
+) -> Vec<String> {
+    let is_lacking_from = |finding: &Finding, others: &[Finding]| {
+        finding.is_violation
+            && !others
+                .iter()
+                .any(|it| (&it.rule, &it.path) == (&finding.rule, &finding.path))
+    };
+    let adds = |it: &&&Exemption| it.adds_to(&guardrail.name);
+    let mut needed = Vec::new();
+    // Admission has no use for these, and no time.
+    let in_force = applying
+        .exemptions
+        .iter()
+        .filter(|_| matches!(trigger, Trigger::Sync));
+    for exemption in in_force.filter(adds) {
+        let mut others = applying.exemptions.clone();
+        others.retain(|other| other.name != exemption.name);
+        if judge_under(&others)
+            .iter()
+            .any(|it| is_lacking_from(it, findings))
+        {
+            needed.push(exemption.name.clone());
+        }
+    }
+    let is_broken = findings.iter().any(|it| it.is_violation);
+    for exemption in applying.expired.iter().filter(|_| is_broken).filter(adds) {
+        let before = judge_under(&[applying.exemptions.as_slice(), &[exemption]].concat());
+        if let Some(spared) = findings.iter_mut().find(|it| is_lacking_from(it, &before)) {
+            let (name, when) = (
+                quoted(&exemption.name),
+                exemption.expires.unwrap_or_default(),
+            );
+            spared.message += &format!(" (the IamExemption {name} admitted this until {when})");
+            needed.push(exemption.name.clone());
+        }
+    }
+    needed
 }
 
 /// A namespace gets no roles until someone has said what they may do.

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::holders::Holders;
-use crate::role::iamrole::parsed::ParsedIamrole;
+use crate::{policy::EscalationScope, role::iamrole::parsed::ParsedIamrole};
 
 /// Cheap to make, as each index is built when it is first needed. It remembers which roles are
 /// held back, so it must not outlive the rules and labels that it was first judged under.
@@ -20,6 +20,7 @@ pub struct NamespaceRoles {
     files: Option<Files>,
     by_age: OnceLock<ByAge>,
     pub(super) holders: OnceLock<Holders>,
+    pub(super) escalation_scope: OnceLock<Arc<EscalationScope>>,
 }
 
 #[derive(Default)]

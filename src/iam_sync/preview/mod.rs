@@ -18,10 +18,11 @@ pub use self::{
 pub use super::controller::owned::Orphan;
 use super::{
     controller::{
-        intent::{Desired, Hold, Intent, intent},
+        intent::{Desired, Hold, Intent},
         observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
         ownership::may_delete,
         plan,
+        restrict::{Restriction, intend},
     },
     judge::{RoleInNamespace, Trigger, judge},
 };
@@ -156,8 +157,15 @@ impl Snapshot {
 
     async fn preview_role(&self, subject: RoleInNamespace<'_>) -> (Forecast, Vec<Hazard>) {
         let findings = judge(subject, Trigger::Sync, &self.rules).findings;
-        let intend = |subject| intent(subject, &findings, &self.rules.settings);
-        let mut forecast = self.forecast(subject, intend(subject)).await;
+        let (intent, restriction) = intend(subject, &findings, &self.rules);
+        // A sync that works ends in the same place with or without a restriction.
+        let restriction = restriction.filter(|_| !matches!(intent, Intent::Keep(_)));
+        let mut forecast = self.forecast(subject, intent).await;
+        if let Some(restriction) = restriction
+            && let Err(ReadError(why)) = self.restrict(subject, &restriction, &mut forecast).await
+        {
+            forecast = Forecast::because(Action::Unknown, why);
+        }
         // The controller forgets a recorded name that proves foreign, and tries the pattern's.
         let unnamed = ParsedIamrole {
             recorded: RecordedStatus::default(),
@@ -168,7 +176,9 @@ impl Snapshot {
                 role: &unnamed,
                 ..subject
             };
-            forecast = self.forecast(subject, intend(subject)).await;
+            forecast = self
+                .forecast(subject, intend(subject, &findings, &self.rules).0)
+                .await;
         }
         let Key { namespace, name } = subject.role.key.clone();
         let hazards = rollback::in_verdict(subject.role, &findings, forecast.action);
@@ -308,6 +318,30 @@ impl Snapshot {
                 difference::writes(change.iter(), &observed.role.settings, &observed.grants);
         }
         Ok(forecast)
+    }
+
+    /// Adds the writes that reach a role which is not synced.
+    async fn restrict(
+        &self,
+        subject: RoleInNamespace<'_>,
+        restriction: &Restriction,
+        forecast: &mut Forecast,
+    ) -> Result<(), ReadError> {
+        let (iam, settings) = (&self.session.iam, &self.rules.settings);
+        let role = iam.role(&restriction.name).await?;
+        let Some(role) = role.filter(|it| is_own_role(Some(it), subject, settings)) else {
+            return Ok(());
+        };
+        let grants = iam.grants(&role.name).await?;
+        let plan = restriction.plan(subject, &self.rules, &role, &grants);
+        let changes = difference::writes(plan.changes.iter(), &role.settings, &grants);
+        if forecast.action == Action::Nothing && !changes.is_empty() {
+            forecast.action = Action::Change;
+        }
+        forecast.changes.splice(..0, changes);
+        let reasons = forecast.reason.take().into_iter().chain(plan.problems);
+        forecast.reason = reasons.reduce(|all, more| format!("{all}; {more}"));
+        Ok(())
     }
 
     async fn delete(

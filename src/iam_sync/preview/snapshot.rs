@@ -21,13 +21,13 @@ use crate::{
             owned::{LISTING, OwnedRoles, WITHOUT_LISTING},
         },
         inputs::discover_issuer,
-        judge::{NamespaceRoles, Rules},
+        judge::{Exemptions, NamespaceRoles, Rules},
         legacy,
         settings::Settings,
     },
     model::{ClusterIdentity, Key, NamespaceInfo, Raw},
     role::{
-        guardrail::{Guardrail, IamGuardrail},
+        guardrail::{Exemption, Guardrail, IamExemption, IamGuardrail},
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
     },
 };
@@ -82,6 +82,12 @@ impl Snapshot {
         let namespaces = list(client, Source::for_kind::<Namespace>(), with_roles).await?;
         let guardrail = |raw: &Raw| Some(Arc::new(Guardrail::from_raw(raw)));
         let guardrails = list(client, Source::for_kind::<IamGuardrail>(), guardrail).await?;
+        let exemption = |raw: &Raw| Some(Arc::new(Exemption::from_raw(raw)));
+        let exemptions = list(client, Source::for_kind::<IamExemption>(), exemption).await;
+        let exemptions = exemptions.unwrap_or_else(|error| {
+            notes.push(format!("no exemption is counted: {error}"));
+            Vec::new()
+        });
         let bound = |raw: &Raw| Some((raw.key(), Binding::from_raw(raw)?.role_arn?));
         let bound_roles = list(client, Source::for_kind::<ServiceAccount>(), bound).await?;
 
@@ -98,12 +104,24 @@ impl Snapshot {
             notes.extend(about_oidc_provider(&session, &settings).await);
         }
         let owned = owned_roles(&session, &settings, &mut notes).await;
+        let stored =
+            namespaces
+                .iter()
+                .flat_map(|(namespace, roles): &(NamespaceInfo, NamespaceRoles)| {
+                    roles.iter().map(|role| (&**role, namespace.privileged))
+                });
+        let mut rules = Rules {
+            foreign_roles: settings.foreign_roles(stored).into(),
+            settings,
+            guardrails,
+            exemptions: Exemptions::at(Timestamp::now(), exemptions),
+        };
+        if let Ok(owned) = &owned {
+            owned.add_foreign(&mut rules);
+        }
         Ok(Self {
             session,
-            rules: Rules {
-                settings,
-                guardrails,
-            },
+            rules,
             namespaces,
             bound_roles: bound_roles.into_iter().collect(),
             owned,

@@ -6,12 +6,16 @@
 mod confined;
 mod narrowing;
 mod paths;
+mod scope;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, ops::ControlFlow, sync::LazyLock};
 
-pub use self::paths::{EscalationPath, Steps};
+pub use self::{
+    paths::{EscalationPath, Steps},
+    scope::EscalationScope,
+};
 use super::{
     compare::{Comparison, Question},
     statement::{Constraint, Policy, Statement},
@@ -104,6 +108,24 @@ pub fn escalations(policy: &Policy) -> Vec<Escalation> {
 
 impl EscalationActions {
     pub fn from_policy(policy: &Policy) -> Self {
+        Self::in_scope(policy, &EscalationScope::default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.allowed.is_empty()
+    }
+
+    /// Whether it has the action, on resources that make a step of an escalation.
+    pub fn has_escalating(&self, name: &str, path: &EscalationPath) -> bool {
+        let action = self.allowed.get(name);
+        action.is_some_and(|action| !(path.can_be_confined && action.confined))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.allowed.contains_key(name)
+    }
+
+    pub fn in_scope(policy: &Policy, scope: &EscalationScope) -> Self {
         let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
         let touched = ACTIONS.iter().filter(|(_, action)| {
             action.anywhere.services() & services != 0
@@ -113,18 +135,22 @@ impl EscalationActions {
         if touched.is_empty() {
             return Self::default();
         }
-        let policy = widest_reading(policy);
+        let policy = widest_reading(policy, scope);
         let allowed = touched.into_iter().filter_map(|(name, action)| {
-            let (allowed, _) = action.find(name, &policy, &budget)?;
+            let (allowed, _) = action.find(name, &policy, scope, &budget)?;
             Some(allowed)
         });
         allowed.collect()
     }
 
     /// The entry of the policy that allows one of the paths' actions, where it is least confined.
-    pub fn locate(policy: &Policy, name: &'static str) -> Option<FieldPath> {
-        let (policy, budget) = (widest_reading(policy), Budget::of(Budget::STEPS / 8));
-        let (_, entry) = ACTIONS.get(name)?.find(name, &policy, &budget)?;
+    pub fn locate(
+        policy: &Policy,
+        name: &'static str,
+        scope: &EscalationScope,
+    ) -> Option<FieldPath> {
+        let (policy, budget) = (widest_reading(policy, scope), Budget::of(Budget::STEPS / 8));
+        let (_, entry) = ACTIONS.get(name)?.find(name, &policy, scope, &budget)?;
         Some(entry)
     }
 
@@ -218,9 +244,11 @@ impl FromIterator<AllowedAction> for EscalationActions {
     }
 }
 
-fn widest_reading(policy: &Policy) -> Policy {
-    let widened = widen(policy, &Policy::new(Vec::new()));
-    widened.map_or_else(|| policy.clone(), |(widened, _)| widened)
+fn widest_reading(policy: &Policy, scope: &EscalationScope) -> Policy {
+    let statements = policy.statements.iter().chain(&scope.attached_denies);
+    let policy = Policy::new(statements.cloned().collect());
+    let widened = widen(&policy, &Policy::new(scope.tagged.clone()));
+    widened.map(|(widened, _)| widened).unwrap_or(policy)
 }
 
 impl Action {
@@ -240,6 +268,7 @@ impl Action {
         &self,
         name: &'static str,
         policy: &Policy,
+        scope: &EscalationScope,
         budget: &Budget,
     ) -> Option<(AllowedAction, FieldPath)> {
         let is_relevant = |statement: &&Statement| self.is_named_by(statement, budget);
@@ -273,8 +302,11 @@ impl Action {
             .map(|roles| allowing(name, roles));
         let unconfined = self.unnamed.iter().chain(&of_clusters).find_map(|unnamed| {
             let rest = confined::without_named_resources(&policy, unnamed, budget);
-            reaches(&rest, unnamed, false)
+            let mut untagged = scope.on_others(unnamed);
+            untagged.statements.extend_from_slice(&scope.tagged);
+            reaches(&rest, &untagged, false)
         });
-        unconfined.or_else(|| reaches(&policy, &self.anywhere, self.unnamed.is_some()))
+        let anywhere = || scope.on_others(&self.anywhere);
+        unconfined.or_else(|| reaches(&policy, &anywhere(), self.unnamed.is_some()))
     }
 }

@@ -195,12 +195,16 @@ fn settled(policy: &Value, granting: bool, matches: impl Fn(&str) -> bool) -> Va
 #[test]
 fn a_role_that_passes_reaches_only_what_the_ceiling_appears_to_allow() {
     let mut runner = runner(4);
-    let (requests, filling) = (requests(), TemplateValues::new("shop", None, None, None));
+    let namespace = crate::model::NamespaceInfo::named("shop");
+    let (requests, filling) = (
+        requests(),
+        TemplateValues::new(&namespace, None, None, None),
+    );
     let [useful, caught] = [0, 0].map(Cell::new);
     let outcome = runner.run(&pair(), |(ceiling, role)| {
         let template = Template::parse(&ceiling, &FieldPath::default()).0.unwrap();
         let (candidate, budget) = (parsed(&role), Budget::default());
-        let reference = template.fill_ceiling(&filling, &candidate);
+        let reference = template.fill_ceiling(&filling, &candidate).unwrap();
         let real = candidate.on_real_resources();
         if !(Question::Within.breaches(&real, &reference, 1, &budget)).is_empty() {
             let plainly = Question::Within.ask(&candidate, &parsed(&ceiling), &budget);

@@ -3,7 +3,7 @@ mod ceilings;
 mod documents;
 mod effective;
 mod evaluate;
-mod naive;
+pub mod naive;
 mod no_effect;
 mod properties;
 mod roles;

@@ -1,11 +1,11 @@
 //! How an open escalation path is worded.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::Evaluation;
 use crate::{
     model::{FieldPath, Finding, Rule, quoted},
-    policy::{AllowedAction, EscalationActions, EscalationPath, Policy},
+    policy::{AllowedAction, EscalationActions, EscalationPath, EscalationScope, Policy},
     role::Role,
 };
 
@@ -17,6 +17,8 @@ pub struct Escalations {
     pub open: Vec<OpenPath>,
     /// The write is an edit that adds nothing to these paths, and so is admitted.
     pub were_open: bool,
+    /// What they were found under.
+    pub scope: Arc<EscalationScope>,
 }
 
 /// A path that a role opens, alone or with other roles of its namespace.
@@ -51,12 +53,24 @@ pub fn judge(
     evaluation: &Evaluation,
 ) -> Vec<Finding> {
     let mut open: Vec<_> = escalations.open.iter().collect();
+    open.retain(|it| {
+        !evaluation
+            .exemptions
+            .iter()
+            .any(|exemption| exemption.lifts(it.path))
+    });
     open.sort_by_key(|it| (it.confined, !it.is_proven(), it.others.len()));
     let mut shown = BTreeSet::new();
     open.retain(|it| shown.insert(&it.path.id));
     let worst = open.into_iter().take(MOST_ESCALATIONS);
     worst
-        .map(|it| it.finding(it.locate(role, policy), escalations.were_open, evaluation))
+        .map(|it| {
+            it.finding(
+                it.locate(role, policy, &escalations.scope),
+                escalations.were_open,
+                evaluation,
+            )
+        })
         .collect()
 }
 
@@ -71,10 +85,10 @@ impl OpenPath {
     }
 
     /// The entry that grants one of the path's actions, or else the role's first policy.
-    fn locate(&self, role: &Role, policy: Option<&Policy>) -> FieldPath {
+    fn locate(&self, role: &Role, policy: Option<&Policy>, scope: &EscalationScope) -> FieldPath {
         let unconfined = self.own.iter().find(|action| !action.confined);
         let action = unconfined.or(self.own.first());
-        let entry = action.and_then(|it| EscalationActions::locate(policy?, it.name));
+        let entry = action.and_then(|it| EscalationActions::locate(policy?, it.name, scope));
         let first_policy = || Some(role.policies.first()?.path.clone());
         entry.or_else(first_policy).unwrap_or_default()
     }
@@ -135,8 +149,11 @@ impl OpenPath {
         }
         let advice = if self.path.can_be_confined {
             "; name the resources: write out each ID, or the first three characters of a name"
+        } else if self.own.iter().any(|action| action.name == "iam:PassRole") {
+            "; pass only the namespace's own roles, remove one of these actions, or ask the \
+             platform team for an IamExemption"
         } else if self.others.is_empty() {
-            ""
+            "; remove it, or ask the platform team for an IamExemption"
         } else {
             "; remove one of these actions, or move a role to another namespace"
         };

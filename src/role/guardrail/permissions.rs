@@ -1,23 +1,21 @@
-//! What a role may do: the ceiling and the forbidden rules, and how each is worded.
-
-use std::cell::LazyCell;
+//! What a role may do: the ceiling and the forbidden rules.
 
 use serde_json::json;
 
-use super::{Evaluation, quote_first_few, read::add_problem, resource::ForbiddenRule};
+use super::{Evaluation, read::add_problem, resource::ForbiddenRule, wording};
 use crate::{
-    model::{Budget, FieldPath, Finding, Rule, Step, quoted, shortened},
-    policy::{Breach, Pattern, Policy, Question, Request, Statement, Template},
+    model::{FieldPath, Finding, Step},
+    policy::{Ceiling, NoValue, Policy, Question, Template, namespace_values},
 };
 
-/// Enough to repair a role in one go, and few enough to read.
-const MOST_BREACHES: usize = 10;
+/// Breaches with one cause make one finding, so more are sought than are shown.
+const MOST_BREACHES: usize = 40;
 
 /// The rules as one policy that allows what they forbid, with a statement for each.
 #[derive(Debug, PartialEq)]
 pub struct Forbidden {
-    template: Template,
-    reasons: Vec<Option<String>>,
+    pub template: Template,
+    pub reasons: Vec<Option<String>>,
 }
 
 impl Forbidden {
@@ -44,18 +42,16 @@ impl Forbidden {
     }
 
     pub fn judge(&self, role: &Policy, evaluation: &Evaluation) -> Vec<Finding> {
-        let rules = self
+        let rules = match self
             .template
-            .fill_forbidden(&evaluation.template_values, role);
-        let breaches = Question::Disjoint.breaches(role, &rules, MOST_BREACHES, &evaluation.budget);
-        let finding = |breach: &Breach| {
-            let rule = breach.against.as_ref().and_then(|rule| rule.origin.index);
-            let reason = rule.and_then(|rule| self.reasons.get(rule)?.as_deref());
-            let reason = reason.map(|reason| format!(": {}", shortened(reason.trim(), 300)));
-            let verdict = |_: &Request| format!("forbids{}", reason.as_deref().unwrap_or_default());
-            describe(Rule::IamForbidden, breach, &rules, evaluation, &verdict)
+            .fill_forbidden(&evaluation.template_values, role)
+        {
+            Ok(rules) => rules,
+            Err(missing) => return vec![evaluation.no_value(&missing)],
         };
-        breaches.iter().map(finding).collect()
+        let (place, budget) = (evaluation.place(), &evaluation.budget);
+        let breaches = Question::Disjoint.breaches_at(place, role, &rules, MOST_BREACHES, budget);
+        wording::forbidden(&breaches, &self.reasons, evaluation)
     }
 }
 
@@ -69,123 +65,51 @@ fn as_written(path: &FieldPath) -> FieldPath {
     })
 }
 
-pub fn ceiling(role: &Policy, template: &Template, evaluation: &Evaluation) -> Vec<Finding> {
-    let ceiling = template.fill_ceiling(&evaluation.template_values, role);
-    let real = role.on_real_resources();
-    let breaches = Question::Within.breaches(&real, &ceiling, MOST_BREACHES, &evaluation.budget);
-    let written = LazyCell::new(|| template.fill(&evaluation.template_values, role));
-    let finding = |breach: &Breach| {
-        let verdict = |example: &Request| match &breach.against {
-            Some(deny) => format!(
-                "does not; its {} denies that, so narrow the grant or repeat the Deny",
-                deny.path()
-            ),
-            None => format!("does not{}", what_is_allowed(example, &written)),
-        };
-        describe(Rule::IamCeiling, breach, &ceiling, evaluation, &verdict)
-    };
-    breaches.iter().map(finding).collect()
+impl<'a> Evaluation<'a> {
+    /// The ceiling with the exemptions' grants, as far as they bear on the role.
+    pub(super) fn ceiling(
+        &self,
+        template: &Template,
+        role: &Policy,
+    ) -> Result<Ceiling<'a>, NoValue> {
+        let grants = self.exemptions.iter().filter_map(|it| it.grants.as_ref());
+        let grants = grants.filter_map(|it| it.fill_ceiling(&self.template_values, role).ok());
+        Ok(Ceiling {
+            grants: grants.filter(|it| it.allows().next().is_some()).collect(),
+            ..Ceiling::new(
+                template.fill_ceiling(&self.template_values, role)?,
+                self.place(),
+            )
+        })
+    }
 }
 
-/// Where the ceiling does allow the action, if anywhere.
-fn what_is_allowed(example: &Request, ceiling: &Policy) -> String {
-    let (action, budget) = (&example.action, Budget::default());
-    let mut allows = ceiling
-        .allows()
-        .filter(|allow| allow.action.passes(action, &budget));
-    let runs_on = |pattern: &Pattern| pattern.runs_on_to(&example.resource, &budget);
-    let mut granted = allows.clone().filter(|allow| !allow.resource.negated);
-    let in_fields = if granted.any(|allow| allow.resource.patterns().iter().any(runs_on)) {
-        ", where each wildcard keeps to its field of the ARN"
-    } else {
-        ""
-    };
-    let Some(allow) = allows.next() else {
-        return String::new();
-    };
-    let resources = quote_first_few(allow.resource.patterns().iter().map(|p| p.text.as_str()));
-    let except = if allow.resource.negated {
-        "anything but "
-    } else {
-        ""
-    };
-    let conditions = match allow.conditions.as_slice() {
-        [] => String::new(),
-        tests => format!(
-            " with a condition on {}",
-            quote_first_few(tests.iter().map(|t| &*t.spelling.key))
-        ),
-    };
-    let more = match allows.count() {
-        0 => String::new(),
-        more => format!(", and in {more} more of its statements"),
-    };
-    let action = shortened(action, 160);
-    format!("; it allows {action} on {except}{resources}{conditions}{more}{in_fields}")
-}
-
-/// `verdict` completes "which guardrail NAME ...".
-fn describe(
-    rule: Rule,
-    breach: &Breach,
-    reference: &Policy,
+/// `namespace_templates` are those of the guardrail.
+pub fn ceiling(
+    role: &Policy,
+    template: &Template,
+    namespace_templates: &[String],
     evaluation: &Evaluation,
-    verdict: &dyn Fn(&Request) -> String,
-) -> Finding {
-    let (path, guardrail) = (breach.path.clone(), &evaluation.guardrail);
-    let entry = breach
-        .entry
-        .as_deref()
-        .map_or_else(|| "NotAction".into(), quoted);
-    if let Some(template) = unfilled(breach, reference) {
-        return evaluation.unknown_template(path, &entry, template);
-    }
-    let message = match (&breach.example, &breach.doubt) {
-        (Err(reason), _) => {
-            let message = format!("{entry} cannot be shown to keep {guardrail}: {reason}");
-            return Finding::refusal(Rule::IamUndecided, path, message);
-        }
-        (Ok(example), None) => {
-            let (verdict, advice) = (verdict(example), run_on_advice(breach, example));
-            format!("{entry} allows {example}, which {guardrail} {verdict}{advice}")
-        }
-        (Ok(example), Some((doubted, why))) => format!(
-            "{entry} may allow {example}, which {guardrail} {} ({doubted} does not count, because {why})",
-            verdict(example)
-        ),
+) -> Vec<Finding> {
+    let breaches = match evaluation.ceiling(template, role) {
+        Ok(ceiling) => ceiling.breaches(role, MOST_BREACHES, &evaluation.budget),
+        Err(missing) => return vec![evaluation.no_value(&missing)],
     };
-    Finding::refusal(rule, path, message)
-}
-
-/// A template with no value, in a statement that bears on the breach.
-fn unfilled<'a>(breach: &'a Breach, reference: &'a Policy) -> Option<&'a str> {
-    if let Some(against) = &breach.against {
-        return against.unfilled();
+    if breaches.is_empty() {
+        return Vec::new();
     }
-    let budget = Budget::default();
-    let bears = |allow: &&Statement| match &breach.example {
-        Ok(example) => allow.action.passes(&example.action, &budget),
-        Err(_) => allow.services & breach.grant.services != 0,
-    };
-    reference
-        .allows()
-        .filter(bears)
-        .find_map(Statement::unfilled)
-}
-
-/// The example may be an ARN that cannot exist, reached by a wildcard that ran past its field.
-fn run_on_advice(breach: &Breach, example: &Request) -> &'static str {
-    let (resource, budget) = (&breach.grant.resource, Budget::default());
-    let patterns = resource.patterns().iter();
-    let mut matching = patterns
-        .filter(|pattern| pattern.matches(&example.resource, &budget))
-        .peekable();
-    let runs_on = matching.peek().is_some()
-        && matching.all(|pattern| pattern.runs_on_to(&example.resource, &budget));
-    if runs_on && !resource.negated {
-        " (in a role, a wildcard can match colons: write out the ARN's partition, region and \
-             account)"
-    } else {
-        ""
+    let grants = evaluation
+        .exemptions
+        .iter()
+        .filter_map(|it| it.grants.as_ref());
+    let written = [template].into_iter().chain(grants);
+    let written = written.filter_map(|it| it.fill(&evaluation.template_values).ok());
+    let written = Policy::new(written.flat_map(|it| it.statements).collect());
+    let mut findings = wording::ceiling(&breaches, &written, evaluation);
+    let mut templates = namespace_templates.iter();
+    let missing = templates.find_map(|it| namespace_values(it, evaluation.namespace).err());
+    if let (Some(missing), Some(first)) = (missing, findings.first_mut()) {
+        first.message += &format!(" ({missing}, so what uses it matches nothing)");
     }
+    findings
 }

@@ -2,11 +2,17 @@
 
 use serde_json::Value;
 
-use super::{RoleRules, permissions::Forbidden, resource::IamGuardrailSpec, trust::TrustRules};
+use super::{
+    RoleRules,
+    attached::AttachedDenies,
+    permissions::Forbidden,
+    resource::{IamGuardrailSpec, TrustSpec},
+    trust::TrustRules,
+};
 use crate::{
     guardrail::GuardrailRules,
     model::{FieldPath, Finding, Rule, quoted},
-    policy::{Form, MOST_PROBLEMS, Pattern, Template},
+    policy::{Form, MOST_PROBLEMS, Pattern, Template, namespace_templates},
     role::numbers,
 };
 
@@ -32,16 +38,25 @@ impl GuardrailRules for RoleRules {
     const JUDGES: &str = "role";
 
     fn compile(spec: IamGuardrailSpec, problems: &mut Vec<Finding>) -> Self {
+        let written = serde_json::json!(spec);
+        let applies_defaults = spec.apply_defaults.unwrap_or(true);
+        let is_allowed = |field: Option<bool>| field.unwrap_or(!applies_defaults);
+        let trust = spec
+            .trust
+            .or_else(|| applies_defaults.then(TrustSpec::default));
+        let keys = spec.tag_keys.or_else(|| applies_defaults.then(Vec::new));
+        let at = FieldPath::of("spec.ceiling");
         Self {
-            open_ended: super::overlap::open_ended(&serde_json::json!(spec)),
-            ceiling: spec
-                .ceiling
-                .and_then(|document| ceiling(&document, problems)),
+            applies_defaults,
+            open_ended: super::overlap::open_ended(&written),
+            namespace_templates: templates_in(&written),
+            ceiling: (spec.ceiling).and_then(|document| ceiling(&document, at, problems)),
             forbidden: Forbidden::read(spec.forbidden, problems),
-            allow_escalation: spec.allow_escalation,
-            trust: TrustRules::read(spec.trust.unwrap_or_default(), problems),
-            tag_keys: tag_keys(&spec.tag_keys, problems),
-            allow_retain_and_pause: spec.allow_retain_and_pause,
+            attached_denies: AttachedDenies::read(&spec.attached_denies, problems),
+            allow_escalation: is_allowed(spec.allow_escalation),
+            trust: trust.map(|trust| TrustRules::read(trust, problems)),
+            tag_keys: keys.map(|keys| tag_keys(&keys, problems)),
+            allow_retain_and_pause: is_allowed(spec.allow_retain_and_pause),
             max_roles: spec.max_roles,
         }
     }
@@ -51,8 +66,16 @@ impl GuardrailRules for RoleRules {
     }
 }
 
-fn ceiling(document: &Value, problems: &mut Vec<Finding>) -> Option<Template> {
-    let at = FieldPath::of("spec.ceiling");
+/// The templates for labels and annotations in a spec.
+pub fn templates_in(spec: &Value) -> Vec<String> {
+    let text = spec.to_string();
+    namespace_templates(&text)
+        .into_iter()
+        .map(str::to_owned)
+        .collect()
+}
+
+pub fn ceiling(document: &Value, at: FieldPath, problems: &mut Vec<Finding>) -> Option<Template> {
     let (template, findings) = Template::parse(document, &at);
     problems.extend(findings);
     for number in numbers::unquoted(document, &at) {

@@ -1,15 +1,18 @@
 //! `IamGuardrail`, as it is written.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{guardrail::GuardrailStatus, model::Enforcement};
 
 /// What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
-/// values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}} and {{region}}.
+/// values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
+/// {{labels.KEY}} and {{annotations.KEY}}.
 #[allow(clippy::duplicated_attributes, reason = "each column has its own type")]
 #[derive(Clone, Debug, Default, CustomResource, Deserialize, Serialize, JsonSchema)]
 #[kube(
@@ -17,7 +20,7 @@ use crate::{guardrail::GuardrailStatus, model::Enforcement};
     version = "v1alpha1",
     kind = "IamGuardrail",
     doc = "Limits what the IAM roles of some namespaces may do, and who may assume them.",
-    status = "GuardrailStatus",
+    status = "IamGuardrailStatus",
     category = "portreeve",
     printcolumn(
         name = "Enforcement",
@@ -48,6 +51,9 @@ pub struct IamGuardrailSpec {
     pub namespace_selector: Option<LabelSelector>,
     #[serde(default)]
     pub enforcement: Enforcement,
+    /// With false, only the rules that are written here apply, and no namespace is opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apply_defaults: Option<bool>,
     /// An IAM policy. A role may grant only what this grants.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::model::any_object")]
@@ -55,21 +61,41 @@ pub struct IamGuardrailSpec {
     /// What no role may be able to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forbidden: Vec<ForbiddenRule>,
-    /// Whether a role may have the actions of a known privilege-escalation path.
-    #[serde(default)]
-    pub allow_escalation: bool,
+    /// Deny statements that are written to every role as a second inline policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "list_of_objects")]
+    pub attached_denies: Vec<Value>,
+    /// Whether a role may have the actions of a known privilege-escalation path. By default, no.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_escalation: Option<bool>,
     /// Who, beyond the namespace's own service accounts, may assume a role.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustSpec>,
     /// The tags that a team may put on a role. Tags can grant access, so by default there are none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tag_keys: Vec<String>,
-    /// Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused.
-    #[serde(default)]
-    pub allow_retain_and_pause: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag_keys: Option<Vec<String>>,
+    /// Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused. By
+    /// default, no.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_retain_and_pause: Option<bool>,
     /// How many roles each namespace may have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_roles: Option<u32>,
+}
+
+fn list_of_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": crate::model::any_object(generator)})
+}
+
+/// Whether the guardrail is in force (`Ready`), and whether stored roles keep it (`Compliant`).
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct IamGuardrailStatus {
+    #[serde(flatten)]
+    common: GuardrailStatus,
+    /// What the templates for the cluster, the account and the region stand for here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    template_values: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -79,6 +79,7 @@ pub struct RecordedStatus {
     pub trusted_principals: Vec<String>,
     pub deleted_principals: Vec<String>,
     pub has_added_grants: bool,
+    pub lacks_restrictions: bool,
     /// The actions of escalation paths that the IAM role may have.
     pub escalation: Option<EscalationActions>,
 }
@@ -214,6 +215,7 @@ impl ParsedIamrole {
                 trusted_principals: status.trusted_principals.clone(),
                 deleted_principals: status.deleted_principals.clone(),
                 has_added_grants: status.has_added_grants(),
+                lacks_restrictions: status.lacks_restrictions(),
                 escalation: (status.escalation_actions.as_deref())
                     .map(EscalationActions::from_record),
             },

@@ -17,6 +17,9 @@ use serde_json::Value;
 pub const GROUP: &str = "iammanager.keikoproj.io";
 /// The condition that is true while the role has granting policies that someone else added.
 pub const ADDED_GRANTS: &str = "AddedGrants";
+/// The condition that says whether a role that is not synced has its attached Denies, and has lost
+/// what expired exemptions admitted.
+pub const RESTRICTED: &str = "Restricted";
 /// Lists the unique IDs of deleted principals whose namesakes may be trusted in their place.
 pub const TRUST_AGAIN: &str = "portreeve.dev/trust-again";
 pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
@@ -108,7 +111,7 @@ pub struct IamroleStatus {
     /// The role's actions in IAM with which another role could complete an escalation path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub escalation_actions: Option<Vec<String>>,
-    /// `Ready`, `Synced` and `AddedGrants`.
+    /// `Ready`, `Synced`, `AddedGrants` and `Restricted`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -117,6 +120,11 @@ impl IamroleStatus {
     pub fn has_added_grants(&self) -> bool {
         let mut conditions = self.conditions.iter();
         conditions.any(|it| it.type_ == ADDED_GRANTS && it.status == "True")
+    }
+
+    pub fn lacks_restrictions(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.any(|it| it.type_ == RESTRICTED && it.status == "False")
     }
 }
 

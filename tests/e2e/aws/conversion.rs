@@ -80,9 +80,9 @@ async fn kubectl_reads_and_writes_both_versions_also_after_a_cold_start() {
         new["spec"]
     );
     stack
-        .refuses_in(team, respelled("greedy", "s3:DeleteBucket"))
+        .refuses_in(team, respelled("greedy", "s3:PutObjectAcl"))
         .await
-        .mentions("s3:DeleteBucket");
+        .mentions("s3:PutObjectAcl");
 
     a_cold_start_with_no_bundle_does_not_deadlock(stack, team).await;
     the_guide_stops_serving_v1beta1(stack, team).await;

@@ -40,9 +40,9 @@ async fn admission_works_and_roles_say_what_they_wait_for(stack: &Stack, team: &
         .wait_for("IamGuardrail", "", "s3", "/status/observedGeneration", 1)
         .await;
     stack
-        .refuses_in(team, role("greedy", "s3:DeleteBucket"))
+        .refuses_in(team, role("greedy", "s3:PutObjectAcl"))
         .await
-        .mentions("s3:DeleteBucket");
+        .mentions("s3:PutObjectAcl");
     let mut api = role("api", "s3:GetObject");
     api["spec"]["PolicyDocument"]["Statement"][0]["Resource"][0] =
         "arn:aws-us-gov:s3:::acme-data/*".into();

@@ -66,7 +66,7 @@ async fn a_sync_does_exactly_what_the_plan_showed() {
     }
     let edits = json!([
         role("edited", "s3:PutObject"),
-        role("greedy", "s3:DeleteBucket"),
+        role("greedy", "s3:PutObjectAcl"),
         role("new", "s3:GetObject"),
         role("taken", "s3:GetObject"),
     ]);

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use self::markdown::{Block, Page};
 use crate::support::{Manifest, Scratch, portreeve, repository, run};
 
-const OFFLINE_COMMANDS: &str = r"^portreeve (check|policy|explain|who-can|manifests)\b";
+const OFFLINE_COMMANDS: &str =
+    r"^portreeve (check|allowed|narrow|policy|explain|who-can|manifests)\b";
 
 fn assert_none(problems: &[String]) {
     assert!(problems.is_empty(), "\n{}", problems.join("\n\n"));

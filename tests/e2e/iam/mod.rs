@@ -7,6 +7,7 @@ mod crashes;
 mod deletion;
 mod drift;
 mod examples;
+mod exemptions;
 mod others;
 mod ownership;
 mod platform;

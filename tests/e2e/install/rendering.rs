@@ -236,3 +236,17 @@ async fn alerts_and_the_dashboard_ask_only_for_metrics_that_exist() {
         assert!(source.contains(&format!("\"{name}\"")), "{name}");
     }
 }
+
+#[tokio::test]
+async fn teams_get_access_only_where_it_is_asked_for_and_never_to_a_status() {
+    let usual = chart(json!({})).await;
+    let mut added = chart(json!({"teamAccess": true})).await;
+    added.retain(|object| !usual.contains(object));
+    let rules = added
+        .iter()
+        .filter_map(|it| it["rules"].as_array())
+        .flatten();
+    let may_write = |rule: &&Value| rule["verbs"] != json!(["get", "list", "watch"]);
+    let written: Vec<_> = rules.filter(may_write).map(|it| &it["resources"]).collect();
+    assert_eq!((added.len(), written), (4, vec![&json!(["iamroles"])]));
+}

@@ -12,7 +12,8 @@ use crate::support::{run, test_data, tool};
 #[tokio::test]
 #[ignore = "needs PORTREEVE_TEST_DATA"]
 async fn every_labelled_pair_is_answered_as_labelled_with_a_true_example() {
-    let actions = include_str!("../../../src/policy/actions.txt");
+    let actions = include_str!("../../../src/policy/actions.txt").lines();
+    let actions: Vec<_> = actions.filter_map(|line| line.split(' ').next()).collect();
     for file in ["iam-cases/cases.jsonl", "iam-cases/aws-samples.jsonl"] {
         let pairs = fs::read_to_string(test_data(file)).unwrap();
         let pairs = pairs.lines().map(|line| line.parse::<Value>().unwrap());
@@ -32,8 +33,8 @@ async fn every_labelled_pair_is_answered_as_labelled_with_a_true_example() {
                     naive::refutes(mode == "within", candidate, reference, example),
                     "{id}: {report}"
                 );
-                let line = format!("\n{}\n", example["action"].as_str().unwrap());
-                assert!(actions.contains(&line), "{id}: {report}");
+                let action = example["action"].as_str().unwrap();
+                assert!(actions.contains(&action), "{id}: {report}");
             }
         }
     }

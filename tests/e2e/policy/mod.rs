@@ -3,6 +3,7 @@
 
 mod command;
 mod corpus;
+mod developer;
 mod escalation;
 mod guardrails;
 #[path = "../../../src/policy/tests/naive.rs"]

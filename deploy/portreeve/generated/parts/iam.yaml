@@ -54,8 +54,23 @@ clusterRules:
   verbs:
   - patch
 - apiGroups:
+  - portreeve.dev
+  resources:
+  - iamexemptions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - portreeve.dev
+  resources:
+  - iamexemptions/status
+  verbs:
+  - patch
+- apiGroups:
   - apiextensions.k8s.io
   resourceNames:
+  - iamexemptions.portreeve.dev
   - iamguardrails.portreeve.dev
   - iamroles.iammanager.keikoproj.io
   resources:
@@ -210,7 +225,7 @@ crds:
               nullable: true
               properties:
                 conditions:
-                  description: "`Ready`, `Synced` and `AddedGrants`."
+                  description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
                   items:
                     description: >-
                       Condition contains details for one aspect of the current state of this API
@@ -367,16 +382,33 @@ crds:
             spec:
               description: |-
                 What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
-                values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}} and {{region}}.
+                values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
+                {{labels.KEY}} and {{annotations.KEY}}.
               properties:
                 allowEscalation:
-                  default: false
-                  description: Whether a role may have the actions of a known privilege-escalation path.
+                  description: >-
+                    Whether a role may have the actions of a known privilege-escalation path. By
+                    default, no.
+                  nullable: true
                   type: boolean
                 allowRetainAndPause:
-                  default: false
-                  description: "Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused."
+                  description: |-
+                    Whether a team may use portreeve.dev/deletion-policy: Retain and portreeve.dev/paused. By
+                    default, no.
+                  nullable: true
                   type: boolean
+                applyDefaults:
+                  description: >-
+                    With false, only the rules that are written here apply, and no namespace is
+                    opened.
+                  nullable: true
+                  type: boolean
+                attachedDenies:
+                  description: Deny statements that are written to every role as a second inline policy.
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  type: array
                 ceiling:
                   description: An IAM policy. A role may grant only what this grants.
                   type: object
@@ -469,6 +501,7 @@ crds:
                     there are none.
                   items:
                     type: string
+                  nullable: true
                   type: array
                 trust:
                   description: Who, beyond the namespace's own service accounts, may assume a role.
@@ -506,7 +539,7 @@ crds:
               type: object
             status:
               description: >-
-                Whether the guardrail is in force (`Ready`), and whether stored objects keep it
+                Whether the guardrail is in force (`Ready`), and whether stored roles keep it
                 (`Compliant`).
               nullable: true
               properties:
@@ -562,6 +595,11 @@ crds:
                   format: int64
                   nullable: true
                   type: integer
+                templateValues:
+                  additionalProperties:
+                    type: string
+                  description: What the templates for the cluster, the account and the region stand for here.
+                  type: object
                 violationCount:
                   default: 0
                   description: How many stored objects break this guardrail.
@@ -590,6 +628,206 @@ crds:
           required:
           - spec
           title: IamGuardrail
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    annotations:
+      argocd.argoproj.io/sync-options: Prune=false,Delete=false
+      helm.sh/resource-policy: keep
+      kustomize.toolkit.fluxcd.io/prune: disabled
+    name: iamexemptions.portreeve.dev
+  spec:
+    group: portreeve.dev
+    names:
+      categories:
+      - portreeve
+      kind: IamExemption
+      plural: iamexemptions
+      singular: iamexemption
+    scope: Cluster
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+        name: State
+        type: string
+      - jsonPath: .status.roleCount
+        name: Roles
+        type: integer
+      - jsonPath: .spec.expires
+        name: Expires
+        type: string
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      - jsonPath: .spec.reason
+        name: Reason
+        priority: 1
+        type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: >-
+            Lets some IAM roles have more than their guardrails allow, for a reason and
+            perhaps a time.
+          properties:
+            spec:
+              description: >-
+                What some roles may have beyond their guardrails. It may use a guardrail's
+                templates.
+              properties:
+                escalationPaths:
+                  description: The escalation paths that the roles may have, as refusals name them.
+                  items:
+                    type: string
+                  type: array
+                expires:
+                  description: >-
+                    A date or an RFC 3339 time. From then on, what only this admitted is taken from
+                    the roles.
+                  nullable: true
+                  type: string
+                grants:
+                  description: An IAM policy. What it allows passes those guardrails' ceilings.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                guardrails:
+                  description: The names of the IamGuardrails that it adds to.
+                  items:
+                    type: string
+                  type: array
+                namespaces:
+                  description: The namespaces whose roles it covers, with wildcards.
+                  items:
+                    type: string
+                  type: array
+                reason:
+                  description: Why it is needed.
+                  type: string
+                roles:
+                  description: >-
+                    The names of Iamroles, or of their roles in IAM, with wildcards. By default,
+                    all.
+                  items:
+                    type: string
+                  nullable: true
+                  type: array
+                trust:
+                  description: Who else may assume the roles.
+                  nullable: true
+                  properties:
+                    federated:
+                      items:
+                        properties:
+                          provider:
+                            description: >-
+                              An OIDC provider's host and path, a SAML provider as saml-provider/NAME, or the
+                              ARN of either.
+                            type: string
+                          subjects:
+                            description: The subjects that a role may trust, with wildcards.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - provider
+                        - subjects
+                        type: object
+                      type: array
+                    principals:
+                      description: ARNs of roles and users, with wildcards, or the IDs of whole accounts.
+                      items:
+                        type: string
+                      type: array
+                    services:
+                      description: AWS services, such as lambda.amazonaws.com.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+              required:
+              - guardrails
+              - namespaces
+              - reason
+              type: object
+            status:
+              description: >-
+                Whether the exemption is in force (`Ready`) and near its end (`Expiring`), and
+                who needs it.
+              nullable: true
+              properties:
+                conditions:
+                  default: []
+                  items:
+                    description: >-
+                      Condition contains details for one aspect of the current state of this API
+                      Resource.
+                    properties:
+                      lastTransitionTime:
+                        description: >-
+                          lastTransitionTime is the last time the condition transitioned from one status
+                          to another. This should be when the underlying condition changed.  If that is not
+                          known, then using the time when the API field changed is acceptable.
+                        format: date-time
+                        type: string
+                      message:
+                        description: >-
+                          message is a human readable message indicating details about the transition.
+                          This may be an empty string.
+                        type: string
+                      observedGeneration:
+                        description: >-
+                          observedGeneration represents the .metadata.generation that the condition was
+                          set based upon. For instance, if .metadata.generation is currently 12, but the
+                          .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                          respect to the current state of the instance.
+                        format: int64
+                        type: integer
+                      reason:
+                        description: >-
+                          reason contains a programmatic identifier indicating the reason for the
+                          condition's last transition. Producers of specific condition types may define expected
+                          values and meanings for this field, and whether the values are considered a
+                          guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        type: string
+                      status:
+                        description: status of the condition, one of True, False, Unknown.
+                        type: string
+                      type:
+                        description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                        type: string
+                    required:
+                    - lastTransitionTime
+                    - message
+                    - reason
+                    - status
+                    - type
+                    type: object
+                  type: array
+                observedGeneration:
+                  format: int64
+                  nullable: true
+                  type: integer
+                roleCount:
+                  default: 0
+                  description: How many stored Iamroles ask for something that only this exemption admits.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                roles:
+                  default: []
+                  description: The first 50 of them, as NAMESPACE/NAME.
+                  items:
+                    type: string
+                  type: array
+              type: object
+          required:
+          - spec
+          title: IamExemption
           type: object
       served: true
       storage: true

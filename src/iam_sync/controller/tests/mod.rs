@@ -1,5 +1,6 @@
 //! The pure half of a sync, against a model of one IAM role.
 
+mod denies;
 mod trust;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,7 @@ fn apply(held: &mut Option<Observed>, change: &Change) {
         Change::Tag(tags) => role.settings.tags.extend(tags),
         Change::Untag(keys) => role.settings.tags.retain(|key, _| !keys.contains(key)),
         Change::PutPolicy { name, document } => _ = grants.inline.insert(name, document),
+        Change::DeletePolicy(name) => _ = grants.inline.remove(&name),
         Change::Attach(arn) => _ = grants.attached.insert(arn),
         Change::Detach(arn) => _ = grants.attached.remove(&arn),
         Change::SetTrust(trust) => role.settings.trust = trust,
@@ -387,7 +389,7 @@ fn a_label_or_a_status_that_no_verdict_reads_costs_no_verdict() {
         edit(&mut api, &mut namespace);
         let rules = Rules {
             settings: settings(&[("iam.role.pattern", pattern)]),
-            guardrails: Vec::new(),
+            ..Rules::default()
         };
         let stored = [api, role("shop", "web")].map(Arc::new);
         reevaluate::verdict_inputs(&stored, &namespace, &rules, std::hash::DefaultHasher::new())
@@ -415,12 +417,12 @@ fn a_role_past_a_limit_is_reported_briefly_and_left_as_it_is() {
     let sync_inputs = SyncInputs {
         rules: Rules {
             settings: settings(&[]),
-            guardrails: Vec::new(),
+            ..Rules::default()
         },
         halt: None,
         outage: None,
     };
-    let decide = |role| in_namespace(role, &[], |subject| sync_inputs.decide(subject).0);
+    let decide = |role| in_namespace(role, &[], |subject| sync_inputs.decide(subject).intent);
     let Intent::Hold(Hold::Refused(State::PolicyNotAllowed, why)) = decide(&huge) else {
         panic!("it is not held back")
     };

@@ -32,7 +32,7 @@ fn role(name: &str, age: i64, actions: &[&str]) -> ParsedIamrole {
 
 /// As the controller leaves it.
 fn synced(mut role: ParsedIamrole) -> ParsedIamrole {
-    let record = role.actions_once_written().unwrap();
+    let record = role.actions_once_written(&Arc::default()).unwrap();
     role.recorded.escalation = Some(policy::EscalationActions::from_record(&record));
     role.recorded.id = Some("AROA1".into());
     in_state(role, "Ready")
@@ -404,7 +404,7 @@ fn a_path_of_one_role_is_refused_unless_allowed_or_confined() {
 
     let config_map_alone = Rules {
         settings: settings(&[]),
-        guardrails: Vec::new(),
+        ..Rules::default()
     };
     let advice = judged(&runner, &config_map_alone);
     assert!(!advice[0].refuses() && advice[0].to_string().starts_with(says));

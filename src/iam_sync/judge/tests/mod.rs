@@ -1,4 +1,9 @@
+mod ceilings;
+mod cuts;
 mod escalation;
+mod exemptions;
+mod platform;
+mod properties;
 
 use super::*;
 use crate::{
@@ -23,7 +28,7 @@ fn refusals(
         trigger,
         &Rules {
             settings,
-            guardrails: Vec::new(),
+            ..Rules::default()
         },
     )
     .findings;

@@ -6,9 +6,9 @@ mod trust;
 
 use serde_json::{Value, json};
 
-use super::{Escalations, Guardrail};
+use super::{Escalations, Guardrail, RoleContext};
 use crate::{
-    model::{ClusterIdentity, FieldPath, Finding},
+    model::{ClusterIdentity, FieldPath, Finding, NamespaceInfo},
     policy::{Kind, Policy},
     role::{Part, Role},
 };
@@ -80,7 +80,12 @@ fn judge_role(
     role: &Role,
     (namespace, cluster): &Namespace,
 ) -> Vec<Finding> {
-    guardrail.judge(role, namespace, &cluster(), &Escalations::default())
+    let context = RoleContext {
+        namespace: &NamespaceInfo::named(namespace),
+        cluster: &cluster(),
+        exemptions: &[],
+    };
+    guardrail.judge(role, context, &Escalations::default())
 }
 
 /// Asserts that there is one finding, and that it says this.

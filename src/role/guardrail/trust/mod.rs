@@ -2,10 +2,13 @@
 //! by the statement's conditions, which is a `within` question like any other.
 
 mod read;
+mod revoke;
 mod session_tags;
 
+use std::borrow::Cow;
+
 use self::read::ListedProvider;
-use super::{Evaluation, quote_first_few};
+use super::{AllowedTrust, Evaluation, quote_first_few};
 use crate::{
     model::{
         Finding, Rule,
@@ -14,7 +17,7 @@ use crate::{
     },
     policy::{
         ASSUME, Breach, Constraint, Dialect, Form, Pattern, Policy, Principal, PrincipalKind,
-        Provider, Question, Statement, whole_account,
+        Provider, Question, Statement, TemplateValues, whole_account,
     },
 };
 
@@ -22,7 +25,7 @@ const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
 const POD_NAMESPACE: &str = "aws:RequestTag/kubernetes-namespace";
 const MOST_FINDINGS: usize = 10;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TrustRules {
     principals: Vec<Pattern>,
     services: Vec<Pattern>,
@@ -46,24 +49,76 @@ enum Requirement {
     Refuse(Finding),
 }
 
+/// Applies the rules for principals, if there are any, and those for session tags.
+pub fn judge(
+    rules: Option<&TrustRules>,
+    policy: Option<&Policy>,
+    evaluation: &Evaluation,
+) -> Vec<Finding> {
+    let Some(policy) = policy else {
+        return Vec::new();
+    };
+    let rules = rules.map(|rules| rules.with_exemptions(evaluation));
+    let allows = policy.allows().filter(|allow| lets_in(allow, evaluation));
+    let named = allows.flat_map(|allow| allow.principals.iter().map(move |who| (allow, who)));
+    let findings = named.filter_map(|(allow, who)| {
+        rules
+            .as_ref()?
+            .judge_principal(who, allow, policy, evaluation)
+    });
+    let findings = findings.chain(session_tags::judge(policy, evaluation));
+    findings.take(MOST_FINDINGS).collect()
+}
+
+/// Once the budget is spent nothing can be ruled out, so every statement is judged.
+fn lets_in(allow: &Statement, evaluation: &Evaluation) -> bool {
+    let budget = &evaluation.budget;
+    ASSUME
+        .iter()
+        .any(|action| allow.action.passes(action, budget))
+        || budget.is_spent()
+}
+
 impl TrustRules {
-    pub fn judge(&self, policy: Option<&Policy>, evaluation: &Evaluation) -> Vec<Finding> {
-        let Some(policy) = policy else {
-            return Vec::new();
+    fn with_exemptions(&self, evaluation: &Evaluation) -> Cow<'_, Self> {
+        let mut all = Cow::Borrowed(self);
+        for exemption in &evaluation.exemptions {
+            all.to_mut().extend(&exemption.trust);
+        }
+        all
+    }
+
+    fn extend(&mut self, other: &Self) {
+        self.principals.extend_from_slice(&other.principals);
+        self.services.extend_from_slice(&other.services);
+        self.federated.extend_from_slice(&other.federated);
+    }
+
+    pub fn allowed(&self, values: &TemplateValues) -> AllowedTrust {
+        let texts = |listed: &[Pattern]| {
+            let filled = listed.iter().flat_map(|entry| values.patterns(entry));
+            filled.map(|entry| entry.text).collect()
         };
-        // Once the budget is spent nothing can be ruled out, so every statement is judged.
-        let lets_in = |allow: &&Statement| {
-            ASSUME
+        let federated =
+            self.federated
                 .iter()
-                .any(|action| allow.action.passes(action, &evaluation.budget))
-                || evaluation.budget.is_spent()
-        };
-        let allows = policy.allows().filter(lets_in);
-        let named = allows.flat_map(|allow| allow.principals.iter().map(move |who| (allow, who)));
-        let findings =
-            named.filter_map(|(allow, who)| self.judge_principal(who, allow, policy, evaluation));
-        let findings = findings.chain(session_tags::judge(policy, evaluation));
-        findings.take(MOST_FINDINGS).collect()
+                .map(|(provider, subjects)| super::resource::FederatedSpec {
+                    provider: provider.to_string(),
+                    subjects: texts(subjects),
+                });
+        AllowedTrust {
+            principals: texts(&self.principals),
+            services: texts(&self.services),
+            federated: federated.collect(),
+        }
+    }
+
+    fn requirement(&self, who: &Principal, evaluation: &Evaluation) -> Requirement {
+        match (who.provider(), who.kind) {
+            (Some(provider), _) => self.provider_requirement(who, provider, evaluation),
+            (None, PrincipalKind::Service) => self.service_requirement(who, evaluation),
+            (None, _) => self.identity_requirement(who, evaluation),
+        }
     }
 
     fn judge_principal(
@@ -73,12 +128,7 @@ impl TrustRules {
         policy: &Policy,
         evaluation: &Evaluation,
     ) -> Option<Finding> {
-        let requirement = match (who.provider(), who.kind) {
-            (Some(provider), _) => self.provider_requirement(who, provider, evaluation),
-            (None, PrincipalKind::Service) => self.service_requirement(who, evaluation),
-            (None, _) => self.identity_requirement(who, evaluation),
-        };
-        let (key, values, given, exposes) = match requirement {
+        let (key, values, given, exposes) = match self.requirement(who, evaluation) {
             Requirement::Nothing => return None,
             Requirement::Refuse(finding) => return Some(finding),
             Requirement::Confine {
@@ -114,7 +164,7 @@ impl TrustRules {
             }
         };
         let way_out = match values.as_slice() {
-            [] => "it lists no trust.principals".to_owned(),
+            [] => "it lists no trust.principals, so remove this one".to_owned(),
             values => format!(
                 "add a condition that limits {key} to {}",
                 quote_first_few(values.iter().map(|value| value.text.as_str()))
@@ -135,6 +185,14 @@ impl TrustRules {
             return confine(listed, None, "anyone, in any AWS account");
         }
         let Some(account) = whole_account(&who.name) else {
+            let is_listed = |role: String| {
+                listed
+                    .iter()
+                    .any(|it| it.matches(&role, &evaluation.budget))
+            };
+            if role_of_session(&who.name).is_some_and(is_listed) {
+                return Requirement::Nothing;
+            }
             return require_listed(who, &who.name, &listed, "trust.principals", evaluation);
         };
         let is_covered = |partition: &str| {
@@ -208,6 +266,19 @@ impl TrustRules {
     }
 }
 
+/// A session's ARN does not show its role's path, so the role is taken to have none.
+fn role_of_session(name: &str) -> Option<String> {
+    let arn = Arn::parse(name).filter(|arn| arn.service == "sts")?;
+    let (role, _) = arn
+        .resource
+        .strip_prefix("assumed-role/")?
+        .split_once('/')?;
+    Some(format!(
+        "arn:{}:iam::{}:role/{role}",
+        arn.partition, arn.account
+    ))
+}
+
 /// Finds a request from `who` that this Allow permits, no Deny that names `who` blocks, and
 /// `reference` does not allow. `given` is what the principal itself implies about the request.
 fn first_breach(
@@ -241,7 +312,7 @@ fn filled(listed: &[Pattern], evaluation: &Evaluation) -> Vec<Pattern> {
         .spend(listed.iter().map(|entry| entry.text.len()).sum());
     listed
         .iter()
-        .map(|entry| evaluation.template_values.pattern(entry))
+        .flat_map(|entry| evaluation.template_values.patterns(entry))
         .collect()
 }
 
@@ -315,7 +386,9 @@ fn require_listed(
     let guardrail = &evaluation.guardrail;
     Requirement::Refuse(refusal(
         who,
-        format!("may assume the role, which {guardrail} does not allow; {lists}"),
+        format!(
+            "may assume the role, which {guardrail} does not allow; {lists}, so remove it or ask the platform team for an IamExemption"
+        ),
     ))
 }
 

@@ -6,7 +6,8 @@ use super::TrustRules;
 use crate::{
     model::{FieldPath, Finding, arn::Arn, quoted},
     policy::{
-        Dialect, Form, Pattern, Principal, Provider, principal_pattern_problem, whole_account,
+        Dialect, Form, Pattern, Principal, Provider, namespace_templates,
+        principal_pattern_problem, whole_account,
     },
     role::guardrail::{
         read::{add_problem, doubtful, invalid},
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// An OIDC provider and a SAML provider may have the same name, so an entry is only ever one.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ListedProvider {
     Oidc(String),
     Saml(String),
@@ -42,6 +43,15 @@ impl ListedProvider {
             Self::Oidc(host) => who.provider() == Some(Provider::Oidc(host)),
             Self::Saml(name) => who.provider() == Some(Provider::Saml(name)),
             Self::Arn(arn) => who.name == *arn,
+        }
+    }
+}
+
+impl std::fmt::Display for ListedProvider {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Oidc(name) | Self::Arn(name) => f.write_str(name),
+            Self::Saml(name) => write!(f, "saml-provider/{name}"),
         }
     }
 }
@@ -111,10 +121,11 @@ fn principal_pattern(entry: &str) -> anyhow::Result<String> {
     }
     // An ARN with an empty field is accepted here, and draws a warning later.
     let has_arn_fields = entry.starts_with("arn:") && entry.matches(':').count() >= 5;
-    if has_arn_fields || entry == "*" {
+    if has_arn_fields || entry == "*" || entry.starts_with("{{annotations.") {
         return Ok(entry.to_owned());
     }
-    if entry == "{{account}}" || whole_account(entry).is_some() {
+    let is_label = entry.starts_with("{{labels.") && namespace_templates(entry).contains(entry);
+    if entry == "{{account}}" || is_label || whole_account(entry).is_some() {
         return Ok(format!("arn:*:*::{entry}:*"));
     }
     bail!("is neither a 12-digit account nor an ARN like arn:aws:iam::ACCOUNT:role/NAME")
@@ -125,7 +136,13 @@ fn service_pattern(entry: &str) -> anyhow::Result<String> {
         entry.contains(['.', '*']),
         "is not a service; write one like lambda.amazonaws.com"
     );
-    Ok(entry.to_lowercase())
+    // A label's key has a case.
+    let has_key = !namespace_templates(entry).is_empty();
+    Ok(if has_key {
+        entry.to_owned()
+    } else {
+        entry.to_lowercase()
+    })
 }
 
 fn patterns(
@@ -154,7 +171,7 @@ fn doubt(pattern: &Pattern) -> Option<String> {
     if pattern.text == "*" {
         return Some("lets a team trust anyone".into());
     }
-    if pattern.form != Form::Arn {
+    if pattern.form != Form::Arn || pattern.text.starts_with("{{") {
         return None;
     }
     let problem = principal_pattern_problem(pattern)?;

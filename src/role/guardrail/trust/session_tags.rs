@@ -33,7 +33,9 @@ pub fn judge(policy: &Policy, evaluation: &Evaluation) -> impl Iterator<Item = F
     let allowed = LazyCell::new(|| allowed_tags(evaluation));
     // Once the budget is spent nothing can be ruled out, so every statement is judged.
     let tagging = policy.allows().filter(|allow| {
-        allow.action.passes(TAG_SESSION, &evaluation.budget) || evaluation.budget.is_spent()
+        let budget = &evaluation.budget;
+        evaluation.tag_keys.is_some()
+            && (allow.action.passes(TAG_SESSION, budget) || budget.is_spent())
     });
     tagging.filter_map(move |allow| {
         let mut callers = allow.principals.iter();
@@ -63,7 +65,13 @@ fn chooses_tags(who: &Principal, allow: &Statement, evaluation: &Evaluation) -> 
 /// tags, so those pass only when they name the role's own namespace.
 fn allowed_tags(evaluation: &Evaluation) -> Policy {
     let key = |text| Pattern::plain(text, Form::LikeAnyCase);
-    let listed = || evaluation.tag_keys.iter().map(|listed| key(&listed.text));
+    let listed = || {
+        evaluation
+            .tag_keys
+            .into_iter()
+            .flatten()
+            .map(|listed| key(&listed.text))
+    };
     let with_pods = listed().chain(POD_IDENTITY_TAGS.map(key));
     let namespace = own_pattern("{{namespace}}", Form::Exact, evaluation);
     let anything = || Statement::allow(Constraint::actions(["*"]), Constraint::resource("*"));
@@ -93,7 +101,7 @@ fn finding(
         (_, Some((doubted, why))) => format!(" ({doubted} does not count, because {why})"),
         _ => String::new(),
     };
-    let (listed, limit) = match evaluation.tag_keys {
+    let (listed, limit) = match evaluation.tag_keys.unwrap_or_default() {
         [] => ("no tags".to_owned(), String::new()),
         keys => (
             format!(

@@ -25,15 +25,20 @@ fn teams() -> Guardrail {
 
 #[test]
 fn a_refusal_names_the_entry_and_shows_a_request() {
-    let role = json!([allow(["sqs:SendMessage", "s3:*"], ["arn:aws:s3:::payroll"])]);
+    let queue = "arn:aws:sqs:eu-west-1:111122223333:orders";
+    let role = json!([allow(
+        ["sqs:SendMessage", "s3:*"],
+        ["arn:aws:s3:::payroll", queue]
+    )]);
     let findings = judge(&teams(), role, &SHOP);
     assert_eq!(
         findings[1].to_string(),
         "spec.Statement[0].Action[1]: \"s3:*\" allows s3:DeleteBucket on arn:aws:s3:::payroll, \
-         which guardrail \"teams\" does not"
+         which guardrail \"teams\" does not allow; write \"s3:Get*\", \"s3:PutObject\" on \
+         \"arn:aws:s3:::acme-shop/*\" instead, as `portreeve narrow` does"
     );
     let advice = "it allows sqs:SendMessage on \"arn:aws:sqs:eu-west-1:111122223333:prod.shop.*\"";
-    assert!(findings[0].message.ends_with(advice), "{}", findings[0]);
+    assert!(findings[0].message.contains(advice), "{}", findings[0]);
     assert!(findings.len() == 2 && findings.iter().all(|finding| finding.refuses()));
 }
 
@@ -137,7 +142,7 @@ fn a_forbidden_rule_is_reached_through_any_spelling() {
         {"actions": ["kms:ScheduleKeyDeletion"], "reason": "Security retires keys."},
         {"actions": ["s3:*"], "resources": ["arn:aws:s3:::kops-state/*"]},
     ]}));
-    let says = "allows kms:ScheduleKeyDeletion on arn:aws:kms:us-east-1:111122223333:example, \
+    let says = "allows kms:ScheduleKeyDeletion on arn:aws:kms:eu-west-1:111122223333:key/example, \
                 which guardrail \"teams\" forbids: Security retires keys.";
     only(judge(&guardrail, allow("KMS:Sch?dule*", "*"), &SHOP), says);
     let all_but = json!({"Effect": "Allow", "NotAction": "s3:*", "Resource": "*"});

@@ -1,0 +1,141 @@
+//! Cuts an Iamrole's policies down: its spec's to what passes, and IAM's by what expired exemptions
+//! admitted.
+
+use serde_json::Value;
+
+use super::{
+    judge::{RoleInNamespace, Rules, refused_paths},
+    trust,
+};
+use crate::{
+    policy::EscalationPath,
+    role::{
+        document::{normal_form, statements},
+        guardrail::{CutError, Exemption, OpenPath, close_path},
+    },
+};
+
+/// A policy that is cut down, and a sentence for each thing that it has lost.
+pub struct Cut {
+    pub document: Value,
+    pub notes: Vec<String>,
+    is_exact: bool,
+}
+
+/// The widest policy within the document that keeps each `Deny` guardrail's ceiling, forbidden rules
+/// and ban on escalation.
+pub fn narrow(subject: RoleInNamespace, rules: &Rules, document: Value) -> Result<Cut, CutError> {
+    let applying = rules.for_role(subject.role, subject.namespace);
+    let (attached, mut cut) = (applying.attached_denies(), Cut::nothing_from(document));
+    for guardrail in applying.guardrails.iter().filter(|it| it.denies()) {
+        let narrowed = guardrail.narrow(&cut.document, &attached, applying.context())?;
+        let notes = narrowed.notes.into_iter();
+        cut.notes
+            .extend(notes.map(|note| format!("guardrail {:?}: {note}", guardrail.name)));
+        cut.document = narrowed.document;
+    }
+    cut.close_paths(subject, rules, |_| true)
+}
+
+/// The policy in IAM without the grants and the paths that only expired exemptions admitted.
+pub fn revoke_policy(
+    subject: RoleInNamespace,
+    rules: &Rules,
+    held: &Value,
+) -> Result<Value, CutError> {
+    let applying = rules.for_role(subject.role, subject.namespace);
+    let (attached, mut document) = (applying.attached_denies(), held.clone());
+    let enforcing = |exemption: &Exemption| {
+        let guardrails = applying.guardrails.iter().copied();
+        Vec::from_iter(guardrails.filter(|it| it.denies() && exemption.adds_to(&it.name)))
+    };
+    for expired in &applying.expired {
+        for guardrail in enforcing(expired) {
+            document =
+                guardrail.revoke_grants(expired, &document, &attached, applying.context())?;
+        }
+    }
+    let was_lifted = |path: &EscalationPath| {
+        let mut lifting = applying.expired.iter().filter(|it| it.lifts(path));
+        lifting.any(|it| {
+            enforcing(it)
+                .iter()
+                .any(|guardrail| guardrail.bans(path, &applying.exemptions))
+        })
+    };
+    let cut = Cut::nothing_from(document).close_paths(subject, rules, was_lifted)?;
+    cut.is_exact
+        .then_some(cut.document)
+        .ok_or(CutError::TooIntricate)
+}
+
+/// The statements of the trust policy in IAM, without whom only expired exemptions admitted.
+pub fn revoke_trust(
+    subject: RoleInNamespace,
+    rules: &Rules,
+    held: &Value,
+) -> Result<Vec<Value>, CutError> {
+    let (applying, mut document) = (
+        rules.for_role(subject.role, subject.namespace),
+        held.clone(),
+    );
+    // The platform's default needs no exemption.
+    let default = trust::own_or_default(None, &subject.role.key.namespace, &rules.settings);
+    let default = default.ok().flatten().unwrap_or_default();
+    let default: Vec<_> = statements(&default).iter().map(normal_form).collect();
+    let is_judged = |statement: &Value| !default.contains(&normal_form(statement));
+    for expired in &applying.expired {
+        let guardrails = applying.guardrails.iter();
+        for guardrail in guardrails.filter(|it| it.denies() && expired.adds_to(&it.name)) {
+            if let Some(kept) =
+                guardrail.revoke_trust(expired, &document, is_judged, applying.context())?
+            {
+                document = serde_json::json!({"Statement": kept});
+            }
+        }
+    }
+    Ok(statements(&document).to_vec())
+}
+
+impl Cut {
+    fn nothing_from(document: Value) -> Self {
+        Self {
+            document,
+            notes: Vec::new(),
+            is_exact: true,
+        }
+    }
+
+    /// Takes one step out of each path that the role is refused for and `is_wanted` picks.
+    fn close_paths(
+        mut self,
+        subject: RoleInNamespace,
+        rules: &Rules,
+        is_wanted: impl Fn(&EscalationPath) -> bool,
+    ) -> Result<Self, CutError> {
+        let applying = rules.for_role(subject.role, subject.namespace);
+        // A path that is still exempt must not lose `iam:PassRole` along with this one.
+        let is_exempt = |path: &EscalationPath| applying.exemptions.iter().any(|it| it.lifts(path));
+        let mut passing = EscalationPath::all()
+            .iter()
+            .filter(|it| it.actions().any(|name| name == "iam:PassRole"));
+        let spares_pass_role = passing.any(is_exempt);
+        for _ in 0..=EscalationPath::all().len() {
+            let open = refused_paths(subject, rules, &self.document);
+            let Some(open): Option<&OpenPath> = open.iter().find(|it| is_wanted(it.path)) else {
+                return Ok(self);
+            };
+            let scope = subject.escalation_scope(rules);
+            let narrowed = close_path(&self.document, open, spares_pass_role, scope)?;
+            if narrowed.document == self.document {
+                break;
+            }
+            let notes = narrowed.notes.into_iter();
+            self.notes
+                .extend(notes.map(|note| format!("escalation path {}: {note}", open.path.id)));
+            self.document = narrowed.document;
+            self.is_exact &= narrowed.is_exact;
+        }
+        Err(CutError::TooIntricate)
+    }
+}
