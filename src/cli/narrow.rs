@@ -34,6 +34,8 @@ struct Refused {
     object: Value,
     notes: Vec<String>,
     refusals: Vec<String>,
+    /// A policy of Denies alone passes, and is of no use.
+    has_nothing_left: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
@@ -61,6 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         for note in &role.notes {
             anstream::eprintln!("  {}", printable(note));
         }
+        if role.has_nothing_left {
+            anstream::eprintln!("  it has nothing left to allow");
+        }
         for refusal in &role.refusals {
             anstream::eprintln!("  still refused: {refusal}");
         }
@@ -74,7 +79,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         output::print_text(|out| out.write_all(yaml.as_bytes()))?;
     }
     Ok(
-        if !is_incomplete && refused.iter().all(|role| role.refusals.is_empty()) {
+        if !is_incomplete
+            && refused
+                .iter()
+                .all(|role| role.refusals.is_empty() && !role.has_nothing_left)
+        {
             Exit::Clean
         } else {
             Exit::Refused
@@ -104,6 +113,7 @@ fn narrow(objects: &[&Value], identity: &ClusterIdentity) -> Vec<Refused> {
                 object: object.clone(),
                 notes: Vec::new(),
                 refusals: Vec::new(),
+                has_nothing_left: false,
             });
             role.refusals = refusals.iter().map(ToString::to_string).collect();
             if refusals.is_empty() || round == ROUNDS || stuck.contains(&position) {
@@ -112,6 +122,7 @@ fn narrow(objects: &[&Value], identity: &ClusterIdentity) -> Vec<Refused> {
             match judge.narrow(object) {
                 Ok(narrowed) => {
                     has_changed |= narrowed.object != *object;
+                    role.has_nothing_left = narrowed.has_nothing_left;
                     role.object = narrowed.object;
                     role.notes.extend(narrowed.notes);
                 }

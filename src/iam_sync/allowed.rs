@@ -35,6 +35,7 @@ pub struct Allowed {
 
 /// An Iamrole with its policy cut down.
 pub struct NarrowedRole {
+    pub has_nothing_left: bool,
     pub object: Value,
     /// A sentence for each thing that it has lost.
     pub notes: Vec<String>,
@@ -137,6 +138,7 @@ impl InventoryJudge<'_> {
         }
         let object = conversion::convert(converted, text_at(object, "apiVersion"));
         Ok(NarrowedRole {
+            has_nothing_left: !document::grants(&cut.document),
             object: object.map_err(|_| CutError::Unreadable)?,
             notes: cut.notes,
         })

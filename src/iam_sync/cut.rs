@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{
-    judge::{RoleInNamespace, Rules, refused_paths},
+    judge::{Applying, RoleInNamespace, Rules, refused_paths},
     trust,
 };
 use crate::{
@@ -43,7 +43,7 @@ pub fn revoke_policy(
     rules: &Rules,
     held: &Value,
 ) -> Result<Value, CutError> {
-    let applying = rules.for_role(subject.role, subject.namespace);
+    let applying = with_unsettled(subject, rules);
     let (attached, mut document) = (applying.attached_denies(), held.clone());
     let enforcing = |exemption: &Exemption| {
         let guardrails = applying.guardrails.iter().copied();
@@ -75,26 +75,51 @@ pub fn revoke_trust(
     rules: &Rules,
     held: &Value,
 ) -> Result<Vec<Value>, CutError> {
-    let (applying, mut document) = (
-        rules.for_role(subject.role, subject.namespace),
-        held.clone(),
-    );
+    let (applying, mut document) = (with_unsettled(subject, rules), held.clone());
     // The platform's default needs no exemption.
     let default = trust::own_or_default(None, &subject.role.key.namespace, &rules.settings);
     let default = default.ok().flatten().unwrap_or_default();
     let default: Vec<_> = statements(&default).iter().map(normal_form).collect();
     let is_judged = |statement: &Value| !default.contains(&normal_form(statement));
-    for expired in &applying.expired {
-        let guardrails = applying.guardrails.iter();
-        for guardrail in guardrails.filter(|it| it.denies() && expired.adds_to(&it.name)) {
-            if let Some(kept) =
-                guardrail.revoke_trust(expired, &document, is_judged, applying.context())?
-            {
-                document = serde_json::json!({"Statement": kept});
-            }
+    for guardrail in applying.guardrails.iter().filter(|it| it.denies()) {
+        let expired = applying.expired.iter().copied();
+        let expired = Vec::from_iter(expired.filter(|it| it.adds_to(&guardrail.name)));
+        if let Some(kept) =
+            guardrail.revoke_trust(&expired, &document, is_judged, applying.context())?
+        {
+            document = serde_json::json!({"Statement": kept});
         }
     }
     Ok(statements(&document).to_vec())
+}
+
+/// A sentence if the policy may still hold what an expired exemption admitted under other values of
+/// the Namespace's labels and annotations.
+pub fn doubt(subject: RoleInNamespace, rules: &Rules, left: &Value) -> Option<String> {
+    let applying = with_unsettled(subject, rules);
+    let templated = applying.expired.iter();
+    let mut templated = templated.filter(|it| !it.namespace_templates.is_empty());
+    let expired = templated.find(|expired| {
+        let mut guardrails = applying
+            .guardrails
+            .iter()
+            .filter(|it| it.denies() && expired.adds_to(&it.name));
+        guardrails
+            .any(|it| !it.is_within_ceiling(left, &applying.attached_denies(), applying.context()))
+    })?;
+    Some(format!(
+        "the role is still outside the ceiling, and the expired IamExemption {:?} may have admitted \
+         that when the Namespace had other labels or annotations; make the Iamrole pass, or delete it",
+        expired.name
+    ))
+}
+
+/// An exemption takes from a role only once. What is refused later, it did not admit.
+fn with_unsettled<'a>(subject: RoleInNamespace<'a>, rules: &'a Rules) -> Applying<'a> {
+    let mut applying = rules.for_role(subject.role, subject.namespace);
+    let settled = &subject.role.recorded.settled_exemptions;
+    (applying.expired).retain(|it| it.revision().is_none_or(|it| !settled.contains(&it)));
+    applying
 }
 
 impl Cut {

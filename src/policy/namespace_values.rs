@@ -98,6 +98,13 @@ impl Pattern {
             if texts.len() * values.len() > MOST_ENTRIES {
                 return Err(no_value(template, "makes over 1,000 entries of one"));
             }
+            // Its author meant a pattern or a list, and as plain text it would deny next to nothing.
+            if !may_shrink && values.iter().any(|it| it.contains(['*', '?', '\n'])) {
+                return Err(no_value(
+                    template,
+                    "holds a wildcard or a line break, which would be taken for plain text",
+                ));
+            }
             let values: Vec<_> = values.iter().map(|it| escaped(it, self.form)).collect();
             let each =
                 |text: &String| Vec::from_iter(values.iter().map(|it| text.replace(template, it)));

@@ -165,6 +165,9 @@ impl Controller<'_> {
                 ..
             }
         );
+        if is_in_step {
+            sync.settle_exemptions();
+        }
         if is_in_step || (is_restricted == Restricted::NotTried && sync_inputs.is_running()) {
             sync.live
                 .status

@@ -128,7 +128,10 @@ impl Restriction {
         };
         if let Some(held) = grants.inline.get(INLINE_POLICY) {
             let name = INLINE_POLICY.to_owned();
-            match cut::revoke_policy(subject, rules, held) {
+            let left = cut::revoke_policy(subject, rules, held);
+            plan.problems
+                .extend(left.iter().filter_map(|it| cut::doubt(subject, rules, it)));
+            match left {
                 Ok(left) if statements(&left) == statements(held) => {}
                 // IAM takes no policy without a statement.
                 Ok(left) if statements(&left).is_empty() => {
@@ -186,6 +189,9 @@ impl RoleSync<'_> {
             Err(error) => (Restricted::Failed, vec![redact(&error.to_string())]),
         };
         let holds = problems.is_empty();
+        if holds {
+            self.settle_exemptions();
+        }
         let (reason, message) = if holds {
             ("InPlace", restriction.achieved())
         } else {
@@ -207,6 +213,15 @@ impl RoleSync<'_> {
         );
         set_condition(conditions, RESTRICTED, state, generation, Timestamp::now());
         outcome
+    }
+
+    /// Records that the role holds nothing of the exemptions that have expired so far.
+    pub fn settle_exemptions(&mut self) {
+        let applying = self
+            .rules
+            .for_role(self.subject.role, self.subject.namespace);
+        let revisions = applying.expired.iter().filter_map(|it| it.revision());
+        self.live.status.settled_exemptions = revisions.collect();
     }
 
     /// What cannot be worked out, or `None` if the Iamrole has no role.

@@ -77,8 +77,11 @@ pub fn find(
         &nobody
     };
     if !is_admission {
+        // Where an exemption named only some roles, those answer for its paths once it has expired.
+        let expired = rules.for_role(subject.role, subject.namespace).expired;
+        let goes_last = |path: &_| expired.iter().any(|it| it.names_roles() && it.lifts(path));
         return Escalations {
-            open: as_stored(subject, subject.role, own, holders),
+            open: as_stored(subject, subject.role, own, holders, &goes_last),
             were_open: false,
             scope: scope.clone(),
         };
@@ -103,6 +106,7 @@ fn as_stored(
     role: &ParsedIamrole,
     own: &EscalationActions,
     holders: &Holders,
+    goes_last: &dyn Fn(&EscalationPath) -> bool,
 ) -> Vec<OpenPath> {
     if !own.has_partial() {
         return holders.open_paths(&role.key.name, own, |_| LAST);
@@ -111,7 +115,11 @@ fn as_stored(
     let is_edit = |stored: &ParsedIamrole| subject.stored.is_from_files() && stored != role;
     let position = subject.stored.position(role);
     let position = position.filter(|(_, stored)| !is_edit(stored));
-    let rank = |path: &_| position.map_or(LAST, |(at, _)| (holders.presence(role, path), at));
+    let rank = |path: &_| match position {
+        None => LAST,
+        Some(_) if goes_last(path) => (holders.presence(role, path), usize::MAX),
+        Some((at, _)) => (holders.presence(role, path), at),
+    };
     holders.open_paths(&role.key.name, own, rank)
 }
 
@@ -131,7 +139,7 @@ fn adds_nothing(
         return true;
     }
     let is_held_back = before.actions_in(&holders.scope).is_none_or(|old| {
-        let stored = as_stored(subject, before, &old, holders);
+        let stored = as_stored(subject, before, &old, holders, &|_| false);
         stored.iter().any(|path| !path.confined)
     });
     let paths = open.iter().filter(|it| !it.confined).map(|it| it.path);

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Evaluation, Exemption, Guardrail, OpenPath, RoleContext};
+use super::{Evaluation, Exemption, Guardrail, OpenPath, RoleContext, trust::TrustRules};
 use crate::{
     model::{Budget, FieldPath},
     policy::{
@@ -130,21 +130,41 @@ impl Guardrail {
             .ok_or(CutError::TooIntricate)
     }
 
-    /// The trust policy's statements without whom only the expired exemption admitted.
+    pub fn is_within_ceiling(
+        &self,
+        document: &Value,
+        attached: &[Statement],
+        context: RoleContext,
+    ) -> bool {
+        let (evaluation, Ok(role)) = (self.evaluation(context), parse(document)) else {
+            return false;
+        };
+        self.rules.ceiling.as_ref().is_none_or(|template| {
+            (evaluation.ceiling(template, &role)).is_ok_and(|it| {
+                it.breaches(&with(&role, attached), 1, &evaluation.budget)
+                    .is_empty()
+            })
+        })
+    }
+
+    /// The trust policy's statements without whom only the expired exemptions admitted. They are
+    /// taken together, as one statement may rest on several.
     pub fn revoke_trust(
         &self,
-        expired: &Exemption,
+        expired: &[&Exemption],
         trust: &Value,
         is_judged: impl Fn(&Value) -> bool,
         context: RoleContext,
     ) -> Result<Option<Vec<Value>>, CutError> {
-        if expired.trust == Default::default() {
+        let mut admitted = TrustRules::default();
+        expired.iter().for_each(|it| admitted.extend(&it.trust));
+        if admitted == TrustRules::default() {
             return Ok(None);
         }
         let evaluation = self.valid_evaluation(context)?;
         let rules = self.rules.trust.as_ref();
         rules
-            .map(|it| it.revoke(&expired.trust, trust, is_judged, &evaluation))
+            .map(|it| it.revoke(&admitted, trust, is_judged, &evaluation))
             .transpose()
     }
 

@@ -103,6 +103,17 @@ fn denied(deny: &Statement) -> Objection<'_> {
 fn not_allowed<'a>(breach: &Breach, ceiling: &'a Policy) -> Objection<'a> {
     let budget = Budget::default();
     let example = breach.example.as_ref().ok();
+    // The ceiling's own Denies are named by the breach, so this is one among an exemption's grants.
+    let denying = ceiling.denies().find(|deny| {
+        example.is_some_and(|it| {
+            deny.action.passes(&it.action, &budget) && deny.resource.passes(&it.resource, &budget)
+        }) && deny.conditions.is_empty()
+    });
+    if let Some(deny) = denying {
+        let mut objection = denied(deny);
+        objection.advice = objection.advice.replacen("; its", "; its exemption's", 1);
+        return objection;
+    }
     let has_action = |allow: &&Statement| match example {
         Some(example) => allow.action.passes(&example.action, &budget),
         None => allow.services & breach.grant.services != 0,

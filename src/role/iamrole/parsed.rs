@@ -78,6 +78,7 @@ pub struct RecordedStatus {
     pub synced_hash: Option<String>,
     pub trusted_principals: Vec<String>,
     pub deleted_principals: Vec<String>,
+    pub settled_exemptions: Vec<String>,
     pub has_added_grants: bool,
     pub lacks_restrictions: bool,
     /// The actions of escalation paths that the IAM role may have.
@@ -214,6 +215,7 @@ impl ParsedIamrole {
                 synced_hash: status.synced_hash.clone(),
                 trusted_principals: status.trusted_principals.clone(),
                 deleted_principals: status.deleted_principals.clone(),
+                settled_exemptions: status.settled_exemptions.clone(),
                 has_added_grants: status.has_added_grants(),
                 lacks_restrictions: status.lacks_restrictions(),
                 escalation: (status.escalation_actions.as_deref())

@@ -108,6 +108,9 @@ pub struct IamroleStatus {
     /// The unique IDs of trusted roles and users that have since been deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deleted_principals: Vec<String>,
+    /// The expired IamExemptions of which the role is known to hold nothing, as UID and generation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settled_exemptions: Vec<String>,
     /// The role's actions in IAM with which another role could complete an escalation path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub escalation_actions: Option<Vec<String>>,

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::platform::*;
-use crate::role::guardrail::CutError;
+use crate::{
+    iam_sync::{cut, inventory_judge::parse_iamrole},
+    role::guardrail::CutError,
+};
 
 const OWN: &str = "arn:aws:s3:::shop/*";
 const LAKE: &str = "arn:aws:s3:::lake/*";
@@ -198,4 +201,83 @@ fn expired_trust_leaves_by_principal_and_by_subject() {
     ] {
         assert_eq!(platform.revoked_trust(held), Ok(left));
     }
+}
+
+#[test]
+fn expired_trusts_that_share_a_statement_leave_together() {
+    let trust = |subject| json!({"trust": {"federated": [{"provider": "ci.example.com", "subjects": [subject]}]}});
+    let mut platform = expired(ceiling(allow("s3:*", "*")), trust("repo:a:*"));
+    let mut second = trust("repo:b:*");
+    second["expires"] = "2020-01-01".into();
+    platform.0.push(exemption("older", second));
+    let held = json!({
+        "Effect": "Allow", "Action": "sts:AssumeRoleWithWebIdentity", "Principal": {"Federated": "ci.example.com"},
+        "Condition": {"StringEquals": {"ci.example.com:sub": ["repo:a:main", "repo:b:main"]}},
+    });
+    assert_eq!(platform.revoked_trust(held), Ok(json!([])));
+}
+
+#[test]
+fn the_role_that_an_expired_exemption_names_loses_its_step_though_it_is_the_older() {
+    let spec = json!({"roles": ["api"], "escalationPaths": ["pass-a-role-to-ec2"]});
+    let mut platform = expired(ceiling(allow("*", "*")), spec);
+    let passing = allow("iam:PassRole", format!("{ROLES}/admin"));
+    let api = iamrole("api", passing.clone());
+    platform.0.extend([
+        api.clone(),
+        iamrole("newer", allow("ec2:RunInstances", "*")),
+    ]);
+    assert_eq!(platform.refusals_of(&api).len(), 1);
+    assert_eq!(platform.revoked(passing), Ok(json!([])));
+}
+
+#[test]
+fn an_exemption_takes_from_a_role_only_once_and_a_changed_label_leaves_a_doubt() {
+    let grants =
+        json!({"grants": document(allow("s3:GetObject", "arn:aws:s3:::{{labels.team}}/*"))});
+    let mut platform = expired(ceiling(allow("s3:GetObject", OWN)), grants);
+    platform.0[1]["metadata"]["uid"] = "u".into();
+    platform.0[1]["metadata"]["generation"] = 2.into();
+    let held = document(allow("s3:GetObject", LAKE));
+    for (team, settled, is_cut, has_doubt) in [
+        ("lake", "u/1", true, false),
+        ("lake", "u/2", false, false),
+        ("pond", "u/1", false, true),
+        ("pond", "u/2", false, false),
+    ] {
+        let mut object = iamrole("api", allow("s3:GetObject", LAKE));
+        object["status"] = json!({"settledExemptions": [settled]});
+        let role = parse_iamrole(&object).unwrap();
+        platform.0.push(shop(json!({"team": team}), json!({})));
+        let outcome = platform.with(&object, |judge| {
+            judge.ask(&role, |subject| {
+                let left = cut::revoke_policy(subject, &judge.rules, &held).unwrap();
+                let doubt = cut::doubt(subject, &judge.rules, &left);
+                (left["Statement"] == json!([]), doubt.is_some())
+            })
+        });
+        assert_eq!(outcome, (is_cut, has_doubt), "{team} {settled}");
+    }
+}
+
+#[test]
+fn a_pattern_in_a_value_that_forbids_refuses_and_a_deny_among_grants_is_named() {
+    let mut guardrail = ceiling(allow("s3:*", "*"));
+    guardrail["spec"]["forbidden"] =
+        json!([{"actions": ["s3:*"], "resources": ["{{annotations.b}}"]}]);
+    let namespace = shop(json!({}), json!({"b": "arn:aws:s3:::lake/*"}));
+    Platform(vec![guardrail, namespace]).refuses(
+        allow("s3:GetObject", "arn:aws:s3:::lake/a"),
+        "holds a wildcard",
+    );
+
+    let grants = json!({"grants": document(json!([allow("s3:*", "*"), deny("s3:*", LAKE)]))});
+    let platform = Platform(vec![
+        ceiling(allow("sqs:*", "*")),
+        exemption("wide", grants),
+    ]);
+    platform.refuses(
+        allow("s3:GetObject", "arn:aws:s3:::la*"),
+        "its exemption's spec.grants.Statement[1] denies",
+    );
 }

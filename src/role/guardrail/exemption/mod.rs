@@ -45,6 +45,16 @@ pub struct Exemption {
 }
 
 impl Exemption {
+    /// Whether it covers only some of a namespace's roles.
+    pub fn names_roles(&self) -> bool {
+        self.roles.is_some()
+    }
+
+    /// Names it as it is now. An edit gives another, as does a new object of the same name.
+    pub fn revision(&self) -> Option<String> {
+        Some(format!("{}/{}", self.uid.as_ref()?, self.generation?))
+    }
+
     pub fn read(object: &Value) -> Self {
         let read = parse_spec(object).map_or_else(Self::unreadable, Self::compile);
         Self {

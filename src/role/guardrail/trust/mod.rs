@@ -88,7 +88,7 @@ impl TrustRules {
         all
     }
 
-    fn extend(&mut self, other: &Self) {
+    pub fn extend(&mut self, other: &Self) {
         self.principals.extend_from_slice(&other.principals);
         self.services.extend_from_slice(&other.services);
         self.federated.extend_from_slice(&other.federated);
