@@ -72,6 +72,18 @@ spec:
                   - resource
                   type: object
                 type: array
+              inventory:
+                description: >-
+                  Has the account's roles judged, for the guardrails' statuses. Nothing in AWS is
+                  changed.
+                properties:
+                  interval:
+                    description: >-
+                      The time between two reads of the account, such as `1h`. By default, it is
+                      never read.
+                    nullable: true
+                    type: string
+                type: object
               region:
                 description: >-
                   The AWS region. The `AWS_REGION` variable wins over it; OpenShift's own is the

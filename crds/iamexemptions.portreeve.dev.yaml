@@ -66,6 +66,11 @@ spec:
                 items:
                   type: string
                 type: array
+              managedPolicies:
+                description: "Managed policies that roles from other sources may have: ARNs, with wildcards."
+                items:
+                  type: string
+                type: array
               namespaces:
                 description: The namespaces whose roles it covers, with wildcards.
                 items:
@@ -75,9 +80,7 @@ spec:
                 description: Why it is needed.
                 type: string
               roles:
-                description: >-
-                  The names of Iamroles, or of their roles in IAM, with wildcards. By default,
-                  all.
+                description: The names of objects, or of their roles in IAM, with wildcards. By default, all.
                 items:
                   type: string
                 nullable: true

@@ -40,7 +40,7 @@ spec:
         properties:
           spec:
             description: |-
-              What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
+              What the IAM roles of the selected namespaces must keep to. Resources, condition keys and
               values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
               {{labels.KEY}} and {{annotations.KEY}}.
             properties:
@@ -104,6 +104,13 @@ spec:
                   - actions
                   type: object
                 type: array
+              managedPolicies:
+                description: |-
+                  Managed policies that roles from other sources may have, whatever they allow: ARNs, with
+                  wildcards.
+                items:
+                  type: string
+                type: array
               maxRoles:
                 description: How many roles each namespace may have.
                 format: uint32
@@ -154,6 +161,20 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              permissionsBoundary:
+                description: |-
+                  The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
+                  AwsConfig's.
+                nullable: true
+                type: string
+              roleNames:
+                description: |-
+                  The names of the roles and policies that ACK and Crossplane objects may take or attach to,
+                  with wildcards, even if they exist already. By default, none.
+                items:
+                  type: string
+                nullable: true
+                type: array
               tagKeys:
                 description: >-
                   The tags that a team may put on a role. Tags can grant access, so by default
@@ -270,6 +291,12 @@ spec:
                 description: The first 50 of them.
                 items:
                   properties:
+                    kind:
+                      description: >-
+                        Only for a role that is no Iamrole, such as AwsRole or
+                        Role.iam.services.k8s.aws.
+                      nullable: true
+                      type: string
                     message:
                       description: The object's first problem.
                       type: string

@@ -4,6 +4,8 @@ imagePullSecrets: []
 
 # A feature that is left out gets no CRD, webhook or permission.
 features: [iam, exceptions, audit, credentials]
+# Also judge the IAM objects of these products at admission: ack, crossplane.
+admit: []
 # Goes into role names and ownership tags. IAM sync waits without it or iam-manager's ConfigMap.
 clusterName: ""
 # Obey iam-manager's ConfigMap.

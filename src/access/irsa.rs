@@ -17,7 +17,7 @@ use super::{
 use crate::{
     model::{FieldPath, Key, arn::Arn},
     policy::{Call, Context, Form, KeyValue, Policy, Principal, Provider, Statement, Truth},
-    role::iamrole::parsed::SERVICE_ACCOUNTS,
+    role::{iamrole::parsed::SERVICE_ACCOUNTS, pods::may_be_a_cluster},
 };
 
 const ASSUME: &str = "sts:AssumeRoleWithWebIdentity";
@@ -172,11 +172,6 @@ fn host_of<'a>(principal: &'a Principal, role: &Role) -> Option<&'a str> {
         Provider::Oidc(host) if account == role.account() || !role.is_arn_recorded => Some(host),
         _ => None,
     }
-}
-
-fn may_be_a_cluster(host: &str, allow: &Statement) -> bool {
-    let mut values = allow.conditions.iter().flat_map(|it| it.patterns());
-    host.starts_with("oidc.eks.") || values.any(|it| it.text.starts_with("system:"))
 }
 
 /// Whoever may create ServiceAccounts can make one with a trusted name.

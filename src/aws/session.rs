@@ -35,6 +35,7 @@ pub struct Session {
     pub iam: iam::Client,
     pub(super) caller: String,
     pub(super) settings: ConnectionConfig,
+    pub(super) config: SdkConfig,
     sts: aws_sdk_sts::Client,
 }
 
@@ -61,6 +62,7 @@ impl Session {
             iam: iam::Client::new(&iam_config(&config, &settings), rate),
             caller: arn,
             settings,
+            config,
             sts,
         })
     }

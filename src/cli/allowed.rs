@@ -237,6 +237,24 @@ fn write_guardrail(out: &mut dyn Write, guardrail: &AllowedByGuardrail) -> io::R
             },
         )?;
     }
+    line(out, "vouches", &guardrail.managed_policies.join(", "))?;
+    line(
+        out,
+        "boundary",
+        guardrail
+            .permissions_boundary
+            .as_deref()
+            .unwrap_or_default(),
+    )?;
+    line(
+        out,
+        "names",
+        &guardrail
+            .role_names
+            .as_deref()
+            .unwrap_or_default()
+            .join(", "),
+    )?;
     if !guardrail.allow_escalation {
         line(out, "escalation", "no known path")?;
     }
@@ -273,6 +291,7 @@ fn write_exemption(out: &mut dyn Write, exemption: &AllowedByExemption) -> io::R
         write_statement(out, statement, "but not")?;
     }
     line(out, "escalation", &exemption.escalation_paths.join(", "))?;
+    line(out, "vouches", &exemption.managed_policies.join(", "))?;
     write_trust(out, &exemption.trust)
 }
 

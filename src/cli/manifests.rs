@@ -26,6 +26,9 @@ pub struct Args {
         default_value = "iam,exceptions,audit,credentials"
     )]
     features: Vec<Feature>,
+    /// Also judge the IAM objects of these products at admission
+    #[arg(long, value_delimiter = ',', value_name = "PRODUCTS")]
+    admit: Vec<iam_sync::Admit>,
     /// This cluster's name, which goes into role names and ownership tags
     #[arg(long, value_name = "NAME", value_parser = iam_sync::cluster_name)]
     cluster_name: Option<String>,
@@ -49,10 +52,15 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         !args.with_v1beta1 || args.features.contains(&Feature::Iam),
         "--with-v1beta1 adds a version of Iamrole, so --features must include iam"
     );
+    ensure!(
+        args.admit.is_empty() || args.features.contains(&Feature::Iam),
+        "--admit applies the IamGuardrails, so --features must include iam"
+    );
     let objects = install::manifests(&Settings {
         namespace: args.namespace,
         image: args.image,
         features: args.features,
+        admit: args.admit,
         cluster_name: args.cluster_name,
         iam_manager_config: args.iam_manager_config,
         with_v1beta1: args.with_v1beta1,

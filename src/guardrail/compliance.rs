@@ -31,6 +31,7 @@ type Uid = Option<String>;
 /// A stored object that breaks a guardrail.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violator {
+    /// Empty for a role in AWS, which can have no Event.
     pub object: ObjectReference,
     pub violation: Violation,
 }
@@ -225,7 +226,11 @@ impl Compliance {
             Some(uids) => uids.contains(&violator.object.uid),
             None => is_in_old_status(violator),
         };
-        let (earlier, mut now): (Vec<_>, Vec<_>) = result.violators.iter().partition(has_had_event);
+        let objects = result
+            .violators
+            .iter()
+            .filter(|it| it.object.kind.is_some());
+        let (earlier, mut now): (Vec<_>, Vec<_>) = objects.partition(has_had_event);
         let later = now.split_off(now.len().min(EVENTS_A_SECOND));
         for Violator { object, violation } in &now {
             let note = format!(

@@ -120,6 +120,25 @@ impl<R> Guardrail<R> {
         self.selector.matches(labels)
     }
 
+    /// The name of a namespace that it would select, given the right labels: one that its selector
+    /// names and `is_wanted`, or else `example`.
+    pub fn could_select(&self, example: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let expressions = self.selector.clone().into_iter();
+        let by_name: Vec<_> = expressions.filter(|it| key_of(it) == NAME_LABEL).collect();
+        let listed = by_name.iter().flat_map(|expression| match expression {
+            Expression::In(_, names) => names.iter().cloned().collect(),
+            Expression::Equal(_, name) => vec![name.clone()],
+            _ => Vec::new(),
+        });
+        let mut names = listed
+            .filter(|it| is_wanted(it))
+            .chain([example.to_owned()]);
+        names.find(|name| {
+            let labels = NamespaceInfo::named(name).labels;
+            by_name.iter().all(|it| it.matches(&labels))
+        })
+    }
+
     pub fn denies(&self) -> bool {
         self.enforcement == Enforcement::Deny
     }

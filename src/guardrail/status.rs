@@ -34,6 +34,9 @@ pub struct Violation {
     pub name: String,
     /// The object's first problem.
     pub message: String,
+    /// Only for a role that is no Iamrole, such as AwsRole or Role.iam.services.k8s.aws.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
 }
 
 impl Violation {
@@ -43,6 +46,7 @@ impl Violation {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
             message,
+            kind: None,
         }
     }
 }

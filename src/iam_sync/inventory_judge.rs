@@ -23,6 +23,7 @@ use crate::{
         guardrail::{Exemption, Guardrail},
         iamrole,
         iamrole::{conversion, parsed::ParsedIamrole, resource::GROUP},
+        objects::{Index, RoleObject},
     },
 };
 
@@ -31,6 +32,7 @@ pub struct InventoryJudge<'a> {
     pub(super) namespaces: &'a BTreeMap<String, NamespaceInfo>,
     /// By namespace.
     pub(super) roles: HashMap<String, NamespaceRoles>,
+    pub(super) role_objects: Index,
 }
 
 impl<'a> InventoryJudge<'a> {
@@ -75,6 +77,13 @@ impl<'a> InventoryJudge<'a> {
                 foreign_roles: foreign_roles.into(),
             },
             namespaces,
+            role_objects: Index::new(
+                inventory
+                    .objects()
+                    .filter_map(RoleObject::from_file)
+                    .map(Arc::new),
+                false,
+            ),
             roles: roles.into_iter().map(in_order).collect(),
         }
     }

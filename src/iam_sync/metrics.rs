@@ -25,6 +25,7 @@ pub struct Metrics {
     exemption_roles: Family<[(&'static str, String); 1], Gauge>,
     exemption_ends: Family<[(&'static str, String); 1], Gauge>,
     pub orphans: Gauge,
+    pub inventory_failing: Gauge,
     missing_permissions: Family<[(&'static str, &'static str); 1], Gauge>,
 }
 
@@ -47,7 +48,7 @@ impl Metrics {
             violations: ViolationGauges::by_guardrail(
                 cluster,
                 "portreeve_iam_guardrail_violations",
-                "Stored Iamroles that break each guardrail",
+                "Roles that break each guardrail, from every source that is judged",
             ),
             with_added_grants: cluster.metric(
                 "portreeve_iam_roles_with_added_grants",
@@ -72,6 +73,11 @@ impl Metrics {
             orphans: cluster.metric(
                 "portreeve_iam_orphaned_roles",
                 "IAM roles that are tagged as this cluster's and that no Iamrole keeps",
+                Gauge::default(),
+            ),
+            inventory_failing: cluster.metric(
+                "portreeve_iam_inventory_failing",
+                "Whether the last read of the account's roles, to judge them, was not complete",
                 Gauge::default(),
             ),
             missing_permissions: cluster.metric(
@@ -158,5 +164,6 @@ impl Drop for ClearOnDrop<'_> {
         self.0.not_restricted.set(0);
         self.0.count_exemptions(std::iter::empty());
         self.0.orphans.set(0);
+        self.0.inventory_failing.set(0);
     }
 }

@@ -17,6 +17,7 @@ mod own_roles;
 pub mod preview;
 mod scope;
 mod settings;
+mod sources;
 mod summary;
 mod tags;
 mod template;
@@ -30,8 +31,12 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use self::{
-    allowed::Allowed, inputs::discover_issuer, inventory_judge::InventoryJudge,
-    legacy::is_config_map as is_iam_managers_config_map, settings::judge as judge_role_settings,
+    allowed::Allowed,
+    inputs::discover_issuer,
+    inventory_judge::InventoryJudge,
+    legacy::is_config_map as is_iam_managers_config_map,
+    settings::judge as judge_role_settings,
+    sources::{JudgedRole, RoleOrigin, fuzz as sources_fuzz, live::Admit},
     summary::RoleSummary,
 };
 use self::{
@@ -40,6 +45,7 @@ use self::{
     metrics::Metrics,
     own_roles::ForeignRoles,
     settings::Settings,
+    sources::live::RoleObjects,
 };
 use crate::{
     aws::Aws,
@@ -61,6 +67,14 @@ pub struct Options {
     /// Obey iam-manager's ConfigMap
     #[arg(long, env = "PORTREEVE_IAM_MANAGER_CONFIG")]
     iam_manager_config: bool,
+    /// Also admit the IAM objects of these products
+    #[arg(
+        long,
+        env = "PORTREEVE_ADMIT",
+        value_delimiter = ',',
+        value_name = "PRODUCTS"
+    )]
+    admit: Vec<Admit>,
     /// How often to check each role for drift [default: iam-manager's setting, or 30m]
     #[arg(long, env = "PORTREEVE_RESYNC", value_parser = cluster::positive_duration)]
     resync: Option<Duration>,
@@ -80,6 +94,7 @@ pub struct Iam {
     cluster: Cluster,
     aws: Arc<Aws>,
     inputs: Inputs,
+    role_objects: RoleObjects,
     metrics: Metrics,
     /// `None` until the Iamroles have been looked through once.
     foreign_roles: parking_lot::RwLock<Option<Arc<ForeignRoles>>>,
@@ -93,6 +108,7 @@ impl Iam {
             cluster: cluster.clone(),
             aws,
             inputs: Inputs::watch(cluster, options.iam_manager_config),
+            role_objects: RoleObjects::watch(cluster, &options.admit),
             metrics: Metrics::register(cluster),
             foreign_roles: Default::default(),
             cluster_name: options.cluster_name,
@@ -129,7 +145,7 @@ impl Iam {
             .as_ref()
             .map_or(Trigger::Create, |before| Trigger::Update { before });
         let stored = NamespaceRoles::new(self.inputs.roles.in_namespace(&review.namespace));
-        judge(
+        let mut findings = judge(
             RoleInNamespace {
                 role: &role,
                 namespace: &namespace,
@@ -138,7 +154,9 @@ impl Iam {
             trigger,
             &self.rules(),
         )
-        .findings
+        .findings;
+        findings.extend(self.judge_beside_role_objects(&role, before.as_ref(), &namespace));
+        findings
     }
 
     fn rules(&self) -> Rules {
@@ -178,6 +196,7 @@ impl Iam {
             IamManager::Stopped => self.rules().settings.blocker(),
             IamManager::Unknown(why) => Some(why),
         };
+        let wait = wait.or_else(|| self.role_objects.loading());
         wait.map_or(Readiness::Ready, Readiness::Waiting)
     }
 }

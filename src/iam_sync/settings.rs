@@ -196,6 +196,7 @@ impl Settings {
         let outside: std::collections::BTreeSet<_> = outside.collect();
         Scope {
             role_name_globs: glob.into_iter().chain(outside).collect(),
+            has_inventory: self.config.inventory.interval().is_some(),
             boundary: self.boundary().map(str::to_owned),
             managed_policies: self.managed_policies().to_vec(),
             oidc_provider_host: self.oidc_host_to_register().map(str::to_owned),

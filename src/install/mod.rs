@@ -28,7 +28,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::{parts::Part, webhooks::Endpoint};
-use crate::cluster::{DEFAULT_NAMESPACE, Feature};
+use crate::{
+    cluster::{DEFAULT_NAMESPACE, Feature},
+    iam_sync::Admit,
+};
 
 pub const DEFAULT_IMAGE: &str = concat!("portreeve:", env!("CARGO_PKG_VERSION"));
 
@@ -40,6 +43,7 @@ pub struct Settings {
     pub namespace: String,
     pub image: String,
     pub features: Vec<Feature>,
+    pub admit: Vec<Admit>,
     pub cluster_name: Option<String>,
     pub iam_manager_config: bool,
     pub with_v1beta1: bool,
@@ -84,7 +88,7 @@ pub fn manifests(settings: &Settings) -> Result<Vec<Value>, serde_saphyr::Error>
     };
     let mut crds = Vec::new();
     for part in parts::all(endpoint) {
-        if part.is_needed_by(&settings.features) {
+        if part.is_needed_by(&settings.features, &settings.admit) {
             crds.extend(objects.take_in(part));
         }
     }
@@ -182,6 +186,10 @@ impl Settings {
                 .iter()
                 .map(|name| format!("--cluster-name={name}")),
         );
+        if !self.admit.is_empty() {
+            let products: Vec<_> = self.admit.iter().map(|it| it.name()).collect();
+            arguments.push(format!("--admit={}", products.join(",")));
+        }
         if self.iam_manager_config {
             arguments.push("--iam-manager-config".into());
         }

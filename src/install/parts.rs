@@ -17,7 +17,9 @@ use super::webhooks::Endpoint;
 use crate::{
     audit, aws, certs,
     cluster::{self, Feature, Needs, rule, rule_for},
-    exceptions, iam_sync, kinds,
+    exceptions,
+    iam_sync::{self, Admit},
+    kinds,
     kinds::{KINDS, Scope},
     model::CONFIG_NAME,
 };
@@ -27,7 +29,8 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Part {
     pub name: &'static str,
-    /// Any one of these brings the part in. With none, every install has it.
+    /// Any one of these, in `--features` or `--admit`, brings the part in. With none, every install
+    /// has it.
     pub features: Vec<String>,
     pub cluster_rules: Vec<PolicyRule>,
     pub own_rules: Vec<PolicyRule>,
@@ -40,12 +43,18 @@ pub struct Part {
 pub fn all(endpoint: Endpoint) -> Vec<Part> {
     use Feature::{Audit, Credentials, Exceptions, Iam};
     let part = |name, features: &[Feature], needs| Part::new(name, features, needs, endpoint);
+    let admitted = |product: Admit| Part {
+        features: vec![product.name().into()],
+        ..part(product.name(), &[], product.needs())
+    };
     vec![
+        admitted(Admit::Ack),
         part("audit", &[Audit], audit::needs()),
         part("aws", &[Iam, Credentials], aws::needs()),
         part("certs", &[], certs::needs()),
         part("cluster", &[], cluster::needs()),
         part("credentials", &[Credentials], aws::request_needs()),
+        admitted(Admit::Crossplane),
         part("exceptions", &[Exceptions], exceptions::needs()),
         part("iam", &[Iam], iam_sync::needs()),
     ]
@@ -100,8 +109,9 @@ impl Part {
         }
     }
 
-    pub fn is_needed_by(&self, enabled: &[Feature]) -> bool {
-        let mut enabled = enabled.iter().map(feature_name);
+    pub fn is_needed_by(&self, features: &[Feature], admit: &[Admit]) -> bool {
+        let admitted = admit.iter().map(|it| it.name().to_owned());
+        let mut enabled = features.iter().map(feature_name).chain(admitted);
         self.features.is_empty() || enabled.any(|name| self.features.contains(&name))
     }
 }

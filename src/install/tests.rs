@@ -8,6 +8,7 @@ fn defaults() -> Settings {
         namespace: DEFAULT_NAMESPACE.into(),
         image: DEFAULT_IMAGE.into(),
         features: Feature::value_variants().to_vec(),
+        admit: Vec::new(),
         cluster_name: None,
         iam_manager_config: false,
         with_v1beta1: false,

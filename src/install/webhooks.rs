@@ -65,7 +65,7 @@ impl Webhook {
                 api_groups: Some(self.groups().iter().map(ToString::to_string).collect()),
                 api_versions: Some(vec![self.version.into()]),
                 operations: Some(vec!["CREATE".into(), "UPDATE".into()]),
-                resources: Some(vec![self.resource.into()]),
+                resources: Some(self.resources.iter().map(ToString::to_string).collect()),
                 scope: Some("*".into()),
             }]),
             side_effects: "NoneOnDryRun".into(),

@@ -62,6 +62,6 @@ impl Kinds for Purpose {
     }
 
     fn reads_aws_output(&self) -> bool {
-        *self == Self::Access
+        true
     }
 }

@@ -77,7 +77,7 @@ pub struct Webhook {
     /// The part of an install that brings it.
     pub part: &'static str,
     pub version: &'static str,
-    pub resource: &'static str,
+    pub resources: &'static [&'static str],
     /// A label whose change is judged, as one of the spec or the annotations is.
     pub judged_label: Option<&'static str>,
     /// The patch of a mutating webhook on the same writes.
@@ -120,8 +120,12 @@ impl Webhook {
     }
 }
 
+/// An entry for the kind `*` stands for all of its group.
 pub fn find(name: GroupKind) -> Option<&'static Kind> {
-    KINDS.iter().find(|kind| kind.name == name)
+    let any = GroupKind::new(name.group, "*");
+    KINDS
+        .iter()
+        .find(|kind| kind.name == name || kind.name == any)
 }
 
 /// Each once.

@@ -7,7 +7,7 @@ use super::{Context, Crd, Kind, Scope, Webhook, feature_is_off};
 use crate::{
     audit, aws, exceptions, iam_sync,
     model::GroupKind,
-    role::{guardrail, iamrole},
+    role::{guardrail, iamrole, objects},
 };
 
 const CLASSIC: &str = "kyverno.io";
@@ -17,7 +17,7 @@ static IAMROLE_WEBHOOK: Webhook = Webhook {
     route: "iamrole",
     part: "iam",
     version: "v1alpha1",
-    resource: "iamroles",
+    resources: &["iamroles"],
     judged_label: None,
     mutate: Some(iam_sync::defaults),
 };
@@ -25,7 +25,7 @@ static EXCEPTION_WEBHOOK: Webhook = Webhook {
     route: "policyexception",
     part: "exceptions",
     version: "*",
-    resource: "policyexceptions",
+    resources: &["policyexceptions"],
     judged_label: Some(exceptions::TTL_LABEL),
     mutate: None,
 };
@@ -34,10 +34,23 @@ static CONFIG_WEBHOOK: Webhook = Webhook {
     route: "config",
     part: "cluster",
     version: "v1alpha1",
-    resource: "*",
+    resources: &["*"],
     judged_label: None,
     mutate: None,
 };
+
+const EKS_RESOURCES: &[&str] = &[
+    "accessentries",
+    "accesspolicyassociations",
+    "addons",
+    "podidentityassociations",
+];
+static ACK_WEBHOOK: Webhook = role_objects("ack", "ack", &["*"], None);
+static ACK_EKS_WEBHOOK: Webhook = role_objects("ack-eks", "ack", EKS_RESOURCES, None);
+const CLAIM: Option<&str> = Some(objects::CLAIM_NAMESPACE);
+static CROSSPLANE_WEBHOOK: Webhook = role_objects("crossplane", "crossplane", &["*"], CLAIM);
+static CROSSPLANE_EKS_WEBHOOK: Webhook =
+    role_objects("crossplane-eks", "crossplane", EKS_RESOURCES, CLAIM);
 
 pub static KINDS: &[Kind] = &[
     Kind {
@@ -127,6 +140,30 @@ pub static KINDS: &[Kind] = &[
             audit::AuditConfig::crd,
         )
     },
+    role_object(objects::ACK_IAM, "*", Scope::Namespace, &ACK_WEBHOOK),
+    role_object(
+        objects::CROSSPLANE_IAM,
+        "*",
+        Scope::Namespace,
+        &CROSSPLANE_WEBHOOK,
+    ),
+    role_object(
+        objects::CROSSPLANE_CLUSTER_IAM,
+        "*",
+        Scope::Cluster,
+        &CROSSPLANE_WEBHOOK,
+    ),
+    ack_eks("PodIdentityAssociation"),
+    ack_eks("Addon"),
+    ack_eks("AccessEntry"),
+    crossplane_eks("PodIdentityAssociation"),
+    crossplane_eks("Addon"),
+    crossplane_eks("AccessEntry"),
+    crossplane_eks("AccessPolicyAssociation"),
+    crossplane_cluster_eks("PodIdentityAssociation"),
+    crossplane_cluster_eks("Addon"),
+    crossplane_cluster_eks("AccessEntry"),
+    crossplane_cluster_eks("AccessPolicyAssociation"),
     policy_exception(CLASSIC),
     policy_exception(CEL),
     context(CLASSIC, "ClusterPolicy", Scope::Cluster),
@@ -208,6 +245,66 @@ const fn policy_exception(group: &'static str) -> Kind {
             Context::Never,
         )
     }
+}
+
+const fn role_objects(
+    route: &'static str,
+    part: &'static str,
+    resources: &'static [&'static str],
+    judged_label: Option<&'static str>,
+) -> Webhook {
+    Webhook {
+        route,
+        part,
+        version: "*",
+        resources,
+        judged_label,
+        mutate: None,
+    }
+}
+
+/// A kind of ACK or Crossplane.
+const fn role_object(
+    group: &'static str,
+    kind: &'static str,
+    scope: Scope,
+    webhook: &'static Webhook,
+) -> Kind {
+    Kind {
+        webhook: Some(webhook),
+        admit: Some(|judges, review| {
+            Box::pin(async move {
+                match &judges.iam {
+                    Some(iam) => iam.admit_role_object(review).await,
+                    None => feature_is_off("iam"),
+                }
+            })
+        }),
+        judge_in_inventory: Some(|judges, object| judges.iam.judge_role_object(object)),
+        ..Kind::new(GroupKind::new(group, kind), scope, Context::Never)
+    }
+}
+
+const fn ack_eks(kind: &'static str) -> Kind {
+    role_object(objects::ACK_EKS, kind, Scope::Namespace, &ACK_EKS_WEBHOOK)
+}
+
+const fn crossplane_eks(kind: &'static str) -> Kind {
+    role_object(
+        objects::CROSSPLANE_EKS,
+        kind,
+        Scope::Namespace,
+        &CROSSPLANE_EKS_WEBHOOK,
+    )
+}
+
+const fn crossplane_cluster_eks(kind: &'static str) -> Kind {
+    role_object(
+        objects::CROSSPLANE_CLUSTER_EKS,
+        kind,
+        Scope::Cluster,
+        &CROSSPLANE_EKS_WEBHOOK,
+    )
 }
 
 /// Another product's kind, which others are judged under.

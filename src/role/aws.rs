@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::{Part, Role, document::VERSION};
+use super::{DeclaredRole, ManagedPolicy, Part, Role, document::VERSION};
 use crate::{
     model::{AwsInventory, AwsRole, FieldPath, Step, arn::Arn},
     policy::{Kind, Policy},
@@ -27,7 +27,7 @@ impl<'a> AwsRoleReader<'a> {
             let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
             (
                 arn,
-                parse(managed_path(arn), text.as_deref(), Kind::Identity),
+                parse_at(managed_path(arn), text.as_deref(), Kind::Identity),
             )
         };
         Self {
@@ -39,7 +39,7 @@ impl<'a> AwsRoleReader<'a> {
     pub fn read(&self, role: &AwsRole) -> Role {
         let managed = |arn: &String| match self.managed.get(arn.as_str()) {
             Some(policy) => policy.clone(),
-            None => parse(managed_path(arn), None, Kind::Identity),
+            None => parse_at(managed_path(arn), None, Kind::Identity),
         };
         let inline = role.inline_policies.iter();
         let inline = inline.map(|(name, text)| read_policy(name, Some(text), Kind::Identity));
@@ -61,6 +61,34 @@ impl<'a> AwsRoleReader<'a> {
             paused_by: None,
         }
     }
+
+    /// The same, with each managed policy under its ARN, as guardrails need it.
+    pub fn declared(&self, in_aws: &AwsRole) -> DeclaredRole {
+        let mut role = self.read(in_aws);
+        let managed = |(arn, text): (&String, _)| ManagedPolicy {
+            arn: Some(arn.clone()),
+            text,
+            stands_apart: false,
+        };
+        let attached = role.policies.split_off(in_aws.inline_policies.len());
+        DeclaredRole {
+            managed: in_aws
+                .attached_policies
+                .iter()
+                .zip(attached)
+                .map(managed)
+                .collect(),
+            boundary: in_aws
+                .boundary
+                .as_ref()
+                .zip(role.boundary.take())
+                .map(managed),
+            needs_boundary: Some(FieldPath::of("PermissionsBoundary")),
+            needs_denies: Some(FieldPath::of("Policies")),
+            role,
+            ..DeclaredRole::default()
+        }
+    }
 }
 
 /// A policy that was not read, or that does not parse, is unknown.
@@ -69,10 +97,16 @@ pub fn read_policy(name: &str, text: Option<&str>, kind: Kind) -> Part<Policy> {
         Kind::Identity => FieldPath::of("Policies"),
         Kind::Trust => FieldPath::default(),
     };
-    parse(path.key(name.to_owned()), text, kind)
+    parse_at(path.key(name.to_owned()), text, kind)
 }
 
-fn parse(path: FieldPath, text: Option<&str>, kind: Kind) -> Part<Policy> {
+/// A managed policy's text as far as AWS shows it, for a role that is declared elsewhere.
+pub fn managed_text(aws: &AwsInventory, arn: &str, at: FieldPath) -> Part<Policy> {
+    let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
+    parse_at(at, text.as_deref(), Kind::Identity)
+}
+
+pub fn parse_at(path: FieldPath, text: Option<&str>, kind: Kind) -> Part<Policy> {
     let document = text.and_then(|text| serde_json::from_str(text).ok());
     let value = document.and_then(|document| Policy::parse(&document, kind, &path).ok());
     Part { path, value }

@@ -79,7 +79,7 @@ fn set_version(document: &mut Value) {
 }
 
 /// Respells what IAM would refuse, and changes no meaning.
-fn tidy(mut document: Value) -> Value {
+pub fn tidy(mut document: Value) -> Value {
     if let Value::Object(fields) = &mut document {
         fields.retain(|_, value| !value.is_null());
     }

@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// A part of a role, and where it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Part<T> {
     pub path: FieldPath,
     /// `None` if the part exists but its value is not known. That is never the same as empty.
@@ -15,7 +15,7 @@ pub struct Part<T> {
 
 /// An optional part is `None` only if the role is known not to have it. Each policy must have
 /// been parsed at the path of its part, because findings use the paths of its statements.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Role {
     /// The role's name in IAM.
     pub name: Part<String>,
@@ -33,6 +33,15 @@ pub struct Role {
 }
 
 impl<T> Part<T> {
+    pub fn known(path: FieldPath, value: T) -> Self {
+        let value = Some(value);
+        Self { path, value }
+    }
+
+    pub fn unknown(path: FieldPath) -> Self {
+        Self { path, value: None }
+    }
+
     fn path_if_unknown(&self) -> Option<&FieldPath> {
         self.value.is_none().then_some(&self.path)
     }

@@ -12,6 +12,7 @@ use crate::{
     kinds,
     kinds::InventoryJudges,
     model::{ClusterIdentity, Raw},
+    role::objects::RoleObject,
     server::{
         self,
         admission::{Answer, request},
@@ -46,6 +47,9 @@ pub fn convert(review: &[u8]) -> anyhow::Result<Vec<u8>> {
 /// keeps of it.
 pub fn watch(kind: &str, json: &str) -> anyhow::Result<Box<dyn Any>> {
     let raw: Raw = serde_json::from_str(json)?;
+    if let Some(summary) = RoleObject::from_raw(&raw) {
+        return Ok(Box::new(summary));
+    }
     Ok(match kind {
         "Iamrole" => Box::new(iam_sync::fuzz::reduce_role(&raw)),
         "ServiceAccount" => Box::new(iam_sync::fuzz::reduce_service_account(&raw)),

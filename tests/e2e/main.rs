@@ -10,4 +10,5 @@ mod faults;
 mod iam;
 mod install;
 mod policy;
+mod sources;
 mod support;

@@ -32,20 +32,22 @@ const FIXED: usize = 16 << 20;
 /// What a cache keeps of a team's object.
 const MOST_KEPT: usize = 160 << 10;
 
-const ADMITTED: [&str; 7] = [
+const ADMITTED: [&str; 8] = [
     "AuditConfig",
     "AwsConfig",
     "ExceptionGuardrail",
+    "IamExemption",
     "IamGuardrail",
     "Iamrole",
     "PolicyBypass",
     "PolicyException",
 ];
-const RULES: [&str; 8] = [
+const RULES: [&str; 9] = [
     "AuditConfig",
     "AwsConfig",
     "ClusterPolicy",
     "ExceptionGuardrail",
+    "IamExemption",
     "IamGuardrail",
     "Namespace",
     "PolicyBypass",
@@ -69,13 +71,14 @@ fn memory_stays_within_a_multiple_of_the_object() {
     let mut faults = Vec::new();
     for (seed, ordinary) in (0..).zip(&objects) {
         // An object that is refused as it stands would show nothing of the deeper work.
-        if ADMITTED.contains(&kind(ordinary)) {
+        if is_admitted(ordinary) {
             let admitted = admit(review(ordinary).as_bytes(), &context);
             assert!(admitted.unwrap(), "{ordinary}");
         }
         // What is built once, on first use, is not the cost of an object.
         measure(ordinary, &context);
-        let is_judged = ["Iamrole", "PolicyException", "Pod"].contains(&kind(ordinary));
+        let is_judged = ["Iamrole", "PolicyException", "Pod"].contains(&kind(ordinary))
+            || kind(ordinary) == "Role" && is_admitted(ordinary);
         let cases = ROOMS.len() * rounds * if is_judged { 6 } else { 1 };
         let mut random = StdRng::seed_from_u64(seed);
         for room in ROOMS.into_iter().cycle().take(cases) {
@@ -85,6 +88,11 @@ fn memory_stays_within_a_multiple_of_the_object() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// ACK's and Crossplane's kinds have the names of others.
+fn is_admitted(object: &Value) -> bool {
+    ADMITTED.contains(&kind(object)) || object["apiVersion"].as_str().unwrap().starts_with("iam.")
 }
 
 /// Each way in which the object costs too much.
@@ -109,7 +117,7 @@ fn measure(object: &Value, context: &[&Value]) -> Vec<String> {
         PLATFORMS_MULTIPLE
     };
 
-    if ADMITTED.contains(&kind) {
+    if is_admitted(&object) {
         let review = review(&object);
         within("admission", multiple, &mut || {
             admit(review.as_bytes(), context).unwrap();

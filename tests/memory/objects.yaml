@@ -13,6 +13,8 @@
     attachedDenies: [{Effect: Deny, Action: ["s3:*"], Resource: ["arn:aws:s3:::{{labels.tier}}"]}]
     trust: {services: [lambda.amazonaws.com]}
     tagKeys: [team]
+    roleNames: ["{{namespace}}.*"]
+    managedPolicies: ["arn:aws:iam::aws:policy/AWSXRay*"]
 - apiVersion: portreeve.dev/v1alpha1
   kind: IamExemption
   metadata: {name: lake}
@@ -172,3 +174,19 @@
   kind: CustomResourceDefinition
   metadata: {name: things.example.com}
   spec: {versions: [{name: v1, schema: {openAPIV3Schema: {properties: {size: {type: integer}}}}}]}
+- apiVersion: iam.services.k8s.aws/v1alpha1
+  kind: Role
+  metadata: {name: api, namespace: shop}
+  spec:
+    name: shop.api
+    assumeRolePolicyDocument: &trust '{"Statement":{"Effect":"Allow","Action":"sts:AssumeRole","Principal":{"Service":"pods.eks.amazonaws.com"},"Condition":{"StringEquals":{"aws:RequestTag/kubernetes-namespace":"shop"}}}}'
+    inlinePolicies:
+      own: &own '{"Version":"2012-10-17","Statement":[{"Effect":"Deny","Action":"s3:*","Resource":"arn:aws:s3:::*"}]}'
+    policies: ["arn:aws:iam::aws:policy/AWSXRayDaemonWriteAccess"]
+    tags: [{key: team, value: shop}]
+- apiVersion: iam.aws.m.upbound.io/v1beta1
+  kind: Role
+  metadata: {name: shop.api, namespace: shop}
+  spec:
+    forProvider: {assumeRolePolicy: *trust, inlinePolicy: [{name: own, policy: *own}], tags: {team: shop}}
+    initProvider: {managedPolicyArns: ["arn:aws:iam::aws:policy/AWSXRayDaemonWriteAccess"]}

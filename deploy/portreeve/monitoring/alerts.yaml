@@ -62,7 +62,13 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $value }} stored Iamroles break the guardrail {{ $labels.guardrail }}."
+          summary: "{{ $value }} roles break the guardrail {{ $labels.guardrail }}, whose status names them."
+      - alert: PortreeveInventoryFailing
+        expr: max(portreeve_iam_inventory_failing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The roles in AWS cannot all be read, so the guardrails' statuses may miss some.
       - alert: PortreeveExemptionExpiring
         expr: |
           (max by (exemption) (portreeve_iam_exemption_expiry_timestamp_seconds) - time() > 0) < 7 * 24 * 3600

@@ -10,7 +10,7 @@
   {{- $part := $.Files.Get $path | fromYaml }}
   {{- $wanted := empty $part.features }}
   {{- range $part.features }}
-    {{- $wanted = or $wanted (has . $.Values.features) }}
+    {{- $wanted = or $wanted (has . $.Values.features) (has . $.Values.admit) }}
   {{- end }}
   {{- if eq $part.name "certs" }}
     {{- $wanted = eq $.Values.certificate.source "builtin" }}

@@ -7,6 +7,12 @@
 {{- with .Values.clusterName }}
   {{- $args = append $args (print "--cluster-name=" .) }}
 {{- end }}
+{{- with .Values.admit }}
+  {{- if not (has "iam" $.Values.features) }}
+    {{- fail "admit applies the IamGuardrails, so features must include iam" }}
+  {{- end }}
+  {{- $args = append $args (print "--admit=" (join "," .)) }}
+{{- end }}
 {{- if .Values.iamManagerConfig }}
   {{- $args = append $args "--iam-manager-config" }}
 {{- end }}

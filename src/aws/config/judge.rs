@@ -43,6 +43,10 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
         Ok(spec) => {
             findings.extend(judge_region_and_tags(&spec));
             findings.extend(judge_permissions(&spec.additional_permissions));
+            findings.extend(spec.inventory.read_interval().err().map(|why| {
+                let at = FieldPath::of("spec.inventory.interval");
+                Finding::refusal(Rule::AwsConfig, at, why.to_string())
+            }));
         }
         Err(malformed) => findings.push(malformed),
     }

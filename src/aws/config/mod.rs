@@ -2,7 +2,7 @@
 
 mod judge;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
@@ -12,6 +12,7 @@ use serde_json::Value;
 
 pub use self::judge::{ConfigError, judge_config, judge_permissions, read_spec, tag_problem};
 use super::permissions::Permission;
+use crate::cluster::duration;
 
 /// Portreeve's region, the tags and settings of the roles it makes, and any further permissions
 /// that it asks OpenShift for. Only the one named `default`, in Portreeve's namespace, is read.
@@ -62,6 +63,39 @@ pub struct AwsConfigSpec {
     /// How roles are made. Each field, where set, overrides iam-manager's ConfigMap.
     #[serde(default, skip_serializing_if = "RoleSettings::is_unset")]
     pub roles: RoleSettings,
+    /// Has the account's roles judged, for the guardrails' statuses. Nothing in AWS is changed.
+    #[serde(default, skip_serializing_if = "InventorySettings::is_off")]
+    pub inventory: InventorySettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
+pub struct InventorySettings {
+    /// The time between two reads of the account, such as `1h`. By default, it is never read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval: Option<String>,
+}
+
+impl InventorySettings {
+    fn is_off(&self) -> bool {
+        self.interval.is_none()
+    }
+
+    /// `None` also for one that is not valid, which admission refuses.
+    pub fn interval(&self) -> Option<Duration> {
+        self.read_interval().ok().flatten()
+    }
+
+    fn read_interval(&self) -> anyhow::Result<Option<Duration>> {
+        let interval = self.interval.as_deref().map(duration).transpose()?;
+        let is_too_short = interval.is_some_and(|it| it < Duration::from_secs(1));
+        anyhow::ensure!(
+            !is_too_short,
+            "it must be at least 1s; leave it out to read nothing"
+        );
+        Ok(interval)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -12,7 +12,7 @@ use crate::{
         connection::{ConnectionConfig, CredentialSource, Reason},
         environment::Environment,
         openshift::Endpoints,
-        session::{caller_identity, iam_config, sts_client, with_credentials},
+        session::{Session, caller_identity, iam_config, sts_client, with_credentials},
     },
     model::{
         arn::{iam_region_of, is_region},
@@ -66,7 +66,8 @@ impl Caller {
             credentials,
             endpoints: Endpoints::default(),
         };
-        let config = patient(with_credentials(&settings).await).load().await;
+        let loader = with_credentials(&settings).await.retry_config(retries());
+        let config = loader.timeout_config(timeouts()).load().await;
         let answer = caller_identity(&sts_client(&config, &settings), &settings).await;
         let (identity, partition) = answer.map_err(|problem| match profile {
             Some(name) => format!("--aws-profile {}: {problem}", quoted(name)),
@@ -88,6 +89,18 @@ impl Caller {
         })
     }
 
+    /// Portreeve's own credentials.
+    pub fn of(session: &Session) -> Self {
+        let config = session.config.to_builder().retry_config(retries());
+        Self {
+            account: session.account.clone(),
+            partition: session.partition.clone(),
+            region: Some(session.region.clone()),
+            config: config.timeout_config(timeouts()).build(),
+            settings: session.settings.clone(),
+        }
+    }
+
     pub fn iam(&self) -> aws_sdk_iam::Client {
         aws_sdk_iam::Client::new(&iam_config(&self.config, &self.settings))
     }
@@ -107,18 +120,19 @@ impl Caller {
     }
 }
 
-fn patient(loader: aws_config::ConfigLoader) -> aws_config::ConfigLoader {
+fn retries() -> RetryConfig {
     let attempts = std::env::var("AWS_MAX_ATTEMPTS").ok();
     let attempts = attempts.and_then(|it| it.parse().ok()).filter(|it| *it > 0);
-    let retries = RetryConfig::standard()
+    RetryConfig::standard()
         .with_max_attempts(attempts.unwrap_or(ATTEMPTS))
         .with_initial_backoff(FIRST_BACKOFF)
-        .with_max_backoff(LONGEST_BACKOFF);
-    let timeouts = TimeoutConfig::builder()
+        .with_max_backoff(LONGEST_BACKOFF)
+}
+
+fn timeouts() -> TimeoutConfig {
+    TimeoutConfig::builder()
         .connect_timeout(CONNECT_DEADLINE)
         .operation_attempt_timeout(ATTEMPT_DEADLINE)
-        .operation_timeout(CALL_DEADLINE);
-    loader
-        .retry_config(retries)
-        .timeout_config(timeouts.build())
+        .operation_timeout(CALL_DEADLINE)
+        .build()
 }

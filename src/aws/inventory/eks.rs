@@ -121,7 +121,7 @@ async fn find<'a>(
     }
 }
 
-async fn read_associations(
+pub async fn read_associations(
     eks: &Client,
     cluster: &str,
     progress: Progress<'_>,

@@ -6,6 +6,7 @@ mod caller;
 mod eks;
 mod failure;
 mod kubeconfig;
+mod own;
 mod roles;
 mod saved;
 mod scps;
@@ -15,7 +16,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use self::caller::Caller;
-pub use self::{kubeconfig::WantedCluster, saved::join};
+pub use self::{kubeconfig::WantedCluster, own::read_own_account, saved::join};
 use crate::model::AwsInventory;
 
 /// Every call that is made here, but for `sts:GetCallerIdentity`, which needs no permission.

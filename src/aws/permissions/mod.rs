@@ -34,6 +34,8 @@ pub struct Scope {
     pub managed_policies: Vec<String>,
     /// Whether attached policies are read, as pruning does to spare those that only deny.
     pub reads_policies: bool,
+    /// Whether the account's roles and the cluster's associations are read, to be judged.
+    pub has_inventory: bool,
     /// The issuer without `https://`, if its IAM provider is Portreeve's to create.
     pub oidc_provider_host: Option<String>,
     /// The region when nothing else names one.
@@ -149,15 +151,27 @@ pub fn fit(
         return Err(PolicyTooLarge { size, room });
     }
     if !globs.is_empty() {
-        add_optional_reads(&mut fitted, additional.len(), room);
+        let reads = Permission::allow(OPTIONAL_READS, "*");
+        add_optional(&mut fitted, reads, additional.len(), room);
+    }
+    if scope.has_inventory {
+        let reads = Permission {
+            action: INVENTORY_READS.iter().map(ToString::to_string).collect(),
+            ..Permission::allow(&[], "*")
+        };
+        add_optional(&mut fitted, reads, additional.len(), room);
     }
     Ok(fitted)
 }
 
 /// Roles can be synced without these calls, so nothing else is given up to make room for them.
-fn add_optional_reads(fitted: &mut FittedPolicy, additional_count: usize, room: usize) {
+fn add_optional(
+    fitted: &mut FittedPolicy,
+    reads: Permission,
+    additional_count: usize,
+    room: usize,
+) {
     let place = fitted.entries.len() - additional_count;
-    let reads = Permission::allow(OPTIONAL_READS, "*");
     fitted.entries.insert(place, reads);
     if size(&fitted.entries) > room {
         let left_out = fitted.entries.remove(place).action.join(" and ");
@@ -236,6 +250,12 @@ const READING: &[&str] = &[
 /// `GetAccountAuthorizationDetails` cannot be limited to a resource. It shows more than
 /// `GetOpenIDConnectProvider` does, so little would be gained by limiting that.
 const OPTIONAL_READS: &[&str] = &["GetAccountAuthorizationDetails", "GetOpenIDConnectProvider"];
+const INVENTORY_READS: &[&str] = &[
+    "eks:DescribePodIdentityAssociation",
+    "eks:ListPodIdentityAssociations",
+    "iam:GetPolicy",
+    "iam:GetPolicyVersion",
+];
 /// These have no boundary condition: a role whose boundary was changed must still be removable.
 const MAINTAINING: &[&str] = &[
     "DeleteRole",

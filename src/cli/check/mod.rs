@@ -4,6 +4,7 @@ pub mod baseline;
 mod json;
 pub(super) mod not_judged;
 mod only;
+mod roles;
 mod sarif;
 mod text;
 
@@ -20,7 +21,12 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use self::{baseline::Baseline, not_judged::NotJudged, only::Only};
+use self::{
+    baseline::Baseline,
+    not_judged::NotJudged,
+    only::Only,
+    roles::{RoleArgs, Roles},
+};
 use super::{Exit, output};
 use crate::{
     iam_sync,
@@ -52,6 +58,8 @@ pub struct Args {
     baseline: Option<PathBuf>,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    roles: RoleArgs,
 }
 
 /// The files to judge, and what they are judged under.
@@ -204,7 +212,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let (mut repository, limit) = args.input.load()?;
     let errors = std::mem::take(&mut repository.loaded.inputs.errors);
     let (identity, strict) = (args.input.identity.into(), args.input.strict);
-    let mut report = judge(&repository, identity, &args.only, &limit);
+    let roles = args.roles.read(&mut repository.loaded.inputs, &identity)?;
+    let mut report = judge(&repository, &roles, identity, &args.only, &limit);
     report.errors.splice(..0, errors);
     let real = |path: &Path| path.canonicalize().ok();
     let baseline_file = args.baseline.as_deref().and_then(real);
@@ -230,7 +239,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     warn_of(&repository.loaded.inputs.warnings);
     all_were_read(&report.errors)?;
 
-    let mut findings = report.verdicts.iter().flat_map(Verdict::new_findings);
+    let findings = report.verdicts.iter().flat_map(Verdict::new_findings);
+    let mut findings = findings.filter(|it| !roles.is_waived(&it.finding));
     let fails = findings.any(|it| it.finding.refuses() || it.finding.severity >= args.fail_on)
         || strict && report.not_judged.iter().any(|it| it.fails_strict);
     Ok(if fails { Exit::Refused } else { Exit::Clean })
@@ -279,6 +289,7 @@ pub(super) fn warn_of(warnings: &[files::Error]) {
 /// The report's error says where judging stopped, if the findings outgrew the limit.
 fn judge<'a>(
     repository: &'a Repository,
+    roles: &'a Roles,
     identity: ClusterIdentity,
     only: &Only,
     limit: &MemoryLimit,
@@ -327,6 +338,12 @@ fn judge<'a>(
         let Some(mut findings) = findings else {
             return NotJudged::without_rules(document).map_or(Outcome::Context, Outcome::NotJudged);
         };
+        if findings.iter().all(|it| it.rule == Rule::IamNotJudged)
+            && !findings.is_empty()
+            && let Some(why) = judges.iam.why_not_judged(object)
+        {
+            return Outcome::NotJudged(NotJudged::object(document, why));
+        }
         findings.retain(|finding| only.keeps(finding));
         if let Err(cause) = limit.take(findings.iter().map(memory_of).sum()) {
             let why = format!("judging stopped at this object's findings: {cause}");
@@ -345,6 +362,9 @@ fn judge<'a>(
             Outcome::Unasked => report.unasked += 1,
             Outcome::Context => {}
         }
+    }
+    if only.has_iam() {
+        roles.add_to(&mut report, &judges.iam);
     }
     report.errors.extend(stopped.into_inner());
     report

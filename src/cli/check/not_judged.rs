@@ -45,6 +45,23 @@ impl<'a> NotJudged<'a> {
         }
     }
 
+    /// One that is no Kubernetes object.
+    pub(super) fn role(
+        file: &'a str,
+        line: usize,
+        kind: &'a str,
+        name: &'a str,
+        reason: &'static str,
+    ) -> Self {
+        Self {
+            kind,
+            name,
+            line: Some(line),
+            reason,
+            ..Self::other_documents(file, 1)
+        }
+    }
+
     /// `None` for context, which was used even if nothing is said of it.
     pub(super) fn without_rules(document: &'a Document) -> Option<Self> {
         let object = &document.value;

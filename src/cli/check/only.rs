@@ -27,6 +27,10 @@ impl Only {
         self.only.is_empty() || self.only.contains(&feature)
     }
 
+    pub fn has_iam(&self) -> bool {
+        self.has(Feature::Iam)
+    }
+
     /// A kind of another product is always covered, and so listed as not judged: it may well make
     /// roles or exceptions.
     pub fn covers(&self, object: &Value) -> bool {

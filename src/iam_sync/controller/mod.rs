@@ -50,6 +50,7 @@ use super::{
     judge::{RoleInNamespace, Rules, Trigger, Verdict, judge},
     legacy,
     settings::Settings,
+    sources::stored::Others,
 };
 use crate::{
     cluster::{Cache, Priority, run_controller, run_controller_by_priority},
@@ -70,6 +71,7 @@ struct Controller<'a> {
     started: Instant,
     bindings: Cache<Binding>,
     compliance: Compliance,
+    others: Others,
     exemptions: ExemptionReports,
     account: watch::Sender<AccountRoles>,
     provider: tokio::sync::Mutex<Option<oidc::ProviderCheck>>,
@@ -137,6 +139,7 @@ pub async fn run(iam: &Iam) {
         started: Instant::now(),
         bindings: Cache::default(),
         compliance,
+        others: Others::default(),
         exemptions,
         account: watch::Sender::default(),
         provider: tokio::sync::Mutex::default(),
@@ -164,6 +167,7 @@ pub async fn run(iam: &Iam) {
             run_controller(settings_changes, 1, |()| controller.read_account()),
             run_controller_by_priority(triggers, WORKERS, reconcile),
             controller.reevaluate(),
+            iam.judge_other_sources(&controller.others),
             controller.compliance.run(compliance_changes),
             controller.report_exemptions(exemption_changes),
             controller.retry_with_new_credentials(),

@@ -54,6 +54,7 @@ impl Controller<'_> {
     pub(super) async fn reevaluate(&self) {
         let mut verdicts = Verdicts::default();
         let (roles, mut changes) = (&self.iam.inputs.roles, self.changes());
+        let mut others = [&self.others.in_aws, &self.others.objects].map(|it| it.subscribe());
         while let Some(batch) = changes.next().await {
             let sync_inputs = self.sync_inputs();
             let mut stale = BTreeSet::from_iter(batch.into_iter().flatten());
@@ -63,7 +64,7 @@ impl Controller<'_> {
                     .values_mut()
                     .for_each(|it| it.inputs = None);
                 stale.extend(roles.keys().into_iter().map(|key| key.namespace));
-            } else if stale.is_empty() {
+            } else if stale.is_empty() && !others.iter().any(|it| it.borrow().has_changed()) {
                 continue;
             }
             let mut has_lost_a_role = false;
@@ -85,7 +86,14 @@ impl Controller<'_> {
             }
             let rules = &sync_inputs.rules;
             let values = template_values(rules);
-            (self.compliance).publish_with_values(&rules.guardrails, verdicts.violators(), &values);
+            let mut violators = verdicts.violators();
+            for (guardrail, more) in others
+                .iter_mut()
+                .flat_map(|it| it.borrow_and_update().clone())
+            {
+                violators.entry(guardrail).or_default().extend(more);
+            }
+            (self.compliance).publish_with_values(&rules.guardrails, violators, &values);
             self.publish_exemptions(&rules.exemptions, verdicts.exempted());
             self.iam.metrics.count_roles(&roles.all());
             verdicts.sync_inputs = Some(sync_inputs);

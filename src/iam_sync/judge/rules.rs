@@ -95,7 +95,7 @@ impl Rules {
         applying
     }
 
-    fn escalation_scope(&self, namespace: &NamespaceInfo) -> EscalationScope {
+    pub fn escalation_scope(&self, namespace: &NamespaceInfo) -> EscalationScope {
         let (applying, mut scope) = (self.in_namespace(namespace), EscalationScope::default());
         let context = applying.context();
         scope.attached_denies = applying.attached_denies();

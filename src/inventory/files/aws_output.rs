@@ -184,6 +184,13 @@ impl SavedOutput {
         Some(Error::new(place, why))
     }
 
+    pub fn places_of_roles(&self) -> impl Iterator<Item = (String, (String, usize))> {
+        self.roles.iter().filter_map(|(arn, (_, place))| {
+            let (file, line) = place.rsplit_once(':')?;
+            Some((arn.clone(), (file.to_owned(), line.parse().ok()?)))
+        })
+    }
+
     pub fn into_inventory(self) -> AwsInventory {
         let (accounts, unseen) = accounts(&self.pages);
         let cluster = self.cluster.map(|(cluster, _)| cluster);

@@ -15,7 +15,9 @@ use super::{
     aws_output::{Command, SavedOutput},
     find,
 };
-use crate::model::{FieldPath, Step, at_mut, group_and_kind, pod_template_path, text_at};
+use crate::model::{
+    AwsInventory, FieldPath, Step, at_mut, group_and_kind, pod_template_path, text_at,
+};
 
 #[derive(Default)]
 pub struct Inputs {
@@ -26,6 +28,8 @@ pub struct Inputs {
     pub warnings: Vec<Error>,
     /// The files with documents that are something else, such as a chart's values, and how many.
     pub other_documents: BTreeMap<Arc<str>, usize>,
+    /// Terraform's and OpenTofu's, in JSON.
+    pub plans: Vec<Document>,
     pub(super) aws_output: SavedOutput,
     /// Whether the AWS CLI's output is read, or counted among the other documents.
     pub(super) reads_aws: bool,
@@ -97,7 +101,7 @@ impl Inputs {
     }
 
     pub(super) fn found(&self) -> usize {
-        self.objects.len() + self.errors.len() + self.aws_documents
+        self.objects.len() + self.plans.len() + self.errors.len() + self.aws_documents
     }
 
     pub(super) fn add_file(&mut self, contents: Contents, limit: &MemoryLimit) {
@@ -154,8 +158,16 @@ impl Inputs {
                 self.errors
                     .extend(self.aws_output.add(command, &document).err());
             }
+            Some(_) if is_a_plan(&document.value) => self.plans.push(document),
             Some(_) => *self.other_documents.entry(document.file).or_default() += 1,
         }
+    }
+
+    /// The AWS CLI's saved output, and by each role's ARN the file and the line where its page starts.
+    pub fn take_aws(&mut self) -> (AwsInventory, BTreeMap<String, (String, usize)>) {
+        let saved = std::mem::take(&mut self.aws_output);
+        let places = saved.places_of_roles().collect();
+        (saved.into_inventory(), places)
     }
 
     /// The API server stores a blank label, annotation or ConfigMap value as empty text.
@@ -198,6 +210,24 @@ pub fn fill_blanks(object: &mut Value) {
             fill(part, "metadata.annotations");
         }
     }
+}
+
+/// A state has `format_version` too, and is no plan.
+fn is_a_plan(value: &Value) -> bool {
+    let has = |field| value.get(field).is_some();
+    let changes = value.get("resource_changes");
+    has("format_version")
+        && changes.map_or(
+            has("planned_values") && !has_planned_resources(value),
+            Value::is_array,
+        )
+}
+
+/// Only a plan of nothing has no `resource_changes`.
+fn has_planned_resources(plan: &Value) -> bool {
+    let root = plan.pointer("/planned_values/root_module");
+    root.and_then(Value::as_object)
+        .is_some_and(|it| !it.is_empty())
 }
 
 /// Skipping a broken object in silence would pass it as clean.

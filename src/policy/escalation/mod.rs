@@ -126,10 +126,24 @@ impl EscalationActions {
     }
 
     pub fn in_scope(policy: &Policy, scope: &EscalationScope) -> Self {
-        let (services, budget) = (policy.services(), Budget::of(Budget::STEPS / 2));
+        Self::within(policy, scope, &Budget::of(Budget::STEPS / 2))
+    }
+
+    /// What any of the policies allows. They share one budget.
+    pub fn of_each<'a>(
+        policies: impl Iterator<Item = &'a Policy>,
+        scope: &EscalationScope,
+    ) -> Self {
+        let budget = Budget::of(Budget::STEPS / 2);
+        let each = policies.map(|policy| Self::within(policy, scope, &budget));
+        each.fold(Self::default(), |all, more| all.with(&more))
+    }
+
+    fn within(policy: &Policy, scope: &EscalationScope, budget: &Budget) -> Self {
+        let services = policy.services();
         let touched = ACTIONS.iter().filter(|(_, action)| {
             action.anywhere.services() & services != 0
-                && policy.allows().any(|s| action.is_named_by(s, &budget))
+                && policy.allows().any(|s| action.is_named_by(s, budget))
         });
         let touched: Vec<_> = touched.collect();
         if touched.is_empty() {
@@ -137,7 +151,7 @@ impl EscalationActions {
         }
         let policy = widest_reading(policy, scope);
         let allowed = touched.into_iter().filter_map(|(name, action)| {
-            let (allowed, _) = action.find(name, &policy, scope, &budget)?;
+            let (allowed, _) = action.find(name, &policy, scope, budget)?;
             Some(allowed)
         });
         allowed.collect()

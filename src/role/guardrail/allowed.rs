@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Exemption, Guardrail, RoleContext,
+    Exemption, Guardrail, RoleContext, iam_names,
     resource::{ForbiddenRule, TrustSpec},
 };
 use crate::{
@@ -25,6 +25,9 @@ pub struct AllowedByGuardrail {
     pub ceiling: Option<Value>,
     pub forbidden: Vec<ForbiddenRule>,
     pub attached_denies: Vec<Value>,
+    pub managed_policies: Vec<String>,
+    pub permissions_boundary: Option<String>,
+    pub role_names: Option<Vec<String>>,
     pub allow_escalation: bool,
     pub trust: Option<AllowedTrust>,
     pub tag_keys: Option<Vec<String>>,
@@ -43,6 +46,7 @@ pub struct AllowedByExemption {
     pub grants: Option<Value>,
     pub escalation_paths: Vec<String>,
     pub trust: AllowedTrust,
+    pub managed_policies: Vec<String>,
     pub reason: String,
     pub expires: Option<Timestamp>,
 }
@@ -97,6 +101,9 @@ impl Guardrail {
                 .collect(),
             ceiling: ceiling.map(|it| document(&it.unwrap_or_else(nothing))),
             attached_denies: denies.iter().flatten().map(Statement::to_json).collect(),
+            managed_policies: iam_names::texts(&rules.managed_policies, &values),
+            permissions_boundary: iam_names::texts(rules.boundary.as_slice(), &values).pop(),
+            role_names: (rules.role_names.as_ref()).map(|it| iam_names::texts(it, &values)),
             allow_escalation: rules.allow_escalation,
             trust: rules.trust.as_ref().map(|it| it.allowed(&values)),
             tag_keys: rules.tag_keys.as_ref().map(texts),
@@ -120,6 +127,7 @@ impl Exemption {
             grants: context.grants_of(self).as_ref().map(document),
             escalation_paths: self.escalation_paths.clone(),
             trust: self.trust.allowed(&context.template_values()),
+            managed_policies: iam_names::texts(&self.managed_policies, &context.template_values()),
             reason: self.reason.clone(),
             expires: self.expires,
         }

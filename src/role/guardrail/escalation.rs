@@ -75,6 +75,13 @@ pub fn judge(
 }
 
 impl OpenPath {
+    /// Whether a role of another kind than this brings a step.
+    pub fn involves_other_than(&self, own: &str) -> bool {
+        self.others.iter().any(|it| match it {
+            Contribution::Actions { kind, .. } | Contribution::Unknown { kind, .. } => *kind != own,
+        })
+    }
+
     fn is_proven(&self) -> bool {
         let proven = |actions: &[AllowedAction]| actions.iter().all(|action| action.proven);
         proven(&self.own)

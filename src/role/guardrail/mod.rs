@@ -4,8 +4,10 @@
 mod allowed;
 mod attached;
 mod cut;
+mod declared;
 mod escalation;
 mod exemption;
+mod iam_names;
 mod overlap;
 mod permissions;
 mod read;
@@ -22,6 +24,7 @@ use serde_json::Value;
 pub use self::{
     allowed::{AllowedByExemption, AllowedByGuardrail, AllowedTrust},
     cut::{CutError, close_path},
+    declared::DeclaredContext,
     escalation::{Contribution, Escalations, OpenPath},
     exemption::{EXEMPTION_KIND, Exemption, IamExemption, IamExemptionStatus},
     resource::IamGuardrail,
@@ -50,6 +53,9 @@ pub struct RoleRules {
     ceiling: Option<Template>,
     forbidden: Option<Forbidden>,
     attached_denies: AttachedDenies,
+    managed_policies: Vec<Pattern>,
+    boundary: Option<Pattern>,
+    role_names: Option<Vec<Pattern>>,
     allow_escalation: bool,
     /// `None`, like `tag_keys`, if the guardrail has no such rule.
     trust: Option<TrustRules>,

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{
     RoleRules,
     attached::AttachedDenies,
+    iam_names,
     permissions::Forbidden,
     resource::{IamGuardrailSpec, TrustSpec},
     trust::TrustRules,
@@ -45,6 +46,7 @@ impl GuardrailRules for RoleRules {
             .trust
             .or_else(|| applies_defaults.then(TrustSpec::default));
         let keys = spec.tag_keys.or_else(|| applies_defaults.then(Vec::new));
+        let names = spec.role_names.or_else(|| applies_defaults.then(Vec::new));
         let at = FieldPath::of("spec.ceiling");
         Self {
             applies_defaults,
@@ -53,6 +55,9 @@ impl GuardrailRules for RoleRules {
             ceiling: (spec.ceiling).and_then(|document| ceiling(&document, at, problems)),
             forbidden: Forbidden::read(spec.forbidden, problems),
             attached_denies: AttachedDenies::read(&spec.attached_denies, problems),
+            managed_policies: iam_names::managed_policies(&spec.managed_policies, problems),
+            boundary: (spec.permissions_boundary).and_then(|it| iam_names::boundary(&it, problems)),
+            role_names: names.map(|names| iam_names::role_names(&names, problems)),
             allow_escalation: is_allowed(spec.allow_escalation),
             trust: trust.map(|trust| TrustRules::read(trust, problems)),
             tag_keys: keys.map(|keys| tag_keys(&keys, problems)),

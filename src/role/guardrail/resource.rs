@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{guardrail::GuardrailStatus, model::Enforcement};
 
-/// What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
+/// What the IAM roles of the selected namespaces must keep to. Resources, condition keys and
 /// values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
 /// {{labels.KEY}} and {{annotations.KEY}}.
 #[allow(clippy::duplicated_attributes, reason = "each column has its own type")]
@@ -65,6 +65,18 @@ pub struct IamGuardrailSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "list_of_objects")]
     pub attached_denies: Vec<Value>,
+    /// Managed policies that roles from other sources may have, whatever they allow: ARNs, with
+    /// wildcards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub managed_policies: Vec<String>,
+    /// The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
+    /// AwsConfig's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permissions_boundary: Option<String>,
+    /// The names of the roles and policies that ACK and Crossplane objects may take or attach to,
+    /// with wildcards, even if they exist already. By default, none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role_names: Option<Vec<String>>,
     /// Whether a role may have the actions of a known privilege-escalation path. By default, no.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allow_escalation: Option<bool>,

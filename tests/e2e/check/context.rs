@@ -165,7 +165,7 @@ async fn another_products_role_is_not_called_allowed() {
     let role =
         "{apiVersion: iam.services.k8s.aws/v1alpha1, kind: Role, metadata: {name: a}, spec: {}}";
     let report = parsed(&check(&[("a.yaml", role)], "a.yaml --format json").await);
-    let reason = "Portreeve has no rules for this kind";
+    let reason = "no IamGuardrail selects its namespace";
     let role = json!({"file": "a.yaml", "kind": "Role", "name": "a", "reason": reason});
     assert_eq!(report, json!({"objects": [], "notJudged": [role]}));
 }

@@ -87,18 +87,12 @@ async fn each_file_gets_its_verdict() {
 #[tokio::test]
 #[ignore = "needs PORTREEVE_TEST_DATA"]
 async fn roles_of_ack_and_crossplane_are_not_taken_for_rbac() {
-    let report = parsed(&check("sources --format json").await);
-    let judged = report["objects"].as_array().unwrap().iter();
-    assert_eq!(
-        Vec::from_iter(judged.map(|it| &it["kind"])),
-        [&json!("IamGuardrail")]
-    );
+    let ran = check("sources").await;
     assert!(
-        check("sources")
-            .await
-            .stdout
-            .contains("Not judged: 3 documents")
+        ran.stdout.contains("Judged 4 objects: 3 refused"),
+        "{ran:?}"
     );
+    assert!(!ran.stdout.contains("KSV"), "{ran:?}");
 }
 
 #[tokio::test]

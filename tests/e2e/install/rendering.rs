@@ -65,6 +65,10 @@ async fn the_chart_and_manifests_print_the_same_objects() {
             json!({"clusterName": "prod", "iamManagerConfig": true, "withV1beta1": true}),
             "--cluster-name=prod --iam-manager-config --with-v1beta1",
         ),
+        (
+            json!({"admit": ["ack", "crossplane"]}),
+            "--admit=ack,crossplane",
+        ),
         (json!({"trustedCa": "corp.ca"}), "--trusted-ca=corp.ca"),
     ];
     for (values, flags) in cases {
@@ -188,6 +192,7 @@ async fn bad_settings_are_refused_by_name() {
         (["--trusted-ca", "./ca.pem"], "not a file"),
         (["--namespace", "a\"b"], "lower-case letters"),
         (["--webhook-url", "http://localhost"], "only https"),
+        (["--features=audit", "--admit=ack"], "must include iam"),
         (["--features=audit", "--with-v1beta1"], "must include iam"),
     ] {
         let ran = manifests(&flags).await;

@@ -304,6 +304,12 @@ crds:
                   description: The first 50 of them.
                   items:
                     properties:
+                      kind:
+                        description: >-
+                          Only for a role that is no Iamrole, such as AwsRole or
+                          Role.iam.services.k8s.aws.
+                        nullable: true
+                        type: string
                       message:
                         description: The object's first problem.
                         type: string

@@ -381,7 +381,7 @@ crds:
           properties:
             spec:
               description: |-
-                What the Iamroles in the selected namespaces must keep to. Resources, condition keys and
+                What the IAM roles of the selected namespaces must keep to. Resources, condition keys and
                 values, principals and subjects may hold {{namespace}}, {{cluster}}, {{account}}, {{region}},
                 {{labels.KEY}} and {{annotations.KEY}}.
               properties:
@@ -445,6 +445,13 @@ crds:
                     - actions
                     type: object
                   type: array
+                managedPolicies:
+                  description: |-
+                    Managed policies that roles from other sources may have, whatever they allow: ARNs, with
+                    wildcards.
+                  items:
+                    type: string
+                  type: array
                 maxRoles:
                   description: How many roles each namespace may have.
                   format: uint32
@@ -495,6 +502,20 @@ crds:
                         requirements are ANDed.
                       type: object
                   type: object
+                permissionsBoundary:
+                  description: |-
+                    The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
+                    AwsConfig's.
+                  nullable: true
+                  type: string
+                roleNames:
+                  description: |-
+                    The names of the roles and policies that ACK and Crossplane objects may take or attach to,
+                    with wildcards, even if they exist already. By default, none.
+                  items:
+                    type: string
+                  nullable: true
+                  type: array
                 tagKeys:
                   description: >-
                     The tags that a team may put on a role. Tags can grant access, so by default
@@ -611,6 +632,12 @@ crds:
                   description: The first 50 of them.
                   items:
                     properties:
+                      kind:
+                        description: >-
+                          Only for a role that is no Iamrole, such as AwsRole or
+                          Role.iam.services.k8s.aws.
+                        nullable: true
+                        type: string
                       message:
                         description: The object's first problem.
                         type: string
@@ -700,6 +727,11 @@ crds:
                   items:
                     type: string
                   type: array
+                managedPolicies:
+                  description: "Managed policies that roles from other sources may have: ARNs, with wildcards."
+                  items:
+                    type: string
+                  type: array
                 namespaces:
                   description: The namespaces whose roles it covers, with wildcards.
                   items:
@@ -709,9 +741,7 @@ crds:
                   description: Why it is needed.
                   type: string
                 roles:
-                  description: >-
-                    The names of Iamroles, or of their roles in IAM, with wildcards. By default,
-                    all.
+                  description: The names of objects, or of their roles in IAM, with wildcards. By default, all.
                   items:
                     type: string
                   nullable: true

@@ -84,6 +84,7 @@ impl Repository {
         };
         reader.read(selection.context, &Gitignore::empty());
         reader.inputs.other_documents.clear();
+        reader.inputs.plans.clear();
         let context_objects = reader.inputs.objects.len();
         reader.read(selection.paths, &excluded);
         let has_context = !selection.context.is_empty();

@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 use self::resource::IamExemptionSpec;
 pub use self::resource::{IamExemption, IamExemptionStatus};
 use super::{
+    iam_names,
     read::{add_problem, ceiling, templates_in},
     trust::TrustRules,
 };
@@ -17,7 +18,7 @@ use crate::{
         EXPIRY_FORMS, FieldPath, Finding, GroupKind, OWN_GROUP, Raw, Rule, is_object_name, nearest,
         parse_expiry, parse_spec, quoted, text_at,
     },
-    policy::{EscalationPath, Template},
+    policy::{EscalationPath, Pattern, Template},
 };
 
 pub const EXEMPTION_KIND: GroupKind = GroupKind::new(OWN_GROUP, "IamExemption");
@@ -38,6 +39,7 @@ pub struct Exemption {
     pub(super) grants: Option<Template>,
     pub(super) escalation_paths: Vec<String>,
     pub(super) trust: TrustRules,
+    pub(super) managed_policies: Vec<Pattern>,
     pub reason: String,
     pub expires: Option<Timestamp>,
     /// The templates in it for labels and annotations.
@@ -90,8 +92,12 @@ impl Exemption {
                 Finding::refusal(Rule::InvalidExemption, path, message),
             );
         }
-        if spec.grants.is_none() && spec.trust.is_none() && spec.escalation_paths.is_empty() {
-            let message = "admits nothing; add grants, escalationPaths or trust";
+        if spec.grants.is_none()
+            && spec.trust.is_none()
+            && spec.escalation_paths.is_empty()
+            && spec.managed_policies.is_empty()
+        {
+            let message = "admits nothing; add grants, escalationPaths, trust or managedPolicies";
             problems.push(Finding::warning(
                 Rule::DoubtfulExemption,
                 FieldPath::of("spec"),
@@ -102,6 +108,7 @@ impl Exemption {
         let at = FieldPath::of("spec.grants");
         let grants = spec.grants.and_then(|it| ceiling(&it, at, &mut problems));
         let trust = TrustRules::read(spec.trust.unwrap_or_default(), &mut problems);
+        let managed_policies = iam_names::managed_policies(&spec.managed_policies, &mut problems);
         for problem in &mut problems {
             match problem.rule {
                 Rule::InvalidGuardrail => problem.rule = Rule::InvalidExemption,
@@ -118,6 +125,7 @@ impl Exemption {
             grants,
             escalation_paths: spec.escalation_paths,
             trust,
+            managed_policies,
             reason: spec.reason,
             expires: spec.expires.as_deref().and_then(parse_expiry),
             namespace_templates,

@@ -43,7 +43,7 @@ pub struct IamExemptionSpec {
     pub guardrails: Vec<String>,
     /// The namespaces whose roles it covers, with wildcards.
     pub namespaces: Vec<String>,
-    /// The names of Iamroles, or of their roles in IAM, with wildcards. By default, all.
+    /// The names of objects, or of their roles in IAM, with wildcards. By default, all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub roles: Option<Vec<String>>,
     /// An IAM policy. What it allows passes those guardrails' ceilings.
@@ -56,6 +56,9 @@ pub struct IamExemptionSpec {
     /// Who else may assume the roles.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustSpec>,
+    /// Managed policies that roles from other sources may have: ARNs, with wildcards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub managed_policies: Vec<String>,
     /// Why it is needed.
     pub reason: String,
     /// A date or an RFC 3339 time. From then on, what only this admitted is taken from the roles.

@@ -1,0 +1,460 @@
+//! Reads the roles of a Terraform or OpenTofu plan, each with all that attaches to it afterwards.
+
+mod deferred;
+mod links;
+mod plan;
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use self::{
+    links::{Links, Owner},
+    plan::{Plan, Resource, has_mark, listed},
+};
+use super::{
+    DeclaredRole, ManagedPolicy, Part,
+    aws::managed_text,
+    declared::{claims_ownership, iam_name},
+};
+use crate::{
+    model::{AwsInventory, FieldPath, Finding, Rule, Step, arn::Arn, at, items, items_at, text_at},
+    policy::{Kind, Policy},
+};
+
+/// Stands for the account in the ARN of a policy that is not made yet.
+const NO_ACCOUNT: &str = "000000000000";
+
+/// A role of the plan, or what the plan attaches to one that is elsewhere.
+#[derive(Default)]
+pub struct PlannedRole {
+    pub address: String,
+    pub role: DeclaredRole,
+    /// Those of its Pod Identity associations.
+    pub associated: Vec<String>,
+    /// The fields that keep its namespaces from being known.
+    pub unplaced: Vec<FieldPath>,
+    pub is_in_plan: bool,
+    /// The parts that must not be shown.
+    sensitive: Vec<FieldPath>,
+}
+
+pub struct PlanReader<'a> {
+    plan: Plan<'a>,
+    aws: &'a AwsInventory,
+    /// By ARN.
+    policies: HashMap<String, Resource<'a>>,
+    /// The texts of `aws_iam_policy` data sources, by ARN, and whether each is sensitive.
+    looked_up: HashMap<&'a str, (&'a str, bool)>,
+    pub account: Option<String>,
+    partition: &'a str,
+}
+
+impl<'a> PlanReader<'a> {
+    pub fn new(
+        plan: &'a Value,
+        aws: &'a AwsInventory,
+        account: Option<&str>,
+        partition: &'a str,
+    ) -> Self {
+        let (mut modules, mut data) =
+            (vec![at(plan, "prior_state.values.root_module")], Vec::new());
+        while let Some(module) = modules.pop() {
+            modules.extend(items_at(module, "child_modules"));
+            data.extend(
+                items_at(module, "resources")
+                    .iter()
+                    .filter(|it| text_at(it, "mode") == "data"),
+            );
+        }
+        let of_kind = |kind| {
+            data.iter()
+                .copied()
+                .filter(move |it| text_at(it, "type") == kind)
+        };
+        let mut callers = of_kind("aws_caller_identity").map(|it| text_at(it, "values.account_id"));
+        let caller = callers
+            .next()
+            .filter(|first| callers.all(|it| it == *first));
+        let looked_up = of_kind("aws_iam_policy").map(|it| {
+            let is_sensitive = has_mark(at(it, "sensitive_values"));
+            (
+                text_at(it, "values.arn"),
+                (text_at(it, "values.policy"), is_sensitive),
+            )
+        });
+        let mut reader = Self {
+            plan: Plan::new(plan),
+            aws,
+            policies: HashMap::new(),
+            looked_up: looked_up.collect(),
+            account: account.or(caller).map(str::to_owned),
+            partition,
+        };
+        let policies = reader
+            .plan
+            .of_kind("aws_iam_policy")
+            .filter(|it| it.remains());
+        reader.policies = policies
+            .filter_map(|it| Some((reader.arn_of(it)?, it)))
+            .collect();
+        reader
+    }
+
+    /// Each is read as it is asked for.
+    pub fn roles(&self) -> impl Iterator<Item = PlannedRole> {
+        let all = links::by_role(&self.plan).into_iter();
+        all.map(|(owner, links)| self.read(owner, &links))
+    }
+
+    /// The position in `resource_changes` of each address.
+    pub fn positions(&self) -> HashMap<&'a str, usize> {
+        self.plan
+            .resources
+            .iter()
+            .map(|it| (it.address(), it.position))
+            .collect()
+    }
+
+    /// The addresses of the roles that this reader does not know the type of.
+    pub fn unread(&self) -> impl Iterator<Item = &'a str> {
+        let all = self
+            .plan
+            .resources
+            .iter()
+            .filter(|it| it.is_managed() && it.remains());
+        let unread = all.filter(|it| it.kind().starts_with("awscc_iam_role"));
+        unread.map(|it| it.address())
+    }
+
+    fn read(&self, owner: Owner<'a>, links: &Links<'a>) -> PlannedRole {
+        let mut planned = PlannedRole::default();
+        match owner {
+            Owner::Role(role) => self.read_role(role, links, &mut planned),
+            Owner::Elsewhere(first, name) => {
+                planned.address = first.address().to_owned();
+                planned.role.role.name.value = Some(name.to_owned());
+            }
+            Owner::Unknown(resource, field) => {
+                planned.address = resource.address().to_owned();
+                planned.unplaced.push(resource.path(field));
+            }
+        }
+        for policy in links.inline.iter().filter(|it| it.remains()) {
+            let text = self.document(*policy, "policy", &mut planned);
+            planned.role.role.policies.extend(text);
+        }
+        for (attachment, field) in links.attached.iter().filter(|it| it.0.remains()) {
+            self.attach(*attachment, field, &mut planned);
+        }
+        for (association, field, namespace) in &links.associations {
+            match namespace {
+                Some(name) => planned.associated.push((*name).to_owned()),
+                None => planned.unplaced.push(association.path(field)),
+            }
+        }
+        planned
+    }
+
+    fn read_role(&self, role: Resource<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
+        planned.address = role.address().to_owned();
+        planned.is_in_plan = true;
+        planned.role.role.name = Part {
+            path: role.path("name"),
+            value: role.text("name").map(str::to_owned),
+        };
+        planned.role.needs_boundary = Some(role.path("permissions_boundary"));
+        planned.role.needs_denies = Some(role.path("inline_policy"));
+        let fields = [
+            "assume_role_policy",
+            "inline_policy",
+            "permissions_boundary",
+            "tags_all",
+        ];
+        planned.note_sensitive(role, &fields);
+        if role.is_sensitive("tags") {
+            planned.sensitive.push(role.path("tags_all"));
+        }
+        let at = role.path("assume_role_policy");
+        match role.text("assume_role_policy") {
+            Some(text) => planned.role.role.trust = planned.role.parse(text, Kind::Trust, &at),
+            None => planned.unplaced.push(at),
+        }
+        self.read_inline(role, links, planned);
+
+        let field = "managed_policy_arns";
+        if self.plan.is_configured(role, field) != Some(false) {
+            self.attach(role, field, planned);
+        }
+        // Unless it is configured, the list is what was attached before the plan.
+        let is_configured = self.plan.is_configured(role, field) == Some(true);
+        if !is_configured {
+            planned.role.managed.retain(|it| it.arn.is_none());
+            let before = items(role.after(field)).iter().filter_map(Value::as_str);
+            for (index, arn) in before.enumerate().filter(|it| links.keeps_attached(it.1)) {
+                let policy = self.managed(arn, role.path(field).index(index), planned);
+                planned.role.managed.push(policy);
+            }
+        }
+
+        let field = "permissions_boundary";
+        if role.text(field).is_some() || role.is_unknown(field) {
+            planned.role.boundary = self.policies_in(role, field, planned).pop();
+        }
+        read_tags(role, planned);
+    }
+
+    fn read_inline(&self, role: Resource<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
+        let (field, at) = ("inline_policy", role.path("inline_policy"));
+        let is_configured = self.plan.is_configured(role, field);
+        if role.is_unknown(field) && is_configured != Some(false) {
+            planned.role.role.policies.push(Part::unknown(at.clone()));
+        }
+        for (index, block) in items(role.after(field)).iter().enumerate() {
+            let at = at.index(index).key("policy");
+            if role
+                .unknown(field)
+                .get(index)
+                .is_some_and(|it| it == true || at_policy(it) == true)
+            {
+                planned.role.role.policies.push(Part::unknown(at));
+            } else if let Some(text) = at_policy(block).as_str().filter(|it| !it.is_empty())
+                && (is_configured == Some(true) || links.keeps_inline(text_at(block, "name")))
+            {
+                let policy = planned.role.parse(text, Kind::Identity, &at);
+                planned.role.role.policies.extend(policy);
+            }
+        }
+    }
+
+    /// `None` if it is among the role's problems instead.
+    fn document(
+        &self,
+        resource: Resource<'a>,
+        field: &'static str,
+        planned: &mut PlannedRole,
+    ) -> Option<Part<Policy>> {
+        let at = resource.path(field);
+        planned.note_sensitive(resource, &[field]);
+        if let Some(text) = resource.text(field) {
+            return planned.role.parse(text, Kind::Identity, &at);
+        }
+        let data = self.plan.source(resource, field);
+        let widest = data.and_then(deferred::widest);
+        let Some((data, widest)) = data.zip(widest) else {
+            return Some(Part::unknown(at));
+        };
+        if data.is_sensitive("statement") {
+            planned.sensitive.push(at.clone());
+        }
+        let widened = widest.widened.into_iter();
+        let widened = widened.map(|(index, actions)| (at.key("Statement").index(index), actions));
+        planned.role.widened.extend(widened);
+        planned.role.parse(&widest.text, Kind::Identity, &at)
+    }
+
+    fn attach(&self, resource: Resource<'a>, field: &'static str, planned: &mut PlannedRole) {
+        for policy in self.policies_in(resource, field, planned) {
+            let mut attached = planned.role.managed.iter();
+            if policy.arn.is_none() || attached.all(|it| it.arn != policy.arn) {
+                planned.role.managed.push(policy);
+            }
+        }
+    }
+
+    /// The policies of a field that holds one ARN, or a list of them.
+    fn policies_in(
+        &self,
+        resource: Resource<'a>,
+        field: &'static str,
+        planned: &mut PlannedRole,
+    ) -> Vec<ManagedPolicy> {
+        let at = resource.path(field);
+        planned.note_sensitive(resource, &[field]);
+        if let Some(arn) = resource.text(field) {
+            return vec![self.managed(arn, at, planned)];
+        }
+        let is_list = field.ends_with('s');
+        let (known, unknown) = match listed(resource, field) {
+            Some((known, unknown)) if is_list => (known, Some(unknown)),
+            _ => (Vec::new(), (!is_list).then_some(1)),
+        };
+        let known = known.into_iter().enumerate();
+        let mut all: Vec<_> = known
+            .map(|(index, arn)| self.managed(arn, at.index(index), planned))
+            .collect();
+        if unknown == Some(0) {
+            return all;
+        }
+        let mut new = self.plan.sources(resource, field).unwrap_or_default();
+        new.retain(|it| it.is_unknown("arn"));
+        if unknown == Some(new.len()) && new.iter().all(|it| it.kind() == "aws_iam_policy") {
+            all.extend(new.into_iter().map(|it| self.planned_policy(it, planned)));
+        } else {
+            all.push(ManagedPolicy {
+                arn: None,
+                text: Part::unknown(at),
+                stands_apart: false,
+            });
+        }
+        all
+    }
+
+    fn managed(&self, arn: &str, at: FieldPath, planned: &mut PlannedRole) -> ManagedPolicy {
+        let in_no_account = Arn::parse(arn).filter(|it| it.account != "aws");
+        let in_no_account = in_no_account.map(|it| arn.replacen(it.account, NO_ACCOUNT, 1));
+        let in_plan = self
+            .policies
+            .get(arn)
+            .or_else(|| self.policies.get(&in_no_account?));
+        let text = match (in_plan, self.looked_up.get(arn)) {
+            (Some(policy), _) => {
+                let arn = Some(arn.to_owned());
+                return ManagedPolicy {
+                    arn,
+                    ..self.planned_policy(*policy, planned)
+                };
+            }
+            (None, Some((text, is_sensitive))) => {
+                planned.sensitive.extend(is_sensitive.then(|| at.clone()));
+                super::aws::parse_at(at, Some(text), Kind::Identity)
+            }
+            (None, None) => managed_text(self.aws, arn, at),
+        };
+        ManagedPolicy {
+            arn: Some(arn.to_owned()),
+            text,
+            stands_apart: false,
+        }
+    }
+
+    fn planned_policy(&self, policy: Resource<'a>, planned: &mut PlannedRole) -> ManagedPolicy {
+        let text = self.document(policy, "policy", planned);
+        // One that is among the problems has been refused, and need not be named again.
+        let text =
+            text.unwrap_or_else(|| Part::known(policy.path("policy"), Policy::new(Vec::new())));
+        if text.value.is_none() {
+            planned.role.not_known_yet.push(text.path.clone());
+        }
+        ManagedPolicy {
+            arn: self.arn_of(policy),
+            text,
+            stands_apart: false,
+        }
+    }
+
+    fn arn_of(&self, policy: Resource) -> Option<String> {
+        let account = self.account.as_deref().unwrap_or(NO_ACCOUNT);
+        let expected = || {
+            let (path, name) = (policy.text("path")?, policy.text("name")?);
+            Some(format!(
+                "arn:{}:iam::{account}:policy{path}{name}",
+                self.partition
+            ))
+        };
+        policy.text("arn").map(str::to_owned).or_else(expected)
+    }
+}
+
+fn at_policy(block: &Value) -> &Value {
+    at(block, "policy")
+}
+
+/// `tags_all` has the provider's default tags too.
+fn read_tags(role: Resource, planned: &mut PlannedRole) {
+    let (field, at) = ("tags_all", role.path("tags_all"));
+    let maps = [
+        role.after(field),
+        role.unknown(field),
+        role.after("tags"),
+        role.unknown("tags"),
+    ];
+    let keys = maps
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|it| it.keys());
+    let keys: std::collections::BTreeSet<_> = keys.map(String::as_str).collect();
+    let value = |key: &str| {
+        [field, "tags"]
+            .iter()
+            .find_map(|it| role.after(it).get(key)?.as_str())
+    };
+    planned
+        .role
+        .set_tags(at.clone(), keys, |key| claims_ownership(key, value(key)));
+    // With no tags at all, the provider leaves `tags_all` unknown.
+    if role.is_unknown("tags") {
+        planned.role.role.tag_keys = Some(Part::unknown(at));
+    }
+}
+
+impl PlannedRole {
+    fn note_sensitive(&mut self, resource: Resource, fields: &[&'static str]) {
+        let sensitive = fields.iter().filter(|it| resource.is_sensitive(it));
+        self.sensitive.extend(sensitive.map(|it| resource.path(it)));
+    }
+
+    /// Its name in IAM, for a role that is elsewhere too.
+    pub fn name(&self) -> Option<&str> {
+        self.role.role.name.value.as_deref().map(iam_name)
+    }
+
+    pub fn has_sensitive_parts(&self) -> bool {
+        !self.sensitive.is_empty()
+    }
+
+    /// Messages name the namespace, which then comes from a sensitive value.
+    pub fn has_sensitive_trust(&self) -> bool {
+        let trust = self.role.role.trust.as_ref();
+        trust.is_some_and(|it| self.sensitive.contains(&it.path))
+    }
+
+    /// Takes out of a finding whatever it could show of a sensitive value. Any example of a request
+    /// is shaped by every Deny, and a path of escalation by every Allow.
+    pub fn withhold(&self, finding: &mut Finding) {
+        let within = |path: &FieldPath| {
+            let mut parts = self.sensitive.iter();
+            parts.find(|it| path.steps().starts_with(it.steps()))
+        };
+        let part = within(&finding.path);
+        let managed = self.role.managed.iter().chain(&self.role.boundary);
+        let mut policies = self
+            .role
+            .role
+            .policies
+            .iter()
+            .chain(managed.map(|it| &it.text));
+        let boundary = self.role.boundary.as_ref().map(|it| &it.text.path);
+        let limits = |it: &Part<Policy>| {
+            Some(&it.path) == boundary || it.value.iter().any(|it| it.denies().next().is_some())
+        };
+        let shows = match finding.rule {
+            Rule::IamUnknownValue => false,
+            _ if part.is_some() || self.has_sensitive_trust() => true,
+            Rule::IamEscalation => policies.any(|it| within(&it.path).is_some()),
+            Rule::IamCeiling | Rule::IamForbidden | Rule::IamUndecided => {
+                policies.any(|it| within(&it.path).is_some() && limits(it))
+            }
+            _ => false,
+        };
+        if shows {
+            finding.path = part.cloned().unwrap_or_else(|| finding.path.clone());
+            let by = finding
+                .guardrail()
+                .map(|it| format!(" of guardrail {it:?}"));
+            finding.message = format!(
+                "has a finding by this rule{}; the details are left out, as the plan marks a \
+                 value of the role as sensitive",
+                by.unwrap_or_default()
+            );
+        }
+    }
+}
+
+/// The address of the resource that a finding is about.
+pub fn address_of(finding: &Finding) -> Option<&str> {
+    match finding.path.steps().first()? {
+        Step::Key(address) => Some(address),
+        Step::Index(_) => None,
+    }
+}
