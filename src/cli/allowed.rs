@@ -109,7 +109,7 @@ async fn read_cluster(args: &Args) -> anyhow::Result<(Inventory<'static>, String
         .as_deref()
         .unwrap_or(client.default_namespace())
         .to_owned();
-    let mut reader = Reader::new(client.clone(), None, &|| ());
+    let mut reader = Reader::new(client.clone(), None, &Purpose::Verdicts, &|| ());
     for source in [
         Source::for_kind::<IamGuardrail>(),
         Source::for_kind::<IamExemption>(),

@@ -78,9 +78,8 @@ impl<'a> InventoryJudge<'a> {
             },
             namespaces,
             role_objects: Index::new(
-                inventory
-                    .objects()
-                    .filter_map(RoleObject::from_file)
+                (inventory.objects().iter())
+                    .filter_map(|it| RoleObject::from_file(it.whole()?))
                     .map(Arc::new),
                 false,
             ),

@@ -70,10 +70,7 @@ impl<'a> Inventory<'a> {
     /// The same, for a kind that is not packed. Only `explain` and `who-can` pack any: workloads,
     /// ServiceAccounts and Iamroles.
     pub fn of_kind(&self, name: GroupKind) -> impl Iterator<Item = &Value> + use<'_> {
-        self.stored(name).filter_map(|object| match object {
-            Stored::Whole(object) => Some(object.as_ref()),
-            Stored::Packed(_) => None,
-        })
+        self.stored(name).filter_map(Stored::whole)
     }
 
     /// The last object of this kind and name, in whichever namespace.

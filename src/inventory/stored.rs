@@ -25,6 +25,14 @@ pub struct Packed {
 }
 
 impl Stored<'_> {
+    /// `None` if it is packed.
+    pub fn whole(&self) -> Option<&Value> {
+        match self {
+            Self::Whole(object) => Some(object),
+            Self::Packed(_) => None,
+        }
+    }
+
     pub fn kind(&self) -> GroupKind<'_> {
         match self {
             Self::Whole(object) => GroupKind::of(object),

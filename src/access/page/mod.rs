@@ -7,10 +7,10 @@ mod data;
 mod search;
 mod table;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compression, CrcWriter, write::GzEncoder};
 use sha2::{Digest, Sha256};
 
 pub use self::data::Source;
@@ -34,7 +34,25 @@ const MODULES: [&str; 10] = [
 ];
 
 /// Less data than this stays plain, so that it can be read without running the page.
-const MOST_PLAIN_BYTES: usize = 1_000_000;
+const MOST_PLAIN_BYTES: u32 = 1_000_000;
+
+/// The media type and the text of the element that holds the data.
+fn embedded(data: &data::Data) -> io::Result<(&'static str, String)> {
+    // Large data is many times its compressed size, so it is never held as text.
+    let mut gzip = BufWriter::new(CrcWriter::new(GzEncoder::new(
+        Vec::new(),
+        Compression::new(2),
+    )));
+    serde_json::to_writer(&mut gzip, data)?;
+    let gzip = gzip.into_inner()?;
+    if gzip.crc().amount() > MOST_PLAIN_BYTES {
+        let bytes = gzip.into_inner().finish()?;
+        return Ok(("application/gzip", BASE64_STANDARD.encode(bytes)));
+    }
+    // Only `<` can end a script element, and JSON has it only in strings, which may escape it.
+    let json = serde_json::to_string(data)?.replace('<', r"\u003c");
+    Ok(("application/json", json))
+}
 
 pub fn write<'a>(
     out: &mut dyn Write,
@@ -42,15 +60,7 @@ pub fn write<'a>(
     explanation: &Explanation,
     source: &Source,
 ) -> io::Result<()> {
-    let json = serde_json::to_string(&data::Data::new(access, explanation, source))?;
-    let (data_type, data) = if json.len() <= MOST_PLAIN_BYTES {
-        // Only `<` can end a script element, and JSON has it only in strings, which may escape it.
-        ("application/json", json.replace('<', r"\u003c"))
-    } else {
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::new(2));
-        gzip.write_all(json.as_bytes())?;
-        ("application/gzip", BASE64_STANDARD.encode(gzip.finish()?))
-    };
+    let (data_type, data) = embedded(&data::Data::new(access, explanation, source))?;
     let lines = MODULES.iter().flat_map(|module| module.lines());
     let lines: Vec<_> = lines.filter(|it| !it.starts_with("import ")).collect();
     let script = lines.join("\n");

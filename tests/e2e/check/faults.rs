@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{parsed, repository::Repository};
+use super::repository::Repository;
 use crate::support::{Ran, portreeve, run, test_data};
 
 async fn check(args: &str) -> Ran {
