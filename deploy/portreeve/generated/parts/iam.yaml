@@ -320,6 +320,13 @@ crds:
                   description: The role's name in IAM. Once set, it never changes.
                   nullable: true
                   type: string
+                settledExemptions:
+                  description: >-
+                    The expired IamExemptions of which the role is known to hold nothing, as UID
+                    and generation.
+                  items:
+                    type: string
+                  type: array
                 state:
                   description: Ready, PolicyNotAllowed, RolesMaxLimitReached, RoleNameNotAvailable or Error.
                   nullable: true
