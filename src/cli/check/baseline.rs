@@ -25,6 +25,9 @@ const POLICY_DOMAINS: [&str; 6] = [
     "portreeve.dev",
 ];
 
+/// A finding on one of these stays the same as it gains subjects or rules.
+const RBAC_KINDS: [&str; 4] = ["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"];
+
 type Hash = [u8; 16];
 
 /// How often each finding was there. Files and lines are no part of a finding, as they move.
@@ -101,8 +104,10 @@ impl FindingHash {
 }
 
 fn identify(names: [&str; 3], digest: Option<&str>) -> (Hash, Hash) {
+    let [kind, namespace, name] = names.map(str::as_bytes);
     let digest = digest.unwrap_or_default().as_bytes();
-    (hash(&names.map(str::as_bytes)), hash(&[digest]))
+    let grants = if is_rbac(names[0]) { digest } else { &[] };
+    (hash(&[kind, namespace, name, grants]), hash(&[digest]))
 }
 
 impl From<EarlierFinding> for FindingHash {
@@ -178,6 +183,10 @@ impl Baseline {
 /// Such a finding shows one example of what is too wide, and stays the same as a policy widens.
 pub(super) fn depends_on_policy(finding: &Finding) -> bool {
     finding.refuses() || finding.guardrail().is_some()
+}
+
+pub(super) fn is_rbac(kind: &str) -> bool {
+    RBAC_KINDS.contains(&kind)
 }
 
 /// Of all that decides what the object permits, and to whom.

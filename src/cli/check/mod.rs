@@ -383,7 +383,9 @@ fn memory_of(finding: &Finding) -> usize {
 impl<'a> Verdict<'a> {
     fn new(document: &'a Document, findings: Vec<Finding>, accepted: usize) -> Self {
         let allowed = !findings.iter().any(Finding::refuses);
-        let needs_digest = findings.iter().any(baseline::depends_on_policy);
+        let kind = text_at(&document.value, "kind");
+        let needs_digest =
+            (findings.iter()).any(|it| baseline::depends_on_policy(it) || baseline::is_rbac(kind));
         let locate = |finding: Finding| Located {
             line: document.line(&finding.path),
             finding,
@@ -394,7 +396,7 @@ impl<'a> Verdict<'a> {
         findings.sort_by_key(|it| (it.finding.effect, Reverse(it.finding.severity)));
         Self {
             file: document.file(),
-            kind: text_at(&document.value, "kind"),
+            kind,
             namespace: text_at(&document.value, "metadata.namespace"),
             name: text_at(&document.value, "metadata.name"),
             allowed,

@@ -13,7 +13,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::{
     Error, MemoryLimit,
-    repository::{Filter, KUSTOMIZATION_NAMES, Omission, Reason},
+    repository::{Filter, KUSTOMIZATION_NAMES, Omission, Reason, is_template_or_archive},
 };
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
@@ -185,8 +185,11 @@ impl Search<'_> {
 
     fn is_manifest(&self, path: &Path) -> bool {
         let extension = path.extension().map(OsStr::to_ascii_lowercase);
+        let is_rendered = || {
+            KUSTOMIZATION_NAMES.iter().any(|it| path.ends_with(it)) || is_template_or_archive(path)
+        };
         extension.is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-            || self.filter.is_some() && KUSTOMIZATION_NAMES.iter().any(|it| path.ends_with(it))
+            || self.filter.is_some() && is_rendered()
     }
 
     /// Fails only at a limit.
@@ -273,6 +276,13 @@ impl Search<'_> {
                 is_hidden,
                 "is a pipe, a socket or a device, which might never end; to read it, name it in place of its folder",
             ),
+            // It may have led to a folder, such as a submodule that was not fetched.
+            Err(_) if self.filter.is_some() && !is_hidden => {
+                if !self.leaves_out(&name, true) {
+                    let omission = Omission::of_path(name.display(), Reason::DanglingLink);
+                    self.found.omissions.push(omission);
+                }
+            }
             Ok(_) | Err(_) => {}
         }
         false

@@ -235,3 +235,78 @@ async fn kustomize_comes_before_kubectl_and_gets_no_credentials() {
         "{ran:?}"
     );
 }
+
+#[tokio::test]
+async fn a_kustomization_hides_no_object_that_it_leaves_out_nor_a_named_path() {
+    let admin = greedy_role().replace("name: api", "name: admin");
+    let local = "  annotations: {config.kubernetes.io/local-config: 'true'}\n";
+    let local = format!("apiVersion: v1\nkind: Pod\nmetadata:\n  name: local\n{local}");
+    let kustomization = "namePrefix: a-\nresources: [role.yaml, local.yaml]\n\
+        patches: [{path: shop/admin.yaml, target: {kind: Nothing}}]";
+    let repository = Repository::with(&[
+        ("k/kustomization.yaml", kustomization),
+        ("k/role.yaml", ROLE),
+        ("k/local.yaml", &local),
+        ("k/shop/admin.yaml", &admin),
+    ]);
+    let left_out = [("k/local.yaml", "nothing that was rendered")];
+    (repository.lists("k --context platform --render", &left_out)).await;
+    for named in ["k/shop", "k/shop/admin.yaml"] {
+        let args = format!("k {named} --context platform --render");
+        let report = repository.report(&args).await;
+        assert_eq!(refused(&report), ["k/shop/admin.yaml"]);
+    }
+}
+
+#[tokio::test]
+async fn a_subchart_is_found_by_any_name_and_whatever_is_switched_off_is_listed() {
+    let dependencies = "dependencies:\n\
+        - {name: postgresql, alias: db, version: 0.1.0}\n\
+        - {name: on-by-default, version: 0.1.0}\n\
+        - {name: off-by-default, version: 0.1.0, condition: more}\n";
+    let optional = format!("{{{{ if .Values.more }}}}\n{ROLE}{{{{ end }}}}");
+    let repository = Repository::with(&[
+        ("api/Chart.yaml", &format!("{CHART}{dependencies}")),
+        ("api/values.yaml", "more: false"),
+        ("api/files/config.yaml", "host: {{ .Values.host }}"),
+        ("api/templates/NOTES.txt", "Installed."),
+        ("api/templates/_a.yaml", "{{ define \"a\" }}a: b{{ end }}"),
+        (
+            "api/templates/_plain.yaml",
+            &ROLE.replace("name: api", "name: plain"),
+        ),
+        ("api/templates/admin.tpl", &optional),
+    ]);
+    for (folder, name) in [
+        ("api/charts/pg", "postgresql"),
+        ("on", "on-by-default"),
+        ("off", "off-by-default"),
+    ] {
+        let role = greedy_role().replace("name: api", &format!("name: {name}"));
+        repository.write(
+            &format!("{folder}/Chart.yaml"),
+            &CHART.replace("api\n", &format!("{name}\n")),
+        );
+        repository.write(&format!("{folder}/templates/role.yaml"), &role);
+    }
+    let mut helm = tool("helm");
+    helm.current_dir(repository.0.join(""));
+    let arguments = ["package", "on", "off", "--destination", "api/charts"];
+    run(helm.args(arguments), "").await.success();
+
+    let args = "api --context platform --render";
+    let report = repository.report(args).await;
+    let mut files = refused(&report);
+    files.sort_unstable();
+    let expected = ["on-by-default-0.1.0.tgz", "pg/templates/role.yaml"];
+    assert_eq!(files, expected.map(|it| format!("api/charts/{it}")));
+    let expected = [
+        ("api/charts/off-by-default-0.1.0.tgz", "gives nothing"),
+        ("api/files/config.yaml", "holds {{"),
+        ("api/templates/_plain.yaml", "nothing that was rendered"),
+        ("api/templates/admin.tpl", "gives nothing"),
+    ];
+    repository.lists(args, &expected).await;
+    let cases = [("api --context platform", 0), ("platform --context api", 2)];
+    repository.exits(&cases).await;
+}

@@ -272,6 +272,32 @@ async fn a_baseline_excuses_what_moved_and_not_what_widened_or_was_copied() {
 }
 
 #[tokio::test]
+async fn a_baseline_excuses_no_new_subject_of_a_binding() {
+    let binding = |subjects| {
+        format!(
+            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {{name: a}}, \
+             roleRef: {{kind: ClusterRole, name: cluster-admin}}, subjects: [{subjects}]}}"
+        )
+    };
+    let repository = Repository::with(&[("a.yaml", &binding("{kind: Group, name: ops}"))]);
+    let earlier = repository.check("a.yaml --format json").await.stdout;
+    repository.write("old.json", &earlier);
+    repository.exits(&[("a.yaml --baseline old.json", 0)]).await;
+    let more = binding("{kind: Group, name: ops}, {kind: Group, name: shop}");
+    repository.write("a.yaml", &more);
+    repository.exits(&[("a.yaml --baseline old.json", 1)]).await;
+}
+
+#[tokio::test]
+async fn a_link_that_leads_nowhere_is_listed() {
+    let repository = Repository::with(&[]);
+    symlink("missing", repository.0.join("shop")).unwrap();
+    repository.lists(".", &[("./shop", "leads nowhere")]).await;
+    let cases = [(". --strict", 1), (". --strict --exclude shop", 0)];
+    repository.exits(&cases).await;
+}
+
+#[tokio::test]
 async fn an_argo_rollout_is_audited_or_named() {
     let rollout = |spec| {
         format!(

@@ -1,14 +1,14 @@
 //! Which files belong to a Helm chart.
 
-use std::{
-    collections::HashSet,
-    path::{Component, Path},
-};
+use std::{collections::HashSet, path::Path};
 
 pub const CHART_FILE: &str = "Chart.yaml";
+pub const REQUIREMENTS_FILE: &str = "requirements.yaml";
+pub const SUBCHARTS: &str = "charts";
+const TEMPLATES: &str = "templates";
 const SETTINGS: [&str; 4] = [
     CHART_FILE,
-    "requirements.yaml",
+    REQUIREMENTS_FILE,
     "values.schema.json",
     "values.yaml",
 ];
@@ -21,6 +21,10 @@ pub enum Part {
     Chart,
     Settings,
     Template,
+    /// A template that only others include.
+    Partial,
+    /// A packed subchart.
+    Archive,
     /// Plain YAML that Helm installs with the templates.
     Crd,
 }
@@ -35,13 +39,17 @@ impl<'a> Charts<'a> {
     pub fn part(&self, name: &str) -> Option<Part> {
         let name = Path::new(name);
         let is_below = |folder| name.ancestors().any(|it| self.is_in_a_chart(it, folder));
-        if is_below("templates") {
+        if is_below(TEMPLATES) && is_partial(name) {
+            Some(Part::Partial)
+        } else if is_below(TEMPLATES) {
             Some(Part::Template)
+        } else if is_below(SUBCHARTS) && is_archive(name) {
+            Some(Part::Archive)
         } else if is_below("crds") {
             Some(Part::Crd)
         } else if name.ends_with(CHART_FILE) {
             let holder = name.ancestors().nth(2);
-            let is_subchart = holder.is_some_and(|it| self.is_in_a_chart(it, "charts"));
+            let is_subchart = holder.is_some_and(|it| self.is_in_a_chart(it, SUBCHARTS));
             Some(if is_subchart {
                 Part::Settings
             } else {
@@ -53,37 +61,35 @@ impl<'a> Charts<'a> {
         }
     }
 
+    pub fn holds(&self, name: &str) -> bool {
+        Path::new(name).ancestors().any(|it| self.0.contains(it))
+    }
+
     fn is_in_a_chart(&self, path: &Path, name: &str) -> bool {
         path.ends_with(name) && path.parent().is_some_and(|it| self.0.contains(it))
     }
 }
 
-/// The comments by which `helm template` says where each document came from.
-#[derive(Default)]
-pub struct Sources(Vec<(usize, String)>);
-
-impl Sources {
-    pub fn read(text: &str) -> Self {
-        let (mut sources, mut previous) = (Vec::new(), "---");
-        for (number, line) in (1..).zip(text.lines()) {
-            if let Some(source) = line.strip_prefix("# Source: ")
-                && previous == "---"
-            {
-                sources.push((number, source.to_owned()));
-            }
-            previous = line;
-        }
-        Self(sources)
+/// Whether Helm makes objects of the file although it is not named like a manifest.
+pub fn is_template_or_archive(file: &Path) -> bool {
+    let is_of_a_chart =
+        |folder: &Path, name| folder.ends_with(name) && folder.with_file_name(CHART_FILE).is_file();
+    let mut folders = file.ancestors().skip(1);
+    if is_archive(file) {
+        folders
+            .next()
+            .is_some_and(|it| is_of_a_chart(it, SUBCHARTS))
+    } else {
+        let is_notes = file.ends_with("NOTES.txt");
+        !is_notes && !is_partial(file) && folders.any(|it| is_of_a_chart(it, TEMPLATES))
     }
+}
 
-    /// Such as `api/templates/role.yaml`, where `api` is the chart's name and not its folder's.
-    /// A template can write such a comment itself, so one that leads elsewhere is not believed.
-    pub fn of_line(&self, line: usize) -> Option<&Path> {
-        let before = self.0.partition_point(|(start, _)| *start <= line);
-        let source = Path::new(&self.0.get(before.checked_sub(1)?)?.1);
-        let mut parts = source.components();
-        parts
-            .all(|it| matches!(it, Component::Normal(_)))
-            .then_some(source)
-    }
+fn is_archive(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it == "tgz")
+}
+
+fn is_partial(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b"_")
 }

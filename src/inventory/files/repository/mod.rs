@@ -11,6 +11,8 @@ mod kustomization;
 mod omission;
 mod plan;
 mod render;
+mod rendered;
+mod sources;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -23,8 +25,14 @@ use ignore::gitignore::Gitignore;
 use rayon::prelude::*;
 
 pub use self::omission::{Omission, Reason};
-use self::{chart::Sources, plan::Action};
-pub(super) use self::{filter::Filter, kustomization::KUSTOMIZATION_NAMES};
+pub(super) use self::{
+    chart::is_template_or_archive, filter::Filter, kustomization::KUSTOMIZATION_NAMES,
+};
+use self::{
+    plan::Action,
+    rendered::{Awaited, Rendered},
+    sources::{ChartFiles, Sources},
+};
 use super::{
     Contents, ContextScope, Document, Error, Inputs, Loaded, MemoryLimit, Options, Reading,
     context::{as_stored, difference, key},
@@ -68,6 +76,7 @@ struct Outcome {
     contents: Contents,
     omitted: Option<Reason>,
     piped: Option<Sources>,
+    awaited: Vec<Awaited>,
 }
 
 impl Repository {
@@ -83,6 +92,11 @@ impl Repository {
             pipes: HashMap::new(),
         };
         reader.read(selection.context, &Gitignore::empty());
+        // A guardrail holds `{{` too, and no verdict can be relied on without it.
+        let omissions = reader.omissions.iter();
+        let unread = omissions.filter(|it| it.reason == Reason::TemplatedFile);
+        let unread = unread.map(|it| Error::new(&it.file, it.reason.text()));
+        reader.inputs.errors.extend(unread);
         reader.inputs.other_documents.clear();
         reader.inputs.plans.clear();
         let context_objects = reader.inputs.objects.len();
@@ -188,15 +202,24 @@ impl Reader<'_> {
         // on the folder too.
         let mut known = HashSet::new();
         let is_first = |(file, action): &(&File, &Action)| {
-            let is_rendered = matches!(action, Action::RenderChart | Action::RenderKustomization);
-            let location = is_rendered.then(|| kustomization::location(&file.path));
+            let location = action
+                .renders()
+                .then(|| kustomization::location(&file.path));
             file.identity.is_none() || known.insert((file.identity, **action, location))
         };
         let work: Vec<_> = files.iter().zip(actions).filter(is_first).collect();
         let options = self.options;
-        let outcomes: Vec<_> = (work.par_iter())
+        let mut outcomes: Vec<_> = (work.par_iter())
             .map(|(file, action)| Outcome::of(file, **action, options))
             .collect();
+        let awaited = outcomes
+            .iter_mut()
+            .flat_map(|it| mem::take(&mut it.awaited));
+        let awaited: Vec<_> = awaited.collect();
+        let rendered = work.iter().zip(&outcomes).filter(|(it, _)| it.1.renders());
+        let rendered = Rendered::new(rendered.flat_map(|(_, it)| &it.contents.documents));
+        let missing = awaited.into_iter().filter_map(|it| rendered.omission(it));
+        self.omissions.extend(missing);
         let documents = outcomes.iter().flat_map(|it| &it.contents.documents);
         let sources: HashSet<_> = documents.map(|it| it.file.clone()).collect();
         let failed: Vec<_> = (work.iter().zip(&outcomes))
@@ -211,9 +234,7 @@ impl Reader<'_> {
             let gave_something = self.inputs.found() > before;
             let has_failed = |folder: &&Path| Path::new(&file.name).starts_with(folder);
             outcome.omitted = outcome.omitted.or(match action {
-                Action::RenderChart | Action::RenderKustomization if !gave_something => {
-                    Some(Reason::RenderedNothing)
-                }
+                _ if action.renders() && !gave_something => Some(Reason::RenderedNothing),
                 Action::AwaitChart if sources.contains(file.name.as_str()) => None,
                 Action::AwaitChart if failed.iter().any(has_failed) => Some(Reason::NotRendered),
                 Action::AwaitChart => Some(Reason::SilentTemplate),
@@ -223,7 +244,11 @@ impl Reader<'_> {
             self.omissions.extend(omission);
             self.pipes
                 .extend(outcome.piped.map(|it| (file.name.clone(), it)));
-            if gave_something || !matches!(action, Action::Read | Action::Inspect(_)) {
+            let must_give = matches!(
+                action,
+                Action::Read | Action::ReadInChart | Action::Inspect(_)
+            );
+            if gave_something || !must_give || outcome.omitted == Some(Reason::TemplatedFile) {
                 yielded.insert(file.identity);
             }
         }
@@ -269,7 +294,17 @@ impl Outcome {
             outcome
         };
         match action {
-            Action::Read => Self::read(file, options).unwrap_or_else(|error| failed(error, None)),
+            Action::Read | Action::ReadInChart => {
+                Self::read(file, action, options).unwrap_or_else(|error| failed(error, None))
+            }
+            Action::AwaitObjects(needs) => {
+                let documents = inspect(file).documents;
+                let awaited = documents.iter().filter_map(|it| Awaited::of(it, needs));
+                Self {
+                    awaited: awaited.collect(),
+                    ..Self::default()
+                }
+            }
             Action::Omit(reason) => omitted(Some(reason)),
             Action::Inspect(reason) => omitted(may_hold_objects(file).then_some(reason)),
             Action::AwaitChart | Action::LeaveToKustomization => Self::default(),
@@ -281,22 +316,26 @@ impl Outcome {
         }
     }
 
-    fn read(file: &File, options: &Options) -> Result<Self, Error> {
+    fn read(file: &File, action: Action, options: &Options) -> Result<Self, Error> {
         let (text, reads_aws) = (file.text(options.limit)?, options.kinds.reads_aws_output());
         let is_pipe =
             file.name == STANDARD_INPUT || file.path.starts_with("/dev") || !file.path.is_file();
+        let reading = Reading {
+            reads_aws,
+            packing: None,
+        };
+        let mut contents = Contents::parse(&file.name, &text, options.limit, reading);
+        // A chart's templates may fill in any of its files, with `tpl`.
+        let is_template =
+            action == Action::ReadInChart && !contents.errors.is_empty() && text.contains("{{");
+        if is_template {
+            contents.errors.clear();
+        }
         Ok(Self {
-            contents: Contents::parse(
-                &file.name,
-                &text,
-                options.limit,
-                Reading {
-                    reads_aws,
-                    packing: None,
-                },
-            ),
-            omitted: None,
+            contents,
+            omitted: is_template.then_some(Reason::TemplatedFile),
             piped: is_pipe.then(|| Sources::read(&text)),
+            ..Self::default()
         })
     }
 
@@ -314,13 +353,11 @@ impl Outcome {
         let mut contents = Contents::parse(&name, &text, options.limit, Reading::default());
 
         let (sources, no_lines) = (Sources::read(&text), Arc::new(Lines::new(Vec::new())));
-        let template_at = |line| {
-            let in_chart: PathBuf = sources.of_line(line)?.iter().skip(1).collect();
-            let name = Path::new(&file.name).with_file_name(&in_chart);
-            folder
-                .join(in_chart)
-                .is_file()
-                .then(|| name.display().to_string())
+        let mut chart_files = ChartFiles::of(&folder);
+        let mut template_at = |line| {
+            let in_chart = chart_files.find(sources.of_line(line)?)?;
+            let name = Path::new(&file.name).with_file_name(in_chart);
+            Some(name.display().to_string())
         };
         for document in &mut contents.documents {
             let template = template_at(document.position.line);
@@ -331,14 +368,18 @@ impl Outcome {
         Ok(Self {
             contents,
             omitted: is_chart_with_objects.then_some(Reason::ObjectInSettings),
-            piped: None,
+            ..Self::default()
         })
     }
 }
 
+fn inspect(file: &File) -> Contents {
+    Contents::read(file, &MemoryLimit::new(INSPECTION_MIB), Reading::default())
+}
+
 /// What cannot be read here may still be readable to kubectl.
 fn may_hold_objects(file: &File) -> bool {
-    let contents = Contents::read(file, &MemoryLimit::new(INSPECTION_MIB), Reading::default());
+    let contents = inspect(file);
     let is_object = |it: &Document| {
         has_a_kind(&it.value) && (it.value.is_array() || it.value.get("apiVersion").is_some())
     };

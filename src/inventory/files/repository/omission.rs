@@ -22,6 +22,9 @@ pub enum Reason {
     LibraryChart,
     Template,
     SilentTemplate,
+    TemplatedFile,
+    NotInOutput,
+    DanglingLink,
     ObjectInSettings,
     Kustomization,
     Patch,
@@ -42,7 +45,12 @@ impl Reason {
             Self::Chart => "it is a Helm chart; judge it with --render",
             Self::LibraryChart => "it is a Helm library chart, which cannot be rendered alone",
             Self::Template => "it is a Helm template; judge it with --render",
-            Self::SilentTemplate => "this Helm template gives nothing with the chart's own values",
+            Self::SilentTemplate => {
+                "this Helm template or subchart gives nothing with the chart's own values"
+            }
+            Self::TemplatedFile => "it is in a Helm chart, holds {{ and cannot be read as it is",
+            Self::NotInOutput => "nothing that was rendered holds it; name its file as a path",
+            Self::DanglingLink => "it is a link that leads nowhere",
             Self::ObjectInSettings => "Helm takes it for settings, but it may hold objects",
             Self::Kustomization => "it is a kustomization; judge what it builds with --render",
             Self::Patch => "it is a kustomize patch or input; judge the result with --render",

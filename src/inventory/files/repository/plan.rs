@@ -9,6 +9,7 @@ use super::{
     Reason,
     chart::{Charts, Part},
     kustomization::{self, KUSTOMIZATION_NAMES, Kustomization, location},
+    rendered::Match,
 };
 use crate::{
     inventory::files::{Contents, MemoryLimit, Reading, find::File},
@@ -18,6 +19,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Action {
     Read,
+    /// Omitted if it turns out to be a template.
+    ReadInChart,
     Omit(Reason),
     /// Only omitted if it may hold objects.
     Inspect(Reason),
@@ -25,11 +28,20 @@ pub enum Action {
     RenderKustomization,
     /// Omitted unless its chart's output names it.
     AwaitChart,
-    /// It is judged in what a kustomization builds.
+    /// Each of its objects is omitted unless it is found among the rendered ones.
+    AwaitObjects(Match),
+    /// A kustomization that is judged in what another builds.
     LeaveToKustomization,
 }
 
-/// An action for each file. A kustomization in one of `paths` is built even if another uses it.
+impl Action {
+    pub fn renders(self) -> bool {
+        matches!(self, Self::RenderChart | Self::RenderKustomization)
+    }
+}
+
+/// An action for each file. No kustomization can take over what one of `paths` names: such a
+/// kustomization is built, and such a file or plain folder is read.
 pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit) -> Vec<Action> {
     let charts = Charts::among(files.iter().map(|it| it.name.as_str()));
     let read = |file: &File| {
@@ -52,19 +64,25 @@ pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit
         .iter()
         .filter(|it| !render || reached.contains(&*it.folder))
     {
-        resources.extend(&it.resources);
-        inputs.extend(&it.inputs);
+        let is_its_own = |file: &&PathBuf| {
+            let mut below = file.ancestors().take_while(|above| *above != it.folder);
+            !render || !below.any(|it| named.contains(it))
+        };
+        resources.extend(it.resources.iter().filter(is_its_own));
+        inputs.extend(it.inputs.iter().filter(is_its_own));
     }
     let unused = all.iter().filter(|it| !reached.contains(&*it.folder));
     let unused_inputs: HashSet<_> = unused.flat_map(|it| &it.inputs).collect();
 
     let of_chart = |file: &File, part| match part {
         Part::Settings => Action::Inspect(Reason::ObjectInSettings),
-        Part::Chart if !render => Action::Omit(Reason::Chart),
+        Part::Partial if paths.contains(&file.path) => Action::Omit(Reason::Template),
+        Part::Partial => Action::AwaitObjects(Match::Name),
+        Part::Chart | Part::Archive if !render => Action::Omit(Reason::Chart),
         Part::Template if !render => Action::Omit(Reason::Template),
         Part::Crd if !render => Action::Read,
         Part::Chart => plan_chart(file, limit),
-        Part::Template | Part::Crd => Action::AwaitChart,
+        Part::Template | Part::Crd | Part::Archive => Action::AwaitChart,
     };
     let of_kustomization = |file: &File, it: &Kustomization| {
         let is_named = named.contains(&it.folder) || paths.contains(&file.path);
@@ -83,7 +101,8 @@ pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit
             return Action::Read;
         };
         match (resources.contains(&path), inputs.contains(&path)) {
-            (true, _) | (_, true) if render => Action::LeaveToKustomization,
+            (true, _) if render => Action::AwaitObjects(Match::Name),
+            (_, true) if render => Action::AwaitObjects(Match::Kind),
             (false, true) => Action::Omit(Reason::Patch),
             (false, false) if unused_inputs.contains(&path) => {
                 Action::Omit(Reason::UnusedComponent)
@@ -97,7 +116,10 @@ pub fn plan(files: &[File], paths: &[PathBuf], render: bool, limit: &MemoryLimit
     ) {
         (Some(part), _) => of_chart(file, part),
         (None, Some(it)) => of_kustomization(file, it),
-        (None, None) => of_other(&file.path),
+        (None, None) => match of_other(&file.path) {
+            Action::Read if charts.holds(&file.name) => Action::ReadInChart,
+            action => action,
+        },
     };
     files.iter().zip(&kustomizations).map(action).collect()
 }
