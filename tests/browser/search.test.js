@@ -36,6 +36,7 @@ test("an action, an ARN or both give what who-can gives", async (t) => {
     ["sqs:SendMessage", "arn:aws:sqs:eu-west-1:111122223333:orders"],
     ["secretsmanager:GetSecretValue", "arn:aws:secretsmanager:eu-west-1:111122223333:secret:db-*"],
     [undefined, "arn:aws:s3:::public/logo.png"],
+    [undefined, "arn:aws:s3:::payroll/report 12:30"],
   ]) {
     const expected = await whoCan(flags, action ?? "*", resource ?? "*");
     assert.ok(expected.length > 0);
@@ -59,7 +60,7 @@ test("a condition on the resource's region or account hides nobody, and is marke
 
 test("a bucket's name gives those who can use it, and not those with a like name", async (t) => {
   const page = await open(t, file);
-  for (const bucket of ["public", "payroll-archive", "payroll"]) {
+  for (const bucket of ["public", "payroll-archive", "payroll", "Old_Bucket"]) {
     assert.deepEqual(await search(page, bucket), await whoCanUseBucket(flags, bucket), bucket);
   }
   const expected = [

@@ -13,13 +13,17 @@ import { covers, overlaps } from "./glob.js";
  */
 
 const ACTION = /^(\*|[\w*?][\w*?-]*:[\w*?-]*)$/;
-const BUCKET = /^(s3:\/\/)?([a-z0-9*?][a-z0-9._*?-]*)(?:\/(.*))?$/;
+const BUCKET = /^(s3:\/\/)?([A-Za-z0-9*?][\w.*?-]*)(?:\/(.*))?$/;
+const OBJECT = /^(arn:[^:]*:s3:::|s3:\/\/)?[^:/]+\//;
 const OBJECT_ACTIONS = ["s3:getobject*", "s3:putobject*", "s3:deleteobject*"];
 const ARN_FIELDS = 6;
 
 /** @param {string} action */
 export const isOnlyOnObjects = (action) =>
   OBJECT_ACTIONS.some((it) => covers(it, action.toLowerCase()));
+
+/** @param {string} action */
+const isOfS3 = (action) => overlaps(action.split(":")[0].toLowerCase(), "s3");
 
 /**
  * An action, a resource, or both in either order.
@@ -28,8 +32,11 @@ export const isOnlyOnObjects = (action) =>
  */
 export function readQuestion(text) {
   const words = text.split(/\s+/).filter(Boolean).map(unquoted);
+  // An object's key may end in a word such as 12:30.
+  const isOfKey = (/** @type {number} */ at) =>
+    at > 0 && OBJECT.test(words[0]) && !isOfS3(words[at]);
   const at = [0, words.length - 1].find(
-    (it) => ACTION.test(words[it] ?? "") && !words[it].startsWith("arn:"),
+    (it) => ACTION.test(words[it] ?? "") && !words[it].startsWith("arn:") && !isOfKey(it),
   );
   const action = at === undefined ? undefined : words[at].replace(/:$/, ":*");
   // An object's key may have spaces, which stay as they were typed.
@@ -49,9 +56,7 @@ export function readQuestion(text) {
   const [, scheme, bucket, key] = BUCKET.exec(resource) ?? [];
   const isWorkload = () => data.workloads.some((it) => fullName(it).startsWith(resource));
   if (!bucket || (key !== undefined && !scheme && !action && isWorkload())) return null;
-  return action && !overlaps(action.split(":")[0].toLowerCase(), "s3")
-    ? null
-    : onBucket(action, bucket, key);
+  return action && !isOfS3(action) ? null : onBucket(action, bucket, key);
 }
 
 /**
