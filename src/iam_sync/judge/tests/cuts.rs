@@ -221,14 +221,22 @@ fn expired_trusts_that_share_a_statement_leave_together() {
 fn the_role_that_an_expired_exemption_names_loses_its_step_though_it_is_the_older() {
     let spec = json!({"roles": ["api"], "escalationPaths": ["pass-a-role-to-ec2"]});
     let mut platform = expired(ceiling(allow("*", "*")), spec);
+    let in_iam = |name, statement, created: &str| {
+        let mut object = iamrole(name, statement);
+        object["metadata"]["creationTimestamp"] = created.into();
+        object["status"] = json!({"state": "Ready", "roleID": name});
+        object
+    };
     let passing = allow("iam:PassRole", format!("{ROLES}/admin"));
-    let api = iamrole("api", passing.clone());
-    platform.0.extend([
-        api.clone(),
-        iamrole("newer", allow("ec2:RunInstances", "*")),
-    ]);
+    let api = in_iam("api", passing.clone(), "2019-01-01T00:00:00Z");
+    let running = allow("ec2:RunInstances", "*");
+    (platform.0).push(in_iam("newer", running, "2019-02-01T00:00:00Z"));
     assert_eq!(platform.refusals_of(&api).len(), 1);
-    assert_eq!(platform.revoked(passing), Ok(json!([])));
+    let (role, held) = (parse_iamrole(&api).unwrap(), document(passing));
+    let left = platform.with(&api, |judge| {
+        judge.ask(&role, |it| cut::revoke_policy(it, &judge.rules, &held))
+    });
+    assert_eq!(left.unwrap()["Statement"], json!([]));
 }
 
 #[test]

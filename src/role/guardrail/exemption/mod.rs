@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     model::{
-        EXPIRY_FORMS, FieldPath, Finding, GroupKind, OWN_GROUP, Raw, Rule, is_object_name, nearest,
-        parse_expiry, parse_spec, quoted, text_at,
+        EXPIRY_FORMS, FieldPath, Finding, GroupKind, OWN_GROUP, Raw, Rule, at, is_object_name,
+        nearest, parse_expiry, parse_spec, quoted, text_at,
     },
     policy::{EscalationPath, Pattern, Template},
 };
@@ -27,7 +27,7 @@ pub const EXEMPTION_KIND: GroupKind = GroupKind::new(OWN_GROUP, "IamExemption");
 #[derive(Debug, Default, PartialEq)]
 pub struct Exemption {
     pub name: String,
-    /// `None`, like `generation`, for one from a file.
+    /// `None`, like `generation`, for one that was never stored.
     pub uid: Option<String>,
     pub generation: Option<i64>,
     /// What is wrong with the exemption itself. It is invalid if any of these refuses.
@@ -61,6 +61,8 @@ impl Exemption {
         let read = parse_spec(object).map_or_else(Self::unreadable, Self::compile);
         Self {
             name: text_at(object, "metadata.name").to_owned(),
+            uid: at(object, "metadata.uid").as_str().map(str::to_owned),
+            generation: at(object, "metadata.generation").as_i64(),
             ..read
         }
     }
