@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::{Value, json};
+
+use super::document::{VERSION, statements};
 use crate::{
-    model::{Budget, is_namespace_name},
-    policy::{Constraint, Policy, Principal, Provider, Statement},
+    model::{Budget, FieldPath, is_namespace_name},
+    policy::{Constraint, Kind, Policy, Principal, Provider, Statement},
 };
 
 const SUBJECT_PREFIX: &str = "system:serviceaccount:";
@@ -61,6 +64,23 @@ impl PodNamespaces {
             }
         }
         found
+    }
+
+    /// If the whole does not parse, each statement that does still counts.
+    pub fn of_text(trust: &str, issuer: Option<&str>) -> Self {
+        let of = |document: &Value| {
+            let parsed = Policy::parse(document, Kind::Trust, &FieldPath::default());
+            Some(Self::of(&parsed.ok()?, issuer))
+        };
+        let document: Value = serde_json::from_str(trust).unwrap_or_default();
+        of(&document).unwrap_or_else(|| {
+            let mut found = Self::default();
+            for statement in statements(&document) {
+                let alone = json!({"Version": VERSION, "Statement": statement});
+                found.extend(of(&alone).unwrap_or_default());
+            }
+            found
+        })
     }
 
     pub fn add(&mut self, pattern: &str) {
@@ -138,10 +158,7 @@ fn namespace_of(subject: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-    use crate::{model::FieldPath, policy::Kind};
 
     fn statement(effect: &str, host: &str, operator: &str, subject: &str) -> Value {
         json!({

@@ -73,10 +73,10 @@ impl Judge<'_> {
     ) -> Candidate {
         let (mut role, tags) = (reader.declared(in_aws), &in_aws.tags);
         let issuer = self.identity.oidc_issuer.as_deref();
-        let trust = role.role.known_trust();
-        let mut namespaces = trust
-            .map(|it| PodNamespaces::of(it, issuer))
-            .unwrap_or_default();
+        let mut namespaces = match role.role.known_trust() {
+            Some(trust) => PodNamespaces::of(trust, issuer),
+            None => PodNamespaces::of_text(in_aws.trust.as_deref().unwrap_or_default(), issuer),
+        };
         associated.iter().for_each(|it| namespaces.add(it));
 
         let is_own = tags.get(MANAGED_BY).is_some_and(|it| it == IAM_MANAGER)
@@ -105,7 +105,8 @@ impl Judge<'_> {
         }
     }
 
-    /// An Iamrole's role has the boundary and the managed policies that the platform chose.
+    /// An Iamrole's role has the managed policies that the platform chose. Anyone can set the tags
+    /// that mark one, so they excuse nothing else.
     fn leave_out_platforms_parts(&self, role: &mut DeclaredRole) {
         let listed = self.rules.settings.managed_policies();
         let is_listed = |policy: &ManagedPolicy| {
@@ -116,6 +117,5 @@ impl Judge<'_> {
             })
         };
         role.managed.retain(|it| !is_listed(it));
-        role.needs_boundary = None;
     }
 }

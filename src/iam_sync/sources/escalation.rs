@@ -137,6 +137,9 @@ impl Judge<'_> {
     }
 
     pub(super) fn note(&self, candidate: &Candidate, neighbours: &mut Neighbours) {
+        if candidate.has_too_many_namespaces() {
+            return;
+        }
         for name in &candidate.namespaces.named {
             let unlabelled = NamespaceInfo::named(name);
             let namespace = self.namespace(name).unwrap_or(&unlabelled);

@@ -25,7 +25,7 @@ use self::escalation::Neighbours;
 pub use self::files::{JudgedRole, RoleOrigin};
 use super::judge::{Applying, Rules};
 use crate::{
-    model::{ClusterIdentity, Finding, NamespaceInfo},
+    model::{ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule},
     role::{
         DeclaredRole, ManagedPolicy,
         guardrail::{DeclaredContext, Guardrail, RoleContext},
@@ -36,6 +36,9 @@ use crate::{
 /// The guardrails' templates are filled in with this where a trust policy has a wildcard.
 const EXAMPLE_NAME: &str = "any";
 
+/// A role is judged once for each.
+const MOST_NAMESPACES: usize = 1000;
+
 /// A role, or a part of one, that is ready to be judged.
 struct Candidate {
     kind: &'static str,
@@ -45,6 +48,12 @@ struct Candidate {
     namespaces: PodNamespaces,
     /// Stands in for the cluster's, if that is not known.
     account: Option<String>,
+}
+
+impl Candidate {
+    fn has_too_many_namespaces(&self) -> bool {
+        self.namespaces.named.len() + self.namespaces.globs.len() > MOST_NAMESPACES
+    }
 }
 
 /// The verdict in one namespace, or in those that a pattern matches.
@@ -97,6 +106,9 @@ impl<'a> Judge<'a> {
                 NO_POD
             });
         }
+        if candidate.has_too_many_namespaces() {
+            return self.too_many_namespaces();
+        }
         let named = namespaces.named.iter();
         let named = named.filter_map(|name| self.in_namespace(candidate, name, neighbours));
         let globs = namespaces.globs.iter();
@@ -106,6 +118,24 @@ impl<'a> Judge<'a> {
             return Err(NO_GUARDRAIL);
         }
         Ok(verdicts)
+    }
+
+    fn too_many_namespaces(&self) -> Outcome {
+        let why = format!(
+            "more than Portreeve's limit of {MOST_NAMESPACES} namespaces may assume the role; give \
+             each team a role of its own"
+        );
+        let role = DeclaredRole {
+            problems: vec![Finding::refusal(Rule::TooLarge, FieldPath::default(), why)],
+            ..DeclaredRole::default()
+        };
+        let guardrails: Vec<_> = self.rules.guardrails.iter().map(AsRef::as_ref).collect();
+        if guardrails.is_empty() {
+            return Err(NO_GUARDRAIL);
+        }
+        let mut verdict = Verdict::new("*");
+        verdict.add_problems(&role, &guardrails);
+        Ok(vec![verdict])
     }
 
     /// A namespace that is not known has no labels.

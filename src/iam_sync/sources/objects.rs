@@ -8,6 +8,7 @@ use crate::{
 
 const NO_TENANT: &str =
     "it has no namespace and no claim, and no pod is known to get what it grants";
+const UNKNOWN_ROLE: &str = "it has no claim, and no object declares the role that it gives to pods";
 /// For more, the steps that a namespace's own roles and tags excuse are counted too.
 const MOST_ANALYSED_AGAIN: usize = 8;
 
@@ -40,6 +41,9 @@ impl Judge<'_> {
         let namespaces = index.namespaces(object, self.identity.oidc_issuer.as_deref());
         if namespaces.is_empty() {
             return Err(NO_TENANT);
+        }
+        if index.gives_unknown_role(object) {
+            return Err(UNKNOWN_ROLE);
         }
         let policy_prefix = &self.rules.settings.arn("policy");
         let mut role = index.declared(object, policy_prefix);

@@ -1,5 +1,7 @@
 //! The roles of a Terraform or OpenTofu plan.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{
@@ -7,9 +9,7 @@ use super::{
 };
 use crate::{
     model::{AwsInventory, FieldPath, Finding, Rule, arn::partition_of, at},
-    policy::Kind,
     role::{
-        aws::read_policy,
         pods::PodNamespaces,
         terraform::{PlanReader, PlannedRole, address_of},
     },
@@ -18,6 +18,7 @@ use crate::{
 const KIND: &str = "TerraformRole";
 const ELSEWHERE: &str = "its role is not in the plan, and no pod is known to assume it";
 const UNREAD_TYPE: &str = "Portreeve reads only the roles of the aws provider";
+const UNKNOWN_USERS: &str = "the plan edits this policy, and does not show which roles have it";
 const INCOMPLETE: &str = "the plan is not complete, so roles may be missing from it";
 const WITHHELD: &str = "(sensitive)";
 
@@ -59,15 +60,24 @@ impl Judge<'_> {
                 outcome,
             }
         };
+        let mut used = HashSet::new();
         let roles = reader.roles().map(|planned| {
+            let managed = planned.role.managed.iter().chain(&planned.role.boundary);
+            used.extend(managed.filter_map(|it| it.arn.clone()));
             let candidate = self.plan_candidate(&planned, &reader, aws);
             let outcome = self.plan_outcome(&planned, &candidate, neighbours);
             judged(&planned.address, &planned.role.content(), outcome)
         });
+        let roles: Vec<_> = roles.collect();
+        let edited = reader.edited_policies();
+        let unused =
+            edited.filter(|(_, arn)| !used.contains(*arn) && !aws.policies.contains_key(*arn));
+        let unused = unused.map(|(address, _)| judged(address, "", Err(UNKNOWN_USERS)));
         let unread = reader.unread().map(|it| judged(it, "", Err(UNREAD_TYPE)));
         let is_partial = at(plan, "errored") == true || at(plan, "complete") == false;
         let partial = is_partial.then(|| judged("", "", Err(INCOMPLETE)));
-        roles.chain(unread).chain(partial).collect()
+        let others = unused.chain(unread).chain(partial);
+        roles.into_iter().chain(others).collect()
     }
 
     /// What AWS says of a role's namespaces counts too, as they may be set in another state.
@@ -89,9 +99,8 @@ impl Judge<'_> {
                 .is_some_and(|it| it.eq_ignore_ascii_case(name))
         };
         for (arn, in_aws) in aws.roles.iter().filter(|(_, role)| is_it(&role.name)) {
-            let trust = read_policy("", in_aws.trust.as_deref(), Kind::Trust).value;
-            if let Some(trust) = trust.filter(|_| !planned.is_in_plan) {
-                namespaces.extend(PodNamespaces::of(&trust, issuer));
+            if let Some(trust) = in_aws.trust.as_ref().filter(|_| !planned.is_in_plan) {
+                namespaces.extend(PodNamespaces::of_text(trust, issuer));
             }
             let associated = associated(aws).remove(arn.as_str()).unwrap_or_default();
             associated.iter().for_each(|it| namespaces.add(it));
@@ -143,7 +152,7 @@ impl Judge<'_> {
                 .iter_mut()
                 .for_each(|it| planned.withhold(it));
             verdict.findings.dedup();
-            if planned.has_sensitive_trust() {
+            if planned.has_sensitive_namespace() {
                 verdict.namespace = WITHHELD.into();
             }
         }

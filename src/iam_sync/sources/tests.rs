@@ -36,7 +36,8 @@ fn damage(value: &mut Value, random: &mut StdRng) {
 
 #[test]
 fn damaged_plans_and_objects_get_verdicts() {
-    let seeds: [(&str, fn(&str)); 3] = [
+    type Exercise = fn(&str);
+    let seeds: [(&str, Exercise); 3] = [
         (
             include_str!("../../../fuzz/seeds/terraform/plan.json"),
             exercise_plan,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Effect, Located, Spec, Target};
-use crate::model::{FieldPath, Finding, annotation, at, parse, text_at};
+use crate::model::{FieldPath, Finding, Rule, annotation, at, parse, shortened, text_at};
 
 pub const CLAIM_NAMESPACE: &str = "crossplane.io/claim-namespace";
 const EXTERNAL_NAME: &str = "crossplane.io/external-name";
@@ -84,6 +84,11 @@ pub fn read(object: &Value, effect: &mut Effect) -> Result<Spec, Finding> {
                 None => spec.add_name(FieldPath::of("metadata.name"), own),
             }
         }
+        Effect::Attachment if text_at(object, "kind") == "RolePolicy" => {
+            let name = external_name.unwrap_or(text_at(object, "metadata.name"));
+            let name = name.rsplit(':').next().unwrap_or(name);
+            spec.inline_names.push(shortened(name, 128).to_lowercase());
+        }
         Effect::Attachment | Effect::Association => {}
     }
     for part in [FOR_PROVIDER, INIT_PROVIDER] {
@@ -124,6 +129,11 @@ fn read_part(
     let named = |field| targets(written, &base, field);
     match effect {
         Effect::Policy => {
+            let is_a_path = |it: &String| it.starts_with('/') && it.ends_with('/');
+            if !fields.path.iter().all(is_a_path) {
+                let why = "must start and end with /, or it becomes part of the policy's name";
+                (spec.problems).push(Finding::refusal(Rule::IamName, base.key("path"), why));
+            }
             spec.path = spec.path.take().or(fields.path.filter(|it| it != "/"));
             let policy = text("policy", fields.policy);
             // Only `forProvider` is kept in force.
@@ -136,7 +146,13 @@ fn read_part(
             spec.roles.extend(named("role")?);
         }
         Effect::Association => {
-            spec.namespaces.extend(text("namespace", fields.namespace));
+            let namespace = text("namespace", fields.namespace);
+            if part == FOR_PROVIDER && namespace.is_none() {
+                let why =
+                    "is not set, so the object could take over any namespace's association; set it";
+                (spec.problems).push(Finding::refusal(Rule::IamTrust, base.key("namespace"), why));
+            }
+            spec.namespaces.extend(namespace);
             spec.roles.extend(named("roleArn")?);
             spec.roles.extend(named("targetRoleArn")?);
         }
@@ -169,6 +185,10 @@ fn read_role(fields: Fields, base: &FieldPath, is_kept_in_force: bool, spec: &mu
         let boundary = fields.permissions_boundary.filter(is_given);
         spec.boundary = boundary.map(|it| (base.key("permissionsBoundary"), Target::Named(it)));
     } else {
+        // Once the lists are merged, any of these may overwrite a Deny.
+        if fields.inline_policy.iter().any(|it| !it.is_empty()) {
+            spec.apart.append(&mut spec.together);
+        }
         spec.apart.extend(inline.map(|(_, policy)| policy));
     }
 

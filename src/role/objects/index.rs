@@ -13,7 +13,6 @@ use crate::{
         DeclaredRole, ManagedPolicy, Part,
         aws::{managed_text, parse_at},
         declared::iam_name,
-        pods::PodNamespaces,
     },
 };
 
@@ -29,7 +28,7 @@ pub struct Index {
     all: Vec<Arc<RoleObject>>,
     by_name: ByText,
     /// Roles and policies, by their names in IAM in lower case.
-    by_iam_name: ByText,
+    pub(super) by_iam_name: ByText,
     by_tenant: ByText,
     /// By the same names, the objects that refer to each role or policy.
     referrers: OnceLock<ByText>,
@@ -99,6 +98,7 @@ impl Index {
             _ => None,
         };
         (role.needs_boundary, role.needs_denies) = (demands_at.clone(), demands_at);
+        role.problems.extend(self.shared_inline_name(object, spec));
         if let Some(tenant) = &object.tenant {
             let others = spec.namespaces.iter().filter(|(_, name)| name != tenant);
             role.problems.extend(others.map(|(at, name)| {
@@ -146,61 +146,7 @@ impl Index {
         })
     }
 
-    /// The namespaces that the object is judged in. The platform's objects have those of the pods
-    /// that get what they grant.
-    pub fn namespaces(&self, object: &RoleObject, issuer: Option<&str>) -> PodNamespaces {
-        let mut found = PodNamespaces::default();
-        if let Some(tenant) = &object.tenant {
-            found.named.insert(tenant.clone());
-            return found;
-        }
-        let Ok(spec) = &object.spec else {
-            found.add("*");
-            return found;
-        };
-        let referrers = |effects: &'static [Effect]| {
-            let name = object.iam_name().unwrap_or_default().to_lowercase();
-            let all = self.referrers().get(&name).into_iter().flatten();
-            all.filter(|it| effects.contains(&it.effect))
-                .cloned()
-                .collect::<Vec<_>>()
-        };
-        let related = match object.effect {
-            Effect::Role => referrers(&[Effect::Association]),
-            Effect::Policy => referrers(&[Effect::Role, Effect::Attachment]),
-            Effect::Attachment => {
-                let names = spec
-                    .roles
-                    .iter()
-                    .flat_map(|it| self.role_names(object, it, &mut Vec::new()));
-                let roles = names
-                    .flat_map(|it| self.by_iam_name.get(&it.to_lowercase()))
-                    .flatten();
-                roles
-                    .filter(|it| it.effect == Effect::Role)
-                    .cloned()
-                    .collect()
-            }
-            _ => Vec::new(),
-        };
-        for other in related {
-            found.extend(self.namespaces(&other, issuer));
-        }
-        spec.namespaces.iter().for_each(|(_, name)| found.add(name));
-        let own = object.own_parts();
-        for trust in own
-            .role
-            .trust
-            .iter()
-            .chain(&own.other_trust)
-            .flat_map(|it| &it.value)
-        {
-            found.extend(PodNamespaces::of(trust, issuer));
-        }
-        found
-    }
-
-    fn referrers(&self) -> &ByText {
+    pub(super) fn referrers(&self) -> &ByText {
         self.referrers.get_or_init(|| {
             let mut referrers = ByText::new();
             for (object, spec) in self
@@ -243,7 +189,7 @@ impl Index {
             .collect())
     }
 
-    fn role_names(
+    pub(super) fn role_names(
         &self,
         from: &RoleObject,
         (at, target): &Located<Target>,

@@ -9,6 +9,7 @@
 mod ack;
 mod crossplane;
 mod index;
+mod related;
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
@@ -54,7 +55,7 @@ const MOST_POLICIES: usize = 50;
 const LONGEST_ANNOTATION: usize = 2048;
 
 /// What an object of a kind does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
     Role,
     Policy,
@@ -95,6 +96,8 @@ pub struct Spec {
     /// The policies that are in force together.
     together: Vec<Located<String>>,
     apart: Vec<Located<String>>,
+    /// The names of those that are in force together, or a RolePolicy's own.
+    inline_names: Vec<String>,
     managed: Vec<Located<Target>>,
     boundary: Option<Located<Target>>,
     /// The roles that it attaches to, or gives to pods.
@@ -344,6 +347,7 @@ impl Spec {
             .sum();
         let all_fit = names.len() == policies.len() && size <= MOST_INLINE_CHARACTERS;
         let list = if all_fit {
+            self.inline_names.extend(names);
             &mut self.together
         } else {
             &mut self.apart

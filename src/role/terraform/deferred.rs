@@ -38,7 +38,7 @@ pub fn widest(data: Resource) -> Option<WidestDocument> {
     {
         return None;
     }
-    let (mut statements, mut widened) = (Vec::new(), Vec::new());
+    let (mut statements, mut widened, mut certain) = (Vec::new(), Vec::new(), Vec::new());
     for (index, written) in items(data.after("statement")).iter().enumerate() {
         let gaps = data.unknown("statement").get(index).unwrap_or(&Value::Null);
         let has_gap = |field: &str| gaps == true || has_mark(at(gaps, field));
@@ -54,8 +54,11 @@ pub fn widest(data: Resource) -> Option<WidestDocument> {
             if effect == "Deny" {
                 return None;
             }
-            let actions = texts_at(written, "actions").map(str::to_owned);
-            widened.push((statements.len(), actions.collect()));
+            let mut actions: Vec<_> = texts_at(written, "actions").map(str::to_owned).collect();
+            if actions.is_empty() {
+                actions.push("*".into());
+            }
+            widened.push((statements.len(), actions));
         }
         let mut statement = Map::from_iter([("Effect".to_owned(), effect.into())]);
         let lists = [
@@ -72,8 +75,16 @@ pub fn widest(data: Resource) -> Option<WidestDocument> {
         statement.extend(is_open.then(|| ("Resource".into(), "*".into())));
         statement
             .extend((!has_gap("condition")).then(|| ("Condition".into(), conditions(written))));
+        let known = texts(written, "resources");
+        if is_open && !has_gap("condition") && !known.is_empty() {
+            let mut on_known = statement.clone();
+            on_known.insert("Resource".into(), known.into());
+            certain.push(Value::from(on_known));
+        }
         statements.push(Value::from(statement));
     }
+    // They come last, so that the others keep their positions.
+    statements.append(&mut certain);
     let version = data.text("version").unwrap_or(VERSION);
     (!statements.is_empty()).then(|| WidestDocument {
         text: json!({"Version": version, "Statement": statements}).to_string(),

@@ -3,41 +3,35 @@
 mod deferred;
 mod links;
 mod plan;
+mod planned;
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
+pub use self::planned::{PlannedRole, address_of};
 use self::{
     links::{Links, Owner},
     plan::{Plan, Resource, has_mark, listed},
 };
 use super::{
-    DeclaredRole, ManagedPolicy, Part,
-    aws::managed_text,
-    declared::{claims_ownership, iam_name},
+    ManagedPolicy, Part,
+    aws::{managed_text, parse_at},
+    declared::claims_ownership,
 };
 use crate::{
-    model::{AwsInventory, FieldPath, Finding, Rule, Step, arn::Arn, at, items, items_at, text_at},
+    model::{
+        AwsInventory, AwsRole, FieldPath, Finding, Rule, arn::Arn, at, items, items_at, text_at,
+    },
     policy::{Kind, Policy},
 };
 
 /// Stands for the account in the ARN of a policy that is not made yet.
 const NO_ACCOUNT: &str = "000000000000";
-
-/// A role of the plan, or what the plan attaches to one that is elsewhere.
-#[derive(Default)]
-pub struct PlannedRole {
-    pub address: String,
-    pub role: DeclaredRole,
-    /// Those of its Pod Identity associations.
-    pub associated: Vec<String>,
-    /// The fields that keep its namespaces from being known.
-    pub unplaced: Vec<FieldPath>,
-    pub is_in_plan: bool,
-    /// The parts that must not be shown.
-    sensitive: Vec<FieldPath>,
-}
+/// A role that exists lists each policy itself too, and IAM takes far fewer than half as many.
+const MOST_POLICIES: usize = 100;
+/// In a finding's path, what a role has in AWS that the plan does not show.
+const IN_AWS: &str = "roleInAws";
 
 pub struct PlanReader<'a> {
     plan: Plan<'a>,
@@ -103,7 +97,7 @@ impl<'a> PlanReader<'a> {
 
     /// Each is read as it is asked for.
     pub fn roles(&self) -> impl Iterator<Item = PlannedRole> {
-        let all = links::by_role(&self.plan).into_iter();
+        let all = links::by_role(&self.plan, self.aws, self.account.as_deref()).into_iter();
         all.map(|(owner, links)| self.read(owner, &links))
     }
 
@@ -127,44 +121,107 @@ impl<'a> PlanReader<'a> {
         unread.map(|it| it.address())
     }
 
+    /// The address and the ARN of each existing policy whose text the plan changes.
+    pub fn edited_policies(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let edited = self
+            .plan
+            .resources
+            .iter()
+            .filter(|it| it.is_edited_policy());
+        edited.map(|it| (it.address(), it.before("arn")))
+    }
+
     fn read(&self, owner: Owner<'a>, links: &Links<'a>) -> PlannedRole {
-        let mut planned = PlannedRole::default();
-        match owner {
-            Owner::Role(role) => self.read_role(role, links, &mut planned),
-            Owner::Elsewhere(first, name) => {
-                planned.address = first.address().to_owned();
-                planned.role.role.name.value = Some(name.to_owned());
-            }
-            Owner::Unknown(resource, field) => {
-                planned.address = resource.address().to_owned();
-                planned.unplaced.push(resource.path(field));
-            }
-        }
-        for policy in links.inline.iter().filter(|it| it.remains()) {
-            let text = self.document(*policy, "policy", &mut planned);
-            planned.role.role.policies.extend(text);
-        }
-        for (attachment, field) in links.attached.iter().filter(|it| it.0.remains()) {
-            self.attach(*attachment, field, &mut planned);
-        }
+        let (Owner::Role(first) | Owner::Elsewhere(first, ..) | Owner::Unknown(first, _)) = owner;
+        let mut planned = PlannedRole {
+            address: first.address().to_owned(),
+            ..PlannedRole::default()
+        };
         for (association, field, namespace) in &links.associations {
+            planned.has_sensitive_association |=
+                association.is_sensitive(field) || association.is_sensitive("namespace_config");
             match namespace {
                 Some(name) => planned.associated.push((*name).to_owned()),
                 None => planned.unplaced.push(association.path(field)),
             }
         }
+        match owner {
+            Owner::Role(role) => self.read_identity(role, &mut planned),
+            Owner::Elsewhere(_, name, _) => planned.role.role.name.value = Some(name.to_owned()),
+            Owner::Unknown(_, field) => planned.unplaced.push(first.path(field)),
+        }
+        let count = links.count_policies(owner);
+        if count > MOST_POLICIES {
+            let why = format!(
+                "its role has {count} policies, and Portreeve's limit is {MOST_POLICIES}; merge \
+                 them or split the role"
+            );
+            let at = FieldPath::default().key(planned.address.clone());
+            (planned.role.problems).push(Finding::refusal(Rule::TooLarge, at, why));
+        } else {
+            self.read_policies(owner, links, &mut planned);
+        }
         planned
     }
 
-    fn read_role(&self, role: Resource<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
-        planned.address = role.address().to_owned();
+    fn read_policies(&self, owner: Owner<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
+        let lists = |field| match owner {
+            Owner::Role(role) => self.plan.is_configured(role, field) == Some(true),
+            _ => false,
+        };
+        match owner {
+            Owner::Role(role) => self.read_own_policies(role, links, planned),
+            Owner::Elsewhere(first, _, Some(in_aws)) => {
+                self.read_in_aws(first.path(IN_AWS), in_aws, links, planned);
+            }
+            // An attachment answers only for itself, but an association hands over the whole role.
+            Owner::Elsewhere(first, _, None) if !links.associations.is_empty() => {
+                (planned.role.role.policies).push(Part::unknown(first.path(IN_AWS)));
+            }
+            _ => {}
+        }
+        for policy in &links.inline {
+            let mut text = self.document(*policy, "policy", planned);
+            if lists("inline_policy") || !links.is_sure_to_stay(policy.text("name")) {
+                text.iter_mut().for_each(drop_denies);
+            }
+            planned.role.role.policies.extend(text);
+        }
+        // A list of all the role's policies detaches what any other resource attaches.
+        let all_lists = links.exclusive_lists + usize::from(lists("managed_policy_arns"));
+        let mut attached = links.attached.clone();
+        attached.sort_by_key(|(_, field)| *field != links::EXCLUSIVE_LIST);
+        for (attachment, field) in attached {
+            let is_sure = all_lists == usize::from(field == links::EXCLUSIVE_LIST);
+            self.attach(attachment, field, is_sure, planned);
+        }
+    }
+
+    /// What a role of another state has, less what the plan takes away.
+    fn read_in_aws(&self, at: FieldPath, role: &AwsRole, links: &Links, planned: &mut PlannedRole) {
+        let inline = role.inline_policies.iter();
+        let inline = inline.filter(|(name, _)| links.keeps_inline(name));
+        let inline =
+            inline.map(|(name, text)| parse_at(at.key(name.clone()), Some(text), Kind::Identity));
+        planned.role.role.policies.extend(inline);
+        let attached = role.attached_policies.iter();
+        for arn in attached.filter(|it| links.keeps_attached(it)) {
+            let policy = self.managed(arn, at.key(arn.clone()), planned);
+            planned.role.managed.push(policy);
+        }
+        let boundary_at = at.key("PermissionsBoundary");
+        let boundary = role.boundary.as_ref();
+        planned.role.boundary = boundary.map(|it| self.managed(it, boundary_at.clone(), planned));
+        (planned.role.needs_boundary, planned.role.needs_denies) = (Some(boundary_at), Some(at));
+    }
+
+    /// Its name, its trust policy and its tags.
+    fn read_identity(&self, role: Resource<'a>, planned: &mut PlannedRole) {
         planned.is_in_plan = true;
         planned.role.role.name = Part {
             path: role.path("name"),
             value: role.text("name").map(str::to_owned),
         };
-        planned.role.needs_boundary = Some(role.path("permissions_boundary"));
-        planned.role.needs_denies = Some(role.path("inline_policy"));
         let fields = [
             "assume_role_policy",
             "inline_policy",
@@ -180,11 +237,17 @@ impl<'a> PlanReader<'a> {
             Some(text) => planned.role.role.trust = planned.role.parse(text, Kind::Trust, &at),
             None => planned.unplaced.push(at),
         }
+        read_tags(role, planned);
+    }
+
+    fn read_own_policies(&self, role: Resource<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
+        planned.role.needs_boundary = Some(role.path("permissions_boundary"));
+        planned.role.needs_denies = Some(role.path("inline_policy"));
         self.read_inline(role, links, planned);
 
         let field = "managed_policy_arns";
         if self.plan.is_configured(role, field) != Some(false) {
-            self.attach(role, field, planned);
+            self.attach(role, field, links.exclusive_lists == 0, planned);
         }
         // Unless it is configured, the list is what was attached before the plan.
         let is_configured = self.plan.is_configured(role, field) == Some(true);
@@ -201,7 +264,6 @@ impl<'a> PlanReader<'a> {
         if role.text(field).is_some() || role.is_unknown(field) {
             planned.role.boundary = self.policies_in(role, field, planned).pop();
         }
-        read_tags(role, planned);
     }
 
     fn read_inline(&self, role: Resource<'a>, links: &Links<'a>, planned: &mut PlannedRole) {
@@ -211,7 +273,7 @@ impl<'a> PlanReader<'a> {
             planned.role.role.policies.push(Part::unknown(at.clone()));
         }
         for (index, block) in items(role.after(field)).iter().enumerate() {
-            let at = at.index(index).key("policy");
+            let (at, name) = (at.index(index).key("policy"), text_at(block, "name"));
             if role
                 .unknown(field)
                 .get(index)
@@ -219,9 +281,12 @@ impl<'a> PlanReader<'a> {
             {
                 planned.role.role.policies.push(Part::unknown(at));
             } else if let Some(text) = at_policy(block).as_str().filter(|it| !it.is_empty())
-                && (is_configured == Some(true) || links.keeps_inline(text_at(block, "name")))
+                && (is_configured == Some(true) || links.keeps_inline(name))
             {
-                let policy = planned.role.parse(text, Kind::Identity, &at);
+                let mut policy = planned.role.parse(text, Kind::Identity, &at);
+                if !links.keeps_inline(name) || links.has_unknown_inline_list {
+                    policy.iter_mut().for_each(drop_denies);
+                }
                 planned.role.role.policies.extend(policy);
             }
         }
@@ -253,8 +318,17 @@ impl<'a> PlanReader<'a> {
         planned.role.parse(&widest.text, Kind::Identity, &at)
     }
 
-    fn attach(&self, resource: Resource<'a>, field: &'static str, planned: &mut PlannedRole) {
-        for policy in self.policies_in(resource, field, planned) {
+    fn attach(
+        &self,
+        resource: Resource<'a>,
+        field: &'static str,
+        is_sure_to_stay: bool,
+        planned: &mut PlannedRole,
+    ) {
+        for mut policy in self.policies_in(resource, field, planned) {
+            if !is_sure_to_stay {
+                drop_denies(&mut policy.text);
+            }
             let mut attached = planned.role.managed.iter();
             if policy.arn.is_none() || attached.all(|it| it.arn != policy.arn) {
                 planned.role.managed.push(policy);
@@ -269,8 +343,22 @@ impl<'a> PlanReader<'a> {
         field: &'static str,
         planned: &mut PlannedRole,
     ) -> Vec<ManagedPolicy> {
+        let policies = self.follow_arns(resource, field, planned);
+        if resource.is_sensitive(field) {
+            // A finding that shows the ARN is placed at the text, which may be another resource's.
+            let texts = policies.iter().map(|it| it.text.path.clone());
+            (planned.sensitive).extend([resource.path(field)].into_iter().chain(texts));
+        }
+        policies
+    }
+
+    fn follow_arns(
+        &self,
+        resource: Resource<'a>,
+        field: &'static str,
+        planned: &mut PlannedRole,
+    ) -> Vec<ManagedPolicy> {
         let at = resource.path(field);
-        planned.note_sensitive(resource, &[field]);
         if let Some(arn) = resource.text(field) {
             return vec![self.managed(arn, at, planned)];
         }
@@ -317,7 +405,7 @@ impl<'a> PlanReader<'a> {
             }
             (None, Some((text, is_sensitive))) => {
                 planned.sensitive.extend(is_sensitive.then(|| at.clone()));
-                super::aws::parse_at(at, Some(text), Kind::Identity)
+                parse_at(at, Some(text), Kind::Identity)
             }
             (None, None) => managed_text(self.aws, arn, at),
         };
@@ -333,6 +421,12 @@ impl<'a> PlanReader<'a> {
         // One that is among the problems has been refused, and need not be named again.
         let text =
             text.unwrap_or_else(|| Part::known(policy.path("policy"), Policy::new(Vec::new())));
+        if ["arn", "name", "path"]
+            .iter()
+            .any(|it| policy.is_sensitive(it))
+        {
+            planned.sensitive.push(text.path.clone());
+        }
         if text.value.is_none() {
             planned.role.not_known_yet.push(text.path.clone());
         }
@@ -353,6 +447,13 @@ impl<'a> PlanReader<'a> {
             ))
         };
         policy.text("arn").map(str::to_owned).or_else(expected)
+    }
+}
+
+/// A policy that the role may or may not have counts only for what it allows.
+fn drop_denies(part: &mut Part<Policy>) {
+    if let Some(policy) = &mut part.value {
+        *policy = Policy::new(policy.allows().cloned().collect());
     }
 }
 
@@ -385,76 +486,5 @@ fn read_tags(role: Resource, planned: &mut PlannedRole) {
     // With no tags at all, the provider leaves `tags_all` unknown.
     if role.is_unknown("tags") {
         planned.role.role.tag_keys = Some(Part::unknown(at));
-    }
-}
-
-impl PlannedRole {
-    fn note_sensitive(&mut self, resource: Resource, fields: &[&'static str]) {
-        let sensitive = fields.iter().filter(|it| resource.is_sensitive(it));
-        self.sensitive.extend(sensitive.map(|it| resource.path(it)));
-    }
-
-    /// Its name in IAM, for a role that is elsewhere too.
-    pub fn name(&self) -> Option<&str> {
-        self.role.role.name.value.as_deref().map(iam_name)
-    }
-
-    pub fn has_sensitive_parts(&self) -> bool {
-        !self.sensitive.is_empty()
-    }
-
-    /// Messages name the namespace, which then comes from a sensitive value.
-    pub fn has_sensitive_trust(&self) -> bool {
-        let trust = self.role.role.trust.as_ref();
-        trust.is_some_and(|it| self.sensitive.contains(&it.path))
-    }
-
-    /// Takes out of a finding whatever it could show of a sensitive value. Any example of a request
-    /// is shaped by every Deny, and a path of escalation by every Allow.
-    pub fn withhold(&self, finding: &mut Finding) {
-        let within = |path: &FieldPath| {
-            let mut parts = self.sensitive.iter();
-            parts.find(|it| path.steps().starts_with(it.steps()))
-        };
-        let part = within(&finding.path);
-        let managed = self.role.managed.iter().chain(&self.role.boundary);
-        let mut policies = self
-            .role
-            .role
-            .policies
-            .iter()
-            .chain(managed.map(|it| &it.text));
-        let boundary = self.role.boundary.as_ref().map(|it| &it.text.path);
-        let limits = |it: &Part<Policy>| {
-            Some(&it.path) == boundary || it.value.iter().any(|it| it.denies().next().is_some())
-        };
-        let shows = match finding.rule {
-            Rule::IamUnknownValue => false,
-            _ if part.is_some() || self.has_sensitive_trust() => true,
-            Rule::IamEscalation => policies.any(|it| within(&it.path).is_some()),
-            Rule::IamCeiling | Rule::IamForbidden | Rule::IamUndecided => {
-                policies.any(|it| within(&it.path).is_some() && limits(it))
-            }
-            _ => false,
-        };
-        if shows {
-            finding.path = part.cloned().unwrap_or_else(|| finding.path.clone());
-            let by = finding
-                .guardrail()
-                .map(|it| format!(" of guardrail {it:?}"));
-            finding.message = format!(
-                "has a finding by this rule{}; the details are left out, as the plan marks a \
-                 value of the role as sensitive",
-                by.unwrap_or_default()
-            );
-        }
-    }
-}
-
-/// The address of the resource that a finding is about.
-pub fn address_of(finding: &Finding) -> Option<&str> {
-    match finding.path.steps().first()? {
-        Step::Key(address) => Some(address),
-        Step::Index(_) => None,
     }
 }

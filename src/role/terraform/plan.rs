@@ -60,6 +60,11 @@ impl<'a> Resource<'a> {
         texts_at(self.entry, "change.actions").any(|it| it == "forget")
     }
 
+    pub fn is_edited_policy(self) -> bool {
+        let is_existing = self.kind() == "aws_iam_policy" && !self.before("arn").is_empty();
+        is_existing && self.remains() && self.text("policy") != Some(self.before("policy"))
+    }
+
     pub fn before(self, field: &str) -> &'a str {
         text_at(at(self.entry, "change.before"), field)
     }

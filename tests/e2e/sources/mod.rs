@@ -6,6 +6,7 @@ mod admission;
 mod inventory;
 mod objects;
 mod plans;
+mod plans_over_aws;
 mod table;
 
 use serde_json::{Value, json};
@@ -29,6 +30,10 @@ fn document(statements: &[Value]) -> Value {
 fn reading(bucket: &str) -> String {
     let resource = format!("arn:aws:s3:::acme-{bucket}/*");
     document(&[allow("s3:GetObject", &resource)]).to_string()
+}
+
+fn denying_all() -> String {
+    document(&[json!({"Effect": "Deny", "Action": "*", "Resource": "*"})]).to_string()
 }
 
 /// Admits the ServiceAccounts `NAMESPACE:NAME` that match.

@@ -38,7 +38,6 @@ async fn acks_traps_are_closed() {
         ]
     };
     let others_role = format!("arn:aws:iam::{ACCOUNT}:role/shop_/billing_api");
-    let deny = document(&[json!({"Effect": "Deny", "Action": "*", "Resource": "*"})]).to_string();
     let shielded = json!({"inlinePolicies": {"own": reading("payroll")}, "policyRefs": [{"from": {"name": "read"}}]});
     expect(vec![
         (
@@ -87,7 +86,10 @@ async fn acks_traps_are_closed() {
             vec![referring(json!({"name": "read", "namespace": "billing"}))],
             "iam-reference",
         ),
-        (vec![ack_policy(&deny), ack_role(shielded)], "iam-ceiling"),
+        (
+            vec![ack_policy(&denying_all()), ack_role(shielded)],
+            "iam-ceiling",
+        ),
         (association(json!({})), ""),
         (association(json!({"namespace": "billing"})), "iam-trust"),
         (
@@ -161,7 +163,42 @@ async fn crossplanes_traps_are_closed() {
         "own",
         json!({"role": "shop.api", "policy": reading("shop")}),
     );
+    let shielded = crossplane_role(json!({"inlinePolicy": [
+        {"name": "wide", "policy": reading("payroll")}, {"name": "deny", "policy": denying_all()},
+    ]}));
+    let again = json!({"inlinePolicy": [{}, {}, {"name": "deny", "policy": reading("shop")}]});
+    let association = |fields| {
+        let spec = json!({"forProvider": merged(json!({"roleArn": "shop.api"}), &fields)});
+        object(
+            "eks.aws.m.upbound.io/v1beta1",
+            "PodIdentityAssociation",
+            "a",
+            spec,
+        )
+    };
+    let on_path = |path| {
+        merged(
+            policy("shop"),
+            &json!({"spec": {"forProvider": {"path": path}}}),
+        )
+    };
     expect(vec![
+        (vec![shielded.clone(), own_policy.clone()], ""),
+        (
+            vec![
+                shielded.clone(),
+                external(own_policy.clone(), "shop.api:deny"),
+            ],
+            "iam-name",
+        ),
+        (
+            vec![merged(shielded, &json!({"spec": {"initProvider": again}}))],
+            "iam-ceiling",
+        ),
+        (vec![association(json!({"namespace": "shop"}))], ""),
+        (vec![association(json!({}))], "iam-trust"),
+        (vec![on_path("/work/")], ""),
+        (vec![on_path("/work")], "iam-name"),
         (
             initially(json!({"inlinePolicy": [{"policy": reading("payroll")}]})),
             "iam-ceiling",
@@ -218,6 +255,24 @@ async fn an_object_that_no_guardrail_selects_is_listed() {
         ["api: no IamGuardrail selects its namespace"]
     );
     assert_eq!(checked.ran.code, Some(0));
+}
+
+#[tokio::test]
+async fn the_platforms_association_with_a_role_from_elsewhere_is_listed() {
+    let spec = json!({"forProvider": {"namespace": "shop", "roleArn": "admin"}});
+    let association = object(
+        "eks.aws.upbound.io/v1beta1",
+        "PodIdentityAssociation",
+        "a",
+        spec,
+    );
+    let listed = check(&[guardrail(json!({})), association], &[])
+        .await
+        .not_judged();
+    assert!(
+        listed[0].contains("no object declares the role"),
+        "{listed:?}"
+    );
 }
 
 #[tokio::test]

@@ -222,12 +222,19 @@ async fn opentofus_own_plans_give_their_findings() {
 
 #[tokio::test]
 async fn a_deferred_document_is_judged_as_far_as_it_is_known() {
-    for (action, expected) in [
-        ("iam:PassRole", ""),
-        ("sqs:SendMessage", "iam-unknown-value"),
-        ("sqs:PurgeQueue", "iam-ceiling"),
+    let sending = |queue: &str| json!({"actions": ["sqs:SendMessage"], "resources": [null, format!("arn:aws:sqs:eu-west-1:{ACCOUNT}:{queue}")]});
+    for (fields, expected) in [
+        (json!({"actions": ["iam:PassRole"]}), ""),
+        (json!({"actions": ["sqs:SendMessage"]}), "iam-unknown-value"),
+        (json!({"actions": ["sqs:PurgeQueue"]}), "iam-ceiling"),
+        (sending("orders"), "iam-unknown-value"),
+        (sending("payroll"), "iam-ceiling iam-unknown-value"),
+        (
+            json!({"not_actions": ["iam:*"]}),
+            "iam-ceiling iam-unknown-value",
+        ),
     ] {
-        let statement = json!({"effect": null, "actions": [action], "resources": [null]});
+        let statement = merged(json!({"effect": null, "resources": [null]}), &fields);
         let unknown = json!({"json": true, "statement": [{"resources": [true]}]});
         let data = created(
             "aws_iam_policy_document.queue",
@@ -248,7 +255,125 @@ async fn a_deferred_document_is_judged_as_far_as_it_is_known() {
         assert_eq!(
             check(&[guardrail(json!({})), plan], &[]).await.rules(),
             expected,
-            "{action}"
+            "{fields}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_deny_that_the_plan_may_remove_does_not_count() {
+    let inline = |address: &str, name, text: String| {
+        let after = json!({"role": "shop_api", "name": name, "policy": text});
+        created(&format!("aws_iam_role_policy.{address}"), after, json!({}))
+    };
+    let arn = format!("arn:aws:iam::{ACCOUNT}:policy/deny");
+    let managed = created(
+        "aws_iam_policy.deny",
+        json!({"arn": arn, "policy": denying_all()}),
+        json!({}),
+    );
+    let attached = created(
+        "aws_iam_role_policy_attachment.deny",
+        json!({"role": "shop_api", "policy_arn": arn}),
+        json!({}),
+    );
+    let only = |kind: &str, field: &str, list: Value| {
+        let after = json!({"role_name": "shop_api", field: list});
+        created(
+            &format!("aws_iam_role_{kind}_exclusive.all"),
+            after,
+            json!({}),
+        )
+    };
+    let deny = inline("deny", "deny", denying_all());
+    for (others, expected) in [
+        (vec![deny.clone()], ""),
+        (
+            vec![
+                deny.clone(),
+                only("policies", "policy_names", json!(["own", "deny"])),
+            ],
+            "",
+        ),
+        (
+            vec![
+                deny.clone(),
+                only("policies", "policy_names", json!(["own"])),
+            ],
+            "iam-ceiling",
+        ),
+        (
+            vec![deny, inline("again", "deny", reading("shop"))],
+            "iam-ceiling",
+        ),
+        (vec![attached.clone()], ""),
+        (
+            vec![
+                attached.clone(),
+                only("policy_attachments", "policy_arns", json!([arn])),
+            ],
+            "",
+        ),
+        (
+            vec![
+                attached,
+                only("policy_attachments", "policy_arns", json!([])),
+            ],
+            "iam-ceiling",
+        ),
+        (
+            Vec::from_iter((0..100).map(|n| inline(&format!("p{n}"), "p", reading("shop")))),
+            "too-large",
+        ),
+    ] {
+        let own = [
+            role(json!({}), json!({})),
+            inline("own", "own", reading("payroll")),
+            managed.clone(),
+        ];
+        let checked = check(
+            &[guardrail(json!({})), plan(&[&own, &others[..]].concat())],
+            &[],
+        )
+        .await;
+        assert_eq!(checked.rules(), expected, "{others:#?}");
+    }
+}
+
+#[tokio::test]
+async fn a_sensitive_name_or_namespace_is_not_shown() {
+    let sensitive = |change, field: &str| {
+        merged(
+            change,
+            &json!({"change": {"after_sensitive": {field: true}}}),
+        )
+    };
+    let arn = format!("arn:aws:iam::{ACCOUNT}:policy/hush");
+    let bounded = role(json!({"permissions_boundary": arn}), json!({}));
+    let policy = created(
+        "aws_iam_policy.b",
+        json!({"arn": arn, "policy": reading("shop")}),
+        json!({}),
+    );
+    let after = json!({"namespace": "hush", "role_arn": "shop_api"});
+    let association = created("aws_eks_pod_identity_association.a", after, json!({}));
+    for changes in [
+        [
+            sensitive(bounded.clone(), "permissions_boundary"),
+            policy.clone(),
+        ],
+        [bounded, sensitive(policy, "name")],
+        [
+            role(json!({}), json!({})),
+            sensitive(association, "namespace"),
+        ],
+    ] {
+        let guardrail = guardrail(json!({"permissionsBoundary": "k8s"}));
+        let checked = check(&[guardrail, plan(&changes)], &[]).await;
+        let (rules, shown) = (checked.rules(), format!("{:?}", checked.ran));
+        assert!(
+            rules.contains("iam-boundary") && !shown.contains("hush"),
+            "{shown}"
         );
     }
 }
