@@ -1,6 +1,6 @@
 //! The roles that pods get through EKS Pod Identity. A pod needs both an association and the trust.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use super::{
     account::Accounts,
@@ -10,9 +10,9 @@ use super::{
     session::{Session, Start},
 };
 use crate::{
-    model::{self, Key, arn::Arn},
+    model::{self, FieldPath, Key, arn::Arn},
     policy::{Call, Context, KeyValue, Kind, Policy, Principal, TAG_SESSION, Truth},
-    role::{Part, aws::read_policy},
+    role::{Part, aws::read_policy, iamrole::parsed::POD_IDENTITY},
 };
 
 const TAGS: [&str; 6] = [
@@ -25,7 +25,7 @@ const TAGS: [&str; 6] = [
 ];
 
 pub struct Association<'a> {
-    pub stored: &'a model::Association,
+    pub stored: Cow<'a, model::Association>,
     /// The role that EKS assumes.
     first: RoleId,
     /// The role whose credentials the pod gets: the target, if there is one.
@@ -35,12 +35,16 @@ pub struct Association<'a> {
     external_id: Option<String>,
     /// False if it may be another cluster's.
     is_surely_ours: bool,
+    /// It was not read. An Iamrole asks for it, and for the trust that it needs.
+    is_declared: bool,
 }
 
 /// The name that this cluster has in EKS.
 pub fn cluster_name<'a>(roles: &'a Roles) -> Option<&'a str> {
     let described = roles.aws.cluster.as_ref().map(|it| it.name.as_str());
-    described.or(roles.identity.cluster.as_deref())
+    described
+        .or(roles.eks_cluster.as_deref())
+        .or(roles.identity.cluster.as_deref())
 }
 
 /// Clusters in other accounts and regions may have the same name.
@@ -76,7 +80,8 @@ pub fn of_cluster<'a>(roles: &mut Roles<'a>) -> Vec<Association<'a>> {
             )
         };
         Some(Association {
-            stored,
+            stored: Cow::Borrowed(*stored),
+            is_declared: false,
             first,
             held: match &stored.target_role_arn {
                 Some(target) => roles.named_by(target)?,
@@ -92,7 +97,39 @@ pub fn of_cluster<'a>(roles: &mut Roles<'a>) -> Vec<Association<'a>> {
             is_surely_ours: clusters.len() == 1,
         })
     };
-    ours.iter().filter_map(read).collect()
+    let mut associations: Vec<_> = ours.iter().filter_map(read).collect();
+    add_declared(roles, &mut associations);
+    associations
+}
+
+/// A ServiceAccount has one association, so one that was read leaves no room for an Iamrole's.
+fn add_declared(roles: &Roles, associations: &mut Vec<Association>) {
+    let surely_ours = associations.iter().filter(|it| it.is_surely_ours);
+    let read: BTreeSet<_> = surely_ours.map(Association::service_account).collect();
+    for (id, role) in roles.iter() {
+        let Some(iamrole) = &role.iamrole else {
+            continue;
+        };
+        let names = role.pod_identity_accounts.iter();
+        for name in names.filter(|name| !read.contains(&Key::new(&iamrole.namespace, *name))) {
+            associations.push(Association {
+                stored: Cow::Owned(model::Association {
+                    cluster_name: cluster_name(roles).unwrap_or_default().to_owned(),
+                    namespace: iamrole.namespace.clone(),
+                    service_account: name.clone(),
+                    role_arn: role.arn.to_string(),
+                    ..model::Association::default()
+                }),
+                first: id,
+                held: id,
+                policy: None,
+                cluster_arn: None,
+                external_id: None,
+                is_surely_ours: true,
+                is_declared: true,
+            });
+        }
+    }
 }
 
 pub fn add(roles: &Roles, accounts: &mut Accounts, graph: &mut Graph) {
@@ -114,9 +151,14 @@ pub fn add(roles: &Roles, accounts: &mut Accounts, graph: &mut Graph) {
         graph.link(Edge::from(account.pod), user);
         // AWS does not say whether its agent takes a token that was minted for no running pod.
         graph.link(Edge::from(account.token).conditional_if(true), user);
+        let cause = if association.is_declared {
+            Cause::Trust(association.held, FieldPath::annotation(POD_IDENTITY))
+        } else {
+            Cause::Association(index)
+        };
         let edge = Edge::from(user)
             .by(How::PodIdentity)
-            .because(Cause::Association(index))
+            .because(cause)
             .conditional_if(truth != Truth::Yes);
         let held = graph.session(session(association.held));
         graph.link(edge, held);
@@ -141,6 +183,7 @@ impl Association<'_> {
         match key {
             _ if !self.has_tags() || !Self::is_tag(key) => KeyValue::Absent,
             "eks-cluster-arn" => known(&self.cluster_arn),
+            "eks-cluster-name" if self.stored.cluster_name.is_empty() => KeyValue::Unknown,
             "eks-cluster-name" => KeyValue::Is(&self.stored.cluster_name),
             "kubernetes-namespace" => KeyValue::Is(&self.stored.namespace),
             "kubernetes-service-account" => KeyValue::Is(&self.stored.service_account),
@@ -150,6 +193,9 @@ impl Association<'_> {
 
     /// Whether EKS can get the credentials that the pod is to have.
     fn is_usable(&self, first: Session, roles: &Roles) -> Truth {
+        if self.is_declared {
+            return Truth::Yes;
+        }
         let (Some(caller), Some(held)) = (roles.caller(first), roles.get(self.held)) else {
             return Truth::No;
         };

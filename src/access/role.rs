@@ -19,8 +19,8 @@ use crate::{
     policy::{Kind, Policy},
     role::{
         self, Part,
-        aws::{AwsRoleReader, read_policy},
-        iamrole,
+        aws::{AwsRoleReader, managed_text, read_policy},
+        iamrole::{self, spec::MANAGED_POLICIES},
     },
 };
 
@@ -46,6 +46,8 @@ pub struct Role<'a> {
     pub in_aws: Option<&'a AwsRole>,
     /// Those that its Iamrole trusts, unless AWS says whom it trusts.
     pub service_accounts: Vec<String>,
+    /// The same for Pod Identity.
+    pub pod_identity_accounts: Vec<String>,
 }
 
 pub struct Roles<'a> {
@@ -56,6 +58,8 @@ pub struct Roles<'a> {
     pub is_account_guessed: bool,
     /// By a flag or by EKS. The settings' region is only where IAM is called.
     pub given_region: Option<String>,
+    /// The cluster's name in EKS, if `AwsConfig` gives it.
+    pub eks_cluster: Option<String>,
     /// Those of this cluster.
     pub associations: Vec<Association<'a>>,
     /// The ServiceAccounts that have one.
@@ -89,6 +93,7 @@ impl<'a> Roles<'a> {
             identity,
             is_account_guessed,
             given_region,
+            eks_cluster: iam.eks_cluster().map(str::to_owned),
             associations: Vec::new(),
             associated: HashSet::new(),
             scps: read_scps(aws),
@@ -165,6 +170,7 @@ impl<'a> Roles<'a> {
             model: None,
             in_aws: None,
             service_accounts: Vec::new(),
+            pod_identity_accounts: Vec::new(),
         }
     }
 
@@ -175,7 +181,7 @@ impl<'a> Roles<'a> {
         id
     }
 
-    fn declare(&mut self, summary: RoleSummary) {
+    fn declare(&mut self, mut summary: RoleSummary) {
         let name = summary.role.name.value.clone();
         let name = name.unwrap_or_else(|| summary.key.to_string());
         let mut role = self.new_role(&name, summary.arn.as_deref());
@@ -194,8 +200,13 @@ impl<'a> Roles<'a> {
                 "{state}, so AWS may hold an older policy or no role"
             )),
         };
+        let managed = summary.managed_policies.iter().enumerate();
+        summary.role.policies.extend(managed.map(|(index, arn)| {
+            managed_text(self.aws, arn, FieldPath::of(MANAGED_POLICIES).index(index))
+        }));
         self.push(Role {
             iamrole: Some(summary.key),
+            pod_identity_accounts: summary.pod_identity_accounts,
             model: Some(summary.role),
             service_accounts: summary.service_accounts,
             ..role

@@ -35,7 +35,8 @@ use tokio::sync::watch;
 pub use self::{
     command::read_config,
     config::{
-        AwsConfig, AwsConfigSpec, ConfigError, DeletionPolicy, judge_config, read_spec, tag_problem,
+        AwsConfig, AwsConfigSpec, ConfigError, DeletionPolicy, is_eks_cluster_name, judge_config,
+        read_spec, tag_problem,
     },
     connection::NotReady,
     openshift::Mode,

@@ -59,7 +59,7 @@ impl Session {
             account,
             partition,
             region: settings.region.clone(),
-            iam: iam::Client::new(&iam_config(&config, &settings), rate),
+            iam: iam::Client::new(&iam_config(&config, &settings), &config, rate),
             caller: arn,
             settings,
             config,

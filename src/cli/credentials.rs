@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, or -, with your AwsConfig, iam-manager's ConfigMap, and Iamroles named outside the pattern
+    /// Files, or -, with your AwsConfig, guardrails, exemptions, iam-manager's ConfigMap, and Iamroles named outside the pattern
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[arg(long, default_value = "policy")]
@@ -69,6 +69,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let inventory: Inventory = documents.iter().map(|document| &document.value).collect();
     let identity = ClusterIdentity {
         cluster: args.cluster_name,
+        account: args.account.clone(),
+        region: args.region.clone(),
         ..ClusterIdentity::default()
     };
     let scope = iam_sync::InventoryJudge::new(&inventory, identity).scope()?;

@@ -68,7 +68,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         Ok(preview)
     })?;
     match args.format {
-        Format::Text => output::print_text(|out| write_text(out, &preview))?,
+        Format::Text => {
+            output::print_text(|out| write_text(out, &preview, args.iam_manager_config))?
+        }
         Format::Json => output::print_json(&preview)?,
     }
     let count = |action| {
@@ -94,7 +96,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
 }
 
-fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, preview: &Preview, has_iam_manager: bool) -> io::Result<()> {
     let mut counts = BTreeMap::<_, usize>::new();
     for role in &preview.roles {
         *counts.entry(role.action).or_default() += 1;
@@ -110,7 +112,12 @@ fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
             "{BOLD}orphan {BOLD:#} {name}\n  {reason}; the role is left as it is"
         )?;
     }
-    if !preview.rollback.is_empty() {
+    let rollback = if has_iam_manager {
+        preview.rollback.as_slice()
+    } else {
+        &[]
+    };
+    if !rollback.is_empty() {
         writeln!(out, "\n{BOLD}If you went back to iam-manager:{BOLD:#}")?;
     }
     for Hazard {
@@ -118,7 +125,7 @@ fn write_text(out: &mut dyn Write, preview: &Preview) -> io::Result<()> {
         object,
         path,
         message,
-    } in &preview.rollback
+    } in rollback
     {
         let style = if *effect == Harm::Changes { DIM } else { RED };
         let problem = format!("{object}: {path}: {message}");
@@ -185,6 +192,9 @@ fn write_role(out: &mut dyn Write, role: &Forecast) -> io::Result<()> {
             "  points the ServiceAccount {} at the role",
             printable(name)
         )?;
+    }
+    for name in &role.released_service_accounts {
+        writeln!(out, "  releases the ServiceAccount {}", printable(name))?;
     }
     for policy in &role.added_grants {
         writeln!(

@@ -6,10 +6,10 @@ use serde_json::Value;
 use super::{
     InventoryJudge, cut,
     inventory_judge::parse_iamrole,
-    judge::{Trigger, judge},
+    judge::{Trigger, asked_policies, judge},
 };
 use crate::{
-    model::{Finding, NamespaceInfo, at_mut, text_at},
+    model::{Finding, NamespaceInfo, Rule, at_mut, text_at},
     role::{
         document,
         guardrail::{AllowedByExemption, AllowedByGuardrail, CutError},
@@ -66,6 +66,12 @@ impl InventoryJudge<'_> {
                 .collect(),
             notes: Vec::new(),
         };
+        for (shown, guardrail) in allowed.guardrails.iter_mut().zip(&applying.guardrails) {
+            let problem = self.rules.judge_boundary(guardrail, &applying);
+            let problem = problem.filter(|it| it.rule != Rule::IamUnknownIdentity);
+            (shown.problems)
+                .extend(problem.map(|it| format!("no Iamrole keeps it: {}", it.message)));
+        }
         let text = serde_json::json!([allowed.guardrails, allowed.exemptions]).to_string();
         let flags = [
             ("{{cluster}}", "--cluster-name"),
@@ -103,24 +109,44 @@ impl InventoryJudge<'_> {
         findings
     }
 
-    /// The Iamrole with the widest policy that passes, in the version in which it was written.
+    /// The Iamrole with the widest policy that passes and without the managed policies that do not,
+    /// in the version in which it was written.
     pub fn narrow(&self, object: &Value) -> Result<NarrowedRole, CutError> {
         let role = parse_iamrole(object).ok_or(CutError::Unreadable)?;
-        let policy = role
-            .spec
-            .as_ref()
-            .map_err(|_| CutError::Unreadable)?
-            .policy
-            .value();
-        let cut = self.ask(&role, |subject| {
-            cut::narrow(subject, &self.rules, policy.clone())
-        })?;
+        let spec = role.spec.as_ref().map_err(|_| CutError::Unreadable)?;
+        let policy = spec.policy.value();
+        let mut cut = cut::Cut::nothing_from(policy.clone());
+        if spec.has_policy {
+            cut = self.ask(&role, |it| cut::narrow(it, &self.rules, policy.clone()))?;
+        }
+        let mut managed = asked_policies(&role);
+        self.ask(&role, |subject| {
+            let applying = self.rules.for_role(&role, subject.namespace);
+            managed.retain(|policy| {
+                // One that waits for a flag such as --account may well pass.
+                let refusal = self.rules.policy_refusal(policy, &applying);
+                let is_kept = refusal.is_none_or(|it| it.rule == Rule::IamUnknownIdentity);
+                let removed = policy.arn.iter().filter(|_| !is_kept);
+                cut.notes
+                    .extend(removed.map(|arn| format!("removed the managed policy {arn}")));
+                is_kept
+            });
+        });
 
         let converted = conversion::convert(object.clone(), &format!("{GROUP}/v1alpha1"));
         let mut converted = converted.map_err(|_| CutError::Unreadable)?;
-        let written =
-            at_mut(&mut converted, "spec.PolicyDocument.Statement").ok_or(CutError::Unreadable)?;
-        if cut.document != policy {
+        let fields = at_mut(&mut converted, "spec").and_then(Value::as_object_mut);
+        let fields = fields.ok_or(CutError::Unreadable)?;
+        if managed.len() < spec.managed_policies.len() {
+            let kept: Value = managed.iter().map(|it| it.arn.clone()).collect();
+            fields.remove("ManagedPolicyArns");
+            fields.extend((!managed.is_empty()).then(|| ("ManagedPolicyArns".to_owned(), kept)));
+        }
+        if !managed.is_empty() && document::statements(&cut.document).is_empty() {
+            fields.remove("PolicyDocument");
+        } else if cut.document != policy {
+            let written = at_mut(&mut converted, "spec.PolicyDocument.Statement");
+            let written = written.ok_or(CutError::Unreadable)?;
             // What is judged has been tidied for IAM, so statements that stay get their spelling back.
             let before = document::one_or_many(written).to_vec();
             let tidied = document::statements(&policy);
@@ -138,7 +164,7 @@ impl InventoryJudge<'_> {
         }
         let object = conversion::convert(converted, text_at(object, "apiVersion"));
         Ok(NarrowedRole {
-            has_nothing_left: !document::grants(&cut.document),
+            has_nothing_left: managed.is_empty() && !document::grants(&cut.document),
             object: object.map_err(|_| CutError::Unreadable)?,
             notes: cut.notes,
         })

@@ -8,8 +8,10 @@ use super::{
     trust,
 };
 use crate::{
+    model::FieldPath,
     policy::EscalationPath,
     role::{
+        ManagedPolicy,
         document::{normal_form, statements},
         guardrail::{CutError, Exemption, OpenPath, close_path},
     },
@@ -93,6 +95,36 @@ pub fn revoke_trust(
     Ok(statements(&document).to_vec())
 }
 
+/// Whether only expired exemptions admitted a managed policy, or a sentence if that is not known.
+pub fn has_policy_expired(
+    subject: RoleInNamespace,
+    rules: &Rules,
+    arn: &str,
+) -> Result<bool, String> {
+    let applying = with_unsettled(subject, rules);
+    if rules.has_policy_expired(arn, &applying) {
+        return Ok(true);
+    }
+    let templated = applying.expired.iter().find(|expired| {
+        let uses = |entry: &str| {
+            expired
+                .namespace_templates
+                .iter()
+                .any(|it| entry.contains(it.as_str()))
+        };
+        expired.written_policies().any(uses)
+    });
+    let policy = ManagedPolicy::unread(arn, FieldPath::default());
+    match templated.filter(|_| rules.policy_refusal(&policy, &applying).is_some()) {
+        None => Ok(false),
+        Some(expired) => Err(format!(
+            "the role still has {arn}, and the expired IamExemption {:?} may have admitted that when \
+             the Namespace had other labels or annotations; make the Iamrole pass, or delete it",
+            expired.name
+        )),
+    }
+}
+
 /// A sentence if the policy may still hold what an expired exemption admitted under other values of
 /// the Namespace's labels and annotations.
 pub fn doubt(subject: RoleInNamespace, rules: &Rules, left: &Value) -> Option<String> {
@@ -123,7 +155,7 @@ fn with_unsettled<'a>(subject: RoleInNamespace<'a>, rules: &'a Rules) -> Applyin
 }
 
 impl Cut {
-    fn nothing_from(document: Value) -> Self {
+    pub fn nothing_from(document: Value) -> Self {
         Self {
             document,
             notes: Vec::new(),

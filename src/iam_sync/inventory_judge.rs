@@ -75,7 +75,9 @@ impl<'a> InventoryJudge<'a> {
                 guardrails,
                 exemptions: Exemptions::at(Timestamp::now(), exemptions),
                 foreign_roles: foreign_roles.into(),
-            },
+                policy_writers: Vec::new(),
+            }
+            .with_namespaces(|| namespaces.values().cloned().map(Arc::new).collect()),
             namespaces,
             role_objects: Index::new(
                 (inventory.objects().iter())

@@ -178,7 +178,9 @@ impl Iam {
             settings,
             guardrails: self.inputs.guardrails.all(),
             exemptions: Exemptions::at(Timestamp::now(), self.inputs.exemptions.all()),
+            policy_writers: Vec::new(),
         }
+        .with_namespaces(|| self.cluster.namespaces.all())
     }
 
     /// The warnings on an `IamExemption` that depend on the cluster.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 
-use super::{Iam, own_roles::ForeignRoles, settings::Settings};
+use super::{Iam, judge::Rules, own_roles::ForeignRoles, settings::Settings};
 use crate::aws::Scope;
 
 /// Folds a burst of changes into one pass over the roles.
@@ -43,10 +43,8 @@ impl Iam {
 
     /// `None` while `AwsConfig` is unusable: the defaults would ask for roles with no boundary.
     fn scope(&self) -> Option<Scope> {
-        let settings = Settings {
-            config: self.aws.config().ok()?,
-            ..self.rules().settings
-        };
+        let mut rules = self.rules();
+        rules.settings.config = self.aws.config().ok()?;
         // Other names come from the pattern, which the scope covers whole.
         let names = self.inputs.roles.all().into_iter().filter_map(|role| {
             let namespace = self.cluster.namespaces.get("", &role.key.namespace);
@@ -55,8 +53,48 @@ impl Iam {
             if !is_own_choice {
                 return None;
             }
-            settings.name_of(&role, privileged).ok()
+            rules.settings.name_of(&role, privileged).ok()
         });
-        Some(settings.scope(names))
+        Some(rules.scope(names))
+    }
+}
+
+impl Rules {
+    /// What Portreeve's permissions must cover. `names` are those of the roles it is to keep.
+    pub fn scope(&self, names: impl IntoIterator<Item = String>) -> Scope {
+        let identity = self.settings.resolved_identity();
+        let known = [
+            ("cluster", &identity.cluster),
+            ("account", &identity.account),
+        ];
+        // A template whose value differs from one namespace to the next becomes a wildcard.
+        let widened = |written: &str| {
+            let fill = |(position, piece): (usize, &str)| match piece.split_once("}}") {
+                Some((template, rest)) if position > 0 => {
+                    let value = known.iter().find(|(name, _)| *name == template);
+                    let value = value.and_then(|(_, value)| value.as_deref());
+                    format!("{}{rest}", value.unwrap_or("*"))
+                }
+                _ => piece.to_owned(),
+            };
+            written
+                .split("{{")
+                .enumerate()
+                .map(fill)
+                .collect::<String>()
+        };
+        let boundaries = self
+            .guardrails
+            .iter()
+            .filter_map(|it| it.written_boundary());
+        let mut opening = self.guardrails.iter().filter(|it| it.opens_namespace());
+        Scope {
+            guardrail_boundaries: boundaries.map(widened).collect(),
+            has_unbounded_roles: self.settings.boundary().is_none()
+                && (self.settings.legacy.is_some()
+                    || opening.any(|it| it.written_boundary().is_none())),
+            vouched_policies: self.vouched_patterns().map(widened).collect(),
+            ..self.settings.scope(names)
+        }
     }
 }

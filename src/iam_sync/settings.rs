@@ -1,6 +1,6 @@
 //! The platform's settings for roles: `AwsConfig`, over iam-manager's ConfigMap, over defaults.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const DEFAULT_PATTERN: &str = "k8s-{{cluster}}.{{namespace}}.{{name}}";
+const NO_ACCOUNT: &str = "000000000000";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -86,8 +87,34 @@ impl Settings {
     /// has only the right length, and no role is synced.
     pub fn arn(&self, resource: &str) -> String {
         let partition = self.region().map_or("aws", arn::partition_of);
-        let account = self.account().unwrap_or("000000000000");
+        let account = self.account().unwrap_or(NO_ACCOUNT);
         format!("arn:{partition}:iam::{account}:{resource}")
+    }
+
+    /// The ARN of a managed policy that is given by its name or its ARN.
+    pub fn policy_arn(&self, policy: &str) -> String {
+        if policy.starts_with("arn:") {
+            policy.to_owned()
+        } else {
+            self.arn(&format!("policy/{policy}"))
+        }
+    }
+
+    /// The cluster's name in EKS. Without it no association is made.
+    pub fn eks_cluster(&self) -> Option<&str> {
+        self.config.eks_cluster.as_deref()
+    }
+
+    /// Like `arn`, it has only about the right length until the account and the region are known.
+    pub fn eks_cluster_arn(&self) -> Option<String> {
+        let (name, region) = (self.eks_cluster()?, self.region().unwrap_or("us-east-1"));
+        let (partition, account) = (
+            arn::partition_of(region),
+            self.account().unwrap_or(NO_ACCOUNT),
+        );
+        Some(format!(
+            "arn:{partition}:eks:{region}:{account}:cluster/{name}"
+        ))
     }
 
     /// The issuer whose IAM provider Portreeve is asked to create.
@@ -141,6 +168,12 @@ impl Settings {
             .map_or(&[], Vec::as_slice)
     }
 
+    /// The same, as ARNs.
+    pub fn platforms_policies(&self) -> BTreeSet<String> {
+        let listed = self.managed_policies().iter();
+        listed.map(|policy| self.policy_arn(policy)).collect()
+    }
+
     pub fn default_trust(&self) -> Option<DefaultTrust<'_>> {
         let legacy = || {
             self.legacy
@@ -186,14 +219,14 @@ impl Settings {
         }
     }
 
-    /// What Portreeve's permissions must cover. `names` are those of the roles it is to keep.
+    /// What Portreeve's permissions must cover, but for the guardrails. `names` are those of the roles it is to keep.
     pub fn scope(&self, names: impl IntoIterator<Item = String>) -> Scope {
         let glob = self.pattern().glob().ok();
         let prefix = glob.as_deref().map(|glob| glob.trim_end_matches('*'));
         let outside = names
             .into_iter()
             .filter(|name| prefix.is_none_or(|p| !name.starts_with(p)));
-        let outside: std::collections::BTreeSet<_> = outside.collect();
+        let outside: BTreeSet<_> = outside.collect();
         Scope {
             role_name_globs: glob.into_iter().chain(outside).collect(),
             has_inventory: self.config.inventory.interval().is_some(),
@@ -202,6 +235,9 @@ impl Settings {
             oidc_provider_host: self.oidc_host_to_register().map(str::to_owned),
             reads_policies: self.prunes(),
             fallback_region: self.legacy.as_ref().map(|legacy| legacy.region.clone()),
+            eks_cluster: self.config.eks_cluster.clone(),
+            eks_region: (self.identity.region.clone()).or_else(|| self.config.region.clone()),
+            ..Scope::default()
         }
     }
 

@@ -23,12 +23,21 @@ pub struct RoleSummary {
     pub role: Role,
     /// They are trusted beside the trust policy's statements.
     pub service_accounts: Vec<String>,
+    /// Those that get the role through an association.
+    pub pod_identity_accounts: Vec<String>,
+    /// The ARNs of the managed policies that it asks for, which `role` leaves out.
+    pub managed_policies: Vec<String>,
 }
 
 impl InventoryJudge<'_> {
     /// The identity that was given, with what the settings add to it.
     pub fn identity(&self) -> ClusterIdentity {
         self.rules.settings.resolved_identity()
+    }
+
+    /// The cluster's name in EKS, if `AwsConfig` gives it.
+    pub fn eks_cluster(&self) -> Option<&str> {
+        self.rules.settings.eks_cluster()
     }
 
     /// Takes from the Iamrole's documents what expired exemptions admitted, and gives its attached
@@ -63,6 +72,9 @@ impl InventoryJudge<'_> {
                     {
                         *trust = Document::new(&json!({"Version": VERSION, "Statement": left}));
                     }
+                    (spec.managed_policies).retain(|arn| {
+                        cut::has_policy_expired(subject, &self.rules, arn) != Ok(true)
+                    });
                     spec
                 });
             (applying.attached_denies(), spec)
@@ -94,10 +106,12 @@ impl InventoryJudge<'_> {
                 Part { path, value }
             });
         }
-        let service_accounts = iamrole.service_accounts().into_iter();
+        let owned = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         Some(RoleSummary {
             role,
-            service_accounts: service_accounts.map(str::to_owned).collect(),
+            service_accounts: owned(iamrole.service_accounts()),
+            pod_identity_accounts: owned(iamrole.pod_identity_accounts()),
+            managed_policies: iamrole.managed_policies().to_vec(),
             arn: iamrole.recorded.arn,
             key: iamrole.key,
             state: iamrole.recorded.state,

@@ -1,4 +1,5 @@
-//! A role's trust policy: the platform's default, then IRSA, then the Iamrole's own statements.
+//! A role's trust policy: the platform's default, then IRSA and Pod Identity, then the Iamrole's own
+//! statements.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,12 +10,16 @@ use super::{
     template::{TemplateError, render, unsupported},
 };
 use crate::{
+    aws::iam::POD_IDENTITY_SERVICE,
     model::{ClusterIdentity, at},
     policy::{self, USUAL_TRUST_CHARACTERS},
-    role::document::{self, VERSION, normal_form, statements},
+    role::document::{self, VERSION, normal_form, one_or_many, statements},
 };
 
 pub const MOST_SERVICE_ACCOUNTS: usize = 32;
+const CLUSTER_TAG: &str = "aws:RequestTag/eks-cluster-arn";
+const NAMESPACE_TAG: &str = "aws:RequestTag/kubernetes-namespace";
+const ACCOUNT_TAG: &str = "aws:RequestTag/kubernetes-service-account";
 
 /// Why a role has no trust policy to write.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -30,6 +35,11 @@ pub enum TrustError {
          team can set roles.oidcIssuer in AwsConfig"
     )]
     NoIssuer,
+    #[error(
+        "Pod Identity needs the cluster's name in EKS; the platform team can set eksCluster in \
+         AwsConfig"
+    )]
+    NoEksCluster,
     #[error("the default trust policy cannot be used: {0}")]
     UnusableDefault(String),
 }
@@ -126,6 +136,24 @@ impl OidcProvider {
         })
     }
 
+    /// One statement for these ServiceAccounts.
+    pub fn trusting(&self, namespace: &str, names: &[&str]) -> Value {
+        self.statement(one_or_list(
+            names.iter().map(|name| subject(namespace, name)),
+        ))
+    }
+
+    /// Whether the policy has a statement that names the ServiceAccount.
+    pub fn is_trusted(&self, trust: &Value, namespace: &str, name: &str) -> bool {
+        let (key, wanted) = (format!("{}:sub", self.host), subject(namespace, name));
+        let own = statements(trust)
+            .iter()
+            .filter(|it| self.is_irsa_statement(it));
+        own.filter_map(|it| at(it, "Condition.StringEquals").get(&key))
+            .flat_map(one_or_many)
+            .any(|it| *it == wanted)
+    }
+
     /// Whether the statement admits named ServiceAccounts of this cluster, and nobody else.
     pub fn is_irsa_statement(&self, statement: &Value) -> bool {
         let subjects = at(statement, "Condition.StringEquals").get(format!("{}:sub", self.host));
@@ -134,6 +162,52 @@ impl OidcProvider {
             && subjects.is_some()
             && principal == Some(normal_form(&json!({"Federated": self.arn})))
     }
+}
+
+fn subject(namespace: &str, name: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{name}")
+}
+
+fn one_or_list(texts: impl Iterator<Item = String>) -> Value {
+    let texts: Vec<_> = texts.collect();
+    match texts.as_slice() {
+        [one] => one.as_str().into(),
+        _ => texts.into(),
+    }
+}
+
+/// EKS sets these tags, so an association for any other pod gets no credentials.
+fn pod_identity_statement(cluster_arn: &str, namespace: &str, names: &[&str]) -> Value {
+    json!({
+        "Effect": "Allow",
+        "Action": ["sts:AssumeRole", "sts:TagSession"],
+        "Principal": {"Service": POD_IDENTITY_SERVICE},
+        "Condition": {"StringEquals": {
+            CLUSTER_TAG: cluster_arn,
+            NAMESPACE_TAG: namespace,
+            ACCOUNT_TAG: one_or_list(names.iter().map(ToString::to_string)),
+        }},
+    })
+}
+
+/// For a statement such as Portreeve writes for Pod Identity, the cluster's name in EKS with each
+/// ServiceAccount. It is empty for any other.
+pub fn pod_identities(statement: &Value) -> Vec<(&str, &str)> {
+    let tested = |key: &str| {
+        at(statement, "Condition.StringEquals")
+            .get(key)
+            .map_or(&[][..], one_or_many)
+    };
+    let is_for_pods = one_or_many(at(statement, "Principal.Service")) == [POD_IDENTITY_SERVICE];
+    let cluster = tested(CLUSTER_TAG)
+        .first()
+        .and_then(|arn| arn.as_str()?.split_once(":cluster/"));
+    let Some((_, cluster)) = cluster.filter(|_| is_for_pods && document::is_grant(statement))
+    else {
+        return Vec::new();
+    };
+    let names = tested(ACCOUNT_TAG).iter().filter_map(Value::as_str);
+    names.map(|name| (cluster, name)).collect()
 }
 
 /// A role's whole trust policy.
@@ -160,7 +234,8 @@ pub fn own_or_default(
 /// The trust policy of a role with these statements of its own and these ServiceAccounts.
 pub fn assemble(
     own: Option<Value>,
-    service_accounts: &[&str],
+    irsa: &[&str],
+    pod_identity: &[&str],
     namespace: &str,
     settings: &Settings,
 ) -> Result<TrustPolicy, TrustError> {
@@ -170,35 +245,43 @@ pub fn assemble(
     let kept = statements(&written).iter().enumerate();
     let kept = kept.filter(|(index, _)| !dropped.contains(index));
     let kept: Vec<_> = kept.map(|(_, statement)| statement.clone()).collect();
-    let with = |irsa: &[Value]| {
+    let with = |added: &[Value]| {
         if is_own {
-            join(irsa.iter().chain(&kept))
+            join(added.iter().chain(&kept))
         } else {
-            join(kept.iter().chain(irsa))
+            join(kept.iter().chain(added))
         }
     };
     let plain = |document| TrustPolicy {
         document,
         long_form: None,
     };
-    if service_accounts.is_empty() {
+    if irsa.is_empty() && pod_identity.is_empty() {
         if kept.is_empty() {
             return Err(TrustError::Missing);
         }
         return Ok(plain(with(&[])));
     }
 
-    let provider = settings.oidc_provider().ok_or(TrustError::NoIssuer)?;
-    let subjects = service_accounts
-        .iter()
-        .map(|name| Value::from(format!("system:serviceaccount:{namespace}:{name}")));
-    let separate = subjects.clone().map(|subject| provider.statement(subject));
-    let separate = with(&separate.collect::<Vec<_>>());
-    if service_accounts.len() == 1 || policy::size(&separate) <= USUAL_TRUST_CHARACTERS {
+    let (provider, cluster) = (settings.oidc_provider(), settings.eks_cluster_arn());
+    let in_groups_of = |size: usize| -> Result<Value, TrustError> {
+        let mut added = Vec::new();
+        for names in irsa.chunks(size) {
+            let provider = provider.as_ref().ok_or(TrustError::NoIssuer)?;
+            added.push(provider.trusting(namespace, names));
+        }
+        for names in pod_identity.chunks(size) {
+            let cluster = cluster.as_ref().ok_or(TrustError::NoEksCluster)?;
+            added.push(pod_identity_statement(cluster, namespace, names));
+        }
+        Ok(with(&added))
+    };
+    let (separate, most) = (in_groups_of(1)?, irsa.len().max(pod_identity.len()));
+    if most == 1 || policy::size(&separate) <= USUAL_TRUST_CHARACTERS {
         return Ok(plain(separate));
     }
     Ok(TrustPolicy {
-        document: with(&[provider.statement(subjects.collect())]),
+        document: in_groups_of(most)?,
         long_form: Some(separate),
     })
 }
@@ -267,7 +350,7 @@ mod tests {
             .map(|(effect, name)| for_repository(effect, name));
         let written = |settings| {
             let own = json!({"Statement": [all[0], all[1], all[2], all[3], all[3]]});
-            assemble(Some(own), &[], "shop", &settings)
+            assemble(Some(own), &[], &[], "shop", &settings)
                 .unwrap()
                 .document
         };
@@ -278,7 +361,7 @@ mod tests {
     #[test]
     fn service_accounts_share_a_statement_only_where_separate_ones_do_not_fit() {
         let names = ["a", "b", "c", "d", "e", "f", "g"];
-        let trust = |count| assemble(None, &names[..count], "shop", &native()).unwrap();
+        let trust = |count| assemble(None, &names[..count], &[], "shop", &native()).unwrap();
         let (five, seven) = (trust(5), trust(7));
         assert_eq!(
             (statements(&five.document).len(), five.long_form),
@@ -297,7 +380,9 @@ mod tests {
     #[test]
     fn an_audience_is_demanded_only_where_the_platform_asks_for_it() {
         let audience = |settings: &Settings| {
-            let trust = assemble(None, &["api"], "shop", settings).unwrap().document;
+            let trust = assemble(None, &["api"], &[], "shop", settings)
+                .unwrap()
+                .document;
             trust["Statement"][0]["Condition"]["StringEquals"][format!("{HOST}:aud")].clone()
         };
         let mut settings = native();

@@ -64,6 +64,15 @@ pub struct ManagedPolicy {
 }
 
 impl ManagedPolicy {
+    /// One that is known only by its ARN, which was written at `path`.
+    pub fn unread(arn: &str, path: FieldPath) -> Self {
+        Self {
+            arn: Some(arn.to_owned()),
+            text: Part::unknown(path),
+            stands_apart: false,
+        }
+    }
+
     /// Its name, unless it is one of AWS's own.
     pub fn customers_name(&self) -> Option<&str> {
         let arn = Arn::parse(self.arn.as_ref()?)?;

@@ -12,7 +12,7 @@ use crate::{
         arn::is_region,
         at,
         owner_tags::{self, MOST_CHOSEN},
-        parse, text_at,
+        parse, quoted, text_at,
     },
     policy::{Kind, Policy, lint},
 };
@@ -41,7 +41,7 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
     }
     match parse_optional_spec(object) {
         Ok(spec) => {
-            findings.extend(judge_region_and_tags(&spec));
+            findings.extend(judge_names_and_tags(&spec));
             findings.extend(judge_permissions(&spec.additional_permissions));
             findings.extend(spec.inventory.read_interval().err().map(|why| {
                 let at = FieldPath::of("spec.inventory.interval");
@@ -58,7 +58,7 @@ pub fn judge_config(object: &Value) -> Vec<Finding> {
 pub fn read_spec(object: &Value) -> Result<AwsConfigSpec, ConfigError> {
     let unusable = |finding| ConfigError::Invalid(Box::new(finding));
     let spec = parse_optional_spec(object).map_err(unusable)?;
-    match judge_region_and_tags(&spec).into_iter().next() {
+    match judge_names_and_tags(&spec).into_iter().next() {
         Some(finding) => Err(unusable(finding)),
         None => Ok(spec),
     }
@@ -70,7 +70,7 @@ fn parse_optional_spec(object: &Value) -> Result<AwsConfigSpec, Finding> {
     parse::<Option<_>>(spec, &FieldPath::of("spec")).map(Option::unwrap_or_default)
 }
 
-fn judge_region_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
+fn judge_names_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
     let region = spec
         .region
         .iter()
@@ -79,7 +79,27 @@ fn judge_region_and_tags(spec: &AwsConfigSpec) -> Vec<Finding> {
             let message = format!("{region:?} is not a region; write one such as eu-west-1");
             Finding::refusal(Rule::AwsConfig, FieldPath::of("spec.region"), message)
         });
-    region.chain(judge_tags(&spec.tags)).collect()
+    let clusters = spec.eks_cluster.iter();
+    let cluster = clusters
+        .filter(|name| !is_eks_cluster_name(name))
+        .map(|name| {
+            let message = format!(
+                "{} is not a cluster's name in EKS; use 1 to 100 letters, digits, - and _",
+                quoted(name)
+            );
+            Finding::refusal(Rule::AwsConfig, FieldPath::of("spec.eksCluster"), message)
+        });
+    region
+        .chain(cluster)
+        .chain(judge_tags(&spec.tags))
+        .collect()
+}
+
+pub fn is_eks_cluster_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    name.len() <= 100
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(is_allowed)
 }
 
 fn judge_tags(tags: &BTreeMap<String, String>) -> Vec<Finding> {
@@ -209,6 +229,7 @@ mod tests {
     fn every_problem_is_named_by_its_field() {
         let found = problems(json!({
             "region": "eu-west-1.example.com/",
+            "eksCluster": "prod/*",
             "tags": {"NAMESPACE": "x", "Team": "a", "aws:x": "", "team": "b", "v": "a,b"},
             "additionalPermissions": [
                 {"effect": "Allow", "action": ["s3:GetObject"], "resource": "bucket"},
@@ -217,6 +238,7 @@ mod tests {
         }));
         let expected = [
             "spec.region: \"eu-west-1.example.com/\" is not a region",
+            "spec.eksCluster: \"prod/*\" is not a cluster's name",
             "spec.tags.NAMESPACE: Portreeve proves",
             "spec.tags[\"aws:x\"]: AWS reserves",
             "spec.tags.team: IAM ignores case",

@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::judge::{ConfigError, judge_config, judge_permissions, read_spec, tag_problem};
+pub use self::judge::{
+    ConfigError, is_eks_cluster_name, judge_config, judge_permissions, read_spec, tag_problem,
+};
 use super::permissions::Permission;
 use crate::cluster::duration;
 
@@ -54,6 +56,9 @@ pub struct AwsConfigSpec {
     /// The AWS region. The `AWS_REGION` variable wins over it; OpenShift's own is the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub region: Option<String>,
+    /// The cluster's name in EKS. With it, Iamroles can have Pod Identity associations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eks_cluster: Option<String>,
     /// Tags put on every role.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
@@ -105,7 +110,7 @@ pub struct RoleSettings {
     /// The name of a new role, from `{{cluster}}`, `{{namespace}}` and `{{name}}`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name_pattern: Option<String>,
-    /// The permissions boundary of every role: a policy's name or ARN.
+    /// The permissions boundary of each role that no guardrail gives one: a policy's name or ARN.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permissions_boundary: Option<String>,
     /// Policies attached to every role, by name or ARN.

@@ -40,13 +40,25 @@ impl Client {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("iam:{action} failed: {}: {}", .cause.code, .cause.message)]
+#[error("{}:{action} failed: {}: {}", service(.action), .cause.code, .cause.message)]
 pub struct Error {
     action: &'static str,
     cause: CallError,
 }
 
+fn service(action: &str) -> &'static str {
+    if action.contains("PodIdentity") {
+        "eks"
+    } else {
+        "iam"
+    }
+}
+
 impl Error {
+    pub fn is_not_found(&self) -> bool {
+        self.cause.outcome() == "not_found"
+    }
+
     /// IAM's error code, such as `DeleteConflict`.
     pub fn code(&self) -> &str {
         &self.cause.code
@@ -54,7 +66,7 @@ impl Error {
 
     /// Whether Portreeve's own policy, or one above it, does not allow the call.
     pub fn is_denied(&self) -> bool {
-        self.code() == DENIED
+        self.cause.outcome() == "denied"
     }
 
     pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
@@ -82,9 +94,9 @@ impl CallError {
     /// The `outcome` label of the metric.
     fn outcome(&self) -> &'static str {
         match self.code.as_str() {
-            "NoSuchEntity" => "not_found",
-            "Throttling" | "ThrottlingException" => "throttled",
-            DENIED => "denied",
+            "NoSuchEntity" | "ResourceNotFoundException" => "not_found",
+            "Throttling" | "ThrottlingException" | "TooManyRequestsException" => "throttled",
+            DENIED | "AccessDeniedException" => "denied",
             _ => "failed",
         }
     }
@@ -92,10 +104,11 @@ impl CallError {
     /// Whether to repeat the call. A call with no answer may have taken effect, so it is not
     /// repeated: the next reconcile reads the role again.
     fn is_transient(&self) -> bool {
-        matches!(
-            self.code.as_str(),
-            "Throttling" | "ThrottlingException" | "ServiceFailure" | "ConcurrentModification"
-        )
+        self.outcome() == "throttled"
+            || matches!(
+                self.code.as_str(),
+                "ServiceFailure" | "ConcurrentModification"
+            )
     }
 }
 

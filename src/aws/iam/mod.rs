@@ -1,11 +1,13 @@
-//! The IAM calls that Portreeve makes. Nothing here decides anything.
+//! The calls that Portreeve makes to IAM, and to EKS for associations. Nothing here decides anything.
 
+mod association;
 mod call;
 mod rate;
 mod role;
 
 use std::time::Duration;
 
+pub use association::{Association, AssociationChange, AssociationKey, POD_IDENTITY_SERVICE};
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_iam::types::{EntityType, Tag};
 pub(super) use call::CallError;
@@ -32,6 +34,8 @@ macro_rules! send {
     }};
 }
 
+use send;
+
 /// Gathers a list. The SDK's paginators would make calls that the rate limit does not see.
 macro_rules! list {
     ($client:expr, $action:expr, $request:expr, $items:ident) => {{
@@ -50,21 +54,22 @@ macro_rules! list {
 #[derive(Clone, Debug)]
 pub struct Client {
     sdk: aws_sdk_iam::Client,
+    eks: aws_sdk_eks::Client,
     limit: RateLimit,
     priority: watch::Receiver<Priority>,
 }
 
 impl Client {
-    pub fn new(config: &SdkConfig, limit: RateLimit) -> Self {
-        let config = aws_sdk_iam::config::Builder::from(config)
-            .retry_config(RetryConfig::disabled())
-            .timeout_config(
-                TimeoutConfig::builder()
-                    .operation_timeout(CALL_DEADLINE)
-                    .build(),
-            );
+    /// IAM has one region, and EKS the cluster's.
+    pub fn new(iam: &SdkConfig, eks: &SdkConfig, limit: RateLimit) -> Self {
+        let once = |config: &SdkConfig| {
+            let timeouts = TimeoutConfig::builder().operation_timeout(CALL_DEADLINE);
+            let config = config.to_builder().retry_config(RetryConfig::disabled());
+            config.timeout_config(timeouts.build()).build()
+        };
         Self {
-            sdk: aws_sdk_iam::Client::from_conf(config.build()),
+            sdk: aws_sdk_iam::Client::new(&once(iam)),
+            eks: aws_sdk_eks::Client::new(&once(eks)),
             limit,
             priority: watch::channel(Priority::Change).1,
         }
@@ -256,7 +261,7 @@ impl Client {
 
 fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
-        Err(error) if error.code() == "NoSuchEntity" => Ok(None),
+        Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::{Caller, eks, roles};
-use crate::{aws::Session, model::AwsInventory};
-
-const POD_IDENTITY: &str = "pods.eks.amazonaws.com";
+use crate::{
+    aws::{Session, iam::POD_IDENTITY_SERVICE},
+    model::AwsInventory,
+};
 
 /// The roles, and the Pod Identity associations of the EKS cluster of this name if any role could
 /// have one. It runs on a thread of its own, which ends when this is dropped, as the pages are
@@ -42,7 +43,8 @@ async fn read(session: &Session, cluster: Option<&str>) -> AwsInventory {
     let caller = Caller::of(session);
     let mut inventory = roles::read(&caller, &|_| ()).await;
     let mut trusts = inventory.roles.values().flat_map(|role| &role.trust);
-    let Some(cluster) = cluster.filter(|_| trusts.any(|it| it.contains(POD_IDENTITY))) else {
+    let Some(cluster) = cluster.filter(|_| trusts.any(|it| it.contains(POD_IDENTITY_SERVICE)))
+    else {
         return inventory;
     };
     let (associations, failures) = eks::read_associations(&caller.eks(), cluster, &|_| ()).await;

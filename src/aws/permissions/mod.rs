@@ -1,5 +1,6 @@
 //! The IAM permissions that Portreeve itself needs, as narrow as IAM lets them be.
 
+mod pod_identity;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,15 @@ pub struct Scope {
     pub boundary: Option<String>,
     /// Policies' names or ARNs.
     pub managed_policies: Vec<String>,
+    /// Patterns for the names or ARNs of the boundaries that guardrails set.
+    pub guardrail_boundaries: BTreeSet<String>,
+    /// Whether a role may have no boundary, though guardrails give one to others.
+    pub has_unbounded_roles: bool,
+    /// Patterns for the ARNs that Iamroles may ask for.
+    pub vouched_policies: BTreeSet<String>,
+    /// The cluster in which associations are made.
+    pub eks_cluster: Option<String>,
+    pub eks_region: Option<String>,
     /// Whether attached policies are read, as pruning does to spare those that only deny.
     pub reads_policies: bool,
     /// Whether the account's roles and the cluster's associations are read, to be judged.
@@ -96,7 +106,8 @@ pub struct FittedPolicy {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the policy takes {size} characters and IAM has room for {room}; shorten \
-     spec.additionalPermissions or spec.roles.managedPolicies in AwsConfig"
+     spec.additionalPermissions or spec.roles.managedPolicies in AwsConfig, or the guardrails' \
+     managedPolicies"
 )]
 pub struct PolicyTooLarge {
     size: usize,
@@ -110,9 +121,8 @@ pub fn fit(
     account: Account,
     room: usize,
 ) -> Result<FittedPolicy, PolicyTooLarge> {
-    let entries_for = |globs: &[&str]| {
+    let with_policies = |globs: &[&str], policies: Vec<Permission>| {
         let roles = globs.iter().flat_map(|glob| on_roles(glob, scope, account));
-        let policies = scope.reads_policies.then(|| on_policies(account));
         let provider = scope
             .oidc_provider_host
             .iter()
@@ -120,8 +130,19 @@ pub fn fit(
         roles
             .chain(policies)
             .chain(provider)
+            .chain(pod_identity::permissions(globs, scope, account))
             .chain(additional.iter().cloned())
             .collect::<Vec<_>>()
+    };
+    // Each policy that is read takes a statement, so they share one where there is no room.
+    let entries_for = |globs: &[&str]| {
+        let named = on_named_policies(scope, account);
+        let is_many = named.len() > 1;
+        let entries = with_policies(globs, named);
+        if scope.reads_policies || is_many && size(&entries) > room {
+            return with_policies(globs, vec![on_policies(account)]);
+        }
+        entries
     };
     let globs = without_covered(&scope.role_name_globs);
     let mut fitted = FittedPolicy {
@@ -201,12 +222,21 @@ pub fn size(entries: &[Permission]) -> usize {
     document(entries).to_string().chars().count()
 }
 
-fn on_roles(glob: &str, scope: &Scope, account: Account) -> [Permission; 5] {
+fn on_roles(glob: &str, scope: &Scope, account: Account) -> Vec<Permission> {
     let roles = account.arn("role", glob);
     let policy = |name: &String| Value::from(account.arn("policy", name));
-    let bounded = |entry: Permission| match &scope.boundary {
-        Some(boundary) => entry.when("ArnLike", "iam:PermissionsBoundary", policy(boundary)),
-        None => entry,
+    let boundaries: Vec<_> = scope.boundaries().map(policy).collect();
+    let with_boundary = |entry: Permission| match boundaries.as_slice() {
+        [] => entry,
+        [one] => entry.when("ArnLike", "iam:PermissionsBoundary", one.clone()),
+        all => entry.when("ArnLike", "iam:PermissionsBoundary", all),
+    };
+    let bounded = |entry| {
+        if scope.has_unbounded_roles {
+            entry
+        } else {
+            with_boundary(entry)
+        }
     };
     let with_request_tag = |actions| {
         let key = format!("aws:RequestTag/{MANAGED_BY}");
@@ -218,14 +248,20 @@ fn on_roles(glob: &str, scope: &Scope, account: Account) -> [Permission; 5] {
     };
 
     let mut granting = bounded(with_resource_tag(&["PutRolePolicy"]));
-    if scope.boundary.is_some() {
+    let mut bounding = None;
+    if !boundaries.is_empty() && scope.has_unbounded_roles {
+        bounding = Some(with_boundary(with_resource_tag(&[
+            "PutRolePermissionsBoundary",
+        ])));
+    } else if !boundaries.is_empty() {
         granting
             .action
             .push("iam:PutRolePermissionsBoundary".into());
     }
-    if !scope.managed_policies.is_empty() {
+    let attached = scope.managed_policies.iter().chain(&scope.vouched_policies);
+    let policies: Vec<_> = attached.map(policy).collect();
+    if !policies.is_empty() {
         // Only AttachRolePolicy carries this key. A statement of its own would not fit in Mint.
-        let policies: Value = scope.managed_policies.iter().map(policy).collect();
         granting = granting.when("ArnLikeIfExists", "iam:PolicyARN", policies);
         granting.action.push("iam:AttachRolePolicy".into());
     }
@@ -238,8 +274,34 @@ fn on_roles(glob: &str, scope: &Scope, account: Account) -> [Permission; 5] {
         with_resource_tag(MAINTAINING),
         granting,
     ]
+    .into_iter()
+    .chain(bounding)
+    .collect()
 }
 
+impl Scope {
+    fn boundaries(&self) -> impl Iterator<Item = &String> {
+        let own = self.boundary.iter();
+        own.filter(|it| !self.guardrail_boundaries.contains(*it))
+            .chain(&self.guardrail_boundaries)
+    }
+}
+
+/// A policy is read before it is attached, and boundaries once a guardrail sets any.
+fn on_named_policies(scope: &Scope, account: Account) -> Vec<Permission> {
+    let boundaries = scope
+        .boundaries()
+        .filter(|_| !scope.guardrail_boundaries.is_empty());
+    let arns = boundaries
+        .chain(&scope.vouched_policies)
+        .map(|it| account.arn("policy", it));
+    let arns = BTreeSet::from_iter(arns);
+    arns.iter()
+        .map(|arn| Permission::allow(READING_POLICIES, arn))
+        .collect()
+}
+
+const READING_POLICIES: &[&str] = &["GetPolicy", "GetPolicyVersion"];
 const READING: &[&str] = &[
     "GetRole",
     "GetRolePolicy",
@@ -273,10 +335,7 @@ fn on_policies(account: Account) -> Permission {
         id: None,
         ..account
     };
-    Permission::allow(
-        &["GetPolicy", "GetPolicyVersion"],
-        &any_account.arn("policy", "*"),
-    )
+    Permission::allow(READING_POLICIES, &any_account.arn("policy", "*"))
 }
 
 fn on_provider(host: &str, account: Account) -> Permission {
@@ -286,11 +345,15 @@ fn on_provider(host: &str, account: Account) -> Permission {
 
 impl Permission {
     fn allow(actions: &[&str], resource: &str) -> Self {
+        Self::allow_in("iam", actions, resource)
+    }
+
+    fn allow_in(service: &str, actions: &[&str], resource: &str) -> Self {
         Self {
             effect: PermissionEffect::Allow,
             action: actions
                 .iter()
-                .map(|action| format!("iam:{action}"))
+                .map(|action| format!("{service}:{action}"))
                 .collect(),
             resource: resource.to_owned(),
             policy_condition: BTreeMap::new(),

@@ -11,7 +11,7 @@ use super::{
     sync::{Error, RoleSync},
 };
 use crate::{
-    aws::iam::{Change, Client, Grants},
+    aws::iam::{Client, Grants},
     cluster::EventType,
     iam_sync::judge::{NamespaceRoles, RoleInNamespace},
     model::FieldPath,
@@ -76,7 +76,7 @@ impl RoleSync<'_> {
         for change in plan::narrowing(desired, &observed) {
             self.live.status.synced_hash = None;
             iam.apply(&desired.name, &change).await?;
-            if let Change::PutPolicy { .. } = change {
+            if plan::inline_policy(&change).is_some() {
                 self.note_held_policy(&desired.policy, &observed.grants);
             }
             let note = format!("narrowed the role {}: {}", desired.name, change.action());
@@ -84,7 +84,9 @@ impl RoleSync<'_> {
                 .announce(EventType::Normal, "Written", &note)
                 .await;
         }
-        Ok(())
+        self.remove_associations(iam, Some(&observed.role))
+            .await
+            .map(drop)
     }
 
     /// For a role that is not synced, and now has this policy beside the Denies among `held`.
@@ -108,6 +110,9 @@ pub fn held_actions(
     held: &Grants,
     scope: &EscalationScope,
 ) -> Option<Vec<String>> {
+    if document.is_null() {
+        return Some(Vec::new());
+    }
     let parse = |document| Policy::parse(document, Kind::Identity, &FieldPath::default()).ok();
     let attached = held.inline.get(plan::DENIES_POLICY).and_then(parse);
     let mut scope = scope.clone();

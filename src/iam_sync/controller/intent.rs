@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::ownership::Owner;
+use super::{ownership::Owner, plan::lacking_from};
 use crate::{
     aws::iam::{RoleSettings, Tags, tag},
     iam_sync::{
@@ -21,6 +21,7 @@ use crate::{
         iamrole::{
             parsed::{PAUSED, ParsedIamrole, Spec},
             resource::{State, TRUST_AGAIN},
+            spec::SESSION_SECONDS,
         },
     },
 };
@@ -28,7 +29,6 @@ use crate::{
 pub const DESCRIPTION: &str = "Managed by Portreeve. Edit its Iamrole, not this role.";
 pub const LEGACY_DESCRIPTION: &str = "#DO NOT DELETE#. Managed by iam-manager";
 pub const LONGEST_REASON: usize = 4096;
-const SESSION_SECONDS: i32 = 43_200;
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Intent {
@@ -76,13 +76,20 @@ pub struct Desired {
     /// The IDs of deleted principals whose ARNs the Iamrole asks to trust again.
     pub trust_again: Vec<String>,
     pub oidc_provider: Option<OidcProvider>,
+    /// Null for a role that has only managed policies.
     pub policy: Value,
     /// Left out when there are none, so that no role that has none is synced again for it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attached_denies: Vec<Value>,
     /// ARNs.
     pub managed_policies: BTreeSet<String>,
+    /// Those of them that only the Iamrole asks for.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub asked_policies: BTreeSet<String>,
     pub service_accounts: Vec<String>,
+    /// Whether missing ServiceAccounts are left for someone else to make.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_service_accounts: bool,
     pub regional_sts: bool,
     pub prune: bool,
     /// The account whose DynamoDB tables an edit may not newly reach.
@@ -172,20 +179,22 @@ fn desired(
             "the AWS account and region are not known yet".into(),
         ));
     };
-    let policy_arn = |policy: &str| {
-        if policy.starts_with("arn:") {
-            policy.to_owned()
-        } else {
-            settings.arn(&format!("policy/{policy}"))
-        }
-    };
+    let platforms = settings.platforms_policies();
+    let asked = BTreeSet::from_iter(spec.managed_policies.iter().cloned());
+    let asked_policies: BTreeSet<_> = lacking_from(&platforms, &asked).cloned().collect();
+    let pod_identity = role.pod_identity_accounts();
     let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
     let own_trust = spec.trust.as_ref().map(Document::value);
-    let (trust, trust_long_form, trust_problem) =
-        match trust::assemble(own_trust, &service_accounts, namespace, settings) {
-            Ok(trust) => (trust.document, trust.long_form, None),
-            Err(why) => (Value::Null, None, Some(why)),
-        };
+    let (trust, trust_long_form, trust_problem) = match trust::assemble(
+        own_trust,
+        &service_accounts,
+        &pod_identity,
+        namespace,
+        settings,
+    ) {
+        Ok(trust) => (trust.document, trust.long_form, None),
+        Err(why) => (Value::Null, None, Some(why)),
+    };
     let trust_again = role.annotation(TRUST_AGAIN).into_iter();
     let trust_again = trust_again.flat_map(|list| list.split(','));
 
@@ -198,9 +207,9 @@ fn desired(
             description: legacy
                 .map_or(DESCRIPTION, |_| LEGACY_DESCRIPTION)
                 .to_owned(),
-            session_seconds: SESSION_SECONDS,
+            session_seconds: spec.session_seconds.unwrap_or(*SESSION_SECONDS.end()),
             trust,
-            boundary: settings.boundary().map(policy_arn),
+            boundary: settings.boundary().map(|it| settings.policy_arn(it)),
             tags: chosen_tags(role, settings)?,
         },
         trust_long_form,
@@ -208,13 +217,15 @@ fn desired(
         deleted_principals: role.recorded.deleted_principals.clone(),
         trust_again: trust_again.map(|id| id.trim().to_owned()).collect(),
         oidc_provider: settings.oidc_provider(),
-        policy: spec.policy.value(),
+        policy: if spec.has_policy {
+            spec.policy.value()
+        } else {
+            Value::Null
+        },
         attached_denies: Vec::new(),
-        managed_policies: settings
-            .managed_policies()
-            .iter()
-            .map(|policy| policy_arn(policy))
-            .collect(),
+        managed_policies: &platforms | &asked_policies,
+        asked_policies,
+        awaits_service_accounts: !role.creates_service_accounts(),
         service_accounts: service_accounts.into_iter().map(str::to_owned).collect(),
         regional_sts: legacy.is_none_or(|legacy| legacy.regional_sts),
         prune: settings.prunes(),

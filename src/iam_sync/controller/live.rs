@@ -85,6 +85,17 @@ impl<'a> LiveIamrole<'a> {
         Ok(self.object.status::<IamroleStatus>().deleted_principals == ids)
     }
 
+    /// Called before an association is made. False if the CRD has no such field.
+    pub async fn record_associations(&mut self, all: Vec<String>) -> kube::Result<bool> {
+        if self.status.associations == all {
+            return Ok(true);
+        }
+        self.status.associations = all;
+        self.status.last_updated_timestamp = Some(Time(Timestamp::now()));
+        self.write_status().await?;
+        Ok(self.object.status::<IamroleStatus>().associations == self.status.associations)
+    }
+
     pub async fn report(&mut self, outcome: &SyncResult, revision: &Revision) -> kube::Result<()> {
         let (old, added) = (
             self.object.status::<IamroleStatus>(),

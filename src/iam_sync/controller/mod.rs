@@ -7,9 +7,13 @@
 //! ```
 //!
 //! `restrict` writes the platform's limits to a role that is not synced.
-//! `intent`, `ownership`, `plan`, `trust_plan` and `status` are pure.
+//! `steps` puts the writes to the role, its associations and its ServiceAccounts in order.
+//! `intent`, `ownership`, `plan`, `trust_plan`, `binding_plan` and `status` are pure.
 
 mod account;
+pub mod associations;
+pub mod binding_plan;
+mod boundary;
 mod escalation;
 mod exemptions;
 pub mod intent;
@@ -19,11 +23,13 @@ pub mod oidc;
 pub mod owned;
 pub mod ownership;
 pub mod plan;
+mod pod_identity;
 mod reconcile;
 mod reevaluate;
 pub mod restrict;
 mod service_accounts;
 mod status;
+pub mod steps;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -75,6 +81,7 @@ struct Controller<'a> {
     exemptions: ExemptionReports,
     account: watch::Sender<AccountRoles>,
     provider: tokio::sync::Mutex<Option<oidc::ProviderCheck>>,
+    policy_texts: boundary::PolicyTexts,
     /// Held from the verdict on new escalation actions until the cache shows their record.
     escalating: tokio::sync::Mutex<()>,
     tracked: Mutex<HashMap<Key, Tracked>>,
@@ -143,6 +150,7 @@ pub async fn run(iam: &Iam) {
         exemptions,
         account: watch::Sender::default(),
         provider: tokio::sync::Mutex::default(),
+        policy_texts: boundary::PolicyTexts::default(),
         escalating: tokio::sync::Mutex::default(),
         tracked: Mutex::default(),
         hasher: RandomState::new(),
@@ -177,11 +185,9 @@ pub async fn run(iam: &Iam) {
     };
     let bindings = controller.bindings.clone();
     tokio::join!(
-        bindings.fill(
-            iam.cluster.watcher.clone(),
-            Binding::source(),
-            Binding::from_raw
-        ),
+        bindings.fill(iam.cluster.watcher.clone(), Binding::source(), |raw| Some(
+            Binding::from_raw(raw)
+        )),
         controllers
     );
 }

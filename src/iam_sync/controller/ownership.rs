@@ -43,6 +43,19 @@ impl Owner {
         .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned())))
         .collect()
     }
+
+    /// For an association, which is never adopted. EKS minds the case of a tag's key.
+    pub fn is_named_by(&self, tags: &Tags) -> bool {
+        tags.get(OWNER_CLUSTER) == self.cluster.as_ref()
+            && tags.get(OWNER_NAMESPACE) == Some(&self.namespace)
+            && tags.get(OWNER_NAME) == Some(&self.name)
+    }
+
+    /// The tags with which someone else hands over what is theirs.
+    pub fn hand_over(&self) -> String {
+        let tags = self.tags().into_iter();
+        Vec::from_iter(tags.map(|(key, value)| format!("{key}={value}"))).join(" ")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,15 +97,11 @@ pub fn ownership(found: &Role, subject: RoleInNamespace, settings: &Settings) ->
         by_legacy_tags(found, subject, settings).map(|()| Ownership::Adoptable)
     };
     verdict.unwrap_or_else(|whose| {
-        let hand_over = Owner::new(subject.role, settings).tags().into_iter();
-        let hand_over: Vec<_> = hand_over
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
         Ownership::Foreign(format!(
             "the IAM role {} {whose}, so it is left alone; give the Iamrole another name, or have \
              the role's owner hand it over with the tags {}",
             found.name,
-            hand_over.join(" ")
+            Owner::new(subject.role, settings).hand_over()
         ))
     })
 }

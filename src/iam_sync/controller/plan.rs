@@ -81,7 +81,7 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
         if let Some(withheld) = plan_trust(desired, &Value::Null, &[]).withheld {
             return Err(PlanError::TrustWithheld(withheld.why));
         }
-        let tags = all_tags(desired, &Tags::new(), &[], &[]);
+        let tags = all_tags(desired, &Tags::new(), &[], &desired.managed_policies);
         let mut changes = vec![Change::Create(RoleSettings {
             tags,
             ..desired.settings.clone()
@@ -103,9 +103,18 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
     let stale_tags: Vec<_> = held.tags.keys().filter(is_stale_tag).cloned().collect();
     let unwanted = lacking_from(&desired.managed_policies, &grants.attached).cloned();
     let (stale_policies, mut added_attached): (Vec<_>, Vec<_>) =
-        unwanted.partition(|arn| is_marked(&held.tags, POLICIES_ATTACHED, arn));
-    let during = all_tags(desired, &held.tags, &stale_tags, &stale_policies);
-    let after = all_tags(desired, &during, &[], &[]);
+        unwanted.partition(|arn| has_attached(&observed.role, arn));
+    // Asking for a policy that someone else has attached does not make it Portreeve's to detach.
+    let missing: Vec<_> = lacking_from(&grants.attached, &desired.asked_policies).collect();
+    let mut own_policies = desired.managed_policies.clone();
+    own_policies.retain(|arn| {
+        !desired.asked_policies.contains(arn)
+            || missing.contains(&arn)
+            || has_attached(&observed.role, arn)
+    });
+    let marked = own_policies.iter().chain(&stale_policies);
+    let during = all_tags(desired, &held.tags, &stale_tags, marked);
+    let after = all_tags(desired, &during, &[], &own_policies);
 
     let only_denies = |arn: &String| {
         let read = observed.unwanted_policies.get(arn);
@@ -234,6 +243,9 @@ pub fn narrowing(desired: &Desired, observed: &Observed) -> Vec<Change> {
 /// `None` if the role has the desired policy.
 pub fn put_policy(desired: &Desired, held: &Grants) -> Option<Change> {
     let live = held.inline.get(INLINE_POLICY);
+    if desired.policy.is_null() {
+        return live.map(|_| Change::DeletePolicy(INLINE_POLICY.into()));
+    }
     let is_same = live.is_some_and(|live| document::same(live, &desired.policy));
     (!is_same).then(|| Change::PutPolicy {
         name: INLINE_POLICY.into(),
@@ -323,11 +335,11 @@ fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), PlanError> {
 
 /// The owner's tags, the chosen ones, and the two ledger tags, which mark the tags and managed
 /// policies that Portreeve put on the role and so may remove.
-fn all_tags(
-    desired: &Desired,
+fn all_tags<'a>(
+    desired: &'a Desired,
     held: &Tags,
-    stale_tags: &[String],
-    stale_policies: &[String],
+    stale_tags: &'a [String],
+    policies: impl IntoIterator<Item = &'a String>,
 ) -> Tags {
     let mut tags = desired.settings.tags.clone();
     tags.extend(desired.owner.tags());
@@ -336,14 +348,7 @@ fn all_tags(
             TAGS_SET,
             desired.settings.tags.keys().chain(stale_tags).collect(),
         ),
-        (
-            POLICIES_ATTACHED,
-            desired
-                .managed_policies
-                .iter()
-                .chain(stale_policies)
-                .collect(),
-        ),
+        (POLICIES_ATTACHED, policies.into_iter().collect()),
     ];
     for (key, names) in ledgers {
         // An emptied ledger is blanked: removing it would need a permission that is often denied.
@@ -363,6 +368,11 @@ fn all_tags(
 
 fn mark(name: &str) -> String {
     short_hash(&name.to_lowercase(), MARK_DIGITS)
+}
+
+/// Whether the role's tags say that Portreeve attached the policy.
+pub fn has_attached(role: &Role, arn: &str) -> bool {
+    is_marked(&role.settings.tags, POLICIES_ATTACHED, arn)
 }
 
 fn is_marked(held: &Tags, ledger: &str, name: &str) -> bool {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::{
     intent::{Hold, Intent, intent},
     observe::is_own_role,
-    plan::{INLINE_POLICY, add_denies},
+    plan::{INLINE_POLICY, add_denies, has_attached, lacking_from},
     sync::{Error, RoleSync},
     trust_plan::{is_unique_id, policy_of, principals, without},
 };
@@ -51,7 +51,7 @@ pub struct RestrictionPlan {
     deleted_principals: Vec<String>,
 }
 
-/// `intent` with the attached Denies, and what is to be written whether or not that succeeds.
+/// `intent` with the guardrails' boundary and attached Denies, and what is to be written whether or not that succeeds.
 pub fn intend(
     subject: RoleInNamespace,
     findings: &[Finding],
@@ -63,6 +63,11 @@ pub fn intend(
     let mut intent = intent(subject, findings, settings);
     if let (Intent::Keep(_), Some(why)) = (&intent, &denies.incomplete) {
         intent = Intent::Hold(Hold::Waiting(why.clone()));
+    }
+    if let Intent::Keep(desired) | Intent::Narrow { desired, .. } = &mut intent
+        && let Some(boundary) = rules.guardrails_boundary(&applying)
+    {
+        desired.settings.boundary = Some(boundary);
     }
     let has_expired = !applying.expired.is_empty();
     let is_needed = match &mut intent {
@@ -139,6 +144,17 @@ impl Restriction {
                 }
                 Ok(document) => plan.changes.push(Change::PutPolicy { name, document }),
                 Err(why) => plan.problems.push(problem("policy", why)),
+            }
+        }
+        let platforms = rules.settings.platforms_policies();
+        let asked =
+            lacking_from(&platforms, &grants.attached).filter(|arn| has_attached(role, arn));
+        for arn in asked {
+            match cut::has_policy_expired(subject, rules, arn) {
+                Ok(has_expired) => plan
+                    .changes
+                    .extend(has_expired.then(|| Change::Detach(arn.clone()))),
+                Err(doubt) => plan.problems.push(doubt),
             }
         }
         let held = &role.settings.trust;

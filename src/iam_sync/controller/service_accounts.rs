@@ -11,10 +11,11 @@ use kube::{
 };
 use serde_json::json;
 
+use super::binding_plan::plan_bindings;
 use crate::{
     cluster::{Cache, Cluster, EventType, Source},
-    iam_sync::{judge::RoleInNamespace, trust::MOST_SERVICE_ACCOUNTS},
-    model::{Raw, is_object_name, quoted, shortened},
+    iam_sync::judge::RoleInNamespace,
+    model::{Raw, quoted, shortened},
 };
 
 const ROLE_ARN: &str = "eks.amazonaws.com/role-arn";
@@ -37,10 +38,10 @@ type Annotations = BTreeMap<String, String>;
 /// A merge patch: `None` removes an annotation.
 type Edits<'a> = BTreeMap<&'static str, Option<&'a str>>;
 
-/// A ServiceAccount that names a role.
+/// A ServiceAccount, with the role that it names. One that names none may be waited for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
-    name: String,
+    pub name: String,
     pub role_arn: Option<String>,
     has_regional_sts: bool,
     pub bound_by: Option<String>,
@@ -51,16 +52,15 @@ impl Binding {
         Source::for_kind::<ServiceAccount>()
     }
 
-    pub fn from_raw(raw: &Raw) -> Option<Self> {
-        let annotations = raw.metadata.annotations.as_ref()?;
-        let get = |key| Some(shortened(annotations.get(key)?, LONGEST_CACHED).into_owned());
-        let (role_arn, bound_by) = (get(ROLE_ARN), get(BOUND_BY));
-        (role_arn.is_some() || bound_by.is_some()).then(|| Self {
+    pub fn from_raw(raw: &Raw) -> Self {
+        let annotation = |key| raw.metadata.annotations.as_ref()?.get(key);
+        let get = |key| Some(shortened(annotation(key)?, LONGEST_CACHED).into_owned());
+        Self {
             name: raw.key().name,
-            role_arn,
-            has_regional_sts: annotations.contains_key(REGIONAL_STS),
-            bound_by,
-        })
+            role_arn: get(ROLE_ARN),
+            has_regional_sts: annotation(REGIONAL_STS).is_some(),
+            bound_by: get(BOUND_BY),
+        }
     }
 
     /// Whether its pods get this role.
@@ -70,11 +70,15 @@ impl Binding {
 }
 
 /// The ServiceAccounts that should point at a role.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct WantedBindings<'a> {
     pub names: &'a [String],
+    /// They stay as they are.
+    pub kept: &'a [String],
     pub role_arn: &'a str,
     pub regional_sts: bool,
+    /// Whether one that is missing is left for someone else to make.
+    pub awaits_accounts: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,7 +111,6 @@ pub async fn bind(
             wanted,
         },
     };
-    let mut result = Ok(());
     let failed = |name: &str, error| BindError::Annotate {
         name: name.to_owned(),
         error: Box::new(error),
@@ -115,42 +118,19 @@ pub async fn bind(
     let is_conflict = |error: &kube::Error| matches!(error, kube::Error::Api(it) if it.code == 409);
 
     let cached = bindings.in_namespace(namespace);
-    let marked = cached
-        .iter()
-        .filter(|it| it.bound_by.as_ref() == Some(iamrole));
-    // The cache may not show yet one that was annotated a moment ago.
-    let mut stale = subject.role.service_accounts();
-    stale.truncate(MOST_SERVICE_ACCOUNTS);
-    stale.retain(|name| is_object_name(name));
-    stale.extend(marked.map(|binding| binding.name.as_str()));
-    stale.retain(|name| !wanted.names.iter().any(|wanted| wanted == name));
-    stale.sort_unstable();
-    stale.dedup();
-    for name in stale {
+    let mut plan = plan_bindings(subject, wanted, &cached);
+    let mut result = plan.taken.pop().map_or(Ok(()), Err);
+    for name in plan.release {
         let release = || accounts.release(name);
         if let Err(error) = release.retry(CONFLICTS).when(is_conflict).await {
             result = Err(failed(name, error));
         }
     }
-    for name in wanted.names {
-        let held = bindings.get(namespace, name);
-        let held_arn = held.as_ref().and_then(|held| held.role_arn.as_deref());
-        let is_complete = |it: &Binding| {
-            it.bound_by.is_some() && it.works_for(wanted.role_arn, wanted.regional_sts)
-        };
-        if held_arn != Some(wanted.role_arn)
-            && let Some(rival) = rival(subject, name, held_arn)
-        {
-            result = Err(BindError::Taken {
-                name: name.clone(),
-                owner: rival.to_owned(),
-            });
-        } else if !held.as_deref().is_some_and(is_complete) {
-            let annotate = || accounts.annotate(name);
-            match annotate.retry(CONFLICTS).when(is_conflict).await {
-                Ok(note) => replaced.extend(note),
-                Err(error) => result = Err(failed(name, error)),
-            }
+    for name in plan.annotate {
+        let annotate = || accounts.annotate(name);
+        match annotate.retry(CONFLICTS).when(is_conflict).await {
+            Ok(note) => replaced.extend(note),
+            Err(error) => result = Err(failed(name, error)),
         }
     }
     result
@@ -235,6 +215,9 @@ impl Accounts<'_> {
     /// Returns a note if another role was displaced.
     async fn annotate(&self, name: &str) -> kube::Result<Option<String>> {
         let Some((account, held)) = self.read(name).await? else {
+            if self.claim.wanted.awaits_accounts {
+                return Ok(None);
+            }
             let none = Annotations::new();
             return self
                 .create(name, &self.claim.annotate(&none).0)
@@ -319,19 +302,6 @@ impl Accounts<'_> {
     }
 }
 
-/// Another Iamrole with a better claim to the ServiceAccount: the one whose role it already
-/// points at, or else an older one.
-fn rival<'a>(subject: RoleInNamespace<'a>, name: &str, held_arn: Option<&str>) -> Option<&'a str> {
-    let mut claimants = subject
-        .neighbours()
-        .filter(|other| other.uses_service_account(name));
-    let winner = claimants.find(|other| {
-        let holds_it = held_arn.is_some() && other.recorded.arn.as_deref() == held_arn;
-        holds_it || other.seniority() < subject.role.seniority()
-    });
-    winner.map(|winner| winner.key.name.as_str())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -341,9 +311,9 @@ mod tests {
             iamrole,
             recorded_arn: None,
             wanted: WantedBindings {
-                names: &[],
                 role_arn: iamrole,
                 regional_sts: true,
+                ..WantedBindings::default()
             },
         }
     }
@@ -418,6 +388,6 @@ mod tests {
         let account =
             json!({"metadata": {"name": "a", "annotations": {ROLE_ARN: huge, BOUND_BY: huge}}});
         let binding = Binding::from_raw(&serde_json::from_str(&account.to_string()).unwrap());
-        assert!(format!("{:?}", binding.unwrap()).len() < 1500);
+        assert!(format!("{binding:?}").len() < 1500);
     }
 }

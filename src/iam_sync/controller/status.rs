@@ -13,8 +13,8 @@ use crate::{
     iam_sync::naming::short_hash,
     model::{ConditionState, set_condition, shortened},
     role::iamrole::{
-        parsed::{ParsedIamrole, SERVICE_ACCOUNTS, TAGS},
-        resource::{ADDED_GRANTS, IamroleStatus, State},
+        parsed::{CREATE_SERVICE_ACCOUNTS, POD_IDENTITY, ParsedIamrole, SERVICE_ACCOUNTS, TAGS},
+        resource::{ADDED_GRANTS, IamroleStatus, LIMITED_BY_BOUNDARY, State},
     },
 };
 
@@ -42,7 +42,14 @@ pub struct Revision {
 
 impl Revision {
     pub fn from_role(role: &ParsedIamrole) -> Self {
-        let annotations = [SERVICE_ACCOUNTS, TAGS].map(|name| role.annotation(name));
+        let mut annotations = [SERVICE_ACCOUNTS, TAGS]
+            .map(|name| role.annotation(name))
+            .to_vec();
+        // Without these, the hash is the one that the first release stored.
+        let later = [POD_IDENTITY, CREATE_SERVICE_ACCOUNTS].map(|name| role.annotation(name));
+        if later.iter().any(Option::is_some) {
+            annotations.extend(later);
+        }
         Self {
             generation: role.generation,
             annotations: short_hash(&serde_json::json!(annotations).to_string(), 16),
@@ -191,11 +198,16 @@ pub fn events<'a>(
         }
         SyncResult::Held(_) | SyncResult::Failed(_) => (None, changed(SYNCED).map(warning)),
     };
-    let added = changed(ADDED_GRANTS).filter(|condition| condition.status == "True");
-    [written, main, added.map(warning)]
-        .into_iter()
-        .flatten()
-        .collect()
+    let now_true = |kind| changed(kind).filter(|it| it.status == "True").map(warning);
+    [
+        written,
+        main,
+        now_true(ADDED_GRANTS),
+        now_true(LIMITED_BY_BOUNDARY),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[cfg(test)]

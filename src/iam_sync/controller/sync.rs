@@ -1,4 +1,4 @@
-//! What one sync does in IAM and to ServiceAccounts: observe, plan, apply and bind.
+//! What one sync does in IAM, in EKS and to ServiceAccounts: observe, plan and apply.
 
 use super::{
     Controller,
@@ -10,6 +10,7 @@ use super::{
     plan::{self, DENIES_POLICY, INLINE_POLICY, Plan, inline_policy},
     service_accounts::{BindError, REPLACED, WantedBindings, bind},
     status::{self, SyncResult},
+    steps::{Steps, observe_surroundings},
     trust_plan::{Withheld, named_principals},
 };
 use crate::{
@@ -32,8 +33,19 @@ pub enum Error {
     Listing(#[from] ListingError),
     #[error(transparent)]
     Bind(#[from] BindError),
+    #[error("the Iamrole CRD is older than Portreeve; apply this release's CRDs")]
+    OldCrd,
     #[error("{0}")]
     Other(String),
+}
+
+impl Error {
+    pub fn of_all(failures: Vec<String>) -> Result<(), Self> {
+        if failures.is_empty() {
+            return Ok(());
+        }
+        Err(Self::Other(failures.join("; ")))
+    }
 }
 
 /// One sync of one Iamrole.
@@ -46,7 +58,7 @@ pub struct RoleSync<'a> {
 }
 
 impl RoleSync<'_> {
-    /// Makes IAM and the ServiceAccounts match.
+    /// Makes IAM, EKS and the ServiceAccounts match.
     pub async fn keep(&mut self, iam: &Client, desired: &mut Desired) -> Result<SyncResult, Error> {
         let refused = |state, why| Ok(SyncResult::Held(Hold::Refused(state, why)));
         self.live.status.synced_hash = None;
@@ -64,10 +76,13 @@ impl RoleSync<'_> {
                 } => (Some(observed), "adopted"),
                 RoleLookup::Own { observed, .. } => (Some(observed), "updated"),
             };
-        let plan = match plan::plan(desired, observed.as_deref()) {
-            Ok(plan) => plan,
+        let (subject, rules, was_settling) = (self.subject, self.rules, self.live.is_settling());
+        let around = observe_surroundings(iam, desired, observed.as_deref(), subject, rules).await;
+        let steps = match Steps::plan(desired, observed.as_deref(), &around, subject, rules) {
+            Ok(steps) => steps,
             Err(why) => return refused(State::Error, why.to_string()),
         };
+        let plan = &steps.role;
         self.live.added_grants = Some(plan.added_grants.clone());
         let is_ours = |name| [INLINE_POLICY, DENIES_POLICY].contains(&name);
         if plan.writes().filter_map(inline_policy).any(is_ours) {
@@ -89,41 +104,81 @@ impl RoleSync<'_> {
             .record_deleted_principals(&plan.deleted_principals)
             .await?;
         if !is_recorded {
-            let why = "the Iamrole CRD is older than Portreeve; apply this release's CRDs";
-            return Err(Error::Other(why.into()));
+            return Err(Error::OldCrd);
         }
+        self.record_associations(&around.associations, &steps.associations)
+            .await?;
 
-        let applied = self.apply(iam, &desired.name, &plan).await;
+        let applied = self.apply(iam, desired, plan).await;
         let sets_trust = plan.writes().any(|it| matches!(it, Change::SetTrust(_)));
         if desired.trust_problem.is_none() && (applied.is_ok() || !sets_trust) {
             self.live.status.trusted_principals = named_principals(&desired.settings.trust);
         }
         // A write that keeps failing must not keep pods from a role that is otherwise in use.
         let is_usable = applied.is_ok() || observed.is_some();
-        let is_trusted = desired.trust_problem.is_none() || desired.service_accounts.is_empty();
-        let bound = if is_usable && is_trusted {
-            self.bind_wanted(desired).await
-        } else {
-            Ok(())
-        };
-        applied.and(bound)?;
+        let has_trust = applied.is_ok() || !sets_trust;
+        let mut failures = Vec::from_iter(applied.err().map(|it| it.to_string()));
+        if is_usable {
+            self.connect_pods(iam, desired, &steps, has_trust, &mut failures)
+                .await;
+            self.settle_associations(&around.associations, &steps.associations, was_settling)
+                .await;
+            self.note_boundary(iam, desired).await;
+        }
+        failures.extend(steps.problems.iter().cloned());
+        Error::of_all(failures)?;
         if plan.withheld.is_none() {
             self.note_policy_in_iam();
             self.live.status.deleted_principals.clear();
             desired.deleted_principals.clear();
             self.live.status.synced_hash = Some(desired.hash_for(self.subject.role));
         }
-        let calls: Vec<_> = plan.writes().map(Change::action).collect();
+        let calls = steps.calls();
         let summary = format!("{verb} the role {}: {}", desired.name, calls.join(", "));
         Ok(SyncResult::Synced {
             summary: (!calls.is_empty()).then_some(summary),
-            not_ready: plan.withheld,
+            not_ready: steps.role.withheld,
         })
+    }
+
+    /// The steps after the role's own. `failures` has those so far, and gains any more.
+    async fn connect_pods(
+        &mut self,
+        iam: &Client,
+        desired: &Desired,
+        steps: &Steps,
+        has_trust: bool,
+        failures: &mut Vec<String>,
+    ) {
+        let failure = |result: Result<(), Error>| result.err().map(|it| it.to_string());
+        if has_trust {
+            failures.extend(failure(
+                self.write_associations(iam, &steps.associations.grants)
+                    .await,
+            ));
+        }
+        let last_trust = steps.last_trust.as_ref().filter(|_| failures.is_empty());
+        if desired.can_bind() {
+            let kept = last_trust.map_or(steps.moving.as_slice(), |_| &[]);
+            failures.extend(failure(self.bind_wanted(desired, kept).await));
+        }
+        failures.extend(failure(
+            self.write_associations(iam, &steps.associations.removals)
+                .await,
+        ));
+        if let Some(change) = last_trust.filter(|_| failures.is_empty()) {
+            failures.extend(
+                iam.apply(&desired.name, change)
+                    .await
+                    .err()
+                    .map(|it| it.to_string()),
+            );
+        }
     }
 
     /// For a role that IAM is known to hold as desired.
     pub async fn keep_service_accounts(&self, desired: &Desired) -> Result<SyncResult, Error> {
-        self.bind_wanted(desired).await?;
+        self.bind_wanted(desired, &[]).await?;
         Ok(SyncResult::Synced {
             summary: None,
             not_ready: None,
@@ -195,9 +250,15 @@ impl RoleSync<'_> {
     }
 
     /// One failed write holds up no other, unless the rest would be unsafe without it.
-    async fn apply(&mut self, iam: &Client, name: &str, plan: &Plan) -> Result<(), Error> {
-        let mut failures = Vec::new();
+    async fn apply(&mut self, iam: &Client, desired: &Desired, plan: &Plan) -> Result<(), Error> {
+        let (name, mut failures, mut is_tagged) = (&desired.name, Vec::new(), true);
         for (position, change) in plan.changes.iter().enumerate() {
+            // Without its mark in the tags, it would never be detached.
+            if !is_tagged
+                && matches!(change, Change::Attach(arn) if desired.asked_policies.contains(arn))
+            {
+                continue;
+            }
             let mut rest = plan.changes.iter().skip(position).filter_map(inline_policy);
             let awaits_denies = rest.clone().any(|name| name == DENIES_POLICY);
             match iam.apply(name, change).await {
@@ -208,6 +269,7 @@ impl RoleSync<'_> {
                 Ok(None) => {}
                 Err(error) => {
                     failures.push(error.to_string());
+                    is_tagged &= !matches!(change, Change::Tag(_));
                     if let Change::Create(_) = change {
                         // A name that was never allowed must not outlive a corrected pattern.
                         if error.is_denied() && self.subject.role.recorded.name.is_none() {
@@ -226,9 +288,7 @@ impl RoleSync<'_> {
                 }
             }
         }
-        if !failures.is_empty() {
-            return Err(Error::Other(failures.join("; ")));
-        }
+        Error::of_all(failures)?;
         for change in plan.loosening.iter().chain(&plan.ledger) {
             iam.apply(name, change).await?;
         }
@@ -253,6 +313,10 @@ impl RoleSync<'_> {
                 (role, name) = (iam.role(&tagged).await?, tagged);
             }
         }
+        let own_role = role.as_ref().filter(|it| may_delete(it, subject, settings));
+        if !self.remove_associations(iam, own_role).await? {
+            return Ok(None);
+        }
         let mut role_arn = recorded.arn.clone().unwrap_or_default();
         let note = match role {
             None if recorded.name.is_some() && self.live.is_settling() => return Ok(None),
@@ -269,24 +333,18 @@ impl RoleSync<'_> {
             Some(_) => format!("the role {name} is not this Iamrole's, so it is kept"),
         };
         self.bind(WantedBindings {
-            names: &[],
             role_arn: &role_arn,
-            regional_sts: false,
+            ..WantedBindings::default()
         })
         .await?;
         Ok(Some(note))
     }
 
-    async fn bind_wanted(&self, desired: &Desired) -> Result<(), Error> {
+    async fn bind_wanted(&self, desired: &Desired, kept: &[String]) -> Result<(), Error> {
         let Some(role_arn) = &self.live.status.role_arn else {
             return Ok(());
         };
-        self.bind(WantedBindings {
-            names: &desired.service_accounts,
-            role_arn,
-            regional_sts: desired.regional_sts,
-        })
-        .await
+        self.bind(desired.bindings(role_arn, kept)).await
     }
 
     async fn bind(&self, wanted: WantedBindings<'_>) -> Result<(), Error> {

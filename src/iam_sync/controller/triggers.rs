@@ -14,7 +14,10 @@ use crate::{
     cluster::Priority,
     model::Key,
     role::iamrole::{
-        parsed::{DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS, TAGS},
+        parsed::{
+            CREATE_SERVICE_ACCOUNTS, DELETION_POLICY, PAUSED, POD_IDENTITY, ParsedIamrole,
+            SERVICE_ACCOUNTS, TAGS,
+        },
         resource::{State, TRUST_AGAIN},
     },
 };
@@ -32,7 +35,15 @@ pub struct Tracked {
 
 /// Nothing that a sync writes is in here, so a failing role keeps to its backoff.
 pub fn user_written_fields(role: &ParsedIamrole) -> impl Hash {
-    let annotations = [SERVICE_ACCOUNTS, TAGS, PAUSED, DELETION_POLICY, TRUST_AGAIN];
+    let annotations = [
+        SERVICE_ACCOUNTS,
+        POD_IDENTITY,
+        CREATE_SERVICE_ACCOUNTS,
+        TAGS,
+        PAUSED,
+        DELETION_POLICY,
+        TRUST_AGAIN,
+    ];
     let annotations = annotations.map(|name| role.annotation(name));
     (&role.uid, role.generation, role.deleting, annotations)
 }
@@ -122,9 +133,9 @@ impl Controller<'_> {
             .config_map()
             .is_none_or(|it| it.regional_sts);
         let arn = role.recorded.arn.as_deref();
-        binding
-            .zip(arn)
-            .is_some_and(|(it, arn)| it.works_for(arn, regional_sts))
+        binding.map_or(!role.creates_service_accounts(), |it| {
+            arn.is_some_and(|arn| it.works_for(arn, regional_sts))
+        })
     }
 }
 
@@ -153,7 +164,12 @@ mod tests {
         assert_eq!(after(|it| it.deleting = true), Priority::Change);
         let failed = |it: &mut ParsedIamrole| it.recorded.state = Some("Error".into());
         assert_eq!(after(failed), Priority::FollowUp);
-        for name in [SERVICE_ACCOUNTS, TAGS] {
+        for name in [
+            SERVICE_ACCOUNTS,
+            POD_IDENTITY,
+            CREATE_SERVICE_ACCOUNTS,
+            TAGS,
+        ] {
             let edited = annotated(synced.clone(), name, "new");
             assert_eq!(priority_at_first_sight(&edited), Priority::Change);
         }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::intent::Desired;
 use crate::{
-    iam_sync::trust::{OidcProvider, TrustError},
+    iam_sync::trust::{OidcProvider, TrustError, pod_identities},
     model::at,
     role::{
         document::{self, VERSION, is_grant, normal_form, one_or_many, statements},
@@ -58,11 +58,12 @@ pub fn plan_trust(desired: &Desired, held: &Value, trusted: &[String]) -> TrustP
 
     if let Some(why) = &desired.trust_problem {
         // Removing the last ServiceAccount leaves no trust policy, and is still a revocation.
-        let provider = desired
-            .oidc_provider
-            .as_ref()
-            .filter(|_| *why == TrustError::Missing);
-        let possible = without_service_accounts(&working, provider);
+        let possible = match why {
+            TrustError::Missing => {
+                without_service_accounts(&working, desired.oidc_provider.as_ref())
+            }
+            _ => working.clone(),
+        };
         return partly(possible, State::Error.name(), why.to_string());
     }
     let mut lost = named_principals(wanted);
@@ -141,6 +142,7 @@ pub fn without(trust: &Value, unwanted: &[String]) -> Value {
 fn without_service_accounts(trust: &Value, provider: Option<&OidcProvider>) -> Value {
     let mut kept = statements(trust).to_vec();
     kept.retain(|statement| !provider.is_some_and(|it| it.is_irsa_statement(statement)));
+    kept.retain(|statement| pod_identities(statement).is_empty());
     policy_of(kept)
 }
 

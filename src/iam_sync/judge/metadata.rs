@@ -12,7 +12,8 @@ use crate::{
     role::{
         document::{Document, statements},
         iamrole::parsed::{
-            ADDITIONAL_ROLE, DELETION_POLICY, PAUSED, ParsedIamrole, SERVICE_ACCOUNTS,
+            ADDITIONAL_ROLE, CREATE_SERVICE_ACCOUNTS, DELETION_POLICY, PAUSED, POD_IDENTITY,
+            ParsedIamrole, SERVICE_ACCOUNTS,
         },
     },
 };
@@ -22,27 +23,33 @@ const MOST_DROPPED_WARNINGS: usize = 10;
 const TRUST: &str = "spec.AssumeRolePolicyDocument";
 
 pub fn judge(subject: RoleInNamespace, trigger: Trigger, settings: &Settings) -> Vec<Finding> {
-    let mut findings = service_accounts(subject, trigger);
+    let mut findings = service_accounts(subject, trigger, SERVICE_ACCOUNTS);
+    findings.extend(service_accounts(subject, trigger, POD_IDENTITY));
     // These rules apply only at admission, so that a stored role keeps working.
     if !matches!(trigger, Trigger::Sync) {
         findings.extend(annotation_values(subject, trigger));
         findings.extend(names(subject, trigger, settings));
         findings.extend(missing_trust(subject, settings));
+        findings.extend(pod_identity(subject.role, trigger, settings));
         findings.extend(long_trust(subject.role, trigger, settings));
         findings.extend(dropped_trust(subject.role, settings));
     }
     findings
 }
 
-fn service_accounts(subject: RoleInNamespace, trigger: Trigger) -> Vec<Finding> {
+fn service_accounts(
+    subject: RoleInNamespace,
+    trigger: Trigger,
+    annotation: &'static str,
+) -> Vec<Finding> {
     let refusal = |why| {
         Finding::refusal(
             Rule::IamServiceAccount,
-            FieldPath::annotation(SERVICE_ACCOUNTS),
+            FieldPath::annotation(annotation),
             why,
         )
     };
-    let names = subject.role.service_accounts();
+    let names = subject.role.accounts_in(annotation);
     if names.len() > MOST_SERVICE_ACCOUNTS {
         return vec![refusal(format!(
             "at most {MOST_SERVICE_ACCOUNTS} service accounts can share a role"
@@ -50,7 +57,7 @@ fn service_accounts(subject: RoleInNamespace, trigger: Trigger) -> Vec<Finding> 
     }
     let is_new = |name| match trigger {
         Trigger::Create => true,
-        Trigger::Update { before } => !before.service_accounts().contains(&name),
+        Trigger::Update { before } => !before.lists_account(annotation, name),
         Trigger::Sync => false,
     };
     let problem = |name| {
@@ -63,9 +70,10 @@ fn service_accounts(subject: RoleInNamespace, trigger: Trigger) -> Vec<Finding> 
         if !is_new(name) {
             return None;
         }
-        let user = subject
-            .stored
-            .user_of_service_account(name, &subject.role.key.name)?;
+        let user =
+            subject
+                .stored
+                .user_of_service_account(annotation, name, &subject.role.key.name)?;
         Some(format!(
             "the Iamrole {:?} already uses the ServiceAccount {name:?}, which can have only one \
              role; remove it there first",
@@ -75,9 +83,42 @@ fn service_accounts(subject: RoleInNamespace, trigger: Trigger) -> Vec<Finding> 
     names.into_iter().filter_map(problem).map(refusal).collect()
 }
 
+/// Why pods would not get the role, or would lose it.
+fn pod_identity(role: &ParsedIamrole, trigger: Trigger, settings: &Settings) -> Option<Finding> {
+    let names = role.pod_identity_accounts();
+    names.first()?;
+    let why = if settings.eks_cluster().is_none() {
+        TrustError::NoEksCluster.to_string()
+    } else {
+        let Trigger::Update { before } = trigger else {
+            return None;
+        };
+        let moved = names.into_iter().take(MOST_SERVICE_ACCOUNTS).find(|name| {
+            before.uses_service_account(name)
+                && !role.uses_service_account(name)
+                && !before.lists_account(POD_IDENTITY, name)
+        })?;
+        format!(
+            "the running pods of {} use IRSA until they are replaced, and lose the role when their \
+             credentials run out; name it in both annotations until then",
+            quoted(moved)
+        )
+    };
+    Some(Finding::warning(
+        Rule::IamServiceAccount,
+        FieldPath::annotation(POD_IDENTITY),
+        why,
+    ))
+}
+
 fn annotation_values(subject: RoleInNamespace, trigger: Trigger) -> impl Iterator<Item = Finding> {
     type IsValid = fn(&str) -> bool;
-    let rules: [(_, IsValid, _); 3] = [
+    let rules: [(_, IsValid, _); 4] = [
+        (
+            CREATE_SERVICE_ACCOUNTS,
+            |value| ["true", "false"].contains(&value),
+            "write \"true\" or \"false\"",
+        ),
         (
             DELETION_POLICY,
             |value| ["Retain", "Delete"].contains(&value),
@@ -157,6 +198,7 @@ fn missing_trust(subject: RoleInNamespace, settings: &Settings) -> Option<Findin
         .as_ref()
         .is_ok_and(|spec| spec.trust.is_none())
         && subject.role.service_accounts().is_empty()
+        && subject.role.pod_identity_accounts().is_empty()
         && settings.default_trust().is_none();
     trusts_nobody.then(|| {
         Finding::warning(
@@ -173,18 +215,21 @@ fn own_trust(role: &ParsedIamrole) -> Option<serde_json::Value> {
 
 /// The size of the whole trust policy of a role with ServiceAccounts.
 fn trust_size(role: &ParsedIamrole, settings: &Settings) -> Option<usize> {
-    let names = role.service_accounts();
-    if !(1..=MOST_SERVICE_ACCOUNTS).contains(&names.len()) {
+    let (irsa, pods) = (role.service_accounts(), role.pod_identity_accounts());
+    if !(1..=MOST_SERVICE_ACCOUNTS).contains(&irsa.len().max(pods.len())) {
         return None;
     }
-    let trust = trust::assemble(own_trust(role), &names, &role.key.namespace, settings);
+    let trust = trust::assemble(own_trust(role), &irsa, &pods, &role.key.namespace, settings);
     Some(policy::size(&trust.ok()?.document))
 }
 
 fn long_trust(role: &ParsedIamrole, trigger: Trigger, settings: &Settings) -> Option<Finding> {
     let size = trust_size(role, settings).filter(|size| *size > USUAL_TRUST_CHARACTERS)?;
+    let annotation = role
+        .annotation(SERVICE_ACCOUNTS)
+        .map_or(POD_IDENTITY, |_| SERVICE_ACCOUNTS);
     let (path, advice) = (
-        FieldPath::annotation(SERVICE_ACCOUNTS),
+        FieldPath::annotation(annotation),
         "name fewer, or split the role",
     );
     let has = format!("with these ServiceAccounts the trust policy has {size} characters");

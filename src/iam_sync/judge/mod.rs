@@ -5,6 +5,7 @@ mod escalation;
 mod holders;
 mod metadata;
 mod namespace;
+mod policies;
 mod quota;
 mod rules;
 #[cfg(test)]
@@ -18,6 +19,7 @@ pub use self::{
     denies::{AttachedDenies, denies_document},
     escalation::refused_paths,
     namespace::NamespaceRoles,
+    policies::asked_policies,
     rules::{Applying, Exemptions, Rules},
 };
 use super::{legacy, settings::Settings, tags};
@@ -114,6 +116,12 @@ fn judge_with(
     if only_advises && let Some(model) = model {
         findings.extend(guardrail::advise(model, context, &escalations));
     }
+    let managed = asked_policies(role);
+    findings.extend(
+        managed
+            .iter()
+            .filter_map(|it| rules.unvouched(it, &applying)),
+    );
     let (mut breaches, mut exemptions) = (Vec::new(), Vec::new());
     for guardrail in guardrails {
         let judge_under = |exemptions: &[&Exemption]| {
@@ -121,11 +129,15 @@ fn judge_with(
                 exemptions,
                 ..context
             };
-            model.map_or_else(Vec::new, |it| guardrail.judge(it, context, &escalations))
+            let mut findings =
+                model.map_or_else(Vec::new, |it| guardrail.judge(it, context, &escalations));
+            findings.extend(rules.judge_managed(guardrail, &managed, &applying, context));
+            findings
         };
         let mut own = judge_under(&applying.exemptions);
         let needed = weigh_exemptions(guardrail, &applying, trigger, &judge_under, &mut own);
         exemptions.extend(needed);
+        own.extend(rules.judge_boundary(guardrail, &applying));
         own.extend(quota::judge_max_roles(subject, trigger, guardrail));
         // What cannot be read cannot be shown to keep a guardrail.
         let unreadable = findings

@@ -9,7 +9,10 @@ use std::{
 use jiff::Timestamp;
 
 use super::holders::Holders;
-use crate::{policy::EscalationScope, role::iamrole::parsed::ParsedIamrole};
+use crate::{
+    policy::EscalationScope,
+    role::iamrole::parsed::{POD_IDENTITY, ParsedIamrole, SERVICE_ACCOUNTS},
+};
 
 /// Cheap to make, as each index is built when it is first needed. It remembers which roles are
 /// held back, so it must not outlive the rules and labels that it was first judged under.
@@ -27,8 +30,8 @@ pub struct NamespaceRoles {
 struct Files {
     /// Later objects with the name of one in `roles`, which count as edits made last.
     edits: Vec<Arc<ParsedIamrole>>,
-    /// The position of the first role that uses each ServiceAccount.
-    first_users: HashMap<String, usize>,
+    /// The position of the first role that lists each ServiceAccount in each annotation.
+    first_users: HashMap<(&'static str, String), usize>,
 }
 
 /// The roles that may hold an IAM role, oldest first.
@@ -56,8 +59,12 @@ impl NamespaceRoles {
             (given.into_iter()).partition(|role| names.insert(role.key.name.clone()));
         let mut first_users = HashMap::new();
         for (position, role) in roles.iter().enumerate() {
-            for account in role.service_accounts() {
-                first_users.entry(account.to_owned()).or_insert(position);
+            for annotation in [SERVICE_ACCOUNTS, POD_IDENTITY] {
+                for account in role.accounts_in(annotation) {
+                    first_users
+                        .entry((annotation, account.to_owned()))
+                        .or_insert(position);
+                }
             }
         }
         Self {
@@ -71,19 +78,26 @@ impl NamespaceRoles {
         self.files.is_some()
     }
 
-    /// An Iamrole, other than the one named `except`, that uses the ServiceAccount.
-    pub fn user_of_service_account(&self, name: &str, except: &str) -> Option<&ParsedIamrole> {
+    /// An Iamrole, other than the one named `except`, that lists the ServiceAccount in the annotation.
+    pub fn user_of_service_account(
+        &self,
+        annotation: &'static str,
+        name: &str,
+        except: &str,
+    ) -> Option<&ParsedIamrole> {
         let Some(files) = &self.files else {
             // In a cluster only admission asks, and one scan costs less than an index.
             return self.roles.iter().map(Arc::as_ref).find(|role| {
-                role.key.name != except && role.may_hold_a_role() && role.uses_service_account(name)
+                role.key.name != except
+                    && role.may_hold_a_role()
+                    && role.lists_account(annotation, name)
             });
         };
-        let first = *files.first_users.get(name)?;
+        let first = *files.first_users.get(&(annotation, name.to_owned()))?;
         // An edit that takes the ServiceAccount comes after every first version.
         let used_it = |own: &&usize| {
             let original = self.roles.get(**own);
-            original.is_some_and(|role| role.uses_service_account(name))
+            original.is_some_and(|role| role.lists_account(annotation, name))
         };
         let own = self.by_age().positions.get(except).filter(used_it);
         let is_earlier = own.is_none_or(|own| first < *own);

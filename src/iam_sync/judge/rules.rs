@@ -22,6 +22,8 @@ pub struct Rules {
     pub guardrails: Vec<Arc<Guardrail>>,
     pub exemptions: Exemptions,
     pub foreign_roles: Arc<ForeignRoles>,
+    /// The namespaces that may write policies in IAM. See `Rules::with_namespaces`.
+    pub policy_writers: Vec<Arc<NamespaceInfo>>,
 }
 
 /// The exemptions at one instant.

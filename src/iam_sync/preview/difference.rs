@@ -4,16 +4,72 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    aws::iam::{Change, Grants, RoleSettings, Tags, tag},
+    aws::iam::{Association, AssociationChange, Change, Grants, RoleSettings, Tags, tag},
+    iam_sync::controller::{plan::Observed, steps::Steps},
     role::document::{self, one_or_many, statements},
 };
 
-/// One IAM call.
+/// One call to IAM or EKS.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct PlannedCall {
     pub call: &'static str,
     pub removed: Vec<String>,
     pub added: Vec<String>,
+}
+
+/// In the order in which they would be made.
+pub fn steps(steps: &Steps, observed: Option<&Observed>) -> Vec<PlannedCall> {
+    let mut role = observed
+        .map(|it| it.role.settings.clone())
+        .unwrap_or_default();
+    let grants = observed.map(|it| it.grants.clone()).unwrap_or_default();
+    let mut calls = writes(steps.role.writes(), &role, &grants);
+    let associations = steps
+        .associations
+        .grants
+        .iter()
+        .chain(&steps.associations.removals);
+    calls.extend(associations.map(|it| association(it, &steps.role_arn)));
+    for change in steps.role.writes() {
+        if let Change::SetTrust(for_now) = change {
+            role.trust = for_now.clone();
+        }
+    }
+    calls.extend(writes(steps.last_trust.iter(), &role, &grants));
+    calls
+}
+
+pub fn association(change: &AssociationChange, role_arn: &str) -> PlannedCall {
+    let key = change.key();
+    let line = |role: &str| {
+        format!(
+            "association of {} in the cluster {} with {role}",
+            key.service_account, key.cluster
+        )
+    };
+    let held = |it: &Association| {
+        let extras = [
+            it.target_role_arn
+                .as_ref()
+                .map(|arn| format!("target role {arn}")),
+            it.has_policy.then(|| "a session policy".to_owned()),
+            (!it.has_session_tags).then(|| "no session tags".to_owned()),
+        ];
+        let all = [line(&it.role_arn)]
+            .into_iter()
+            .chain(extras.into_iter().flatten());
+        vec![Vec::from_iter(all).join(", ")]
+    };
+    let (removed, added) = match change {
+        AssociationChange::Create(..) => (Vec::new(), vec![line(role_arn)]),
+        AssociationChange::Repair(it) => (held(it), vec![line(role_arn)]),
+        AssociationChange::Delete(it) => (held(it), Vec::new()),
+    };
+    PlannedCall {
+        call: change.action(),
+        removed,
+        added,
+    }
 }
 
 pub fn writes<'a>(

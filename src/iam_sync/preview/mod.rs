@@ -18,11 +18,14 @@ pub use self::{
 pub use super::controller::owned::Orphan;
 use super::{
     controller::{
+        associations::observe_associations,
+        binding_plan::{BindingPlan, plan_bindings},
         intent::{Desired, Hold, Intent},
         observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
-        ownership::may_delete,
+        ownership::{Owner, may_delete},
         plan,
         restrict::{Restriction, intend},
+        steps::{Steps, observe_surroundings},
     },
     judge::{RoleInNamespace, Trigger, judge},
 };
@@ -61,6 +64,9 @@ pub struct Forecast {
     pub changes: Vec<PlannedCall>,
     /// Those that would be pointed at the role.
     pub service_accounts: Vec<String>,
+    /// Those that would no longer be. Only the text shows them.
+    #[serde(skip)]
+    pub released_service_accounts: Vec<String>,
     /// Granting policies that someone else added, and that stay.
     pub added_grants: Vec<String>,
 }
@@ -269,37 +275,67 @@ impl Snapshot {
             } => (Some(observed), Action::Adopt),
             RoleLookup::Own { observed, .. } => (Some(observed), Action::Change),
         };
-        let plan = match plan::plan(desired, observed.as_deref()) {
-            Ok(plan) => plan,
+        let (observed, rules) = (observed.as_deref(), &self.rules);
+        let around = observe_surroundings(iam, desired, observed, subject, rules).await;
+        if let Some(why) = around.associations.unread.values().next() {
+            return Err(ReadError(why.clone()));
+        }
+        let steps = match Steps::plan(desired, observed, &around, subject, rules) {
+            Ok(steps) => steps,
             Err(why) => return Ok(Forecast::because(Action::Refuse, why.to_string())),
         };
-        let changes = match &observed {
-            Some(it) => difference::writes(plan.writes(), &it.role.settings, &it.grants),
-            None => difference::writes(plan.writes(), &Default::default(), &Default::default()),
-        };
-        let is_bound = |name: &String| {
-            let held = self
-                .bound_roles
-                .get(&Key::new(&subject.role.key.namespace, name));
-            observed
-                .as_ref()
-                .is_some_and(|observed| held == Some(&observed.role.arn))
-        };
-        let mut service_accounts = desired.service_accounts.clone();
-        service_accounts.retain(|name| !is_bound(name));
-        let is_idle = changes.is_empty() && service_accounts.is_empty();
+        let changes = difference::steps(&steps, observed);
+        let held = self.bindings.get(&subject.role.key.namespace);
+        let held = held.map_or(&[][..], Vec::as_slice);
+        let kept = steps
+            .last_trust
+            .as_ref()
+            .map_or(steps.moving.as_slice(), |_| &[]);
+        let mut bindings = BindingPlan::default();
+        if desired.can_bind() {
+            bindings = plan_bindings(subject, desired.bindings(&steps.role_arn, kept), held);
+        }
+        // One that iam-manager annotated gains only Portreeve's marks.
+        bindings.annotate.retain(|name| {
+            let mut same = held.iter().filter(|it| it.name == *name);
+            observed.is_none() || !same.any(|it| it.role_arn.as_ref() == Some(&steps.role_arn))
+        });
+        let reasons = (steps.role.withheld.iter().map(|it| it.why.clone()))
+            .chain(steps.problems.iter().cloned())
+            .chain(bindings.taken.iter().map(ToString::to_string));
+        let reason = reasons.reduce(|all, more| format!("{all}; {more}"));
+        let owned = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         Ok(Forecast {
-            action: match &plan.withheld {
+            action: match reason {
                 Some(_) => Action::Refuse,
-                None if is_idle => Action::Nothing,
+                None if changes.is_empty() && bindings.annotate.is_empty() => Action::Nothing,
                 None => action,
             },
-            reason: plan.withheld.map(|withheld| withheld.why),
+            reason,
             changes,
-            service_accounts,
-            added_grants: plan.added_grants,
+            service_accounts: owned(bindings.annotate),
+            released_service_accounts: owned(bindings.release),
+            added_grants: steps.role.added_grants.clone(),
             ..Forecast::default()
         })
+    }
+
+    /// The deletions of the associations that the Iamrole no longer wants.
+    async fn removals(
+        &self,
+        subject: RoleInNamespace<'_>,
+        own_role: Option<&iam::Role>,
+    ) -> Result<Vec<PlannedCall>, ReadError> {
+        let (role, settings) = (subject.role, &self.rules.settings);
+        let observed = observe_associations(&self.session.iam, role, own_role, settings).await;
+        if let Some(why) = observed.unread.values().next() {
+            return Err(ReadError(why.clone()));
+        }
+        let removals = observed.plan(&Owner::new(role, settings), "").removals;
+        Ok(removals
+            .iter()
+            .map(|it| difference::association(it, ""))
+            .collect())
     }
 
     async fn narrow(
@@ -316,6 +352,9 @@ impl Snapshot {
             let change = plan::narrowing(desired, &observed);
             forecast.changes =
                 difference::writes(change.iter(), &observed.role.settings, &observed.grants);
+            forecast
+                .changes
+                .extend(self.removals(subject, Some(&observed.role)).await?);
         }
         Ok(forecast)
     }
@@ -355,12 +394,26 @@ impl Snapshot {
         {
             (role, *name) = (self.session.iam.role(&tagged).await?, tagged);
         }
-        let Some(role) = role.filter(|role| may_delete(role, subject, &self.rules.settings)) else {
+        let role = role.filter(|role| may_delete(role, subject, &self.rules.settings));
+        let mut changes = self.removals(subject, role.as_ref()).await?;
+        let Some(role) = role else {
             let why = "the Iamrole is being deleted, and has no role of its own";
-            return Ok(Forecast::because(Action::Nothing, why));
+            let action = if changes.is_empty() {
+                Action::Nothing
+            } else {
+                Action::Delete
+            };
+            return Ok(Forecast {
+                changes,
+                ..Forecast::because(action, why)
+            });
         };
         let grants = self.session.iam.grants(name).await?;
-        let changes = difference::writes(plan::deletion(&grants).iter(), &role.settings, &grants);
+        changes.extend(difference::writes(
+            plan::deletion(&grants).iter(),
+            &role.settings,
+            &grants,
+        ));
         Ok(Forecast {
             action: Action::Delete,
             changes,

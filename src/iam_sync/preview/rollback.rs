@@ -10,7 +10,7 @@ use super::Action;
 use crate::{
     iam_sync::settings::Settings,
     model::{self, FieldPath, Finding, Key, Rule, RuleSource},
-    role::iamrole::parsed::{DELETION_POLICY, PAUSED, ParsedIamrole},
+    role::iamrole::parsed::{DELETION_POLICY, PAUSED, POD_IDENTITY, ParsedIamrole},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -128,6 +128,11 @@ pub fn in_verdict(role: &ParsedIamrole, findings: &[Finding], action: Action) ->
             FieldPath::annotation(PAUSED),
             "iam-manager would sync the role",
         );
+    }
+    if role.annotation(POD_IDENTITY).is_some() {
+        let message =
+            "iam-manager would stop trusting these ServiceAccounts, and leave their associations";
+        add(Harm::Changes, FieldPath::annotation(POD_IDENTITY), message);
     }
     if role.retains() {
         let message = "iam-manager would delete the role with its Iamrole";
@@ -260,6 +265,8 @@ fn dropped(key: &str, value: &Value, at: FieldPath, enclosing: Enclosing) -> Opt
     let says_nothing = value.is_null() || value.as_object().is_some_and(|map| map.is_empty());
     let (effect, result) = match enclosing {
         _ if says_nothing || matches!(key, "Sid" | "Id") => return None,
+        _ if key == "ManagedPolicyArns" => (Harm::Changes, "leave the policies as they are"),
+        _ if key == "MaxSessionDuration" => (Harm::Widens, "allow sessions of 12 hours"),
         Enclosing {
             condition: true,
             deny: false,

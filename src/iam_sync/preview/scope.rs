@@ -21,7 +21,7 @@ impl InventoryJudge<'_> {
                 .is_some_and(|n| n.privileged);
             settings.name_of(role, privileged).ok()
         });
-        let mut scope = settings.scope(names);
+        let mut scope = self.rules.scope(names);
         // The server would ask the API server for the issuer.
         if settings
             .legacy

@@ -25,7 +25,7 @@ use crate::{
         legacy,
         settings::Settings,
     },
-    model::{ClusterIdentity, Key, NamespaceInfo, Raw},
+    model::{ClusterIdentity, NamespaceInfo, Raw},
     role::{
         guardrail::{Exemption, Guardrail, IamExemption, IamGuardrail},
         iamrole::{parsed::ParsedIamrole, resource::Iamrole},
@@ -45,8 +45,8 @@ pub struct Snapshot {
     pub(super) rules: Rules,
     /// Those that hold Iamroles, in order of name.
     pub(super) namespaces: Vec<(NamespaceInfo, NamespaceRoles)>,
-    /// The role that each ServiceAccount names.
-    pub(super) bound_roles: HashMap<Key, String>,
+    /// The ServiceAccounts of each namespace.
+    pub(super) bindings: HashMap<String, Vec<Arc<Binding>>>,
     /// Or why they could not be listed.
     pub(super) owned: anyhow::Result<OwnedRoles>,
     pub(super) hazards: Vec<Hazard>,
@@ -73,13 +73,13 @@ impl Snapshot {
                 .or_default()
                 .push(role);
         }
-        let with_roles = |raw: &Raw| {
-            Some((
-                NamespaceInfo::from_metadata(&raw.metadata),
-                NamespaceRoles::new(roles.remove(&raw.key().name)?),
-            ))
-        };
-        let namespaces = list(client, Source::for_kind::<Namespace>(), with_roles).await?;
+        let namespace = |raw: &Raw| Some(Arc::new(NamespaceInfo::from_metadata(&raw.metadata)));
+        let all_namespaces = list(client, Source::for_kind::<Namespace>(), namespace).await?;
+        let namespaces = all_namespaces.iter().filter_map(|it| {
+            let stored = NamespaceRoles::new(roles.remove(it.name())?);
+            Some((NamespaceInfo::clone(it), stored))
+        });
+        let namespaces: Vec<_> = namespaces.collect();
         let guardrail = |raw: &Raw| Some(Arc::new(Guardrail::from_raw(raw)));
         let guardrails = list(client, Source::for_kind::<IamGuardrail>(), guardrail).await?;
         let exemption = |raw: &Raw| Some(Arc::new(Exemption::from_raw(raw)));
@@ -88,8 +88,16 @@ impl Snapshot {
             notes.push(format!("no exemption is counted: {error}"));
             Vec::new()
         });
-        let bound = |raw: &Raw| Some((raw.key(), Binding::from_raw(raw)?.role_arn?));
-        let bound_roles = list(client, Source::for_kind::<ServiceAccount>(), bound).await?;
+        let bound = |raw: &Raw| Some((raw.key().namespace, Binding::from_raw(raw)));
+        let mut bindings = HashMap::<_, Vec<_>>::new();
+        for (namespace, binding) in
+            list(client, Source::for_kind::<ServiceAccount>(), bound).await?
+        {
+            bindings
+                .entry(namespace)
+                .or_default()
+                .push(Arc::new(binding));
+        }
 
         let leases = list(client, legacy::lease::source(), legacy::lease::expiry()).await?;
         if leases.iter().any(|until| *until > Timestamp::now()) {
@@ -115,7 +123,9 @@ impl Snapshot {
             settings,
             guardrails,
             exemptions: Exemptions::at(Timestamp::now(), exemptions),
-        };
+            policy_writers: Vec::new(),
+        }
+        .with_namespaces(|| all_namespaces);
         if let Ok(owned) = &owned {
             owned.add_foreign(&mut rules);
         }
@@ -123,7 +133,7 @@ impl Snapshot {
             session,
             rules,
             namespaces,
-            bound_roles: bound_roles.into_iter().collect(),
+            bindings,
             owned,
             hazards,
             notes,

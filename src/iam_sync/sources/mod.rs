@@ -28,7 +28,7 @@ use crate::{
     model::{ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule},
     role::{
         DeclaredRole, ManagedPolicy,
-        guardrail::{DeclaredContext, Guardrail, RoleContext},
+        guardrail::{DeclaredContext, Guardrail},
         pods::PodNamespaces,
     },
 };
@@ -220,25 +220,8 @@ impl<'a> Judge<'a> {
 
     /// Whether the role's own namespace, or any that is known, may write the policy.
     fn is_a_teams(&self, policy: &ManagedPolicy, own: &NamespaceInfo) -> bool {
-        let Some(name) = policy.customers_name() else {
-            return false;
-        };
-        let mut guardrails = self
-            .rules
-            .guardrails
-            .iter()
-            .filter(|it| it.lists_role_names());
-        guardrails.any(|guardrail| {
-            let mut namespaces = [own].into_iter().chain(self.namespaces.iter().copied());
-            namespaces.any(|namespace| {
-                let context = RoleContext {
-                    namespace,
-                    cluster: &self.identity,
-                    exemptions: &[],
-                };
-                guardrail.hands_over(name, context) && guardrail.selects(&namespace.labels)
-            })
-        })
+        let namespaces = [own].into_iter().chain(self.namespaces.iter().copied());
+        self.rules.is_a_teams(policy, &self.identity, namespaces)
     }
 }
 

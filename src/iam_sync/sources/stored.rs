@@ -66,7 +66,9 @@ impl Iam {
                 }
                 Some((_, None)) => drop(self.metrics.inventory_failing.set(1)),
                 Some((interval, Some(session))) => {
-                    let read = read_own_account(session.clone(), self.cluster_name.clone()).await;
+                    let in_eks = self.aws.config().ok().and_then(|it| it.eks_cluster.clone());
+                    let cluster = in_eks.or_else(|| self.cluster_name.clone());
+                    let read = read_own_account(session.clone(), cluster).await;
                     self.note_account(read, account);
                     pause = *interval;
                 }

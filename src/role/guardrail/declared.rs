@@ -19,7 +19,7 @@ pub struct DeclaredContext<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Vouched {
+pub(super) enum Vouched {
     No,
     ByExemption,
     ByGuardrail,
@@ -142,8 +142,7 @@ impl Guardrail {
     ) -> Vec<Finding> {
         let paths = declared.role.unknown_parts();
         let mut findings: Vec<_> = paths.map(|at| on.unknown_value(at)).collect();
-        let rules = &self.rules;
-        if rules.ceiling.is_none() && rules.forbidden.is_none() && rules.allow_escalation {
+        if !self.limits_grants() {
             return findings;
         }
         let unread = declared.managed.iter().filter(|it| it.text.value.is_none());
@@ -153,26 +152,22 @@ impl Guardrail {
                 findings.push(on.unknown_value(&policy.text.path));
                 continue;
             };
-            let way_out = if (context.is_a_teams)(policy) {
-                "roleNames lets a team write it, so declare it as a Policy of this namespace"
-            } else {
-                "write out what the role needs, or ask the platform team to vouch for it"
-            };
-            let message = format!(
-                "the text of {} is not known, and not every guardrail with a ceiling vouches for \
-                 it (managedPolicies), so the role cannot be shown to keep {}; {way_out}",
-                quoted(arn),
-                on.guardrail
-            );
-            let at = policy.text.path.clone();
-            findings.push(Finding::refusal(Rule::IamManagedPolicy, at, message));
+            let teams_way_out =
+                (context.is_a_teams)(policy).then_some("declare it as a Policy of this namespace");
+            findings.push(on.not_vouched(arn, &policy.text.path, teams_way_out));
         }
         findings
     }
 
+    /// Whether it has a rule that a managed policy could break.
+    pub(super) fn limits_grants(&self) -> bool {
+        let rules = &self.rules;
+        rules.ceiling.is_some() || rules.forbidden.is_some() || !rules.allow_escalation
+    }
+
     /// Every `Deny` guardrail with a ceiling must agree. One in another mode counts itself among
     /// them, and so shows what it would refuse.
-    fn vouched(&self, policy: &ManagedPolicy, context: DeclaredContext) -> Vouched {
+    pub(super) fn vouched(&self, policy: &ManagedPolicy, context: DeclaredContext) -> Vouched {
         let Some(arn) = &policy.arn else {
             return Vouched::No;
         };
@@ -289,6 +284,28 @@ fn parts(
 }
 
 impl Evaluation<'_> {
+    /// `teams_way_out` is given for a policy that a team may write.
+    pub(super) fn not_vouched(
+        &self,
+        arn: &str,
+        at: &FieldPath,
+        teams_way_out: Option<&str>,
+    ) -> Finding {
+        let way_out = match teams_way_out {
+            Some(way_out) => format!("roleNames lets a team write it, so {way_out}"),
+            None => {
+                "write out what the role needs, or ask the platform team to vouch for it".into()
+            }
+        };
+        let message = format!(
+            "the text of {} is not known, and not every guardrail with a ceiling vouches for it \
+             (managedPolicies), so the role cannot be shown to keep {}; {way_out}",
+            quoted(arn),
+            self.guardrail
+        );
+        Finding::refusal(Rule::IamManagedPolicy, at.clone(), message)
+    }
+
     pub(super) fn unknown_value(&self, path: &FieldPath) -> Finding {
         Finding {
             rule: Rule::IamUnknownValue,

@@ -16,6 +16,7 @@ mod resource;
 mod tests;
 mod trust;
 mod wording;
+mod written;
 
 use std::fmt;
 

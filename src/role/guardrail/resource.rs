@@ -65,12 +65,11 @@ pub struct IamGuardrailSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "list_of_objects")]
     pub attached_denies: Vec<Value>,
-    /// Managed policies that roles from other sources may have, whatever they allow: ARNs, with
-    /// wildcards.
+    /// Managed policies that roles may have, whatever they allow: ARNs, with wildcards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub managed_policies: Vec<String>,
-    /// The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
-    /// AwsConfig's.
+    /// A policy's name or ARN. Iamroles get it as their boundary in place of AwsConfig's, and roles
+    /// from other sources must have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permissions_boundary: Option<String>,
     /// The names of the roles and policies that ACK and Crossplane objects may take or attach to,

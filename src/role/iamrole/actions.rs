@@ -43,8 +43,11 @@ impl PartialEq for SpecActions {
 impl ParsedIamrole {
     /// `None` if the policy cannot be read.
     pub fn policy(&self) -> Option<Policy> {
-        let document = self.spec.as_ref().ok()?.policy.value();
-        let at = FieldPath::of(POLICY);
+        let spec = self.spec.as_ref().ok()?;
+        if !spec.has_policy {
+            return Some(Policy::new(Vec::new()));
+        }
+        let (document, at) = (spec.policy.value(), FieldPath::of(POLICY));
         Policy::parse(&document, Kind::Identity, &at).ok()
     }
 
@@ -53,12 +56,19 @@ impl ParsedIamrole {
         let mut changed = self.clone();
         let policy = Document::new(document);
         changed.spec = Ok(match changed.spec {
-            Ok(spec) => Spec { policy, ..spec },
+            Ok(spec) => Spec {
+                policy,
+                has_policy: true,
+                ..spec
+            },
             Err(_) => Spec {
                 policy,
                 trust: None,
                 warnings: Vec::new(),
                 role_name: None,
+                has_policy: true,
+                managed_policies: Vec::new(),
+                session_seconds: None,
             },
         });
         changed

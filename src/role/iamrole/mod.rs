@@ -5,6 +5,7 @@ pub mod conversion;
 pub mod parsed;
 mod read;
 pub mod resource;
+pub mod spec;
 
 use crate::model::GroupKind;
 

@@ -7,24 +7,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
+pub use super::spec::Spec;
 use super::{
     actions::SpecActions,
-    read::{POLICY, TRUST},
     resource::{FINALIZER, IamroleStatus, TRUST_AGAIN},
 };
 use crate::{
     model::{
-        self, FieldPath, Finding, Key, LONGEST_ROLE_NAME, Raw, Rule,
+        self, FieldPath, Finding, Key, LONGEST_ROLE_NAME, Raw,
         limits::{Limit, Size},
     },
     policy::EscalationActions,
-    role::{
-        document::{self, Document},
-        numbers,
-    },
 };
 
 pub const SERVICE_ACCOUNTS: &str = "iam.amazonaws.com/irsa-service-account";
+pub const POD_IDENTITY: &str = "portreeve.dev/pod-identity-service-accounts";
+pub const CREATE_SERVICE_ACCOUNTS: &str = "portreeve.dev/create-service-accounts";
 pub const TAGS: &str = "iammanager.keikoproj.io/tags";
 pub const ADDITIONAL_ROLE: &str = "iammanager.keikoproj.io/additional-role";
 pub const DELETION_POLICY: &str = "portreeve.dev/deletion-policy";
@@ -55,17 +53,6 @@ pub struct ParsedIamrole {
     pub escalation: SpecActions,
 }
 
-/// Both documents are as they will be sent to IAM, so that what is judged is what is granted.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spec {
-    pub policy: Document,
-    /// `None` when it has no statements.
-    pub trust: Option<Document>,
-    /// Warnings about the original spelling of the documents, which normalising them has erased.
-    pub warnings: Vec<Finding>,
-    pub role_name: Option<String>,
-}
-
 /// What the status records. Where it disagrees with the IAM role's tags, the tags win.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RecordedStatus {
@@ -79,6 +66,7 @@ pub struct RecordedStatus {
     pub trusted_principals: Vec<String>,
     pub deleted_principals: Vec<String>,
     pub settled_exemptions: Vec<String>,
+    pub associations: Vec<String>,
     pub has_added_grants: bool,
     pub lacks_restrictions: bool,
     /// The actions of escalation paths that the IAM role may have.
@@ -216,6 +204,7 @@ impl ParsedIamrole {
                 trusted_principals: status.trusted_principals.clone(),
                 deleted_principals: status.deleted_principals.clone(),
                 settled_exemptions: status.settled_exemptions.clone(),
+                associations: status.associations.clone(),
                 has_added_grants: status.has_added_grants(),
                 lacks_restrictions: status.lacks_restrictions(),
                 escalation: (status.escalation_actions.as_deref())
@@ -234,18 +223,43 @@ impl ParsedIamrole {
 
     /// The service accounts that assume the role through IRSA.
     pub fn service_accounts(&self) -> Vec<&str> {
+        self.accounts_in(SERVICE_ACCOUNTS)
+    }
+
+    /// Those that get it through a Pod Identity association.
+    pub fn pod_identity_accounts(&self) -> Vec<&str> {
+        self.accounts_in(POD_IDENTITY)
+    }
+
+    /// The names in one of the two annotations that list service accounts.
+    pub fn accounts_in(&self, annotation: &str) -> Vec<&str> {
         let mut seen = std::collections::BTreeSet::new();
-        self.listed_accounts()
+        self.listed_accounts(annotation)
             .filter(|name| !name.is_empty() && seen.insert(*name))
             .collect()
     }
 
+    /// Through IRSA.
     pub fn uses_service_account(&self, name: &str) -> bool {
-        self.listed_accounts().any(|listed| listed == name)
+        self.lists_account(SERVICE_ACCOUNTS, name)
     }
 
-    fn listed_accounts(&self) -> impl Iterator<Item = &str> {
-        self.annotation(SERVICE_ACCOUNTS)
+    pub fn lists_account(&self, annotation: &str, name: &str) -> bool {
+        self.listed_accounts(annotation)
+            .any(|listed| listed == name)
+    }
+
+    pub fn creates_service_accounts(&self) -> bool {
+        self.annotation(CREATE_SERVICE_ACCOUNTS) != Some("false")
+    }
+
+    /// The ARNs in the spec, if that can be read.
+    pub fn managed_policies(&self) -> &[String] {
+        self.spec.as_ref().map_or(&[], |it| &it.managed_policies)
+    }
+
+    fn listed_accounts(&self, annotation: &str) -> impl Iterator<Item = &str> {
+        self.annotation(annotation)
             .into_iter()
             .flat_map(|list| list.split(','))
             .map(str::trim)
@@ -279,47 +293,15 @@ impl ParsedIamrole {
     }
 }
 
-impl Spec {
-    fn read(mut spec: Value) -> Result<Self, Finding> {
-        let mut field = |name| {
-            spec.get_mut(name)
-                .map(Value::take)
-                .filter(|value| !value.is_null())
-        };
-        let policy = field("PolicyDocument").ok_or_else(|| {
-            let why = "is missing; say there what the role may do";
-            Finding::refusal(Rule::Malformed, FieldPath::of(POLICY), why)
-        })?;
-        let role_name = field("RoleName")
-            .map(|name| model::parse::<String>(&name, &FieldPath::of("spec.RoleName")))
-            .transpose()?;
-        let trust = field("AssumeRolePolicyDocument");
-        // Once the documents are as IAM takes them, their numbers have become text.
-        let mut warnings = numbers::unquoted(&policy, &FieldPath::of(POLICY));
-        if let Some(trust) = &trust {
-            let at = FieldPath::of(TRUST);
-            warnings.extend(numbers::unquoted(trust, &at));
-        }
-        if let Some(refusal) = warnings.iter().find(|finding| finding.refuses()) {
-            return Err(refusal.clone());
-        }
-        let trust = trust.and_then(document::trust_for_iam);
-        Ok(Self {
-            policy: Document::new(&document::policy_for_iam(policy)),
-            trust: trust.as_ref().map(Document::new),
-            warnings,
-            role_name: role_name.filter(|name| !name.is_empty()),
-        })
-    }
-}
-
 /// `None` for an annotation that Portreeve gives no meaning.
 fn annotation_limit(name: &str) -> Option<Limit> {
     let bytes = match name {
         // IAM's longest tags, in characters of four bytes.
         TAGS => 64 << 10,
-        SERVICE_ACCOUNTS => 16 << 10,
-        ADDITIONAL_ROLE | DELETION_POLICY | PAUSED | TRUST_AGAIN => 1 << 10,
+        SERVICE_ACCOUNTS | POD_IDENTITY => 16 << 10,
+        ADDITIONAL_ROLE | DELETION_POLICY | PAUSED | TRUST_AGAIN | CREATE_SERVICE_ACCOUNTS => {
+            1 << 10
+        }
         _ => return None,
     };
     Some(Limit {
@@ -346,6 +328,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::Rule;
 
     /// As admission and the cache each read it.
     fn both_readings(annotations: Value, trust: Value) -> ParsedIamrole {

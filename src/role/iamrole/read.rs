@@ -13,8 +13,8 @@ pub(super) const POLICY: &str = "spec.PolicyDocument";
 pub(super) const TRUST: &str = "spec.AssumeRolePolicyDocument";
 
 impl ParsedIamrole {
-    /// The role that the Iamrole asks for, with one policy and no boundary. The platform's boundary
-    /// and managed policies are left out, so a guardrail judges only what the team wrote.
+    /// The role that the Iamrole asks for, with one policy and no boundary. The boundary and
+    /// managed policies are left out, so a guardrail judges only what the team wrote.
     ///
     /// `name` and `tag_keys` come from the caller, because the platform decides how roles are named
     /// and which tags are reserved. A document for which `parse` returns `None` is unknown, and so
@@ -31,7 +31,12 @@ impl ParsedIamrole {
             Part { path, value }
         };
         let spec = self.spec.as_ref().ok();
-        let policy = read(spec.map(|spec| &spec.policy), Kind::Identity, POLICY);
+        let policy = match spec {
+            Some(spec) if !spec.has_policy => {
+                Part::known(FieldPath::of(POLICY), Policy::new(Vec::new()))
+            }
+            _ => read(spec.map(|spec| &spec.policy), Kind::Identity, POLICY),
+        };
         let trust = match spec {
             Some(spec) if spec.trust.is_none() => None,
             _ => Some(read(

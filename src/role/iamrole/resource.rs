@@ -20,6 +20,8 @@ pub const ADDED_GRANTS: &str = "AddedGrants";
 /// The condition that says whether a role that is not synced has its attached Denies, and has lost
 /// what expired exemptions admitted.
 pub const RESTRICTED: &str = "Restricted";
+/// The condition that is true while the role's boundary takes away some of what it asks for.
+pub const LIMITED_BY_BOUNDARY: &str = "LimitedByBoundary";
 /// Lists the unique IDs of deleted principals whose namesakes may be trusted in their place.
 pub const TRUST_AGAIN: &str = "portreeve.dev/trust-again";
 pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
@@ -60,9 +62,11 @@ pub const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
 )]
 #[serde(rename_all = "PascalCase")]
 pub struct IamroleSpec {
-    /// What the role may do: an IAM policy. `Version` is 2012-10-17 unless given.
+    /// What the role may do: an IAM policy. `Version` is 2012-10-17 unless given. Only a role
+    /// with managed policies can do without.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::model::any_object")]
-    pub policy_document: Value,
+    pub policy_document: Option<Value>,
     /// Who may assume the role: an IAM trust policy. Without it, the platform's default applies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::model::any_object")]
@@ -70,6 +74,12 @@ pub struct IamroleSpec {
     /// The name of a new role. Obeyed only in a namespace that the platform marked as privileged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role_name: Option<String>,
+    /// The ARNs of managed policies to attach. The guardrails or an exemption must list each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed_policy_arns: Option<Vec<String>>,
+    /// The longest session in seconds, from 3600 to 43200, which is the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_session_duration: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,7 +124,10 @@ pub struct IamroleStatus {
     /// The role's actions in IAM with which another role could complete an escalation path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub escalation_actions: Option<Vec<String>>,
-    /// `Ready`, `Synced`, `AddedGrants` and `Restricted`.
+    /// The Pod Identity associations that the role has or may have, as CLUSTER/SERVICEACCOUNT.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub associations: Vec<String>,
+    /// `Ready`, `Synced`, `AddedGrants`, `Restricted` and `LimitedByBoundary`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -56,7 +56,7 @@ pub struct IamExemptionSpec {
     /// Who else may assume the roles.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustSpec>,
-    /// Managed policies that roles from other sources may have: ARNs, with wildcards.
+    /// Managed policies that the roles may have: ARNs, with wildcards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub managed_policies: Vec<String>,
     /// Why it is needed.

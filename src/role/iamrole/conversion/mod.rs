@@ -17,10 +17,12 @@ use crate::model::{quoted, text_at, unparsed::Fields};
 const GROUP: &str = "iammanager.keikoproj.io";
 const STORED: &str = "v1alpha1";
 const RESPELLED: &str = "v1beta1";
-const SPELLINGS: [(&str, &str); 3] = [
+const SPELLINGS: [(&str, &str); 5] = [
     ("PolicyDocument", "policy"),
     ("AssumeRolePolicyDocument", "trustPolicy"),
     ("RoleName", "roleName"),
+    ("ManagedPolicyArns", "managedPolicyArns"),
+    ("MaxSessionDuration", "maxSessionDuration"),
 ];
 
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -96,3 +96,13 @@ fn the_new_version_is_served_with_the_same_schema_under_the_new_names() {
         json!([stored, version("v1beta1", false, ["policy", "roleName"])])
     );
 }
+
+#[test]
+fn every_field_of_the_spec_has_both_spellings() {
+    let crd = json!(crate::role::iamrole::resource::crd());
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let fields = schema["properties"]["spec"]["properties"].as_object();
+    let mut respelled = SPELLINGS.map(|(stored, _)| stored);
+    respelled.sort_unstable();
+    assert_eq!(Vec::from_iter(fields.unwrap().keys()), respelled);
+}
