@@ -76,9 +76,13 @@
     name: api
     namespace: shop
     labels: {app: api}
-    annotations: {iam.amazonaws.com/irsa-service-account: api, iammanager.keikoproj.io/tags: team=shop}
+    annotations:
+      iam.amazonaws.com/irsa-service-account: api
+      iammanager.keikoproj.io/tags: team=shop
+      portreeve.dev/pod-identity-service-accounts: api
     finalizers: [example.com/keep]
   spec:
+    ManagedPolicyArns: ["arn:aws:iam::aws:policy/AWSXRayDaemonWriteAccess"]
     PolicyDocument:
       Version: "2012-10-17"
       Statement:

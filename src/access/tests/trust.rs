@@ -355,3 +355,20 @@ fn a_near_miss_gets_a_hint() {
         assert!(meant.is_none_or(|it| hints[0].contains(it)), "{hints:?}");
     }
 }
+
+#[test]
+fn an_iamrole_declares_its_associations_and_its_managed_policies() {
+    let mut world = World::with(&ALL);
+    let managed = world.policy("payroll", &[reads_payroll()]);
+    let annotations = json!({"portreeve.dev/pod-identity-service-accounts": "web"});
+    let iamrole =
+        json!({"metadata": {"annotations": annotations}, "spec": {"ManagedPolicyArns": [managed]}});
+    world.add(
+        "iammanager.keikoproj.io/v1alpha1",
+        "Iamrole",
+        "shop/payroll",
+        iamrole,
+    );
+    assert_eq!(world.readers(), "shop/web");
+    assert!(world.paths_to_payroll().concat().contains("pod-identity"));
+}

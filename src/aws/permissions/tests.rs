@@ -160,3 +160,37 @@ fn the_optional_reads_are_asked_for_where_they_fit_and_displace_nothing() {
     let said = tight.compromise.unwrap();
     assert!(said.contains("no room for iam:GetAccountAuth"), "{said}");
 }
+
+#[test]
+fn a_boundary_is_demanded_only_if_every_role_has_one() {
+    for has_unbounded_roles in [false, true] {
+        let scope = Scope {
+            guardrail_boundaries: ["add-on".into(), "tenant".into()].into(),
+            has_unbounded_roles,
+            ..scope(&["k8s-*"])
+        };
+        let fitted = fit(&scope, &[], KNOWN, ROLE_POLICY_LIMIT).unwrap();
+        let is_bounded = |action| {
+            granting(&fitted, action)[0]
+                .policy_condition
+                .contains_key("ArnLike")
+        };
+        assert!(is_bounded("iam:PutRolePermissionsBoundary"));
+        assert_eq!(
+            ["iam:CreateRole", "iam:PutRolePolicy"].map(is_bounded),
+            [!has_unbounded_roles; 2]
+        );
+    }
+}
+
+#[test]
+fn policies_are_read_by_name_where_there_is_room() {
+    let scope = Scope {
+        vouched_policies: (0..8)
+            .map(|n| format!("arn:aws:iam::aws:policy/Shared{n}"))
+            .collect(),
+        ..scope(&["k8s-*"])
+    };
+    let reads = |room| granting(&fit(&scope, &[], KNOWN, room).unwrap(), "iam:GetPolicy").len();
+    assert_eq!([ROLE_POLICY_LIMIT, USER_POLICY_LIMIT].map(reads), [8, 1]);
+}

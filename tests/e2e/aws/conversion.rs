@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{IAMROLE, guardrail, ready, role};
-use crate::support::{NAMESPACE, Stack, eventually, until};
+use super::{IAMROLE, guardrail, managed_policy, ready, role};
+use crate::support::{ACCOUNT, NAMESPACE, Stack, eventually, until};
 
 const CRD: &str = "iamroles.iammanager.keikoproj.io";
 const BETA: &str = "iamroles.v1beta1.iammanager.keikoproj.io";
@@ -17,6 +17,7 @@ fn respelled(name: &str, action: &str) -> Value {
     role["apiVersion"] = "iammanager.keikoproj.io/v1beta1".into();
     role["spec"] = json!({
         "policy": role["spec"]["PolicyDocument"], "trustPolicy": trust, "roleName": "chosen",
+        "managedPolicyArns": [format!("arn:aws:iam::{ACCOUNT}:policy/shared")], "maxSessionDuration": 7200,
     });
     role
 }
@@ -40,7 +41,9 @@ async fn kubectl_reads_and_writes_both_versions_also_after_a_cold_start() {
     let builder = Stack::builder().features("iam").moto();
     let stack = &builder.manifests_args(&["--with-v1beta1"]).start().await;
     let team = &stack.namespace("shop").await;
-    stack.apply(guardrail()).await.unwrap();
+    let mut guardrail = guardrail();
+    guardrail["spec"]["managedPolicies"] = json!([managed_policy(stack, "shared").await]);
+    stack.apply(guardrail).await.unwrap();
     stack
         .wait_for("IamGuardrail", "", "s3", "/status/observedGeneration", 1)
         .await;
@@ -70,6 +73,8 @@ async fn kubectl_reads_and_writes_both_versions_also_after_a_cold_start() {
         "PolicyDocument": new["spec"]["policy"],
         "AssumeRolePolicyDocument": new["spec"]["trustPolicy"],
         "RoleName": "chosen",
+        "ManagedPolicyArns": new["spec"]["managedPolicyArns"],
+        "MaxSessionDuration": 7200,
     });
     assert_eq!(
         kubectl(stack, team, &["get", ALPHA, "new"], "").await["spec"],

@@ -3,19 +3,19 @@
 //! moto enforces actions but neither the names of new roles nor conditions. So it gets the policy's
 //! actions on `*`, and the recorded calls are then judged here against the policy as printed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use wildmatch::WildMatch;
 
 use super::{
     IAMROLE, aws_config, guardrail, managed_policy, new_key, ready, reported, role, role_says,
 };
-use crate::support::{ACCOUNT, Call, Fault, ISSUER, Stack, portreeve, run};
+use crate::support::{
+    ACCOUNT, Fault, ISSUER, Stack,
+    authorising::{Request, actions, allowed_actions, allows},
+    portreeve, run,
+};
 
 const TAGS: &str = "iammanager.keikoproj.io/tags";
 
@@ -84,21 +84,7 @@ async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
         }));
     live_a_whole_life(stack, &team, &name).await;
 
-    let calls = stack.iam_proxy().calls();
-    let mut account = Account::default();
-    let mut called = BTreeSet::new();
-    for call in calls
-        .iter()
-        .filter(|call| call.action != "GetCallerIdentity")
-    {
-        for request in account.requests_of(call) {
-            assert!(
-                allows(&policy, &request),
-                "{request:#?} is not allowed by {policy:#}"
-            );
-            called.insert(request.action);
-        }
-    }
+    let called = allowed_actions(&policy, &stack.iam_proxy().calls());
     assert_eq!(called, actions(&policy));
     assert_eq!(denied.lock().as_slice(), [""; 0]);
     the_policy_stops_at_portreeves_own_roles(&policy, &name);
@@ -239,120 +225,4 @@ fn the_policy_stops_at_portreeves_own_roles(policy: &Value, own: &str) {
         };
         assert!(!allows(policy, &request), "{request:#?} is allowed");
     }
-}
-
-/// What IAM is asked to authorise.
-#[derive(Clone, Debug)]
-struct Request {
-    action: String,
-    resource: String,
-    context: BTreeMap<String, String>,
-}
-
-/// The condition keys that the one role gives a request, as the calls so far have left them.
-#[derive(Default)]
-struct Account(BTreeMap<String, String>);
-
-impl Account {
-    fn requests_of(&mut self, call: &Call) -> Vec<Request> {
-        let tags: Vec<_> = (1..)
-            .map(|n| ["Key", "Value"].map(|part| call.param(&format!("Tags.member.{n}.{part}"))))
-            .take_while(|[key, _]| !key.is_empty())
-            .collect();
-        let tagged = |kind: &'static str| {
-            tags.iter()
-                .map(move |[key, value]| (format!("aws:{kind}/{key}"), value.to_string()))
-        };
-        if let Some(boundary) = call.params.get("PermissionsBoundary") {
-            self.0
-                .insert("iam:PermissionsBoundary".into(), boundary.clone());
-        }
-        let mut context = self.0.clone();
-        context.extend(tagged("RequestTag"));
-        context.extend(
-            call.params
-                .get("PolicyArn")
-                .map(|arn| ("iam:PolicyARN".into(), arn.clone())),
-        );
-        self.0.extend(tagged("ResourceTag"));
-
-        let own = |resource: String| format!("arn:aws:iam::{ACCOUNT}:{resource}");
-        let resource = match call.action.as_str() {
-            "GetPolicy" | "GetPolicyVersion" => call.param("PolicyArn").to_owned(),
-            "GetAccountAuthorizationDetails" => "*".to_owned(),
-            "GetOpenIDConnectProvider" => call.param("OpenIDConnectProviderArn").to_owned(),
-            "CreateOpenIDConnectProvider" => {
-                own(call.param("Url").replace("https:/", "oidc-provider"))
-            }
-            _ => own(format!("role/{}", call.param("RoleName"))),
-        };
-        let request = Request {
-            action: format!("iam:{}", call.action),
-            resource,
-            context,
-        };
-        let tagging = Request {
-            action: "iam:TagRole".into(),
-            ..request.clone()
-        };
-        if call.action == "CreateRole" {
-            vec![request, tagging]
-        } else {
-            vec![request]
-        }
-    }
-}
-
-fn listed(value: &Value) -> Vec<&str> {
-    let one = std::slice::from_ref(value);
-    value
-        .as_array()
-        .map_or(one, Vec::as_slice)
-        .iter()
-        .map(|it| it.as_str().unwrap())
-        .collect()
-}
-
-fn actions(policy: &Value) -> BTreeSet<String> {
-    let statements = policy["Statement"].as_array().unwrap().iter();
-    statements
-        .flat_map(|statement| listed(&statement["Action"]))
-        .map(String::from)
-        .collect()
-}
-
-/// A plain evaluator, which shares no code with Portreeve.
-fn allows(policy: &Value, request: &Request) -> bool {
-    let like = |patterns, text| {
-        listed(patterns)
-            .iter()
-            .any(|it| WildMatch::new(it).matches(text))
-    };
-    let met = |(operator, tests): (&String, _)| {
-        Value::as_object(tests)
-            .unwrap()
-            .iter()
-            .all(
-                |(key, wanted)| match (operator.as_str(), request.context.get(key)) {
-                    (_, None) => operator.ends_with("IfExists"),
-                    ("StringEquals", Some(value)) => listed(wanted).contains(&value.as_str()),
-                    ("ArnLike" | "ArnLikeIfExists", Some(value)) => like(wanted, value.as_str()),
-                    _ => panic!("this evaluator does not know {operator}"),
-                },
-            )
-    };
-    policy["Statement"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .any(|statement| {
-            assert_eq!(statement["Effect"], "Allow");
-            like(&statement["Action"], request.action.as_str())
-                && like(&statement["Resource"], request.resource.as_str())
-                && statement["Condition"]
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .all(met)
-        })
 }

@@ -11,6 +11,7 @@ mod exemptions;
 mod others;
 mod ownership;
 mod platform;
+mod pod_identity;
 mod priority;
 mod restoring;
 mod trust;

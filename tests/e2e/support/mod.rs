@@ -47,6 +47,7 @@
     reason = "a panic is how a test fails"
 )]
 
+pub mod authorising;
 mod control_plane;
 mod eks;
 mod http;

@@ -12,6 +12,17 @@ pub struct Moto {
     _folder: Scratch,
 }
 
+/// moto closes each connection, so none is shared between the tests' runtimes.
+pub(super) fn iam_client(url: &str) -> aws_sdk_iam::Client {
+    let config = aws_sdk_iam::Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .endpoint_url(url)
+        .region(Region::new(REGION))
+        .credentials_provider(Credentials::new("test", "test", None, None, "tests"))
+        .retry_config(RetryConfig::disabled());
+    aws_sdk_iam::Client::from_conf(config.build())
+}
+
 impl Moto {
     pub async fn start() -> Self {
         Self::start_with(&[("MOTO_ACCOUNT_ID".into(), ACCOUNT.into())]).await
@@ -27,18 +38,10 @@ impl Moto {
             .env("PYTHONPATH", patch.parent().unwrap())
             .args(["--host", "127.0.0.1", "--port", &port.number().to_string()])
             .envs(variables.iter().cloned());
-        let config = aws_sdk_iam::Config::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .endpoint_url(format!("http://{port}"))
-            .region(Region::new(REGION))
-            .credentials_provider(Credentials::new("test", "test", None, None, "tests"))
-            .retry_config(RetryConfig::disabled())
-            .build();
         let moto = Self {
             process: Process::spawn(&command, folder.join("moto.log")),
+            iam: iam_client(&format!("http://{port}")),
             port,
-            // moto closes each connection, so none is shared between the tests' runtimes.
-            iam: aws_sdk_iam::Client::from_conf(config),
             _folder: folder,
         };
         eventually("moto to answer", || {

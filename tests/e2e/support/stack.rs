@@ -8,13 +8,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    ACCOUNT, ControlPlane, Kube, Manifest, Moto, NAMESPACE, PlaneOptions, Proxy, Server, background,
+    ACCOUNT, ControlPlane, Eks, Kube, Manifest, Moto, NAMESPACE, PlaneOptions, Proxy, Server,
+    background,
 };
 
 pub struct Stack {
     pub server: Server,
     api_proxy: Option<Proxy>,
-    aws: Option<(Proxy, Moto)>,
+    aws: Option<(Proxy, Moto, Option<Eks>)>,
     pub plane: ControlPlane,
 }
 
@@ -31,6 +32,11 @@ impl Stack {
 
     pub fn moto(&self) -> &Moto {
         &self.aws.as_ref().expect("build the stack with .moto()").1
+    }
+
+    pub fn eks(&self) -> &Eks {
+        let eks = self.aws.as_ref().and_then(|(_, _, eks)| eks.as_ref());
+        eks.expect("build the stack with .eks()")
     }
 
     /// A client of moto whose calls are neither recorded nor disturbed.
@@ -63,6 +69,7 @@ impl Deref for Stack {
 pub struct Builder {
     plane: PlaneOptions,
     moto: Option<Vec<(String, String)>>,
+    eks: bool,
     api_proxy: bool,
     account_only: bool,
     existing: Vec<Value>,
@@ -107,6 +114,12 @@ impl Builder {
     /// Runs moto behind a proxy. Without it, Portreeve's AWS endpoint is a closed port.
     pub fn moto(self) -> Self {
         self.account(ACCOUNT)
+    }
+
+    /// The same, with the stand-in for EKS between the proxy and moto.
+    pub fn eks(mut self) -> Self {
+        self.eks = true;
+        self.moto()
     }
 
     pub fn account(self, id: &str) -> Self {
@@ -157,7 +170,12 @@ impl Builder {
     pub async fn install(self) -> Stack {
         let aws = async {
             let moto = Moto::start_with(self.moto.as_ref()?).await;
-            Some((Proxy::http(&moto.url()).await, moto))
+            let mut eks = None;
+            if self.eks {
+                eks = Some(Eks::start(&moto.url()).await);
+            }
+            let upstream = eks.as_ref().map_or(moto.url(), Eks::url);
+            Some((Proxy::http(&upstream).await, moto, eks))
         };
         let plane = async {
             let plane = ControlPlane::start_with(self.plane).await;
@@ -176,7 +194,7 @@ impl Builder {
 
         let server = Server::new(&plane).await;
         server.args(&self.args);
-        if let Some((proxy, _)) = &aws {
+        if let Some((proxy, ..)) = &aws {
             server.env("AWS_ENDPOINT_URL", proxy.url());
         }
         for (name, value) in &self.env {

@@ -1,5 +1,6 @@
 //! The pure half of a sync, against a model of one IAM role.
 
+mod associations;
 mod denies;
 mod trust;
 

@@ -3,6 +3,7 @@ mod cuts;
 mod escalation;
 mod exemptions;
 mod platform;
+mod policies;
 mod properties;
 
 use super::*;

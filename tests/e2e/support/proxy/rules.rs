@@ -109,6 +109,14 @@ impl Fault {
         Self::Answer(status, body)
     }
 
+    /// An error as EKS sends it, such as `429, "TooManyRequestsException"`.
+    pub fn eks(status: u16, code: &str) -> Self {
+        Self::Answer(
+            status,
+            json!({"__type": code, "message": "injected"}).to_string(),
+        )
+    }
+
     /// An error as the API server sends it, such as `410, "Expired"`.
     pub fn kube(status: u16, reason: &str) -> Self {
         Self::Answer(status, failure(status, reason).to_string())
