@@ -72,6 +72,10 @@ spec:
                   - resource
                   type: object
                 type: array
+              eksCluster:
+                description: The cluster's name in EKS. With it, Iamroles can have Pod Identity associations.
+                nullable: true
+                type: string
               inventory:
                 description: >-
                   Has the account's roles judged, for the guardrails' statuses. Nothing in AWS is
@@ -126,7 +130,7 @@ spec:
                     nullable: true
                     type: string
                   permissionsBoundary:
-                    description: "The permissions boundary of every role: a policy's name or ARN."
+                    description: "The permissions boundary of each role that no guardrail gives one: a policy's name or ARN."
                     nullable: true
                     type: string
                   prune:

@@ -67,7 +67,7 @@ spec:
                   type: string
                 type: array
               managedPolicies:
-                description: "Managed policies that roles from other sources may have: ARNs, with wildcards."
+                description: "Managed policies that the roles may have: ARNs, with wildcards."
                 items:
                   type: string
                 type: array

@@ -105,9 +105,7 @@ spec:
                   type: object
                 type: array
               managedPolicies:
-                description: |-
-                  Managed policies that roles from other sources may have, whatever they allow: ARNs, with
-                  wildcards.
+                description: "Managed policies that roles may have, whatever they allow: ARNs, with wildcards."
                 items:
                   type: string
                 type: array
@@ -163,8 +161,8 @@ spec:
                 type: object
               permissionsBoundary:
                 description: |-
-                  The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
-                  AwsConfig's.
+                  A policy's name or ARN. Iamroles get it as their boundary in place of AwsConfig's, and roles
+                  from other sources must have it.
                 nullable: true
                 type: string
               roleNames:

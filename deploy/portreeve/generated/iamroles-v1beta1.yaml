@@ -62,8 +62,23 @@ spec:
                 description: "Who may assume the role: an IAM trust policy. Without it, the platform's default applies."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              ManagedPolicyArns:
+                description: >-
+                  The ARNs of managed policies to attach. The guardrails or an exemption must
+                  list each.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              MaxSessionDuration:
+                description: The longest session in seconds, from 3600 to 43200, which is the default.
+                format: int32
+                nullable: true
+                type: integer
               PolicyDocument:
-                description: "What the role may do: an IAM policy. `Version` is 2012-10-17 unless given."
+                description: |-
+                  What the role may do: an IAM policy. `Version` is 2012-10-17 unless given. Only a role
+                  with managed policies can do without.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               RoleName:
@@ -72,14 +87,19 @@ spec:
                   privileged.
                 nullable: true
                 type: string
-            required:
-            - PolicyDocument
             type: object
           status:
             nullable: true
             properties:
+              associations:
+                description: >-
+                  The Pod Identity associations that the role has or may have, as
+                  CLUSTER/SERVICEACCOUNT.
+                items:
+                  type: string
+                type: array
               conditions:
-                description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
+                description: "`Ready`, `Synced`, `AddedGrants`, `Restricted` and `LimitedByBoundary`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -229,8 +249,23 @@ spec:
         properties:
           spec:
             properties:
+              managedPolicyArns:
+                description: >-
+                  The ARNs of managed policies to attach. The guardrails or an exemption must
+                  list each.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              maxSessionDuration:
+                description: The longest session in seconds, from 3600 to 43200, which is the default.
+                format: int32
+                nullable: true
+                type: integer
               policy:
-                description: "What the role may do: an IAM policy. `Version` is 2012-10-17 unless given."
+                description: |-
+                  What the role may do: an IAM policy. `Version` is 2012-10-17 unless given. Only a role
+                  with managed policies can do without.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               roleName:
@@ -243,14 +278,19 @@ spec:
                 description: "Who may assume the role: an IAM trust policy. Without it, the platform's default applies."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-            required:
-            - policy
             type: object
           status:
             nullable: true
             properties:
+              associations:
+                description: >-
+                  The Pod Identity associations that the role has or may have, as
+                  CLUSTER/SERVICEACCOUNT.
+                items:
+                  type: string
+                type: array
               conditions:
-                description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
+                description: "`Ready`, `Synced`, `AddedGrants`, `Restricted` and `LimitedByBoundary`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -370,5 +370,5 @@ fn an_iamrole_declares_its_associations_and_its_managed_policies() {
         iamrole,
     );
     assert_eq!(world.readers(), "shop/web");
-    assert!(world.paths_to_payroll().concat().contains("pod-identity"));
+    assert!(world.paths_to_payroll().concat().contains("Pod Identity"));
 }

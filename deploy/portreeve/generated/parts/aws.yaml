@@ -126,6 +126,10 @@ crds:
                     - resource
                     type: object
                   type: array
+                eksCluster:
+                  description: The cluster's name in EKS. With it, Iamroles can have Pod Identity associations.
+                  nullable: true
+                  type: string
                 inventory:
                   description: >-
                     Has the account's roles judged, for the guardrails' statuses. Nothing in AWS is
@@ -180,7 +184,7 @@ crds:
                       nullable: true
                       type: string
                     permissionsBoundary:
-                      description: "The permissions boundary of every role: a policy's name or ARN."
+                      description: "The permissions boundary of each role that no guardrail gives one: a policy's name or ARN."
                       nullable: true
                       type: string
                     prune:

@@ -208,8 +208,23 @@ crds:
                   description: "Who may assume the role: an IAM trust policy. Without it, the platform's default applies."
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                ManagedPolicyArns:
+                  description: >-
+                    The ARNs of managed policies to attach. The guardrails or an exemption must
+                    list each.
+                  items:
+                    type: string
+                  nullable: true
+                  type: array
+                MaxSessionDuration:
+                  description: The longest session in seconds, from 3600 to 43200, which is the default.
+                  format: int32
+                  nullable: true
+                  type: integer
                 PolicyDocument:
-                  description: "What the role may do: an IAM policy. `Version` is 2012-10-17 unless given."
+                  description: |-
+                    What the role may do: an IAM policy. `Version` is 2012-10-17 unless given. Only a role
+                    with managed policies can do without.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 RoleName:
@@ -218,14 +233,19 @@ crds:
                     privileged.
                   nullable: true
                   type: string
-              required:
-              - PolicyDocument
               type: object
             status:
               nullable: true
               properties:
+                associations:
+                  description: >-
+                    The Pod Identity associations that the role has or may have, as
+                    CLUSTER/SERVICEACCOUNT.
+                  items:
+                    type: string
+                  type: array
                 conditions:
-                  description: "`Ready`, `Synced`, `AddedGrants` and `Restricted`."
+                  description: "`Ready`, `Synced`, `AddedGrants`, `Restricted` and `LimitedByBoundary`."
                   items:
                     description: >-
                       Condition contains details for one aspect of the current state of this API
@@ -453,9 +473,7 @@ crds:
                     type: object
                   type: array
                 managedPolicies:
-                  description: |-
-                    Managed policies that roles from other sources may have, whatever they allow: ARNs, with
-                    wildcards.
+                  description: "Managed policies that roles may have, whatever they allow: ARNs, with wildcards."
                   items:
                     type: string
                   type: array
@@ -511,8 +529,8 @@ crds:
                   type: object
                 permissionsBoundary:
                   description: |-
-                    The boundary that roles from other sources must have: a policy's name or ARN. Iamroles get
-                    AwsConfig's.
+                    A policy's name or ARN. Iamroles get it as their boundary in place of AwsConfig's, and roles
+                    from other sources must have it.
                   nullable: true
                   type: string
                 roleNames:
@@ -735,7 +753,7 @@ crds:
                     type: string
                   type: array
                 managedPolicies:
-                  description: "Managed policies that roles from other sources may have: ARNs, with wildcards."
+                  description: "Managed policies that the roles may have: ARNs, with wildcards."
                   items:
                     type: string
                   type: array
