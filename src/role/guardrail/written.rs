@@ -5,8 +5,8 @@
 
 use super::{DeclaredContext, Exemption, Guardrail, RoleContext, declared::Vouched, iam_names};
 use crate::{
-    model::{FieldPath, Finding, Rule, quoted},
-    policy::{Pattern, Policy, Statement, namespace_values},
+    model::{Budget, FieldPath, Finding, Rule, quoted},
+    policy::{Form, Pattern, Policy, Statement, namespace_values},
     role::{ManagedPolicy, declared::is_iam_name, iamrole::spec::is_policy_arn},
 };
 
@@ -66,8 +66,13 @@ impl Guardrail {
         policy: &ManagedPolicy,
         context: DeclaredContext,
     ) -> bool {
-        let (values, arn) = (context.role.template_values(), policy.arn.as_deref());
-        let lists = |listed| arn.is_some_and(|arn| iam_names::is_listed(listed, arn, &values));
+        let (values, budget) = (context.role.template_values(), Budget::default());
+        // IAM lists a policy as it was first spelt, which need not be as the Iamrole spelt it.
+        let arn = policy.arn.as_deref().unwrap_or_default().to_lowercase();
+        let lists = |listed| {
+            let mut texts = iam_names::texts(listed, &values).into_iter();
+            texts.any(|it| Pattern::plain(&it.to_lowercase(), Form::Arn).matches(&arn, &budget))
+        };
         let mut others = context.role.exemptions.iter();
         self.is_enforced()
             && expired.adds_to(&self.name)

@@ -135,7 +135,7 @@ fn only_what_an_expired_exemption_alone_admitted_is_taken() {
         "old",
         json!({"managedPolicies": [XRAY], "expires": "2020-01-01"}),
     );
-    let is_taken = |others: &[Value], arn| {
+    let is_taken = |others: &[Value], arn: &str| {
         let object = attaching(&[arn]);
         let role = parse_iamrole(&object).unwrap();
         Platform([others, std::slice::from_ref(&expired)].concat()).with(&object, |judge| {
@@ -146,6 +146,8 @@ fn only_what_an_expired_exemption_alone_admitted_is_taken() {
     };
     let teams = || guardrail("teams", json!({}));
     assert!(is_taken(&[teams()], XRAY));
+    let respelt = XRAY.to_lowercase();
+    assert!(is_taken(&[teams()], &respelt));
     assert!(!is_taken(&[teams()], ADMIN));
     assert!(!is_taken(
         &[
