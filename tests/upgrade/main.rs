@@ -35,6 +35,9 @@ async fn main() {
     println!("Running the release");
     let stack = &start_the_release(released).await;
     stack.apply(PLATFORM).await.unwrap();
+    // A role that is made before the settings are seen would still need a write.
+    let is_ready = |it: &Value| condition(it, "Ready")["status"] == "True";
+    (stack.wait_until("AwsConfig", NAMESPACE, "default", is_ready)).await;
     for object in TEAMS.objects() {
         eventually("the release to admit", || stack.apply(&object)).await;
     }
