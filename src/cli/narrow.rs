@@ -116,7 +116,8 @@ fn narrow(objects: &[&Value], identity: &ClusterIdentity) -> Vec<Refused> {
                 has_nothing_left: false,
             });
             role.refusals = refusals.iter().map(ToString::to_string).collect();
-            if refusals.is_empty() || round == ROUNDS || stuck.contains(&position) {
+            let is_final = round == ROUNDS || role.has_nothing_left || stuck.contains(&position);
+            if refusals.is_empty() || is_final {
                 continue;
             }
             match judge.narrow(object) {

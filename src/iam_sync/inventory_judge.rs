@@ -75,7 +75,7 @@ impl<'a> InventoryJudge<'a> {
                 guardrails,
                 exemptions: Exemptions::at(Timestamp::now(), exemptions),
                 foreign_roles: foreign_roles.into(),
-                policy_writers: Vec::new(),
+                ..Rules::default()
             }
             .with_namespaces(|| namespaces.values().cloned().map(Arc::new).collect()),
             namespaces,

@@ -178,7 +178,7 @@ impl Iam {
             settings,
             guardrails: self.inputs.guardrails.all(),
             exemptions: Exemptions::at(Timestamp::now(), self.inputs.exemptions.all()),
-            policy_writers: Vec::new(),
+            ..Rules::default()
         }
         .with_namespaces(|| self.cluster.namespaces.all())
     }

@@ -70,7 +70,7 @@ pub fn namespace_values<'a>(
 }
 
 impl Pattern {
-    fn namespace_templates(&self) -> BTreeSet<&str> {
+    pub fn namespace_templates(&self) -> BTreeSet<&str> {
         let templates = self.glob.variables.iter().filter(|it| it.is_template);
         let names = templates.map(|variable| variable.name.as_str());
         names.filter(|name| namespace_key(name).is_some()).collect()

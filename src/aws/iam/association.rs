@@ -65,21 +65,21 @@ impl AssociationChange {
 }
 
 impl Client {
-    /// The associations of those ServiceAccounts of a namespace that `is_wanted` picks. A cluster
-    /// that does not exist has none.
+    /// The associations of those ServiceAccounts of a namespace that `is_wanted` picks. `None`
+    /// if the cluster does not exist.
     pub async fn associations(
         &self,
         cluster: &str,
         namespace: &str,
         is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Association>, Error> {
+    ) -> Result<Option<Vec<Association>>, Error> {
         let (mut listed, mut token) = (Vec::new(), None);
         loop {
             let request = self.eks.list_pod_identity_associations();
             let request = request.cluster_name(cluster).namespace(namespace);
             let request = request.max_results(LONGEST_PAGE).set_next_token(token);
             let Some(page) = if_found(send!(self, LIST, request))? else {
-                return Ok(Vec::new());
+                return Ok(None);
             };
             let summaries = page.associations.into_iter().flatten();
             let own = summaries.filter(|it| it.namespace() == Some(namespace));
@@ -115,7 +115,7 @@ impl Client {
                 tags: held.tags.into_iter().flatten().collect(),
             });
         }
-        Ok(found)
+        Ok(Some(found))
     }
 
     /// Deleting what has already gone succeeds.

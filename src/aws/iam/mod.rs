@@ -147,6 +147,11 @@ impl Client {
     /// The document that a managed policy has in force.
     pub async fn managed_policy(&self, arn: &str) -> Result<Value, Error> {
         let policy = send!(self, "GetPolicy", self.sdk.get_policy().policy_arn(arn))?.policy;
+        // What was vouched for is the whole ARN, with its path.
+        let found = policy.as_ref().and_then(|it| it.arn());
+        if found.is_some_and(|it| !it.eq_ignore_ascii_case(arn)) {
+            return Err(Error::unreadable("GetPolicy", "it is about another ARN"));
+        }
         let version = policy.and_then(|policy| policy.default_version_id);
         let request = self
             .sdk

@@ -175,6 +175,14 @@ pub fn fit(
         let reads = Permission::allow(OPTIONAL_READS, "*");
         add_optional(&mut fitted, reads, additional.len(), room);
     }
+    if let Some(boundary) = &scope.boundary
+        && !globs.is_empty()
+        && scope.guardrail_boundaries.is_empty()
+        && !fitted.entries.contains(&on_policies(account))
+    {
+        let reads = Permission::allow(READING_POLICIES, &account.arn("policy", boundary));
+        add_optional(&mut fitted, reads, additional.len(), room);
+    }
     if scope.has_inventory {
         let reads = Permission {
             action: INVENTORY_READS.iter().map(ToString::to_string).collect(),
@@ -287,7 +295,8 @@ impl Scope {
     }
 }
 
-/// A policy is read before it is attached, and boundaries once a guardrail sets any.
+/// A policy is read before it is attached, and so are boundaries. `AwsConfig`'s alone is read only
+/// where there is room, so that a policy which fitted before still does.
 fn on_named_policies(scope: &Scope, account: Account) -> Vec<Permission> {
     let boundaries = scope
         .boundaries()

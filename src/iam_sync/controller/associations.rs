@@ -38,6 +38,8 @@ pub struct ObservedAssociations {
     pub unread: BTreeMap<String, String>,
     /// The same for a cluster that is no longer configured and may not be read. It is given up.
     pub out_of_reach: BTreeMap<String, String>,
+    /// Where the associations stay, and stay trusted, while the configured cluster cannot be read.
+    pub former_cluster: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -127,17 +129,47 @@ pub async fn observe_associations(
             .associations(&cluster, &role.key.namespace, is_sought)
             .await
         {
-            Ok(found) => observed.found.extend(found),
+            Ok(None) if sought.wanted.iter().any(|it| it.cluster == cluster) => {
+                let why = format!(
+                    "EKS has no cluster {cluster:?}; the platform team can correct eksCluster in AwsConfig"
+                );
+                observed.unread.insert(cluster, why);
+            }
+            Ok(found) => observed.found.extend(found.into_iter().flatten()),
             Err(error) if error.is_denied() && settings.eks_cluster() != Some(&cluster) => {
                 observed.out_of_reach.insert(cluster, why(&error));
             }
             Err(error) => _ = observed.unread.insert(cluster, why(&error)),
         }
     }
-    ObservedAssociations { sought, ..observed }
+    observed.sought = sought;
+    // A misspelt cluster must not take every pod's role with it.
+    if settings
+        .eks_cluster()
+        .is_some_and(|it| observed.unread.contains_key(it))
+    {
+        observed.former_cluster = observed.keep_still_named();
+    }
+    observed
 }
 
 impl ObservedAssociations {
+    /// Leaves alone the associations in another cluster whose ServiceAccounts are still named, and
+    /// gives that cluster.
+    pub fn keep_still_named(&mut self) -> Option<String> {
+        let Sought { wanted, unwanted } = &mut self.sought;
+        let is_named = |key: &AssociationKey| {
+            wanted
+                .iter()
+                .any(|it| it.service_account == key.service_account)
+        };
+        let kept: Vec<_> = unwanted.extract_if(.., is_named).collect();
+        let mut clusters = kept.into_iter().map(|it| it.cluster);
+        let cluster = clusters.next()?;
+        self.out_of_reach.remove(&cluster);
+        Some(cluster)
+    }
+
     pub fn plan(&self, owner: &Owner, role_arn: &str) -> AssociationPlan {
         let is_own = |it: &Association| it.add_on.is_none() && owner.is_named_by(&it.tags);
         let mut plan = AssociationPlan::default();

@@ -49,11 +49,9 @@ impl PolicyTexts {
 }
 
 impl RoleSync<'_> {
-    /// Sets the condition. Reading a boundary takes a permission, so none is read until a guardrail
-    /// sets one.
+    /// Sets the condition. A boundary that may not be read holds nothing up.
     pub async fn note_boundary(&mut self, iam: &Client, desired: &Desired) {
-        let boundary = desired.settings.boundary.as_ref();
-        let Some(arn) = boundary.filter(|_| self.rules.has_boundaries()) else {
+        let Some(arn) = &desired.settings.boundary else {
             (self.live.status.conditions).retain(|it| it.type_ != LIMITED_BY_BOUNDARY);
             return;
         };

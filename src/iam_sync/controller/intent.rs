@@ -87,6 +87,8 @@ pub struct Desired {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub asked_policies: BTreeSet<String>,
     pub service_accounts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pod_identity_accounts: Vec<String>,
     /// Whether missing ServiceAccounts are left for someone else to make.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_service_accounts: bool,
@@ -185,14 +187,22 @@ fn desired(
     let pod_identity = role.pod_identity_accounts();
     let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
     let own_trust = spec.trust.as_ref().map(Document::value);
-    let (trust, trust_long_form, trust_problem) = match trust::assemble(
-        own_trust,
-        &service_accounts,
-        &pod_identity,
-        namespace,
-        settings,
-    ) {
+    let assemble = |pod_identity: &[&str]| {
+        trust::assemble(
+            own_trust.clone(),
+            &service_accounts,
+            pod_identity,
+            namespace,
+            settings,
+        )
+    };
+    let (trust, trust_long_form, trust_problem) = match assemble(&pod_identity) {
         Ok(trust) => (trust.document, trust.long_form, None),
+        // The rest of it says which grants to take away meanwhile.
+        Err(why @ TrustError::NoEksCluster) => {
+            let rest = assemble(&[]).map(|it| it.document);
+            (rest.unwrap_or_default(), None, Some(why))
+        }
         Err(why) => (Value::Null, None, Some(why)),
     };
     let trust_again = role.annotation(TRUST_AGAIN).into_iter();
@@ -227,6 +237,7 @@ fn desired(
         asked_policies,
         awaits_service_accounts: !role.creates_service_accounts(),
         service_accounts: service_accounts.into_iter().map(str::to_owned).collect(),
+        pod_identity_accounts: pod_identity.into_iter().map(str::to_owned).collect(),
         regional_sts: legacy.is_none_or(|legacy| legacy.regional_sts),
         prune: settings.prunes(),
         guarded_dynamodb: legacy

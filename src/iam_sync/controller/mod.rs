@@ -27,7 +27,7 @@ mod pod_identity;
 mod reconcile;
 mod reevaluate;
 pub mod restrict;
-mod service_accounts;
+pub(super) mod service_accounts;
 mod status;
 pub mod steps;
 mod sync;

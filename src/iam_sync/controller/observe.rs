@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use super::{
     intent::Desired,
     ownership::{Ownership, may_delete, ownership},
-    plan::{Observed, lacking_from},
+    plan::{Observed, has_attached, lacking_from},
 };
 use crate::{
     aws::iam::{Client, Error, Role},
     iam_sync::{judge::RoleInNamespace, settings::Settings},
     model::shortened,
+    role::iamrole::resource::State,
 };
 
 pub enum RoleLookup {
@@ -87,10 +88,17 @@ pub async fn observe(
     };
     let grants = iam.grants(&role.name).await?;
     let mut unwanted_policies = BTreeMap::new();
-    if desired.prune {
+    let is_stuck = desired.trust_problem.is_some()
+        || subject.role.recorded.state.as_deref() == Some(State::Error.name());
+    for arn in lacking_from(&desired.managed_policies, &grants.attached) {
         // Detaching a quarantine policy would widen the role.
-        for arn in lacking_from(&desired.managed_policies, &grants.attached) {
-            unwanted_policies.insert(arn.clone(), iam.managed_policy(arn).await?);
+        if desired.prune || is_stuck && has_attached(&role, arn) {
+            match iam.managed_policy(arn).await {
+                Ok(text) => _ = unwanted_policies.insert(arn.clone(), text),
+                // It is then detached in its turn, after the trust policy is written.
+                Err(error) if error.is_denied() && !desired.prune => {}
+                Err(error) => return Err(error),
+            }
         }
     }
     Ok(RoleLookup::Own {
@@ -99,6 +107,7 @@ pub async fn observe(
             grants,
             unwanted_policies,
             trusted_principals: subject.role.recorded.trusted_principals.clone(),
+            is_settling: false,
         }),
         adopting,
     })

@@ -16,7 +16,7 @@ use crate::{
 pub struct Owner {
     cluster: Option<String>,
     legacy_cluster: Option<String>,
-    namespace: String,
+    pub namespace: String,
     name: String,
 }
 

@@ -31,10 +31,13 @@ const MARK_DIGITS: usize = 6;
 pub struct Observed {
     pub role: Role,
     pub grants: Grants,
-    /// The documents of attached policies that are not wanted. Only pruning reads them.
+    /// The documents of attached policies that are not wanted. Only pruning reads them, and a sync
+    /// that may have to detach them ahead of the trust policy.
     pub unwanted_policies: BTreeMap<String, Value>,
     /// The roles and users that its trust policy is known to have named.
     pub trusted_principals: Vec<String>,
+    /// AWS was written to so lately that this may be out of date.
+    pub is_settling: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,7 +84,7 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
         if let Some(withheld) = plan_trust(desired, &Value::Null, &[]).withheld {
             return Err(PlanError::TrustWithheld(withheld.why));
         }
-        let tags = all_tags(desired, &Tags::new(), &[], &desired.managed_policies);
+        let tags = all_tags(desired, &Tags::new(), &[], marks(&desired.managed_policies));
         let mut changes = vec![Change::Create(RoleSettings {
             tags,
             ..desired.settings.clone()
@@ -112,9 +115,16 @@ pub fn plan(desired: &Desired, observed: Option<&Observed>) -> Result<Plan, Plan
             || missing.contains(&arn)
             || has_attached(&observed.role, arn)
     });
-    let marked = own_policies.iter().chain(&stale_policies);
+    // A policy that lost its mark for a list that was out of date would never be detached.
+    let listed = marks(&grants.attached);
+    let own = marks(&own_policies);
+    let unlisted = held_marks(&held.tags, POLICIES_ATTACHED)
+        .filter(|it| observed.is_settling && !listed.contains(it) && !own.contains(it));
+    let unlisted: Vec<_> = unlisted.collect();
+    let marked = [own.clone(), marks(&stale_policies), unlisted.clone()].concat();
+    let kept = [own, unlisted].concat();
     let during = all_tags(desired, &held.tags, &stale_tags, marked);
-    let after = all_tags(desired, &during, &[], &own_policies);
+    let after = all_tags(desired, &during, &[], kept);
 
     let only_denies = |arn: &String| {
         let read = observed.unwanted_policies.get(arn);
@@ -335,28 +345,19 @@ fn guard_dynamodb(desired: &Desired, held: &Grants) -> Result<(), PlanError> {
 
 /// The owner's tags, the chosen ones, and the two ledger tags, which mark the tags and managed
 /// policies that Portreeve put on the role and so may remove.
-fn all_tags<'a>(
-    desired: &'a Desired,
+fn all_tags(
+    desired: &Desired,
     held: &Tags,
-    stale_tags: &'a [String],
-    policies: impl IntoIterator<Item = &'a String>,
+    stale_tags: &[String],
+    policy_marks: Vec<String>,
 ) -> Tags {
     let mut tags = desired.settings.tags.clone();
     tags.extend(desired.owner.tags());
-    let ledgers: [(_, Vec<_>); 2] = [
-        (
-            TAGS_SET,
-            desired.settings.tags.keys().chain(stale_tags).collect(),
-        ),
-        (POLICIES_ATTACHED, policies.into_iter().collect()),
-    ];
-    for (key, names) in ledgers {
+    let tag_marks = marks(desired.settings.tags.keys().chain(stale_tags));
+    for (key, marks) in [(TAGS_SET, tag_marks), (POLICIES_ATTACHED, policy_marks)] {
         // An emptied ledger is blanked: removing it would need a permission that is often denied.
-        if !names.is_empty() || tag(held, key).is_some() {
-            let marks = names
-                .into_iter()
-                .take(owner_tags::MOST_CHOSEN)
-                .map(|name| mark(name));
+        if !marks.is_empty() || tag(held, key).is_some() {
+            let marks = marks.into_iter().take(owner_tags::MOST_CHOSEN);
             tags.insert(
                 key.to_owned(),
                 BTreeSet::from_iter(marks).into_iter().collect(),
@@ -364,6 +365,16 @@ fn all_tags<'a>(
         }
     }
     tags
+}
+
+fn marks<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    names.into_iter().map(|name| mark(name)).collect()
+}
+
+fn held_marks(held: &Tags, ledger: &str) -> impl Iterator<Item = String> {
+    let marks = tag(held, ledger).unwrap_or_default().as_bytes();
+    let marks = marks.chunks_exact(MARK_DIGITS);
+    marks.filter_map(|it| String::from_utf8(it.to_vec()).ok())
 }
 
 fn mark(name: &str) -> String {
@@ -376,11 +387,8 @@ pub fn has_attached(role: &Role, arn: &str) -> bool {
 }
 
 fn is_marked(held: &Tags, ledger: &str, name: &str) -> bool {
-    let (marks, wanted) = (tag(held, ledger).unwrap_or_default(), mark(name));
-    marks
-        .as_bytes()
-        .chunks(MARK_DIGITS)
-        .any(|mark| mark == wanted.as_bytes())
+    let wanted = mark(name);
+    held_marks(held, ledger).any(|it| it == wanted)
 }
 
 fn retag(held: &Tags, wanted: &Tags) -> Option<Change> {

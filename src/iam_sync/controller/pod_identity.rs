@@ -110,7 +110,9 @@ impl RoleSync<'_> {
         own_role: Option<&Role>,
     ) -> Result<bool, Error> {
         let (role, is_settling) = (self.subject.role, self.live.is_settling());
-        let observed = observe_associations(iam, role, own_role, self.settings).await;
+        let mut observed = observe_associations(iam, role, own_role, self.settings).await;
+        // Nothing here makes the associations that would take their place.
+        observed.keep_still_named();
         let plan = observed.plan(&Owner::new(role, self.settings), "");
         self.write_associations(iam, &plan.removals).await?;
         let is_settled = self

@@ -10,7 +10,7 @@ use super::{
     Controller, Decision,
     account::ListingError,
     intent::{Desired, Hold, Intent},
-    live::LiveIamrole,
+    live::{LiveIamrole, SETTLING},
     restrict::Restricted,
     status::{Revision, SyncResult},
     sync::{Error, RoleSync},
@@ -183,7 +183,9 @@ impl Controller<'_> {
             (SyncResult::Held(_), _) => Requeue::After(resync),
             (SyncResult::Synced { .. }, Some(pause)) => Requeue::After(pause),
             (SyncResult::Synced { .. }, None) => {
-                let pause = if sync.live.is_settling() {
+                let pause = if is_in_step && sync.live.status.synced_hash.is_none() {
+                    resync.min(SETTLING)
+                } else if sync.live.is_settling() {
                     resync.min(LOOK_AGAIN)
                 } else {
                     resync

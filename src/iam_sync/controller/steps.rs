@@ -1,10 +1,12 @@
 //! All that one sync does for an Iamrole, in the order in which it is done:
 //!
 //! ```text
-//! the role ▶ new associations ▶ ServiceAccounts ▶ old associations ▶ the last trust policy
+//! the role ▶ new associations ▶ ServiceAccounts ▶ old associations
 //! ```
 //!
 //! The controller applies these steps, and `plan` shows them.
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -13,16 +15,18 @@ use super::{
     intent::Desired,
     plan::{Observed, Plan, PlanError, lacking_from, plan},
     service_accounts::WantedBindings,
-    trust_plan::policy_of,
 };
 use crate::{
     aws::{
         iam::{Change, Client},
         redact,
     },
-    iam_sync::judge::{RoleInNamespace, Rules, asked_policies},
-    policy::{Kind, Policy},
-    role::document::statements,
+    iam_sync::{
+        judge::{RoleInNamespace, Rules, asked_policies},
+        trust,
+    },
+    policy::{Kind, Policy, Statement},
+    role::document::Document,
 };
 
 /// What was read beside the role.
@@ -31,6 +35,8 @@ pub struct Surroundings {
     pub associations: ObservedAssociations,
     /// The managed policies that cannot be attached, each with the reason.
     pub unusable_policies: Vec<(String, String)>,
+    /// A sentence for each that is attached, and would not be attached now.
+    pub forbidden_policies: Vec<String>,
 }
 
 pub struct Steps {
@@ -38,15 +44,14 @@ pub struct Steps {
     /// What the role has, or will have.
     pub role_arn: String,
     pub associations: AssociationPlan,
-    /// The ServiceAccounts that are leaving IRSA, and keep it until they have their association.
+    /// The ServiceAccounts that are leaving IRSA, and keep it until a later sync finds that their
+    /// association has had time to take effect.
     pub moving: Vec<String>,
-    /// Ends their IRSA, so it follows only if everything else worked.
-    pub last_trust: Option<Change>,
     /// What no write will put right.
     pub problems: Vec<String>,
 }
 
-/// Makes no call for an Iamrole that has no associations and asks for no new managed policy.
+/// Makes no call for an Iamrole that has no associations and asks for no managed policy.
 pub async fn observe_surroundings(
     iam: &Client,
     desired: &Desired,
@@ -57,23 +62,33 @@ pub async fn observe_surroundings(
     let attached = observed
         .map(|it| it.grants.attached.clone())
         .unwrap_or_default();
-    let mut unusable_policies = Vec::new();
-    // A mark in the role's tags is short. One for a made-up ARN could match someone else's policy.
-    for arn in lacking_from(&attached, &desired.asked_policies) {
+    let missing: Vec<_> = lacking_from(&attached, &desired.asked_policies).collect();
+    let mut around = Surroundings::default();
+    for arn in &desired.asked_policies {
+        let refusal = |text| refusal_by_text(arn, text, subject, rules);
+        // A mark in the role's tags is short. One for a made-up ARN could match someone else's
+        // policy, so each is read before it is attached.
+        let is_missing = missing.contains(&arn);
+        if !is_missing && refusal(&Value::Null).is_none() {
+            continue;
+        }
         let why = match iam.managed_policy(arn).await {
             Ok(text) => refusal_by_text(arn, &text, subject, rules),
             Err(error) => Some(redact(&error.to_string())),
         };
-        unusable_policies.extend(why.map(|why| (arn.clone(), why)));
+        match why {
+            Some(why) if is_missing => around.unusable_policies.push((arn.clone(), why)),
+            Some(why) => (around.forbidden_policies).push(format!("{arn} stays attached: {why}")),
+            None => {}
+        }
     }
     let own_role = observed.map(|it| &it.role);
-    Surroundings {
-        associations: observe_associations(iam, subject.role, own_role, &rules.settings).await,
-        unusable_policies,
-    }
+    around.associations = observe_associations(iam, subject.role, own_role, &rules.settings).await;
+    around
 }
 
-/// No exemption lifts `forbidden`, and admission could not read the policy.
+/// No exemption lifts `forbidden`, and admission could not read the policy. A text that does not
+/// parse may allow anything.
 fn refusal_by_text(
     arn: &str,
     text: &Value,
@@ -82,11 +97,37 @@ fn refusal_by_text(
 ) -> Option<String> {
     let mut asked = asked_policies(subject.role).into_iter();
     let mut policy = asked.find(|it| it.arn.as_deref() == Some(arn))?;
-    policy.text.value = Policy::parse(text, Kind::Identity, &policy.text.path).ok();
+    let parsed = Policy::parse(text, Kind::Identity, &policy.text.path);
+    let widest = || Policy::new(vec![Statement::allow_everything()]);
+    policy.text.value = Some(parsed.as_ref().map_or_else(|_| widest(), Policy::clone));
     let applying = rules.for_role(subject.role, subject.namespace);
-    rules
-        .policy_refusal(&policy, &applying)
-        .map(|it| it.message)
+    let refusal = rules.policy_refusal(&policy, &applying)?;
+    Some(match parsed.err().and_then(|it| it.into_iter().next()) {
+        Some(why) => {
+            format!("it cannot be shown to keep a forbidden rule, as it does not parse ({why})")
+        }
+        None => refusal.message,
+    })
+}
+
+/// The ServiceAccounts that IRSA still admits, though the Iamrole names them only for Pod Identity.
+fn leaving_irsa<'a>(
+    desired: &Desired,
+    observed: &Observed,
+    associations: &AssociationPlan,
+    subject: RoleInNamespace<'a>,
+) -> Vec<&'a str> {
+    let (role, held) = (subject.role, &observed.role.settings.trust);
+    let mut names = role.pod_identity_accounts();
+    names.retain(|name| {
+        let is_in_effect =
+            !observed.is_settling && associations.in_place.iter().any(|it| it == name);
+        let mut provider = desired.oidc_provider.iter();
+        !role.uses_service_account(name)
+            && !is_in_effect
+            && provider.any(|it| it.is_trusted(held, &role.key.namespace, name))
+    });
+    names
 }
 
 impl Steps {
@@ -111,27 +152,36 @@ impl Steps {
         problems.extend(around.associations.unread.values().cloned());
         problems.append(&mut associations.conflicts);
 
-        let (namespace, mut moving) = (&subject.role.key.namespace, Vec::new());
-        if let (Some(provider), Some(observed)) = (&desired.oidc_provider, observed) {
-            moving = subject.role.pod_identity_accounts();
-            moving.retain(|name| {
-                !subject.role.uses_service_account(name)
-                    && !associations.in_place.iter().any(|it| it == name)
-                    && provider.is_trusted(&observed.role.settings.trust, namespace, name)
-            });
-            if !moving.is_empty() && desired.trust_problem.is_none() {
-                let mut both = statements(&desired.settings.trust).to_vec();
-                both.push(provider.trusting(namespace, &moving));
-                (for_now.settings.trust, for_now.trust_long_form) = (policy_of(both), None);
+        problems.extend(around.forbidden_policies.iter().cloned());
+
+        let moving = observed.map(|it| leaving_irsa(desired, it, &associations, subject));
+        let (moving, former) = (
+            moving.unwrap_or_default(),
+            &around.associations.former_cluster,
+        );
+        if desired.trust_problem.is_none() && (!moving.is_empty() || former.is_some()) {
+            let (role, mut settings) = (subject.role, rules.settings.clone());
+            if former.is_some() {
+                Arc::make_mut(&mut settings.config)
+                    .eks_cluster
+                    .clone_from(former);
             }
+            let own = role.spec.iter().flat_map(|it| &it.trust).next();
+            let trust = trust::assemble(
+                own.map(Document::value),
+                &[role.service_accounts(), moving.clone()].concat(),
+                &role.pod_identity_accounts(),
+                &role.key.namespace,
+                &settings,
+            );
+            let trust = trust.map_err(|why| PlanError::TrustWithheld(why.to_string()))?;
+            (for_now.settings.trust, for_now.trust_long_form) = (trust.document, trust.long_form);
         }
         let role = plan(&for_now, observed)?;
         if role.withheld.is_some() {
             associations.grants.clear();
         }
-        let ends_irsa = !moving.is_empty() && role.withheld.is_none() && problems.is_empty();
         Ok(Self {
-            last_trust: ends_irsa.then(|| Change::SetTrust(desired.settings.trust.clone())),
             moving: moving.into_iter().map(str::to_owned).collect(),
             role,
             role_arn,
@@ -149,7 +199,6 @@ impl Steps {
             .chain(&self.associations.removals);
         (self.role.writes().map(Change::action))
             .chain(associations.map(|it| it.action()))
-            .chain(self.last_trust.iter().map(Change::action))
             .collect()
     }
 }

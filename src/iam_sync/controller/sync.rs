@@ -63,7 +63,7 @@ impl RoleSync<'_> {
         let refused = |state, why| Ok(SyncResult::Held(Hold::Refused(state, why)));
         self.live.status.synced_hash = None;
         let role = self.find_role(iam, desired).await?;
-        let (observed, verb) =
+        let (mut observed, verb) =
             match observe(iam, role, desired, self.subject, self.settings).await? {
                 RoleLookup::Foreign(why) => {
                     self.controller.note_foreign_role(&desired.name);
@@ -77,6 +77,9 @@ impl RoleSync<'_> {
                 RoleLookup::Own { observed, .. } => (Some(observed), "updated"),
             };
         let (subject, rules, was_settling) = (self.subject, self.rules, self.live.is_settling());
+        if let Some(observed) = &mut observed {
+            observed.is_settling = was_settling;
+        }
         let around = observe_surroundings(iam, desired, observed.as_deref(), subject, rules).await;
         let steps = match Steps::plan(desired, observed.as_deref(), &around, subject, rules) {
             Ok(steps) => steps,
@@ -121,17 +124,19 @@ impl RoleSync<'_> {
         if is_usable {
             self.connect_pods(iam, desired, &steps, has_trust, &mut failures)
                 .await;
-            self.settle_associations(&around.associations, &steps.associations, was_settling)
-                .await;
             self.note_boundary(iam, desired).await;
         }
+        self.settle_associations(&around.associations, &steps.associations, was_settling)
+            .await;
         failures.extend(steps.problems.iter().cloned());
         Error::of_all(failures)?;
         if plan.withheld.is_none() {
             self.note_policy_in_iam();
             self.live.status.deleted_principals.clear();
             desired.deleted_principals.clear();
-            self.live.status.synced_hash = Some(desired.hash_for(self.subject.role));
+            // A move takes a second sync.
+            let hash = || desired.hash_for(self.subject.role);
+            self.live.status.synced_hash = steps.moving.is_empty().then(hash);
         }
         let calls = steps.calls();
         let summary = format!("{verb} the role {}: {}", desired.name, calls.join(", "));
@@ -157,23 +162,13 @@ impl RoleSync<'_> {
                     .await,
             ));
         }
-        let last_trust = steps.last_trust.as_ref().filter(|_| failures.is_empty());
         if desired.can_bind() {
-            let kept = last_trust.map_or(steps.moving.as_slice(), |_| &[]);
-            failures.extend(failure(self.bind_wanted(desired, kept).await));
+            failures.extend(failure(self.bind_wanted(desired, &steps.moving).await));
         }
         failures.extend(failure(
             self.write_associations(iam, &steps.associations.removals)
                 .await,
         ));
-        if let Some(change) = last_trust.filter(|_| failures.is_empty()) {
-            failures.extend(
-                iam.apply(&desired.name, change)
-                    .await
-                    .err()
-                    .map(|it| it.to_string()),
-            );
-        }
     }
 
     /// For a role that IAM is known to hold as desired.

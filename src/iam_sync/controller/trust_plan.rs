@@ -62,6 +62,7 @@ pub fn plan_trust(desired: &Desired, held: &Value, trusted: &[String]) -> TrustP
             TrustError::Missing => {
                 without_service_accounts(&working, desired.oidc_provider.as_ref())
             }
+            TrustError::NoEksCluster => still_wanted(&working, desired),
             _ => working.clone(),
         };
         return partly(possible, State::Error.name(), why.to_string());
@@ -143,6 +144,34 @@ fn without_service_accounts(trust: &Value, provider: Option<&OidcProvider>) -> V
     let mut kept = statements(trust).to_vec();
     kept.retain(|statement| !provider.is_some_and(|it| it.is_irsa_statement(statement)));
     kept.retain(|statement| pod_identities(statement).is_empty());
+    policy_of(kept)
+}
+
+/// `held` without the grants that the Iamrole has dropped, while Pod Identity's cannot be written.
+fn still_wanted(held: &Value, desired: &Desired) -> Value {
+    let wanted: HashSet<_> = statements(&desired.settings.trust)
+        .iter()
+        .map(normal_form)
+        .collect();
+    let names = || {
+        desired
+            .service_accounts
+            .iter()
+            .chain(&desired.pod_identity_accounts)
+    };
+    let mut kept = statements(held).to_vec();
+    kept.retain(|statement| {
+        let (alone, pods) = (
+            policy_of(vec![statement.clone()]),
+            pod_identities(statement),
+        );
+        let trusts = |name: &String| {
+            let mut provider = desired.oidc_provider.iter();
+            pods.iter().any(|(_, it)| it == name)
+                || provider.any(|it| it.is_trusted(&alone, &desired.owner.namespace, name))
+        };
+        !is_grant(statement) || wanted.contains(&normal_form(statement)) || names().any(trusts)
+    });
     policy_of(kept)
 }
 

@@ -27,6 +27,7 @@ pub fn judge(subject: RoleInNamespace, trigger: Trigger, settings: &Settings) ->
     findings.extend(service_accounts(subject, trigger, POD_IDENTITY));
     // These rules apply only at admission, so that a stored role keeps working.
     if !matches!(trigger, Trigger::Sync) {
+        findings.extend(shared_across_annotations(subject));
         findings.extend(annotation_values(subject, trigger));
         findings.extend(names(subject, trigger, settings));
         findings.extend(missing_trust(subject, settings));
@@ -81,6 +82,36 @@ fn service_accounts(
         ))
     };
     names.into_iter().filter_map(problem).map(refusal).collect()
+}
+
+/// It is no refusal, as that is how a ServiceAccount moves to another role with no gap.
+fn shared_across_annotations(subject: RoleInNamespace) -> Option<Finding> {
+    let both = [
+        (SERVICE_ACCOUNTS, POD_IDENTITY),
+        (POD_IDENTITY, SERVICE_ACCOUNTS),
+    ];
+    let (role, stored) = (subject.role, subject.stored);
+    both.into_iter().find_map(|(own, other)| {
+        let mut names = role
+            .accounts_in(own)
+            .into_iter()
+            .take(MOST_SERVICE_ACCOUNTS);
+        let (name, user) = names.find_map(|name| {
+            let user = stored.user_of_service_account(other, name, &role.key.name)?;
+            (user.key.name != role.key.name).then_some((name, user))
+        })?;
+        let why = format!(
+            "the Iamrole {:?} names the ServiceAccount {} too, and its new pods get only the role \
+             that comes through Pod Identity; remove it from one",
+            user.key.name,
+            quoted(name)
+        );
+        Some(Finding::warning(
+            Rule::IamServiceAccount,
+            FieldPath::annotation(own),
+            why,
+        ))
+    })
 }
 
 /// Why pods would not get the role, or would lose it.

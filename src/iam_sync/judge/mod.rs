@@ -6,6 +6,7 @@ mod holders;
 mod metadata;
 mod namespace;
 mod policies;
+mod policy_writers;
 mod quota;
 mod rules;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub use self::{
     escalation::refused_paths,
     namespace::NamespaceRoles,
     policies::asked_policies,
+    policy_writers::KnownWriters,
     rules::{Applying, Exemptions, Rules},
 };
 use super::{legacy, settings::Settings, tags};

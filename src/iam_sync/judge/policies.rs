@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Applying, Rules};
 use crate::{
-    model::{AwsInventory, ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule, quoted},
+    model::{AwsInventory, FieldPath, Finding, NamespaceInfo, Rule, quoted},
     role::{
         ManagedPolicy,
         aws::managed_text,
@@ -48,7 +48,7 @@ impl Rules {
     }
 
     /// Whether any guardrail sets a boundary.
-    pub fn has_boundaries(&self) -> bool {
+    fn has_boundaries(&self) -> bool {
         (self.guardrails.iter()).any(|it| it.written_boundary().is_some())
     }
 
@@ -59,29 +59,6 @@ impl Rules {
             .chain(exemptions.flat_map(|it| it.written_policies()))
     }
 
-    /// Whether one of the namespaces may write the policy.
-    pub fn is_a_teams<'a>(
-        &self,
-        policy: &ManagedPolicy,
-        cluster: &ClusterIdentity,
-        namespaces: impl Iterator<Item = &'a NamespaceInfo> + Clone,
-    ) -> bool {
-        let Some(name) = policy.customers_name() else {
-            return false;
-        };
-        let mut guardrails = self.guardrails.iter().filter(|it| it.lists_role_names());
-        guardrails.any(|guardrail| {
-            namespaces.clone().any(|namespace| {
-                let context = RoleContext {
-                    namespace,
-                    cluster,
-                    exemptions: &[],
-                };
-                guardrail.hands_over(name, context) && guardrail.selects(&namespace.labels)
-            })
-        })
-    }
-
     /// `role` may differ from `applying` in its exemptions.
     fn with_context<T>(
         &self,
@@ -90,11 +67,13 @@ impl Rules {
         work: impl FnOnce(DeclaredContext) -> T,
     ) -> T {
         let writers = self.policy_writers.iter().map(Arc::as_ref);
-        let namespaces = [applying.namespace].into_iter().chain(writers);
+        let writers = || (writers.clone(), &self.known_writers);
         work(DeclaredContext {
             role,
             guardrails: &applying.guardrails,
-            is_a_teams: &|policy| self.is_a_teams(policy, role.cluster, namespaces.clone()),
+            is_a_teams: &|policy| {
+                self.is_a_teams(policy, role.cluster, applying.namespace, writers())
+            },
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::RoleInNamespace;
+use super::{KnownWriters, RoleInNamespace};
 use crate::{
     iam_sync::{own_roles::ForeignRoles, settings::Settings},
     model::{ClusterIdentity, NamespaceInfo},
@@ -24,6 +24,7 @@ pub struct Rules {
     pub foreign_roles: Arc<ForeignRoles>,
     /// The namespaces that may write policies in IAM. See `Rules::with_namespaces`.
     pub policy_writers: Vec<Arc<NamespaceInfo>>,
+    pub known_writers: KnownWriters,
 }
 
 /// The exemptions at one instant.

@@ -19,7 +19,7 @@ pub struct PlannedCall {
 
 /// In the order in which they would be made.
 pub fn steps(steps: &Steps, observed: Option<&Observed>) -> Vec<PlannedCall> {
-    let mut role = observed
+    let role = observed
         .map(|it| it.role.settings.clone())
         .unwrap_or_default();
     let grants = observed.map(|it| it.grants.clone()).unwrap_or_default();
@@ -30,12 +30,6 @@ pub fn steps(steps: &Steps, observed: Option<&Observed>) -> Vec<PlannedCall> {
         .iter()
         .chain(&steps.associations.removals);
     calls.extend(associations.map(|it| association(it, &steps.role_arn)));
-    for change in steps.role.writes() {
-        if let Change::SetTrust(for_now) = change {
-            role.trust = for_now.clone();
-        }
-    }
-    calls.extend(writes(steps.last_trust.iter(), &role, &grants));
     calls
 }
 

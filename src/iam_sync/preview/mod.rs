@@ -25,6 +25,7 @@ use super::{
         ownership::{Owner, may_delete},
         plan,
         restrict::{Restriction, intend},
+        service_accounts::BindError,
         steps::{Steps, observe_surroundings},
     },
     judge::{RoleInNamespace, Trigger, judge},
@@ -287,22 +288,27 @@ impl Snapshot {
         let changes = difference::steps(&steps, observed);
         let held = self.bindings.get(&subject.role.key.namespace);
         let held = held.map_or(&[][..], Vec::as_slice);
-        let kept = steps
-            .last_trust
-            .as_ref()
-            .map_or(steps.moving.as_slice(), |_| &[]);
         let mut bindings = BindingPlan::default();
         if desired.can_bind() {
-            bindings = plan_bindings(subject, desired.bindings(&steps.role_arn, kept), held);
+            bindings = plan_bindings(
+                subject,
+                desired.bindings(&steps.role_arn, &steps.moving),
+                held,
+            );
         }
+        // One that another Iamrole has is shown as wanted, as it was in the first release.
+        let taken = bindings.taken.iter().filter_map(|it| match it {
+            BindError::Taken { name, .. } => Some(name.as_str()),
+            _ => None,
+        });
+        bindings.annotate.extend(taken);
         // One that iam-manager annotated gains only Portreeve's marks.
         bindings.annotate.retain(|name| {
             let mut same = held.iter().filter(|it| it.name == *name);
             observed.is_none() || !same.any(|it| it.role_arn.as_ref() == Some(&steps.role_arn))
         });
         let reasons = (steps.role.withheld.iter().map(|it| it.why.clone()))
-            .chain(steps.problems.iter().cloned())
-            .chain(bindings.taken.iter().map(ToString::to_string));
+            .chain(steps.problems.iter().cloned());
         let reason = reasons.reduce(|all, more| format!("{all}; {more}"));
         let owned = |names: Vec<&str>| names.into_iter().map(str::to_owned).collect();
         Ok(Forecast {
@@ -327,7 +333,8 @@ impl Snapshot {
         own_role: Option<&iam::Role>,
     ) -> Result<Vec<PlannedCall>, ReadError> {
         let (role, settings) = (subject.role, &self.rules.settings);
-        let observed = observe_associations(&self.session.iam, role, own_role, settings).await;
+        let mut observed = observe_associations(&self.session.iam, role, own_role, settings).await;
+        observed.keep_still_named();
         if let Some(why) = observed.unread.values().next() {
             return Err(ReadError(why.clone()));
         }

@@ -123,7 +123,7 @@ impl Snapshot {
             settings,
             guardrails,
             exemptions: Exemptions::at(Timestamp::now(), exemptions),
-            policy_writers: Vec::new(),
+            ..Rules::default()
         }
         .with_namespaces(|| all_namespaces);
         if let Ok(owned) = &owned {

@@ -23,7 +23,7 @@ use wildmatch::WildMatch;
 
 use self::escalation::Neighbours;
 pub use self::files::{JudgedRole, RoleOrigin};
-use super::judge::{Applying, Rules};
+use super::judge::{Applying, KnownWriters, Rules};
 use crate::{
     model::{ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule},
     role::{
@@ -81,6 +81,7 @@ struct Judge<'a> {
     identity: ClusterIdentity,
     /// In the order of their names.
     namespaces: Vec<&'a NamespaceInfo>,
+    known_writers: KnownWriters,
 }
 
 impl<'a> Judge<'a> {
@@ -89,6 +90,7 @@ impl<'a> Judge<'a> {
             rules,
             identity: rules.settings.resolved_identity(),
             namespaces: namespaces.into_iter().collect(),
+            known_writers: KnownWriters::default(),
         }
     }
 
@@ -220,8 +222,8 @@ impl<'a> Judge<'a> {
 
     /// Whether the role's own namespace, or any that is known, may write the policy.
     fn is_a_teams(&self, policy: &ManagedPolicy, own: &NamespaceInfo) -> bool {
-        let namespaces = [own].into_iter().chain(self.namespaces.iter().copied());
-        self.rules.is_a_teams(policy, &self.identity, namespaces)
+        let others = (self.namespaces.iter().copied(), &self.known_writers);
+        self.rules.is_a_teams(policy, &self.identity, own, others)
     }
 }
 

@@ -1,12 +1,14 @@
 //! The rules that name things in IAM: `managedPolicies`, `permissionsBoundary` and `roleNames`.
 
+use std::collections::HashSet;
+
 use super::{
     Evaluation, Guardrail, RoleContext, quote_first_few,
     read::{add_problem, doubtful, invalid},
 };
 use crate::{
-    model::{Budget, FieldPath, Finding, Rule, quoted},
-    policy::{Dialect, Form, Pattern, TemplateValues},
+    model::{Budget, ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule, quoted},
+    policy::{Dialect, Form, Pattern, TemplateValues, namespace_values},
     role::{DeclaredRole, ManagedPolicy, Part, declared::is_iam_name},
 };
 
@@ -105,20 +107,48 @@ pub fn is_listed(listed: &[Pattern], text: &str, values: &TemplateValues) -> boo
 }
 
 impl Guardrail {
-    /// Whether `roleNames` lets the namespace's objects take this name.
-    pub fn hands_over(&self, name: &str, context: RoleContext) -> bool {
-        let (listed, namespace) = (self.rules.role_names.iter(), context.namespace.name());
-        // Most namespaces are ruled out without filling anything in.
-        let is_near = |it: &&Pattern| {
-            !it.text.contains("{{namespace}}") || name.to_lowercase().contains(namespace)
-        };
-        let near = listed.flatten().filter(is_near);
-        let mut filled = near.flat_map(|it| context.template_values().patterns(it));
-        let wanted = Pattern::plain(name, Form::AnyCase);
-        filled.any(|it| {
-            let budget = Budget::default();
-            it.matches(name, &budget)
-                || it.glob.has_holes() && it.glob.may_overlap(&wanted.glob, &budget)
+    /// Whether `roleNames` lets the objects of one of the namespaces take this name.
+    pub fn hands_over<'a>(
+        &self,
+        name: &str,
+        cluster: &ClusterIdentity,
+        namespaces: impl Iterator<Item = &'a NamespaceInfo> + Clone,
+    ) -> bool {
+        let (lower, wanted) = (name.to_lowercase(), Pattern::plain(name, Form::AnyCase));
+        let is_in_name = |it: &&str| it.contains(['*', '?']) || lower.contains(&it.to_lowercase());
+        self.rules.role_names.iter().flatten().any(|pattern| {
+            let (templates, is_by_name) = (
+                pattern.namespace_templates(),
+                pattern.text.contains("{{namespace}}"),
+            );
+            // Filling a pattern in costs far more than ruling a namespace out by its values.
+            let mut tried = HashSet::new();
+            let mut near = namespaces.clone().filter(|namespace| {
+                let own = is_by_name.then(|| vec![namespace.name()]);
+                let values = templates
+                    .iter()
+                    .map(|it| namespace_values(it, namespace).unwrap_or_default());
+                let values: Vec<_> = values.chain(own).collect();
+                values.iter().all(|it| it.iter().any(is_in_name))
+                    && self.selects(&namespace.labels)
+                    && tried.insert(values)
+            });
+            near.any(|namespace| {
+                let context = RoleContext {
+                    namespace,
+                    cluster,
+                    exemptions: &[],
+                };
+                context
+                    .template_values()
+                    .patterns(pattern)
+                    .iter()
+                    .any(|it| {
+                        let budget = Budget::default();
+                        it.matches(name, &budget)
+                            || it.glob.has_holes() && it.glob.may_overlap(&wanted.glob, &budget)
+                    })
+            })
         })
     }
 

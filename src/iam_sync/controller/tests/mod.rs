@@ -58,6 +58,7 @@ fn apply(held: &mut Option<Observed>, change: &Change) {
         };
         let role = found("k8s-api", settings.clone());
         *held = Some(Observed {
+            is_settling: false,
             role,
             grants: Grants::default(),
             unwanted_policies: BTreeMap::new(),

@@ -220,6 +220,7 @@ async fn a_service_account_keeps_irsa_until_it_has_its_association(stack: &Stack
     assert_eq!(has_irsa().await, [true; 2]);
     stack.eks().set_late(&api.role, false);
     api.state("Ready").await;
+    api.synced_since(&Value::Null).await;
     assert_eq!(
         (has_irsa().await, accounts(&api)),
         ([false; 2], vec![json!("api")])

@@ -2,6 +2,7 @@
 
 mod associations;
 mod crashes;
+mod mishaps;
 mod policies;
 
 use std::collections::BTreeSet;
@@ -132,7 +133,7 @@ impl Subject<'_> {
 #[tokio::test]
 async fn associations_and_managed_policies_live_a_whole_life_under_the_printed_policy() {
     let stack = &start_on_eks().await;
-    a_role_without_the_new_fields_makes_no_new_call(stack).await;
+    a_role_without_the_new_fields_makes_no_call_to_eks(stack).await;
     associations::all(stack).await;
     let platform = policies::all(stack).await;
 
@@ -160,16 +161,16 @@ async fn associations_and_managed_policies_live_a_whole_life_under_the_printed_p
     let usual = actions(&printed(json!([plain, guardrail()])).await);
     let called = allowed_actions(&policy, &stack.iam_proxy().calls());
     assert_eq!(&called - &usual, &actions(&policy) - &usual);
-    assert_eq!((&called - &usual).len(), 10, "{called:#?}");
+    assert_eq!((&called - &usual).len(), 8, "{called:#?}");
     the_policy_stops_at_this_cluster_and_these_policies(&policy);
 }
 
-async fn a_role_without_the_new_fields_makes_no_new_call(stack: &Stack) {
+async fn a_role_without_the_new_fields_makes_no_call_to_eks(stack: &Stack) {
     let api = Subject::fresh(stack, "plain").await;
     api.ready(api.with_irsa()).await;
     api.delete().await;
     let called = BTreeSet::from_iter(stack.iam_proxy().calls().iter().map(Call::permission));
-    let is_new = |it: &&String| it.starts_with("eks:") || it.starts_with("iam:GetPolicy");
+    let is_new = |it: &&String| it.starts_with("eks:");
     assert!(called.contains("iam:DeleteRole"));
     assert_eq!(called.iter().find(is_new), None);
 }

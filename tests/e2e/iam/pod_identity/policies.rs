@@ -98,6 +98,8 @@ async fn a_guardrails_boundary_replaces_the_clusters(stack: &Stack) -> Value {
         api.ready(api.with_irsa()).await.boundary,
         Some(policy_arn("cluster"))
     );
+    let alone = condition(&api.until(|_| true).await, LIMITED).clone();
+    assert_eq!(alone["reason"], "NothingFound");
     let setting = |name, boundary: &str, enforcement: &str| {
         let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": api.namespace}});
         let spec = json!({"applyDefaults": false, "namespaceSelector": selector,
@@ -107,12 +109,11 @@ async fn a_guardrails_boundary_replaces_the_clusters(stack: &Stack) -> Value {
     put_in_force(stack, setting("second", "cluster", "Warn")).await;
     let first = setting("first", "reading", "Deny");
     put_in_force(stack, first.clone()).await;
-    api.until(|it| condition(it, LIMITED)["reason"] == "NothingFound")
-        .await;
-    assert_eq!(
-        api.held().await.unwrap().boundary,
-        Some(policy_arn("reading"))
-    );
+    let boundary = || async { api.held().await.unwrap().boundary };
+    until("the boundary", boundary, |it| {
+        *it == Some(policy_arn("reading"))
+    })
+    .await;
 
     for (object, request) in [
         (
