@@ -46,7 +46,11 @@ fn whatever_grants_a_role_something_needs_the_boundary() {
     let fitted = fit(&iam_manager_scope(), &[], UNKNOWN, USER_POLICY_LIMIT).unwrap();
     assert_eq!(
         resources(&fitted),
-        ["arn:aws-us-gov:iam::*:role/k8s-*"].into()
+        [
+            "arn:aws-us-gov:iam::*:role/k8s-*",
+            "arn:aws-us-gov:iam::*:policy/k8s-iam-manager-cluster-permission-boundary"
+        ]
+        .into()
     );
     for action in [
         "CreateRole",
@@ -154,11 +158,13 @@ fn the_optional_reads_are_asked_for_where_they_fit_and_displace_nothing() {
     on_anything.retain(|entry| entry.resource == "*");
     assert_eq!(on_anything, [Permission::allow(OPTIONAL_READS, "*")]);
 
-    let tight = fit(&scope, &[], KNOWN, size(&roomy.entries) - 1).unwrap();
-    roomy.entries.pop();
-    assert_eq!(tight.entries, roomy.entries);
-    let said = tight.compromise.unwrap();
-    assert!(said.contains("no room for iam:GetAccountAuth"), "{said}");
+    for left_out in ["iam:GetPolicy and", "iam:GetAccountAuth"] {
+        let tight = fit(&scope, &[], KNOWN, size(&roomy.entries) - 1).unwrap();
+        roomy.entries.pop();
+        assert_eq!(tight.entries, roomy.entries);
+        let said = tight.compromise.unwrap();
+        assert!(said.contains(&format!("no room for {left_out}")), "{said}");
+    }
 }
 
 #[test]
