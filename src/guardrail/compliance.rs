@@ -10,7 +10,7 @@ use std::{
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{Resource, api::ListParams, core::ApiResource};
+use kube::{Resource, core::ApiResource};
 use parking_lot::Mutex;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
@@ -179,9 +179,7 @@ impl Compliance {
             return Ok(Requeue::Done);
         };
         let api = self.cluster.api(&self.resource, "");
-        // The first release's RBAC lets an ExceptionGuardrail be listed, but not got.
-        let by_name = ListParams::default().fields(&format!("metadata.name={}", key.name));
-        let stored = api.list(&by_name).await?.items.pop();
+        let stored = api.get_opt(&key.name).await?;
         let Some(stored) = stored.filter(|it| it.metadata.uid == result.uid) else {
             return Ok(Requeue::Done);
         };
