@@ -82,6 +82,9 @@ async fn the_platform_gives_and_takes_back() {
         .push(by_label);
     stack.apply(teams).await.unwrap();
     configure(&stack, json!({})).await;
+    stack
+        .wait_for("IamGuardrail", "", "teams", "/status/observedGeneration", 1)
+        .await;
 
     an_expired_grant_leaves_iam_and_the_rest_stays(&stack).await;
     a_deleted_exemption_removes_nothing(&stack).await;
