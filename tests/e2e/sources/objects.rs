@@ -197,8 +197,8 @@ async fn crossplanes_traps_are_closed() {
         ),
         (vec![association(json!({"namespace": "shop"}))], ""),
         (vec![association(json!({}))], "iam-trust"),
-        (vec![on_path("/work/")], ""),
-        (vec![on_path("/work")], "iam-name"),
+        (vec![on_path("/photo/")], ""),
+        (vec![on_path("/photo")], "iam-name"),
         (
             initially(json!({"inlinePolicy": [{"policy": reading("payroll")}]})),
             "iam-ceiling",
