@@ -14,7 +14,7 @@ use crate::{
     inventory::Inventory,
     model::{
         AwsInventory, AwsRole, ClusterIdentity, FieldPath, Key,
-        arn::{Arn, partition_of},
+        arn::{Arn, NO_ACCOUNT, partition_of},
     },
     policy::{Kind, Policy},
     role::{
@@ -23,9 +23,6 @@ use crate::{
         iamrole::{self, spec::MANAGED_POLICIES},
     },
 };
-
-/// Stands for the cluster's account while that is not known.
-const NO_ACCOUNT: &str = "000000000000";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RoleId(pub usize);

@@ -20,7 +20,6 @@ use crate::{
 };
 
 const DEFAULT_PATTERN: &str = "k8s-{{cluster}}.{{namespace}}.{{name}}";
-const NO_ACCOUNT: &str = "000000000000";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
@@ -87,7 +86,7 @@ impl Settings {
     /// has only the right length, and no role is synced.
     pub fn arn(&self, resource: &str) -> String {
         let partition = self.region().map_or("aws", arn::partition_of);
-        let account = self.account().unwrap_or(NO_ACCOUNT);
+        let account = self.account().unwrap_or(arn::NO_ACCOUNT);
         format!("arn:{partition}:iam::{account}:{resource}")
     }
 
@@ -110,7 +109,7 @@ impl Settings {
         let (name, region) = (self.eks_cluster()?, self.region().unwrap_or("us-east-1"));
         let (partition, account) = (
             arn::partition_of(region),
-            self.account().unwrap_or(NO_ACCOUNT),
+            self.account().unwrap_or(arn::NO_ACCOUNT),
         );
         Some(format!(
             "arn:{partition}:eks:{region}:{account}:cluster/{name}"

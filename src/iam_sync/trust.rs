@@ -10,9 +10,8 @@ use super::{
     template::{TemplateError, render, unsupported},
 };
 use crate::{
-    aws::iam::POD_IDENTITY_SERVICE,
     model::{ClusterIdentity, at},
-    policy::{self, USUAL_TRUST_CHARACTERS},
+    policy::{self, POD_IDENTITY_SERVICE, USUAL_TRUST_CHARACTERS},
     role::document::{self, VERSION, normal_form, one_or_many, statements},
 };
 

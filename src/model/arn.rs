@@ -12,6 +12,9 @@ const PARTITIONS: [(&str, &str, &str); 8] = [
     ("aws", "", "us-east-1"),
 ];
 
+/// Stands for an account that is not known, in an ARN.
+pub const NO_ACCOUNT: &str = "000000000000";
+
 pub fn partitions() -> impl Iterator<Item = &'static str> {
     PARTITIONS.into_iter().map(|(partition, ..)| partition)
 }

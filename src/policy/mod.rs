@@ -83,7 +83,9 @@ pub use parse::MOST_PROBLEMS;
 pub use pattern::{Dialect, Form, Pattern};
 pub use permissions::Permission;
 pub use place::Place;
-pub use principal::{ASSUME, Principal, PrincipalKind, Provider, TAG_SESSION, whole_account};
+pub use principal::{
+    ASSUME, POD_IDENTITY_SERVICE, Principal, PrincipalKind, Provider, TAG_SESSION, whole_account,
+};
 pub use request::Request;
 pub use size::{MOST_INLINE_CHARACTERS, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};
 pub use statement::{Constraint, Kind, Policy, Statement};

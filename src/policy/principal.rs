@@ -12,7 +12,7 @@ pub const ASSUME: [&str; 3] = [
     "sts:AssumeRoleWithSAML",
 ];
 pub const TAG_SESSION: &str = "sts:TagSession";
-const POD_IDENTITY: &str = "pods.eks.amazonaws.com";
+pub const POD_IDENTITY_SERVICE: &str = "pods.eks.amazonaws.com";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrincipalKind {
@@ -43,9 +43,9 @@ impl Principal {
     }
 
     pub fn is_pod_identity(&self) -> bool {
-        let start = self.name.get(..POD_IDENTITY.len());
+        let start = self.name.get(..POD_IDENTITY_SERVICE.len());
         self.kind == PrincipalKind::Service
-            && start.is_some_and(|start| start.eq_ignore_ascii_case(POD_IDENTITY))
+            && start.is_some_and(|start| start.eq_ignore_ascii_case(POD_IDENTITY_SERVICE))
     }
 
     /// The provider that a `Federated` principal names. One that is no ARN is a host of AWS's own

@@ -6,7 +6,6 @@ use futures::{FutureExt, TryFutureExt};
 
 use super::{Client, Error, Tags, if_found, send};
 
-pub const POD_IDENTITY_SERVICE: &str = "pods.eks.amazonaws.com";
 const LIST: &str = "ListPodIdentityAssociations";
 const DESCRIBE: &str = "DescribePodIdentityAssociation";
 const LONGEST_PAGE: i32 = 100;

@@ -7,7 +7,7 @@ mod role;
 
 use std::time::Duration;
 
-pub use association::{Association, AssociationChange, AssociationKey, POD_IDENTITY_SERVICE};
+pub use association::{Association, AssociationChange, AssociationKey};
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_iam::types::{EntityType, Tag};
 pub(super) use call::CallError;

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::{Caller, eks, roles};
-use crate::{
-    aws::{Session, iam::POD_IDENTITY_SERVICE},
-    model::AwsInventory,
-};
+use crate::{aws::Session, model::AwsInventory, policy::POD_IDENTITY_SERVICE};
 
 /// The roles, and the Pod Identity associations of the EKS cluster of this name if any role could
 /// have one. It runs on a thread of its own, which ends when this is dropped, as the pages are

@@ -4,8 +4,8 @@
 
 use super::{Account, Permission, Scope};
 use crate::{
-    aws::iam::POD_IDENTITY_SERVICE,
     model::owner_tags::{IAM_MANAGER, MANAGED_BY},
+    policy::POD_IDENTITY_SERVICE,
 };
 
 pub fn permissions(role_globs: &[&str], scope: &Scope, account: Account) -> Vec<Permission> {

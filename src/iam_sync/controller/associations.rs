@@ -54,6 +54,12 @@ pub struct AssociationPlan {
     pub in_place: Vec<String>,
 }
 
+impl AssociationPlan {
+    pub fn writes(&self) -> impl Iterator<Item = &AssociationChange> {
+        self.grants.iter().chain(&self.removals)
+    }
+}
+
 pub fn recorded(role: &ParsedIamrole) -> impl Iterator<Item = AssociationKey> {
     let entries = role.recorded.associations.iter();
     entries.filter_map(|entry| {

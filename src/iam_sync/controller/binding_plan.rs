@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::service_accounts::{BindError, Binding, WantedBindings};
+use super::service_accounts::{Binding, WantedBindings};
 use crate::{
     iam_sync::{judge::RoleInNamespace, trust::MOST_SERVICE_ACCOUNTS},
     model::is_object_name,
@@ -13,8 +13,8 @@ pub struct BindingPlan<'a> {
     /// Those that this Iamrole may have annotated, and no longer names.
     pub release: Vec<&'a str>,
     pub annotate: Vec<&'a str>,
-    /// Those that another Iamrole has.
-    pub taken: Vec<BindError>,
+    /// Those that another Iamrole has, each with that Iamrole's name.
+    pub taken: Vec<(&'a str, &'a str)>,
 }
 
 /// `held` are the namespace's ServiceAccounts.
@@ -48,10 +48,7 @@ pub fn plan_bindings<'a>(
         if held_arn != Some(wanted.role_arn)
             && let Some(rival) = rival(subject, name, held_arn)
         {
-            plan.taken.push(BindError::Taken {
-                name: name.clone(),
-                owner: rival.to_owned(),
-            });
+            plan.taken.push((name, rival));
         } else if !is_done {
             plan.annotate.push(name);
         }

@@ -2,14 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{intent::Desired, sync::RoleSync};
 use crate::{
     aws::{iam::Client, redact},
-    model::{Budget, ConditionState, FieldPath, set_condition},
+    model::{Budget, ConditionState, FieldPath},
     policy::{Ceiling, Kind, Place, Policy},
     role::{declared::iam_name, iamrole::resource::LIMITED_BY_BOUNDARY},
 };
@@ -72,17 +71,7 @@ impl RoleSync<'_> {
             reason,
             message: &message,
         };
-        let (conditions, generation) = (
-            &mut self.live.status.conditions,
-            self.subject.role.generation,
-        );
-        set_condition(
-            conditions,
-            LIMITED_BY_BOUNDARY,
-            state,
-            generation,
-            Timestamp::now(),
-        );
+        self.set_condition(LIMITED_BY_BOUNDARY, state);
     }
 
     /// A few requests that the role asks for and the boundary does not allow.

@@ -16,13 +16,10 @@ use crate::{
         trust::{self, OidcProvider, TrustError},
     },
     model::{Finding, Rule, owner_tags, shortened},
-    role::{
-        document::Document,
-        iamrole::{
-            parsed::{PAUSED, ParsedIamrole, Spec},
-            resource::{State, TRUST_AGAIN},
-            spec::SESSION_SECONDS,
-        },
+    role::iamrole::{
+        parsed::{PAUSED, ParsedIamrole, Spec},
+        resource::{State, TRUST_AGAIN},
+        spec::SESSION_SECONDS,
     },
 };
 
@@ -186,10 +183,9 @@ fn desired(
     let asked_policies: BTreeSet<_> = lacking_from(&platforms, &asked).cloned().collect();
     let pod_identity = role.pod_identity_accounts();
     let (namespace, service_accounts) = (&role.key.namespace, role.service_accounts());
-    let own_trust = spec.trust.as_ref().map(Document::value);
     let assemble = |pod_identity: &[&str]| {
         trust::assemble(
-            own_trust.clone(),
+            role.own_trust(),
             &service_accounts,
             pod_identity,
             namespace,

@@ -27,7 +27,7 @@ mod pod_identity;
 mod reconcile;
 mod reevaluate;
 pub mod restrict;
-pub(super) mod service_accounts;
+mod service_accounts;
 mod status;
 pub mod steps;
 mod sync;

@@ -1,8 +1,6 @@
 //! The platform's limits reach a role even while it is not synced: it gets its attached Denies, and
 //! loses what only expired exemptions admitted. Nothing else about it changes.
 
-use jiff::Timestamp;
-
 use super::{
     intent::{Hold, Intent, intent},
     observe::is_own_role,
@@ -20,7 +18,7 @@ use crate::{
         cut,
         judge::{AttachedDenies, RoleInNamespace, Rules},
     },
-    model::{ConditionState, Finding, set_condition},
+    model::{ConditionState, Finding},
     role::{document::statements, iamrole::resource::RESTRICTED},
 };
 
@@ -223,11 +221,7 @@ impl RoleSync<'_> {
             reason,
             message: &message,
         };
-        let (conditions, generation) = (
-            &mut self.live.status.conditions,
-            self.subject.role.generation,
-        );
-        set_condition(conditions, RESTRICTED, state, generation, Timestamp::now());
+        self.set_condition(RESTRICTED, state);
         outcome
     }
 

@@ -118,8 +118,13 @@ pub async fn bind(
     let is_conflict = |error: &kube::Error| matches!(error, kube::Error::Api(it) if it.code == 409);
 
     let cached = bindings.in_namespace(namespace);
-    let mut plan = plan_bindings(subject, wanted, &cached);
-    let mut result = plan.taken.pop().map_or(Ok(()), Err);
+    let plan = plan_bindings(subject, wanted, &cached);
+    let mut result = plan.taken.last().map_or(Ok(()), |&(name, owner)| {
+        Err(BindError::Taken {
+            name: name.to_owned(),
+            owner: owner.to_owned(),
+        })
+    });
     for name in plan.release {
         let release = || accounts.release(name);
         if let Err(error) = release.retry(CONFLICTS).when(is_conflict).await {

@@ -26,7 +26,6 @@ use crate::{
         trust,
     },
     policy::{Kind, Policy, Statement},
-    role::document::Document,
 };
 
 /// What was read beside the role.
@@ -65,11 +64,11 @@ pub async fn observe_surroundings(
     let missing: Vec<_> = lacking_from(&attached, &desired.asked_policies).collect();
     let mut around = Surroundings::default();
     for arn in &desired.asked_policies {
-        let refusal = |text| refusal_by_text(arn, text, subject, rules);
         // A mark in the role's tags is short. One for a made-up ARN could match someone else's
         // policy, so each is read before it is attached.
         let is_missing = missing.contains(&arn);
-        if !is_missing && refusal(&Value::Null).is_none() {
+        // If a text that may allow anything passes, then any does.
+        if !is_missing && refusal_by_text(arn, &Value::Null, subject, rules).is_none() {
             continue;
         }
         let why = match iam.managed_policy(arn).await {
@@ -166,9 +165,8 @@ impl Steps {
                     .eks_cluster
                     .clone_from(former);
             }
-            let own = role.spec.iter().flat_map(|it| &it.trust).next();
             let trust = trust::assemble(
-                own.map(Document::value),
+                role.own_trust(),
                 &[role.service_accounts(), moving.clone()].concat(),
                 &role.pod_identity_accounts(),
                 &role.key.namespace,
@@ -192,13 +190,8 @@ impl Steps {
 
     /// The name of each call to AWS.
     pub fn calls(&self) -> Vec<&'static str> {
-        let associations = self
-            .associations
-            .grants
-            .iter()
-            .chain(&self.associations.removals);
         (self.role.writes().map(Change::action))
-            .chain(associations.map(|it| it.action()))
+            .chain(self.associations.writes().map(|it| it.action()))
             .collect()
     }
 }

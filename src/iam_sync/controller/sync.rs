@@ -1,5 +1,7 @@
 //! What one sync does in IAM, in EKS and to ServiceAccounts: observe, plan and apply.
 
+use jiff::Timestamp;
+
 use super::{
     Controller,
     account::ListingError,
@@ -20,6 +22,7 @@ use crate::{
         judge::{RoleInNamespace, Rules},
         settings::Settings,
     },
+    model::{ConditionState, set_condition},
     role::iamrole::resource::State,
 };
 
@@ -231,6 +234,14 @@ impl RoleSync<'_> {
                 Ok(iam.role(&desired.name).await?)
             }
         }
+    }
+
+    pub fn set_condition(&mut self, kind: &str, state: ConditionState) {
+        let (conditions, generation) = (
+            &mut self.live.status.conditions,
+            self.subject.role.generation,
+        );
+        set_condition(conditions, kind, state, generation, Timestamp::now());
     }
 
     fn tagged(&self) -> Result<Vec<String>, ListingError> {

@@ -95,11 +95,15 @@ pub fn narrowed_trust(desired: &Desired, held: &Value) -> Option<Value> {
     if desired.trust_problem.is_some() {
         return plan_trust(desired, held, &[]).write;
     }
-    let forms = |trust| HashSet::<_>::from_iter(statements(trust).iter().map(normal_form));
-    let wanted = forms(&desired.settings.trust);
+    let wanted = normal_forms(&desired.settings.trust);
     let mut kept = statements(held).to_vec();
     kept.retain(|statement| !is_grant(statement) || wanted.contains(&normal_form(statement)));
-    (kept.len() < statements(held).len() && wanted.is_subset(&forms(held))).then(|| policy_of(kept))
+    (kept.len() < statements(held).len() && wanted.is_subset(&normal_forms(held)))
+        .then(|| policy_of(kept))
+}
+
+fn normal_forms(trust: &Value) -> HashSet<Value> {
+    statements(trust).iter().map(normal_form).collect()
 }
 
 /// The ARNs of the roles and users that the policy admits.
@@ -149,10 +153,7 @@ fn without_service_accounts(trust: &Value, provider: Option<&OidcProvider>) -> V
 
 /// `held` without the grants that the Iamrole has dropped, while Pod Identity's cannot be written.
 fn still_wanted(held: &Value, desired: &Desired) -> Value {
-    let wanted: HashSet<_> = statements(&desired.settings.trust)
-        .iter()
-        .map(normal_form)
-        .collect();
+    let wanted = normal_forms(&desired.settings.trust);
     let names = || {
         desired
             .service_accounts

@@ -10,7 +10,7 @@ use crate::{
     model::{FieldPath, Finding, Rule, is_object_name, quoted},
     policy::{self, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS},
     role::{
-        document::{Document, statements},
+        document::statements,
         iamrole::parsed::{
             ADDITIONAL_ROLE, CREATE_SERVICE_ACCOUNTS, DELETION_POLICY, PAUSED, POD_IDENTITY,
             ParsedIamrole, SERVICE_ACCOUNTS,
@@ -240,17 +240,19 @@ fn missing_trust(subject: RoleInNamespace, settings: &Settings) -> Option<Findin
     })
 }
 
-fn own_trust(role: &ParsedIamrole) -> Option<serde_json::Value> {
-    role.spec.as_ref().ok()?.trust.as_ref().map(Document::value)
-}
-
 /// The size of the whole trust policy of a role with ServiceAccounts.
 fn trust_size(role: &ParsedIamrole, settings: &Settings) -> Option<usize> {
     let (irsa, pods) = (role.service_accounts(), role.pod_identity_accounts());
     if !(1..=MOST_SERVICE_ACCOUNTS).contains(&irsa.len().max(pods.len())) {
         return None;
     }
-    let trust = trust::assemble(own_trust(role), &irsa, &pods, &role.key.namespace, settings);
+    let trust = trust::assemble(
+        role.own_trust(),
+        &irsa,
+        &pods,
+        &role.key.namespace,
+        settings,
+    );
     Some(policy::size(&trust.ok()?.document))
 }
 
@@ -285,7 +287,7 @@ fn dropped_trust(role: &ParsedIamrole, settings: &Settings) -> Vec<Finding> {
     if settings.legacy.is_none() {
         return Vec::new();
     }
-    let own = own_trust(role);
+    let own = role.own_trust();
     let is_own = own.is_some();
     // A default that cannot be used is the platform's fault, so only the status reports it.
     let Ok(Some(document)) = trust::own_or_default(own, &role.key.namespace, settings) else {

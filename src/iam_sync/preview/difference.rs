@@ -24,11 +24,7 @@ pub fn steps(steps: &Steps, observed: Option<&Observed>) -> Vec<PlannedCall> {
         .unwrap_or_default();
     let grants = observed.map(|it| it.grants.clone()).unwrap_or_default();
     let mut calls = writes(steps.role.writes(), &role, &grants);
-    let associations = steps
-        .associations
-        .grants
-        .iter()
-        .chain(&steps.associations.removals);
+    let associations = steps.associations.writes();
     calls.extend(associations.map(|it| association(it, &steps.role_arn)));
     calls
 }

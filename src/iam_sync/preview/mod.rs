@@ -25,7 +25,6 @@ use super::{
         ownership::{Owner, may_delete},
         plan,
         restrict::{Restriction, intend},
-        service_accounts::BindError,
         steps::{Steps, observe_surroundings},
     },
     judge::{RoleInNamespace, Trigger, judge},
@@ -297,10 +296,7 @@ impl Snapshot {
             );
         }
         // One that another Iamrole has is shown as wanted, as it was in the first release.
-        let taken = bindings.taken.iter().filter_map(|it| match it {
-            BindError::Taken { name, .. } => Some(name.as_str()),
-            _ => None,
-        });
+        let taken = bindings.taken.iter().map(|(name, _)| *name);
         bindings.annotate.extend(taken);
         // One that iam-manager annotated gains only Portreeve's marks.
         bindings.annotate.retain(|name| {

@@ -199,7 +199,9 @@ impl Iam {
         let is_guarded = own.filter(|it| !rules.in_namespace(it).guardrails.is_empty());
         let is_waiting = |index: &Index| {
             is_guarded.is_some_and(|own| {
-                index.lacks_what_is_named_by(&object, |arn| judge.is_a_teams(&policy_at(arn), own))
+                index.lacks_what_is_named_by(&object, |arn| {
+                    judge.is_a_teams(&ManagedPolicy::unread(arn, FieldPath::default()), own)
+                })
             })
         };
         if is_waiting(&index) {
@@ -268,14 +270,6 @@ impl Iam {
         guardrails
             .flat_map(|it| it.judge_escalations(&model, applying.context(), &escalations))
             .collect()
-    }
-}
-
-fn policy_at(arn: &str) -> ManagedPolicy {
-    ManagedPolicy {
-        arn: Some(arn.to_owned()),
-        text: Part::unknown(FieldPath::default()),
-        stands_apart: true,
     }
 }
 

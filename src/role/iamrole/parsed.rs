@@ -253,6 +253,11 @@ impl ParsedIamrole {
         self.annotation(CREATE_SERVICE_ACCOUNTS) != Some("false")
     }
 
+    /// The spec's trust policy, if it has one and can be read.
+    pub fn own_trust(&self) -> Option<Value> {
+        Some(self.spec.as_ref().ok()?.trust.as_ref()?.value())
+    }
+
     /// The ARNs in the spec, if that can be read.
     pub fn managed_policies(&self) -> &[String] {
         self.spec.as_ref().map_or(&[], |it| &it.managed_policies)

@@ -21,13 +21,13 @@ use super::{
 };
 use crate::{
     model::{
-        AwsInventory, AwsRole, FieldPath, Finding, Rule, arn::Arn, at, items, items_at, text_at,
+        AwsInventory, AwsRole, FieldPath, Finding, Rule,
+        arn::{Arn, NO_ACCOUNT},
+        at, items, items_at, text_at,
     },
     policy::{Kind, Policy},
 };
 
-/// Stands for the account in the ARN of a policy that is not made yet.
-const NO_ACCOUNT: &str = "000000000000";
 /// A role that exists lists each policy itself too, and IAM takes far fewer than half as many.
 const MOST_POLICIES: usize = 100;
 /// In a finding's path, what a role has in AWS that the plan does not show.

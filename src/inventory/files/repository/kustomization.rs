@@ -14,6 +14,7 @@ use crate::{
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
     ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const KUSTOMIZE_GROUP: &str = "kustomize.config.k8s.io";
 const RESOURCE_LISTS: [&str; 3] = ["resources", "bases", "components"];
 /// Each item is a path, or has one under `path`.
 const INPUT_LISTS: [&str; 9] = [
@@ -52,7 +53,7 @@ impl Kustomization {
             return None;
         };
         let (group, kind) = group_and_kind(value);
-        let is_of_kustomize = group == "kustomize.config.k8s.io"
+        let is_of_kustomize = group == KUSTOMIZE_GROUP
             || text_at(value, "apiVersion").is_empty()
                 && ["", "Kustomization", "Component"].contains(&kind);
         if !is_of_kustomize || !value.is_object() {

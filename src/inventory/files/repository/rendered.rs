@@ -2,14 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Omission, Reason};
+use super::{Omission, Reason, kustomization::KUSTOMIZE_GROUP};
 use crate::{
     inventory::files::Document,
     model::{GroupKind, text_at},
 };
 
-/// Objects of these groups only steer a build.
-const KUSTOMIZE_GROUP: &str = "kustomize.config.k8s.io";
+/// Objects of this version only steer a build, as do those of kustomize's group.
 const BUILTIN_VERSION: &str = "builtin";
 
 /// How much of an object must be found.
