@@ -13,7 +13,7 @@ pub use crate::{
     inventory::files::fuzz::exercise as exercise_aws_output,
     policy::fuzz::exercise as exercise_policy,
     role::iamrole::conversion::fuzz::exercise as exercise_conversion,
-    server::bench_baseline::allow_everything,
+    server::{bench_baseline::allow_everything, fuzz::exercise as exercise_review},
 };
 
 pub mod policy {

@@ -72,6 +72,15 @@ pub async fn read(mut body: Body) -> Result<RequestBody, ReadFailure> {
     Err(ReadFailure { error, uid })
 }
 
+impl From<&[u8]> for RequestBody {
+    fn from(bytes: &[u8]) -> Self {
+        Self {
+            bytes: bytes.to_vec(),
+            permit: None,
+        }
+    }
+}
+
 impl RequestBody {
     async fn fill(&mut self, body: &mut Body) -> Result<(), Error> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);

@@ -5,7 +5,7 @@ pub mod bench_baseline;
 mod body;
 pub mod conversion;
 mod features;
-
+pub mod fuzz;
 mod keyed_semaphore;
 mod listen;
 mod probes;
