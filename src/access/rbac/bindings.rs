@@ -86,13 +86,17 @@ impl Bindings {
         })
     }
 
+    /// Whether anyone has the right to create ServiceAccounts, or one that can lead to it.
     pub fn can_create_accounts(&self) -> bool {
         let creating = [
             Right::CreateAccounts,
+            Right::BindRoles,
             Right::BindClusterRoles,
             Right::ImpersonateSomeone,
             Right::EscalateClusterRoles,
             Right::EscalateRoles,
+            Right::ApproveCertificates,
+            Right::WriteConfigMaps,
         ];
         (self.list.iter()).any(|it| creating.iter().any(|right| it.rights.has_some(*right)))
     }

@@ -14,7 +14,7 @@ use kube::core::{ApiResource, GroupVersionKind};
 pub use self::{bindings::Bindings, targets::AWS_AUTH};
 use self::{
     bindings::{Binding, Subject},
-    rights::{COMBINATIONS, Right, Rights},
+    rights::{CLUSTER_WIDE, COMBINATIONS, Right, Rights},
     targets::Targets,
     uses::Uses,
 };
@@ -211,7 +211,12 @@ fn givers<'a>(
             combination.iter().map(of_right).collect::<Option<_>>()?,
         ))
     };
-    let scopes: BTreeSet<_> = by_right.keys().map(|(scope, _)| *scope).collect();
+    // A request outside any namespace is allowed by ClusterRoleBindings alone, in all its checks.
+    let scopes: BTreeSet<_> = if combination.iter().any(|it| CLUSTER_WIDE.contains(it)) {
+        [Scope::Cluster].into()
+    } else {
+        by_right.keys().map(|(scope, _)| *scope).collect()
+    };
     scopes.into_iter().filter_map(in_scope).collect()
 }
 

@@ -113,6 +113,19 @@ pub const COMBINATIONS: &[&[Right]] = &[
     &[Right::ImpersonateGroups, Right::ImpersonateSomeone],
 ];
 
+/// Rights on objects outside any namespace, which a RoleBinding cannot give.
+pub const CLUSTER_WIDE: &[Right] = &[
+    Right::Everything,
+    Right::ImpersonateUsers,
+    Right::ImpersonateGroups,
+    Right::WriteClusterBindings,
+    Right::CreateClusterRoles,
+    Right::ChangeClusterRoles,
+    Right::ProxyNodes,
+    Right::WriteWebhooks,
+    Right::ApproveCertificates,
+];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rights {
     /// A bit for each right that holds on objects of any name.
@@ -213,17 +226,7 @@ impl Rights {
 
     /// Keeps what a RoleBinding can give.
     pub fn keep_namespaced(&mut self) {
-        let mut cluster_wide = Self::of(&[
-            Right::Everything,
-            Right::ImpersonateUsers,
-            Right::ImpersonateGroups,
-            Right::WriteClusterBindings,
-            Right::CreateClusterRoles,
-            Right::ChangeClusterRoles,
-            Right::ProxyNodes,
-            Right::WriteWebhooks,
-            Right::ApproveCertificates,
-        ]);
+        let mut cluster_wide = Self::of(CLUSTER_WIDE);
         if !self.has_some(Right::ImpersonateAccounts) {
             cluster_wide.unnamed |= bit(Right::ImpersonateSomeone);
         }
@@ -247,6 +250,12 @@ impl Rights {
 
     pub fn has_on(&self, right: Right, name: &str) -> bool {
         self.has(right) || self.named.get(&right).is_some_and(|it| it.contains(name))
+    }
+
+    /// Whether `resourceNames` limits one of the two to an object on which the other holds too.
+    pub fn meet_on_a_name(&self, first: Right, second: Right) -> bool {
+        self.names(first).any(|name| self.has_on(second, name))
+            || self.names(second).any(|name| self.has_on(first, name))
     }
 
     /// The names to which it is limited. There are none if it is not limited.

@@ -225,14 +225,21 @@ impl<'a> Targets<'a> {
                 if its != Scope::Cluster {
                     more.keep_namespaced();
                 }
-                let (node, to) = (
-                    graph.add(Label::Name("more rights".into())),
-                    self.node(its, &more, graph),
-                );
-                graph.link(edge.clone().by(How::Kubernetes("gives itself")), node);
-                graph.link(Edge::from(node), to);
+                self.link_gained(edge.clone(), its, &more, graph);
             }
         }
+        if rights.meet_on_a_name(Right::EscalateRoles, Right::ChangeRoles) {
+            // The Role that it may rewrite may be bound only to others.
+            let edge = edge.clone().conditional_if(true);
+            self.link_gained(edge, scope, &all_in_namespace(), graph);
+        }
+    }
+
+    fn link_gained(&mut self, edge: Edge, scope: Scope<'a>, rights: &Rights, graph: &mut Graph) {
+        let node = graph.add(Label::Name("more rights".into()));
+        let to = self.node(scope, rights, graph);
+        graph.link(edge.by(How::Kubernetes("gives itself")), node);
+        graph.link(Edge::from(node), to);
     }
 
     fn link_impersonated(&self, edge: &Edge, rights: &Rights, graph: &mut Graph) {
@@ -267,6 +274,8 @@ impl<'a> Targets<'a> {
             && has_some(Right::BindClusterRoles);
         let escalates =
             has(Right::EscalateClusterRoles) && (has(Right::ChangeClusterRoles) || binds_own_role);
+        let escalates_one =
+            rights.meet_on_a_name(Right::EscalateClusterRoles, Right::ChangeClusterRoles);
         let impersonates = has(Right::ImpersonateUsers)
             || (has_some(Right::ImpersonateSomeone)
                 && rights.has_on(Right::ImpersonateGroups, "system:masters"));
@@ -285,6 +294,8 @@ impl<'a> Targets<'a> {
                 Truth::Yes,
             ),
             (impersonates, "impersonates a", Truth::Yes),
+            // The ClusterRole that it may rewrite may be bound only to others.
+            (escalates_one, "makes itself", Truth::Maybe),
             // EKS signs no client certificates, and may be set to ignore `aws-auth`.
             (approves, "approves a certificate for a", Truth::Maybe),
             (maps, "edits aws-auth to become", Truth::Maybe),

@@ -350,6 +350,69 @@ fn rights_from_several_scopes_work_together() {
 }
 
 #[test]
+fn a_role_binding_adds_nothing_to_a_request_outside_its_namespace() {
+    for (first, second) in [
+        (
+            "bind rbac.authorization.k8s.io clusterroles",
+            "create rbac.authorization.k8s.io clusterrolebindings",
+        ),
+        (
+            "escalate rbac.authorization.k8s.io clusterroles",
+            "patch rbac.authorization.k8s.io clusterroles",
+        ),
+        (
+            "approve certificates.k8s.io signers",
+            "update certificates.k8s.io certificatesigningrequests/approval",
+        ),
+    ] {
+        let mut world = bank();
+        world.bind("", "ci/runner", &[rule(second)]);
+        world.bind("bank", "ci/runner", &[rule(first)]);
+        assert_eq!(runners_way(&world), "", "{first}");
+        world.bind("", "ci/runner", &[rule(first)]);
+        let way = runners_way(&world);
+        assert!(way.contains("cluster administrator"), "{first}: {way}");
+    }
+}
+
+#[test]
+fn rewriting_one_named_role_is_a_conditional_path() {
+    for (namespace, resource) in [("bank", "roles"), ("", "clusterroles")] {
+        for (escalated, patched, readers) in [
+            (" own", " own", "bank/api ci/runner?"),
+            ("", " own", "bank/api ci/runner?"),
+            (" own", "", "bank/api ci/runner?"),
+            (" own", " other", "bank/api"),
+        ] {
+            let rules = [("escalate", escalated), ("patch", patched)].map(|(verb, name)| {
+                rule(&format!(
+                    "{verb} rbac.authorization.k8s.io {resource}{name}"
+                ))
+            });
+            let found = bank().bind(namespace, "ci/runner", &rules).readers();
+            assert_eq!(found, readers, "{rules:?}");
+        }
+    }
+}
+
+#[test]
+fn a_wildcard_is_open_to_whoever_can_bind_a_role_that_creates_accounts() {
+    let mut world = bank();
+    world.role(
+        "payroll",
+        &[trusts_accounts("bank:job-*")],
+        &[reads_payroll()],
+    );
+    let rules = [rule("create core pods,serviceaccounts")];
+    world.add(RBAC, "Role", "bank/maker", json!({"rules": rules}));
+    let binding = rule("create,bind rbac.authorization.k8s.io roles,rolebindings");
+    assert_eq!(
+        runners_way(world.bind("bank", "ci/runner", &[binding])),
+        "gives itself more rights → creates and runs a pod as bank/job-x"
+    );
+}
+
+#[test]
 fn a_long_chain_of_bindable_roles_and_many_bindings_are_followed() {
     let (mut world, length) = (bank(), 4000);
     let binding = rule("create rbac.authorization.k8s.io rolebindings");
