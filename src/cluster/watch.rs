@@ -201,6 +201,8 @@ impl Follower<'_> {
                         "may not list this kind, so going on as if there were none; apply this release's RBAC"
                     );
                 }
+                // No watch follows that could clear an earlier failure.
+                self.tracker.mark_healthy();
                 (Update::Absent, Stage::Forbidden)
             }
             Err(error) => return Err(error),
@@ -233,5 +235,40 @@ fn forward(WatchEvent { change, object }: WatchEvent, position: &mut Position, r
         Change::Written => report(Update::Object(object)),
         Change::Deleted => report(Update::Deleted(object.key())),
         Change::Bookmark => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::{client::Body, core::Status};
+
+    use super::*;
+    use crate::cluster::Readiness;
+
+    #[tokio::test]
+    async fn a_kind_that_may_be_forbidden_is_not_reported_once_an_outage_is_over() {
+        let forbidding = tower::service_fn(|_: hyper::Request<Body>| async {
+            let status = Status::failure("forbidden", "Forbidden").with_code(403);
+            let body = Body::from(serde_json::to_vec(&status).unwrap());
+            Ok::<_, Infallible>(hyper::Response::builder().status(403).body(body).unwrap())
+        });
+        let source = Source::for_kind::<ConfigMap>().empty_if_forbidden();
+        let freshness = Freshness::default();
+        let mut follower = Follower {
+            client: Client::new(forbidding, "default"),
+            tracker: freshness.track(source.name()),
+            absent: AbsentKind::new(&source),
+            stage: Stage::Forbidden,
+            source,
+            report: &mut |_| (),
+        };
+        let outage = Status::failure("shutting down", "ServiceUnavailable").with_code(503);
+        follower.failed(&kube::Error::Api(outage.boxed()));
+        assert_ne!(freshness.readiness(), Readiness::Ready);
+        follower.list().await.unwrap();
+        assert_eq!(freshness.readiness(), Readiness::Ready);
     }
 }
