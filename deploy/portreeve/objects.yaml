@@ -109,8 +109,6 @@ deployment:
             env:
               - name: POD_NAMESPACE
                 valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-              - name: POD_NAME
-                valueFrom: {fieldRef: {fieldPath: metadata.name}}
             ports:
               - {name: webhook, containerPort: 9443}
               - {name: http, containerPort: 8080}

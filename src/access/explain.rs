@@ -149,7 +149,7 @@ pub fn explain<'a>(
         fix_first: fixes.list,
         dangerous_paths: fixes.paths,
         workloads,
-        unseen: access.unseen(&holders, more).sentences,
+        unseen: access.unseen(&holders, more),
     }
 }
 

@@ -250,12 +250,6 @@ impl Role<'_> {
         (self.model.as_ref()).is_none_or(|it| it.trust.as_ref().is_some_and(is_unknown))
     }
 
-    /// The paths of its identity policies that are not known.
-    pub fn unknown_policies(&self) -> impl Iterator<Item = &FieldPath> {
-        let policies = self.model.iter().flat_map(|model| &model.policies);
-        policies.filter(|it| it.value.is_none()).map(|it| &it.path)
-    }
-
     pub fn has_denies(&self) -> bool {
         let policies = self.model.iter().flat_map(|model| &model.policies);
         policies
@@ -265,7 +259,8 @@ impl Role<'_> {
 
     /// Whether it may have permissions beside those that were seen.
     pub fn is_partly_unseen(&self) -> bool {
-        self.model.is_none() || self.unknown_policies().next().is_some()
+        let model = self.model.as_ref();
+        model.is_none_or(|model| model.policies.iter().any(|it| it.value.is_none()))
     }
 
     /// AWS makes these for its services. Nobody else can assume or change one.

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use super::{Access, Holder, graph::Goal, pod_identity, role::Role};
+use super::{
+    Access, Holder,
+    graph::{Goal, Node},
+    pod_identity,
+    role::Role,
+};
 
 const NAMED_IN_A_SENTENCE: usize = 5;
 
@@ -15,15 +20,8 @@ const NEVER_SEEN: [&str; 3] = [
      entries can give people more than RBAC shows.",
 ];
 
-pub struct Unseen {
-    pub sentences: Vec<String>,
-    /// The workloads that have or can get credentials whose policy was not wholly seen.
-    pub workloads: BTreeSet<usize>,
-}
-
 impl Access<'_> {
-    /// Of the workloads, it gives their positions among the holders.
-    pub(super) fn unseen(&self, holders: &[&Holder], more: Vec<String>) -> Unseen {
+    pub(super) fn unseen(&self, holders: &[&Holder], more: Vec<String>) -> Vec<String> {
         let (aws, roles) = (self.roles.aws, &self.roles);
         let mut sentences = Vec::new();
         if aws.accounts.is_empty() && aws.unseen.is_empty() {
@@ -101,10 +99,7 @@ impl Access<'_> {
         sentences.extend(self.guessed_account());
         sentences.extend(more);
         sentences.extend(NEVER_SEEN.map(str::to_owned));
-        Unseen {
-            sentences,
-            workloads: self.with_unseen_credentials(holders),
-        }
+        sentences
     }
 
     /// What a workload is known to have that leads to no role that was read.
@@ -143,7 +138,8 @@ impl Access<'_> {
         holder.workload.uses_pod_identity && !self.roles.associated.contains(&holder.account())
     }
 
-    pub(super) fn with_unseen_credentials(&self, holders: &[&Holder]) -> BTreeSet<usize> {
+    /// The nodes of the workloads that have or can get credentials whose policy was not wholly seen.
+    pub(super) fn with_unseen_credentials(&self, holders: &[&Holder]) -> BTreeSet<Node> {
         let sessions = self.graph.sessions.iter();
         let unseen =
             sessions.filter(|(it, _)| self.roles.get(it.role).is_some_and(Role::is_partly_unseen));
@@ -155,11 +151,8 @@ impl Access<'_> {
         let has_some = |holder: &Holder| {
             paths.from(holder.node).is_some() || !self.unseen_credentials(holder).is_empty()
         };
-        let positions = holders.iter().enumerate();
-        positions
-            .filter(|it| has_some(it.1))
-            .map(|it| it.0)
-            .collect()
+        let having = holders.iter().filter(|holder| has_some(holder));
+        having.map(|holder| holder.node).collect()
     }
 
     /// It matters only to Iamroles that have not been synced.

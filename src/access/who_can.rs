@@ -1,6 +1,9 @@
 //! The roles that may do something in AWS, and all who can reach them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -96,7 +99,7 @@ pub fn ask<'a>(
     });
     let paths = access.graph.paths_to(&goals.collect::<Vec<_>>());
     let holders = access.workloads_in(namespace);
-    let mut reached = std::collections::HashSet::new();
+    let mut reached = HashSet::new();
     let workloads = holders.iter().filter_map(|holder| {
         let found = paths.from(holder.node)?;
         reached.insert(found.goal());
@@ -135,14 +138,14 @@ pub fn ask<'a>(
         shortened,
     ];
     let unseen = access.unseen(&holders, more.into_iter().flatten().collect());
-    let undecided = unseen.workloads.iter().filter_map(|it| holders.get(*it));
+    let undecided = access.with_unseen_credentials(&holders).into_iter();
     Answer {
         workloads,
         subjects,
         roles,
         hints: Vec::from_iter(resource.and_then(|it| hint(access, action, it, &granted))),
-        undecided: undecided.filter(|it| paths.from(it.node).is_none()).count(),
-        unseen: unseen.sentences,
+        undecided: undecided.filter(|it| paths.from(*it).is_none()).count(),
+        unseen,
         roles_seen: access
             .roles
             .iter()

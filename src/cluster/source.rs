@@ -70,12 +70,8 @@ impl Source {
     }
 
     /// One object. RBAC can then be limited to that name.
-    pub fn named(self, name: &str) -> Self {
-        self.with_fields(&format!("metadata.name={name}"))
-    }
-
-    pub fn with_fields(mut self, selector: &str) -> Self {
-        self.fields = Some(selector.to_owned());
+    pub fn named(mut self, name: &str) -> Self {
+        self.fields = Some(format!("metadata.name={name}"));
         self
     }
 

@@ -1,7 +1,5 @@
 //! All that the page shows. What many workloads share is there once. `data.js` has the same types.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -115,9 +113,7 @@ impl<'a> Data<'a> {
             search: Search::new(access),
         };
         let holders = access.workloads_in(source.namespace.as_deref());
-        let undecided = access.with_unseen_credentials(&holders).into_iter();
-        let undecided: HashSet<_> =
-            (undecided.filter_map(|it| Some(holders.get(it)?.node))).collect();
+        let undecided = access.with_unseen_credentials(&holders);
         for workload in &explanation.workloads {
             data.add(workload, undecided.contains(&workload.node));
         }

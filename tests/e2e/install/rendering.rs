@@ -168,7 +168,7 @@ async fn a_private_ca_is_mounted_beside_the_images_own() {
     assert_eq!(mount["name"], volume["name"]);
     let folders = format!("/etc/ssl/certs:{}", mount["mountPath"].as_str().unwrap());
     assert_eq!(
-        container["env"][2],
+        container["env"][1],
         json!({"name": "SSL_CERT_DIR", "value": folders})
     );
 }
