@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::{DeclaredRole, ManagedPolicy, Part, Role, document::VERSION};
+use super::{DeclaredRole, ManagedPolicy, Part, Role, declared::iam_name, document::VERSION};
 use crate::{
     model::{AwsInventory, AwsRole, FieldPath, Step, arn::Arn},
     policy::{Kind, Policy},
@@ -23,13 +23,7 @@ impl<'a> AwsRoleReader<'a> {
         let roles = aws.roles.values();
         let used = roles.flat_map(|role| role.attached_policies.iter().chain(&role.boundary));
         let used: BTreeSet<_> = used.map(String::as_str).collect();
-        let read = |arn: &'a str| {
-            let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
-            (
-                arn,
-                parse_at(managed_path(arn), text.as_deref(), Kind::Identity),
-            )
-        };
+        let read = |arn: &'a str| (arn, managed_text(aws, arn, managed_path(arn)));
         Self {
             managed: used.into_par_iter().map(read).collect(),
         }
@@ -100,7 +94,7 @@ pub fn read_policy(name: &str, text: Option<&str>, kind: Kind) -> Part<Policy> {
     parse_at(path.key(name.to_owned()), text, kind)
 }
 
-/// A managed policy's text as far as AWS shows it, for a role that is declared elsewhere.
+/// A managed policy's text as far as AWS shows it.
 pub fn managed_text(aws: &AwsInventory, arn: &str, at: FieldPath) -> Part<Policy> {
     let text = aws.policies.get(arn).cloned().or_else(|| well_known(arn));
     parse_at(at, text.as_deref(), Kind::Identity)
@@ -118,7 +112,7 @@ fn managed_path(arn: &str) -> FieldPath {
         "aws" => AWS_POLICIES,
         _ => "ManagedPolicies",
     };
-    FieldPath::of(list).key(arn.rsplit('/').next().unwrap_or(arn).to_owned())
+    FieldPath::of(list).key(iam_name(arn).to_owned())
 }
 
 /// The name of the policy that a path is in, if it is one of AWS's own, which nobody can edit.

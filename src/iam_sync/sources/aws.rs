@@ -102,6 +102,7 @@ impl Judge<'_> {
             role,
             namespaces,
             account: Arn::parse(arn).map(|it| it.account.to_owned()),
+            is_sensitive: false,
         }
     }
 

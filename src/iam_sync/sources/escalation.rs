@@ -18,30 +18,18 @@ use crate::{
 #[derive(Default)]
 pub struct Neighbours(HashMap<String, Vec<Neighbour>>);
 
-struct Neighbour {
-    kind: &'static str,
-    name: String,
-    actions: EscalationActions,
+pub struct Neighbour {
+    pub kind: &'static str,
+    pub name: String,
+    pub actions: EscalationActions,
+    /// Its actions must not be shown, so it counts only beside a role whose findings are withheld.
+    pub is_sensitive: bool,
 }
 
 impl Neighbours {
-    pub fn add(
-        &mut self,
-        namespace: &str,
-        kind: &'static str,
-        name: &str,
-        actions: EscalationActions,
-    ) {
-        if actions.has_partial() {
-            let (all, name) = (
-                self.0.entry(namespace.to_owned()).or_default(),
-                name.to_owned(),
-            );
-            all.push(Neighbour {
-                kind,
-                name,
-                actions,
-            });
+    pub fn add(&mut self, namespace: &str, role: Neighbour) {
+        if role.actions.has_partial() {
+            self.0.entry(namespace.to_owned()).or_default().push(role);
         }
     }
 
@@ -50,14 +38,20 @@ impl Neighbours {
     }
 
     /// The paths that these actions open. Each role that brings a step is blamed.
-    pub fn open_paths(&self, namespace: &str, own: &EscalationActions) -> Vec<OpenPath> {
-        let all = self.0.get(namespace).map_or(&[][..], Vec::as_slice);
+    pub fn open_paths(
+        &self,
+        namespace: &str,
+        own: &EscalationActions,
+        is_sensitive: bool,
+    ) -> Vec<OpenPath> {
+        let all = self.0.get(namespace).into_iter().flatten();
+        let all = all.filter(|it| is_sensitive || !it.is_sensitive);
         let open = |(path, steps): (&'static EscalationPath, Steps)| {
-            let escalating = contributions(path, steps, path.escalating_steps(), all);
+            let escalating = contributions(path, steps, path.escalating_steps(), all.clone());
             let confined = escalating.is_none();
             Some(OpenPath {
                 others: escalating
-                    .or_else(|| contributions(path, steps, path.every_step(), all))?,
+                    .or_else(|| contributions(path, steps, path.every_step(), all.clone()))?,
                 own: own.taking(path, steps),
                 path,
                 confined,
@@ -69,17 +63,17 @@ impl Neighbours {
 
 /// What others bring to make the `own` steps into the `needed` ones. A role that has them all
 /// answers for the path by itself.
-fn contributions(
+fn contributions<'a>(
     path: &EscalationPath,
     own: Steps,
     needed: Steps,
-    neighbours: &[Neighbour],
+    neighbours: impl Iterator<Item = &'a Neighbour>,
 ) -> Option<Vec<Contribution>> {
     let (mut missing, mut others) = (needed.without(own), Vec::new());
     if missing == needed {
         return None;
     }
-    for other in neighbours.iter().filter(|_| path.can_be_split()) {
+    for other in neighbours.filter(|_| path.can_be_split()) {
         let held = other.actions.steps(path);
         let left = missing.without(held);
         if left != missing && !held.includes(needed) {
@@ -93,6 +87,13 @@ fn contributions(
         }
     }
     (missing == Steps::NONE).then_some(others)
+}
+
+/// Whether another role could complete a path with it. IAM may still hold steps that the spec has
+/// given up, while the role is paused, refused or failing.
+pub fn holds_steps(role: &ParsedIamrole) -> bool {
+    let in_iam = role.recorded.escalation.as_ref();
+    role.has_escalation_actions() || in_iam.is_some_and(EscalationActions::has_partial)
 }
 
 impl Judge<'_> {
@@ -116,7 +117,7 @@ impl Judge<'_> {
         let scope = Arc::new(self.scope(applying.namespace));
         let own = self.actions(candidate, guardrail, applying, &scope);
         Escalations {
-            open: neighbours.open_paths(applying.namespace.name(), &own),
+            open: neighbours.open_paths(applying.namespace.name(), &own, candidate.is_sensitive),
             were_open: false,
             scope,
         }
@@ -147,8 +148,13 @@ impl Judge<'_> {
             let banning = applying.guardrails.iter().filter(|it| it.bans_escalation());
             if let Some(strictest) = banning.min_by_key(|it| it.enforcement.effect()) {
                 let actions = self.actions(candidate, strictest, &applying, &self.scope(namespace));
-                let own_name = candidate.names.first().map_or("", String::as_str);
-                neighbours.add(name, candidate.kind, own_name, actions);
+                let role = Neighbour {
+                    kind: candidate.kind,
+                    name: candidate.names.first().cloned().unwrap_or_default(),
+                    actions,
+                    is_sensitive: candidate.is_sensitive,
+                };
+                neighbours.add(name, role);
             }
         }
     }
@@ -160,15 +166,16 @@ impl Judge<'_> {
             let unlabelled = NamespaceInfo::named(name);
             let namespace = self.namespace(name).unwrap_or(&unlabelled);
             let scope = Arc::new(self.rules.escalation_scope(namespace));
-            for role in roles.iter().filter(|it| it.has_escalation_actions()) {
+            for role in roles.iter().filter(|it| holds_steps(it)) {
                 let in_spec = role.actions_in(&scope).unwrap_or_default();
                 let in_iam = role.recorded.escalation.clone().unwrap_or_default();
-                neighbours.add(
-                    name,
-                    iamrole::KIND.kind,
-                    &role.key.name,
-                    in_spec.with(&in_iam),
-                );
+                let role = Neighbour {
+                    kind: iamrole::KIND.kind,
+                    name: role.key.name.clone(),
+                    actions: in_spec.with(&in_iam),
+                    is_sensitive: false,
+                };
+                neighbours.add(name, role);
             }
         }
     }

@@ -12,7 +12,7 @@ use super::{Judge, Neighbours, objects::findings_of};
 use crate::{
     cluster::{Cache, Cluster, Needs, Source, rule},
     iam_sync::Iam,
-    model::{FieldPath, Finding, NamespaceInfo, Review, Rule, at},
+    model::{FieldPath, Finding, GroupKind, NamespaceInfo, Review, Rule, at},
     role::{
         ManagedPolicy, Part, Role,
         guardrail::Escalations,
@@ -122,7 +122,8 @@ impl RoleObjects {
         let kinds = groups.flat_map(|(group, kinds)| kinds.iter().map(move |kind| (*group, *kind)));
         let watch = |(group, kind): (&'static str, &str)| Watched {
             group,
-            is_read_by_others: kind.starts_with("Role") || kind.starts_with("Po"),
+            is_read_by_others: objects::effect_of(GroupKind::new(group, kind))
+                .is_some_and(|(_, effect)| effect != Effect::Bypass),
             cache: cluster.cache(
                 Source::discovered(group, kind, &plural(kind)),
                 RoleObject::from_raw,
@@ -251,7 +252,8 @@ impl Iam {
         };
         judge.note_iamroles(&self.inputs.roles.in_namespace(name), &mut neighbours);
         let scope = Arc::new(rules.escalation_scope(namespace));
-        let mut open = neighbours.open_paths(name, &role.actions_in(&scope).unwrap_or_default());
+        let own = role.actions_in(&scope).unwrap_or_default();
+        let mut open = neighbours.open_paths(name, &own, false);
         open.retain(|it| it.involves_other_than(crate::role::iamrole::KIND.kind));
         let were_open = before
             .and_then(ParsedIamrole::policy)

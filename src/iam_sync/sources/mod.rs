@@ -48,6 +48,8 @@ struct Candidate {
     namespaces: PodNamespaces,
     /// Stands in for the cluster's, if that is not known.
     account: Option<String>,
+    /// A plan marks one of its values as sensitive.
+    is_sensitive: bool,
 }
 
 impl Candidate {

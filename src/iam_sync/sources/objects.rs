@@ -1,6 +1,6 @@
 //! The objects of ACK and Crossplane.
 
-use super::{Candidate, Judge, Neighbours, Outcome};
+use super::{Candidate, Judge, Neighbours, Outcome, escalation::Neighbour};
 use crate::{
     model::{FieldPath, Finding, NamespaceInfo, Rule, quoted},
     role::objects::{Effect, Index, RoleObject},
@@ -67,6 +67,7 @@ impl Judge<'_> {
             role,
             namespaces,
             account: None,
+            is_sensitive: false,
         };
         if let Some(tenant) = &object.tenant {
             self.note_objects(tenant, index, Some(object), &mut neighbours);
@@ -98,7 +99,13 @@ impl Judge<'_> {
                 Effect::Policy => "Policy",
                 _ => "RolePolicy",
             };
-            neighbours.add(tenant, kind, &holder.key.name, actions);
+            let role = Neighbour {
+                kind,
+                name: holder.key.name.clone(),
+                actions,
+                is_sensitive: false,
+            };
+            neighbours.add(tenant, role);
         }
     }
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::{sync::watch, task::yield_now};
 
-use super::{Judge, Neighbours, Outcome, aws};
+use super::{Judge, Neighbours, Outcome, aws, escalation::holds_steps};
 use crate::{
     aws::inventory::read_own_account,
     guardrail::{Violation, Violator},
@@ -163,7 +163,7 @@ impl Iam {
                 continue;
             }
             let mut iamroles = self.inputs.roles.all();
-            iamroles.retain(|it| it.has_escalation_actions());
+            iamroles.retain(|it| holds_steps(it));
             let ((rules, namespaces), objects) = (self.pass_inputs(), index.all().to_vec());
             let current = Some((rules.clone(), namespaces.clone(), objects, iamroles));
             if current == last {

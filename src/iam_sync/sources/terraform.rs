@@ -28,10 +28,9 @@ impl Judge<'_> {
         PlanReader::new(plan, aws, self.identity.account.as_deref(), partition)
     }
 
-    /// A sensitive role is left out, as the findings on others would show its actions.
     pub(super) fn note_plan(&self, plan: &Value, aws: &AwsInventory, neighbours: &mut Neighbours) {
         let reader = self.plan_reader(plan, aws);
-        for planned in reader.roles().filter(|it| !it.has_sensitive_parts()) {
+        for planned in reader.roles() {
             self.note(&self.plan_candidate(&planned, &reader, aws), neighbours);
         }
     }
@@ -112,6 +111,7 @@ impl Judge<'_> {
             role: planned.role.clone(),
             namespaces,
             account: reader.account.clone(),
+            is_sensitive: planned.has_sensitive_parts(),
         }
     }
 

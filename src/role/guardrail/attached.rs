@@ -89,11 +89,9 @@ fn refused_by_iam(template: &Template, written: &Value) -> Vec<Finding> {
         Some("111122223333"),
         Some("us-east-1"),
     );
-    let filled = template
-        .fill(&values)
-        .into_iter()
-        .flat_map(|it| it.statements);
-    let document = json!({"Version": VERSION, "Statement": filled.map(|it| it.to_json()).next()});
+    let filled = template.fill(&values).ok();
+    let statement = filled.as_ref().and_then(|it| it.statements.first());
+    let document = json!({"Version": VERSION, "Statement": statement.map(Statement::to_json)});
     let at = FieldPath::default();
     let mut findings = match Policy::parse(&document, Kind::Identity, &at) {
         Ok(policy) => policy::lint(&document, &policy, &at),
@@ -102,11 +100,10 @@ fn refused_by_iam(template: &Template, written: &Value) -> Vec<Finding> {
     };
     findings.retain(Finding::refuses);
     // Writing the statement out would drop an operator with no keys, and so change what it denies.
-    let parsed = template
-        .fill(&values)
-        .into_iter()
-        .flat_map(|it| it.statements);
-    let empty = parsed.filter_map(|it| it.path_of_empty_operator());
+    let empty = filled
+        .iter()
+        .flat_map(|it| &it.statements)
+        .filter_map(|it| it.path_of_empty_operator());
     findings.extend(
         empty.map(|path| invalid(path, "lists no keys; add a key, or remove the operator")),
     );

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use super::{
-    Evaluation, Guardrail, RoleContext, quote_first_few,
+    Evaluation, Guardrail, RoleContext,
+    overlap::is_open_ended,
+    quote_first_few,
     read::{add_problem, doubtful, invalid},
 };
 use crate::{
@@ -56,9 +58,11 @@ pub fn role_names(entries: &[String], problems: &mut Vec<Finding>) -> Vec<Patter
         }
         let after = entry.split_once("{{namespace}}").map(|(_, after)| after);
         let runs_on = after.is_some_and(|it| it.starts_with(['-', '*']) && it.contains('*'));
-        if runs_on || entry.contains('*') && !entry.contains("{{") {
+        let is_for_everyone = entry.contains('*') && !entry.contains("{{");
+        // IAM ignores the case of a name, so a capital letter separates nothing.
+        if runs_on || is_open_ended(&entry.to_lowercase()) || is_for_everyone {
             let message = "can match the names of another namespace, whose roles it then hands \
-                over; put _ or . after {{namespace}}";
+                over; put _ or . between {{namespace}} and a wildcard";
             add_problem(problems, doubtful(at.clone(), message));
         }
         pattern(entry, Form::LikeAnyCase, at, problems)

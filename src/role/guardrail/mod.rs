@@ -281,9 +281,8 @@ fn retain_and_pause(role: &Role, evaluation: &Evaluation) -> impl Iterator<Item 
     ];
     uses.into_iter().filter_map(|(path, risk)| {
         let (path, guardrail) = (path.clone()?, &evaluation.guardrail);
-        let message = format!(
-            "{risk}, which {guardrail} does not allow (allowRetainAndPause); remove the annotation"
-        );
+        let message =
+            format!("{risk}, which {guardrail} does not allow (allowRetainAndPause); remove it");
         Some(Finding::refusal(Rule::IamRetainOrPause, path, message))
     })
 }

@@ -58,7 +58,7 @@ fn gather(value: &Value, path: FieldPath, found: &mut Vec<OpenEndedPattern>) {
 
 /// Whether the template and a wildcard are separated only by characters that are valid in a
 /// namespace's name.
-fn is_open_ended(text: &str) -> bool {
+pub fn is_open_ended(text: &str) -> bool {
     let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let parts: Vec<_> = text.split(NAMESPACE).collect();
     parts

@@ -200,7 +200,15 @@ impl<'a> Roles<'a, '_> {
                 self.plan.sources_in_blocks(addon, field, "role_arn"),
             ));
         }
-        let association = (addon, field, Some(chosen.unwrap_or("kube-system")));
+        // The provider leaves the whole block unknown when it is not configured.
+        let block = "namespace_config";
+        let is_pending = items(addon.unknown(block)).iter().any(has_mark)
+            || addon.is_unknown(block) && self.plan.is_configured(addon, block) == Some(true);
+        let association = if is_pending {
+            (addon, block, None)
+        } else {
+            (addon, field, Some(chosen.unwrap_or("kube-system")))
+        };
         self.update(keys, &|links| links.associations.push(association));
     }
 

@@ -142,3 +142,20 @@ fn a_guardrails_problems_are_capped_and_a_refusal_is_never_lost() {
     let problems = guardrail(spec).problems.to_vec();
     assert!(problems.len() == 51 && problems[50].refuses());
 }
+
+#[test]
+fn a_role_name_that_can_match_another_namespaces_draws_a_warning() {
+    let problems = |name: &str| guardrail(json!({"roleNames": [name]})).problems;
+    for name in [
+        "{{namespace}}-*",
+        "*-{{namespace}}",
+        "{{namespace}}app*",
+        "{{namespace}}App*",
+        "team-*",
+    ] {
+        assert!(!only(problems(name), "names of another namespace").refuses());
+    }
+    for name in ["{{namespace}}_*", "eks-{{namespace}}.*", "{{namespace}}"] {
+        assert_eq!(problems(name), [], "{name}");
+    }
+}
