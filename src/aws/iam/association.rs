@@ -11,7 +11,7 @@ const DESCRIBE: &str = "DescribePodIdentityAssociation";
 const LONGEST_PAGE: i32 = 100;
 
 /// In one namespace, EKS holds at most one association for each of these.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AssociationKey {
     pub cluster: String,
     pub service_account: String,

@@ -56,7 +56,7 @@ fn service(action: &str) -> &'static str {
 
 impl Error {
     pub fn is_not_found(&self) -> bool {
-        self.cause.outcome() == "not_found"
+        self.cause.is_not_found()
     }
 
     /// IAM's error code, such as `DeleteConflict`.
@@ -66,7 +66,7 @@ impl Error {
 
     /// Whether Portreeve's own policy, or one above it, does not allow the call.
     pub fn is_denied(&self) -> bool {
-        self.cause.outcome() == "denied"
+        self.cause.is_denied()
     }
 
     pub(super) fn unreadable(action: &'static str, message: impl ToString) -> Self {
@@ -89,6 +89,14 @@ impl CallError {
             code: "UnreadableAnswer".into(),
             message: message.to_string(),
         }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.outcome() == "not_found"
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.outcome() == "denied"
     }
 
     /// The `outcome` label of the metric.

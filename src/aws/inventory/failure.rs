@@ -36,11 +36,11 @@ impl Failure {
     }
 
     pub fn is_denied(&self) -> bool {
-        matches!(self.code(), "AccessDenied" | "AccessDeniedException")
+        self.cause.is_denied()
     }
 
     pub fn is_not_found(&self) -> bool {
-        matches!(self.code(), "NoSuchEntity" | "ResourceNotFoundException")
+        self.cause.is_not_found()
     }
 
     /// `loss` says what is missing, and what that does to the answer.

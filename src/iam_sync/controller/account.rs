@@ -154,9 +154,10 @@ impl Controller<'_> {
         while changes.next().await.is_some() {
             let (settings, stored) = (iam.rules().settings, iam.inputs.roles.all());
             let named = stored.iter().filter(|it| it.may_hold_a_role()).map(|role| {
-                let namespace = iam.cluster.namespaces.get("", &role.key.namespace);
-                let privileged = namespace.is_some_and(|namespace| namespace.privileged);
-                (&**role, settings.name_of(role, privileged).ok())
+                (
+                    &**role,
+                    settings.name_of(role, iam.is_privileged(role)).ok(),
+                )
             });
             let orphans = BTreeSet::from_iter(self.account.borrow().roles.orphans(named));
             for orphan in orphans.difference(&reported) {

@@ -159,10 +159,24 @@ pub async fn observe_associations(
     observed
 }
 
+/// For a role that is being deleted or narrowed, of whose plan only the removals are made.
+pub async fn observe_removals(
+    iam: &Client,
+    role: &ParsedIamrole,
+    own_role: Option<&Role>,
+    settings: &Settings,
+) -> (ObservedAssociations, AssociationPlan) {
+    let mut observed = observe_associations(iam, role, own_role, settings).await;
+    // Nothing here makes the associations that would take their place.
+    observed.keep_still_named();
+    let plan = observed.plan(&Owner::new(role, settings), "");
+    (observed, plan)
+}
+
 impl ObservedAssociations {
     /// Leaves alone the associations in another cluster whose ServiceAccounts are still named, and
     /// gives that cluster.
-    pub fn keep_still_named(&mut self) -> Option<String> {
+    fn keep_still_named(&mut self) -> Option<String> {
         let Sought { wanted, unwanted } = &mut self.sought;
         let is_named = |key: &AssociationKey| {
             wanted
@@ -195,6 +209,16 @@ impl ObservedAssociations {
         let own = unwanted.filter(|it| is_own(it)).cloned();
         plan.removals.extend(own.map(AssociationChange::Delete));
         plan
+    }
+
+    /// Why each cluster that may hold an unwanted association could not be read.
+    pub fn removal_failures(&self) -> Vec<String> {
+        let unwanted = &self.sought.unwanted;
+        self.unread
+            .iter()
+            .filter(|(cluster, _)| unwanted.iter().any(|it| it.cluster == **cluster))
+            .map(|(_, why)| why.clone())
+            .collect()
     }
 
     pub fn get(&self, key: &AssociationKey) -> Option<&Association> {

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    associations::{AssociationPlan, ObservedAssociations, observe_associations, recorded},
-    ownership::Owner,
+    associations::{AssociationPlan, ObservedAssociations, observe_removals, recorded},
     sync::{Error, RoleSync},
 };
 use crate::{
@@ -110,20 +109,12 @@ impl RoleSync<'_> {
         own_role: Option<&Role>,
     ) -> Result<bool, Error> {
         let (role, is_settling) = (self.subject.role, self.live.is_settling());
-        let mut observed = observe_associations(iam, role, own_role, self.settings).await;
-        // Nothing here makes the associations that would take their place.
-        observed.keep_still_named();
-        let plan = observed.plan(&Owner::new(role, self.settings), "");
+        let (observed, plan) = observe_removals(iam, role, own_role, self.settings).await;
         self.write_associations(iam, &plan.removals).await?;
         let is_settled = self
             .settle_associations(&observed, &plan, is_settling)
             .await;
-        let unwanted = &observed.sought.unwanted;
-        let unread = observed
-            .unread
-            .iter()
-            .filter(|(cluster, _)| unwanted.iter().any(|it| it.cluster == **cluster));
-        Error::of_all(unread.map(|(_, why)| why.clone()).collect()).map(|()| is_settled)
+        Error::of_all(observed.removal_failures()).map(|()| is_settled)
     }
 
     fn forget_association(&mut self, key: &AssociationKey) {

@@ -49,7 +49,8 @@ pub struct RestrictionPlan {
     deleted_principals: Vec<String>,
 }
 
-/// `intent` with the guardrails' boundary and attached Denies, and what is to be written whether or not that succeeds.
+/// The intent, with the guardrails' boundary and attached Denies added to it. The restriction is
+/// written whether or not the intent is carried out.
 pub fn intend(
     subject: RoleInNamespace,
     findings: &[Finding],

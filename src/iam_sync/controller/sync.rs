@@ -117,12 +117,12 @@ impl RoleSync<'_> {
 
         let applied = self.apply(iam, desired, plan).await;
         let sets_trust = plan.writes().any(|it| matches!(it, Change::SetTrust(_)));
-        if desired.trust_problem.is_none() && (applied.is_ok() || !sets_trust) {
+        let has_trust = applied.is_ok() || !sets_trust;
+        if desired.trust_problem.is_none() && has_trust {
             self.live.status.trusted_principals = named_principals(&desired.settings.trust);
         }
         // A write that keeps failing must not keep pods from a role that is otherwise in use.
         let is_usable = applied.is_ok() || observed.is_some();
-        let has_trust = applied.is_ok() || !sets_trust;
         let mut failures = Vec::from_iter(applied.err().map(|it| it.to_string()));
         if is_usable {
             self.connect_pods(iam, desired, &steps, has_trust, &mut failures)

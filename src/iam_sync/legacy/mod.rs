@@ -15,6 +15,8 @@ use crate::{
 
 pub const NAMESPACE: &str = "iam-manager-system";
 pub const KIND: GroupKind = GroupKind::new("", "ConfigMap");
+pub const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
+const SHORTEST_RESYNC: u64 = 1800;
 
 /// Whether a ConfigMap from a file is iam-manager's.
 pub fn is_config_map(object: &Value) -> bool {
@@ -22,8 +24,6 @@ pub fn is_config_map(object: &Value) -> bool {
         && text_at(object, "metadata.name") == CONFIG_MAP
         && ["", NAMESPACE].contains(&text_at(object, "metadata.namespace"))
 }
-pub const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
-const SHORTEST_RESYNC: u64 = 1800;
 
 /// The keys that iam-manager's code reads, with its defaults.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,6 @@
 
 mod difference;
 mod rollback;
-mod scope;
 mod snapshot;
 
 use std::{collections::HashMap, sync::Arc};
@@ -18,11 +17,11 @@ pub use self::{
 pub use super::controller::owned::Orphan;
 use super::{
     controller::{
-        associations::observe_associations,
+        associations::observe_removals,
         binding_plan::{BindingPlan, plan_bindings},
         intent::{Desired, Hold, Intent},
         observe::{RoleLookup, TaggedRoles, find_by_tags, is_own_role, observe},
-        ownership::{Owner, may_delete},
+        ownership::may_delete,
         plan,
         restrict::{Restriction, intend},
         steps::{Steps, observe_surroundings},
@@ -187,7 +186,8 @@ impl Snapshot {
                 .await;
         }
         let Key { namespace, name } = subject.role.key.clone();
-        let hazards = rollback::in_verdict(subject.role, &findings, forecast.action);
+        let mut hazards = rollback::in_verdict(subject.role, &findings, forecast.action);
+        hazards.extend(rollback::in_guardrails(subject, &self.rules));
         (
             Forecast {
                 namespace,
@@ -329,13 +329,12 @@ impl Snapshot {
         own_role: Option<&iam::Role>,
     ) -> Result<Vec<PlannedCall>, ReadError> {
         let (role, settings) = (subject.role, &self.rules.settings);
-        let mut observed = observe_associations(&self.session.iam, role, own_role, settings).await;
-        observed.keep_still_named();
-        if let Some(why) = observed.unread.values().next() {
-            return Err(ReadError(why.clone()));
+        let (observed, plan) = observe_removals(&self.session.iam, role, own_role, settings).await;
+        if let Some(why) = observed.removal_failures().into_iter().next() {
+            return Err(ReadError(why));
         }
-        let removals = observed.plan(&Owner::new(role, settings), "").removals;
-        Ok(removals
+        Ok(plan
+            .removals
             .iter()
             .map(|it| difference::association(it, ""))
             .collect())

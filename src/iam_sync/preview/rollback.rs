@@ -8,9 +8,14 @@ use serde_json::Value;
 
 use super::Action;
 use crate::{
-    iam_sync::settings::Settings,
+    iam_sync::{
+        judge::{RoleInNamespace, Rules},
+        settings::Settings,
+    },
     model::{self, FieldPath, Finding, Key, Rule, RuleSource},
-    role::iamrole::parsed::{DELETION_POLICY, PAUSED, POD_IDENTITY, ParsedIamrole},
+    role::iamrole::parsed::{
+        CREATE_SERVICE_ACCOUNTS, DELETION_POLICY, PAUSED, POD_IDENTITY, ParsedIamrole,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -82,6 +87,7 @@ pub fn in_config(settings: &Settings) -> Vec<Hazard> {
             "defaultTrustPolicy",
             roles.default_trust_policy.is_some(),
         ),
+        (Harm::Widens, "oidcAudience", roles.oidc_audience.is_some()),
         (Harm::Changes, "oidcIssuer", roles.oidc_issuer.is_some()),
         (Harm::Changes, "deletionPolicy", settings.retains()),
     ];
@@ -98,6 +104,24 @@ pub fn in_config(settings: &Settings) -> Vec<Hazard> {
                 )
             });
     to_hazards("AwsConfig", found)
+}
+
+/// A guardrail's boundary, which iam-manager would replace with its ConfigMap's.
+pub fn in_guardrails(subject: RoleInNamespace, rules: &Rules) -> Vec<Hazard> {
+    let Some(legacy) = &rules.settings.legacy else {
+        return Vec::new();
+    };
+    let replacement = rules.settings.policy_arn(&legacy.boundary);
+    let found = rules
+        .guardrails_boundary(&rules.for_role(subject.role, subject.namespace))
+        .filter(|boundary| !boundary.eq_ignore_ascii_case(&replacement))
+        .map(|boundary| {
+            let message = format!(
+                "iam-manager would replace the guardrail's boundary {boundary} with its ConfigMap's"
+            );
+            (Harm::Widens, FieldPath::of("metadata.namespace"), message)
+        });
+    to_hazards(&subject.role.key, found)
 }
 
 /// What Portreeve holds back, and iam-manager would not.
@@ -121,6 +145,22 @@ pub fn in_verdict(role: &ParsedIamrole, findings: &[Finding], action: Action) ->
     if action == Action::Foreign {
         let message = "iam-manager would take the foreign role over, unless it has a Namespace or Cluster tag";
         add(Harm::Widens, FieldPath::of("metadata.name"), message);
+    }
+    if !role.recorded.deleted_principals.is_empty() {
+        let message = "iam-manager would trust whoever now has a deleted principal's name";
+        add(
+            Harm::Widens,
+            FieldPath::of("spec.AssumeRolePolicyDocument"),
+            message,
+        );
+    }
+    if !role.creates_service_accounts() {
+        let message = "iam-manager would create the missing ServiceAccounts";
+        add(
+            Harm::Changes,
+            FieldPath::annotation(CREATE_SERVICE_ACCOUNTS),
+            message,
+        );
     }
     if role.is_paused() {
         add(
@@ -288,9 +328,72 @@ fn dropped(key: &str, value: &Value, at: FieldPath, enclosing: Enclosing) -> Opt
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use serde_json::json;
 
     use super::*;
+    use crate::{
+        iam_sync::{
+            fixtures::{annotated, role, settings},
+            judge::NamespaceRoles,
+        },
+        model::NamespaceInfo,
+        role::guardrail::Guardrail,
+    };
+
+    fn effects(hazards: Vec<Hazard>) -> Vec<Harm> {
+        hazards.iter().map(|it| it.effect).collect()
+    }
+
+    #[test]
+    fn a_guardrails_boundary_is_lost_unless_the_config_map_has_the_same() {
+        let under = |boundary: &str| {
+            let guardrail = json!({"metadata": {"name": "teams"}, "spec": {
+                "ceiling": {"Version": "2012-10-17", "Statement": [
+                    {"Effect": "Allow", "Action": "s3:Get*", "Resource": "arn:aws:s3:::data/*"}]},
+                "permissionsBoundary": boundary,
+            }});
+            let rules = Rules {
+                settings: settings(&[("iam.managed.permission.boundary.policy", "wide")]),
+                guardrails: vec![Arc::new(Guardrail::read(&guardrail))],
+                ..Rules::default()
+            };
+            let subject = RoleInNamespace {
+                role: &role("shop", "api"),
+                namespace: &NamespaceInfo::named("shop"),
+                stored: &NamespaceRoles::default(),
+            };
+            effects(in_guardrails(subject, &rules))
+        };
+        assert_eq!(under("narrow"), [Harm::Widens]);
+        assert_eq!(under("wide"), []);
+    }
+
+    #[test]
+    fn what_only_portreeve_keeps_in_a_trust_policy_is_lost() {
+        let mut settings = settings(&[]);
+        assert_eq!(in_config(&settings), []);
+        Arc::make_mut(&mut settings.config).roles.oidc_audience = Some("sts.amazonaws.com".into());
+        assert_eq!(effects(in_config(&settings)), [Harm::Widens]);
+
+        let mut api = role("shop", "api");
+        assert_eq!(in_verdict(&api, &[], Action::Nothing), []);
+        api.recorded.deleted_principals = vec!["AROA1".into()];
+        assert_eq!(
+            effects(in_verdict(&api, &[], Action::Refuse)),
+            [Harm::Widens]
+        );
+    }
+
+    #[test]
+    fn iam_manager_does_not_wait_for_service_accounts() {
+        let api = annotated(role("shop", "api"), CREATE_SERVICE_ACCOUNTS, "false");
+        assert_eq!(
+            effects(in_verdict(&api, &[], Action::Nothing)),
+            [Harm::Changes]
+        );
+    }
 
     fn hazards(policy: Value, trust: Value) -> Vec<String> {
         let spec = json!({

@@ -82,3 +82,19 @@ fn a_role_without_the_new_fields_keeps_its_stored_hashes() {
             .is_none()
     );
 }
+
+#[test]
+fn an_unread_cluster_holds_up_removals_only_if_it_may_have_an_unwanted_association() {
+    let failures = |recorded: &str| {
+        let mut api = annotated(role("shop", "api"), POD_IDENTITY, "api");
+        api.recorded.associations = vec![recorded.into()];
+        let observed = ObservedAssociations {
+            sought: Sought::new(&api, None, &on_eks(Some("prod"))),
+            unread: [("prod".into(), "throttled".into())].into(),
+            ..ObservedAssociations::default()
+        };
+        observed.removal_failures()
+    };
+    assert_eq!(failures("prod/api"), [""; 0]);
+    assert_eq!(failures("prod/old"), ["throttled"]);
+}
