@@ -11,7 +11,7 @@ use kube::core::{Expression, Selector, SelectorExt};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::selector::namespace_selector;
+use self::selector::{impossible_label, key_of, namespace_selector};
 pub use self::{
     compliance::{Compliance, ViolationGauges, Violator},
     status::{GuardrailStatus, Violation},
@@ -56,6 +56,7 @@ impl<R: GuardrailRules> Guardrail<R> {
             problems.push(problem);
             Selector::default()
         });
+        problems.extend(impossible_label(&selector));
         let rules = match parse_spec(object) {
             Ok(spec) => R::compile(spec, &mut problems),
             Err(problem) => {
@@ -189,16 +190,5 @@ impl<R> Guardrail<R> {
     /// The first thing that makes the guardrail invalid.
     fn fault(&self) -> Option<&Finding> {
         self.problems.iter().find(|problem| problem.refuses())
-    }
-}
-
-fn key_of(expression: &Expression) -> &str {
-    match expression {
-        Expression::In(key, _)
-        | Expression::NotIn(key, _)
-        | Expression::Equal(key, _)
-        | Expression::NotEqual(key, _)
-        | Expression::Exists(key)
-        | Expression::DoesNotExist(key) => key,
     }
 }

@@ -1,10 +1,10 @@
 //! The `namespaceSelector` of either kind of guardrail.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
+use kube::core::{Expression, Selector};
 use serde_json::Value;
 
-use crate::model::{self, FieldPath, Finding, Rule};
+use crate::model::{self, FieldPath, Finding, Rule, quoted};
 
 /// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
 pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
@@ -42,6 +42,43 @@ pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
         }
     }
     Selector::try_from(selector).map_err(|error| invalid(at, error.to_string()))
+}
+
+/// A warning if the selector has a key or a value that no label can have, such as `team-*`.
+pub fn impossible_label(selector: &Selector) -> Option<Finding> {
+    let is_odd = |text: &str, marks: &str| {
+        text.contains(|c: char| !c.is_ascii_alphanumeric() && !marks.contains(c))
+    };
+    let odd = selector.clone().into_iter().find_map(|expression| {
+        let key = key_of(&expression);
+        if is_odd(key, "-_./") {
+            return Some(format!("the key {}", quoted(key)));
+        }
+        let mut values = match &expression {
+            Expression::In(_, values) | Expression::NotIn(_, values) => Vec::from_iter(values),
+            Expression::Equal(_, value) | Expression::NotEqual(_, value) => vec![value],
+            Expression::Exists(_) | Expression::DoesNotExist(_) => Vec::new(),
+        };
+        values.retain(|value| is_odd(value, "-_."));
+        Some(format!("the value {}", quoted(values.first()?)))
+    })?;
+    let message = format!(
+        "no label can have {odd}, so it matches no namespace; a selector takes no wildcards or \
+         templates, so write each one out"
+    );
+    let at = FieldPath::of("spec.namespaceSelector");
+    Some(Finding::warning(Rule::DoubtfulGuardrail, at, message))
+}
+
+pub fn key_of(expression: &Expression) -> &str {
+    match expression {
+        Expression::In(key, _)
+        | Expression::NotIn(key, _)
+        | Expression::Equal(key, _)
+        | Expression::NotEqual(key, _)
+        | Expression::Exists(key)
+        | Expression::DoesNotExist(key) => key,
+    }
 }
 
 fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {

@@ -152,3 +152,25 @@ fn a_missing_namespace_is_warned_of_only_where_its_labels_could_matter() {
         }
     }
 }
+
+#[test]
+fn a_selector_that_no_label_can_match_draws_a_warning() {
+    let not_in = json!([{"key": "team", "operator": "NotIn", "values": ["a", "b,c"]}]);
+    for subject in subjects() {
+        for (fields, odd) in [
+            (selecting(json!({"team": "shop-*"})), r#"value "shop-*""#),
+            (selecting(json!({"team/*": "a"})), r#"key "team/*""#),
+            (
+                json!({"namespaceSelector": {"matchExpressions": not_in}}),
+                r#"value "b,c""#,
+            ),
+        ] {
+            let findings = judge_alone(&subject.guardrail(&[&fields])).unwrap();
+            let [finding] = findings.as_slice() else {
+                panic!("{findings:?}");
+            };
+            assert_eq!(finding.effect, Effect::Warn);
+            assert!(finding.message.contains(odd), "{finding}");
+        }
+    }
+}

@@ -18,7 +18,7 @@ impl Budget {
         Self { left: steps.into() }
     }
 
-    /// For input that only the platform team can write.
+    /// For work that a limit on the input already bounds.
     pub fn unlimited() -> Self {
         Self::of(usize::MAX)
     }

@@ -6,7 +6,6 @@
 use std::sync::OnceLock;
 
 use super::{
-    Constraint,
     compare::{Answer, Comparison, Question},
     limit::implied_denies,
     statement::{Policy, Statement},
@@ -47,7 +46,7 @@ impl EffectivePolicy {
             }
         }
         if !is_identity_known {
-            merged.statements.push(allow_everything());
+            merged.statements.push(Statement::allow_everything());
         }
 
         let mut are_limits_known = true;
@@ -59,7 +58,7 @@ impl EffectivePolicy {
             let mut allows: Vec<_> = known.flat_map(|policy| policy.allows()).cloned().collect();
             if limit.iter().any(Option::is_none) {
                 are_limits_known = false;
-                allows.push(allow_everything());
+                allows.push(Statement::allow_everything());
             }
             limit_allows.push(Policy::new(allows));
         }
@@ -143,8 +142,4 @@ impl EffectivePolicy {
             answer => answer,
         }
     }
-}
-
-fn allow_everything() -> Statement {
-    Statement::allow(Constraint::actions(["*"]), Constraint::resource("*"))
 }

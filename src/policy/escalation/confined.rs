@@ -78,9 +78,14 @@ pub fn target_resources(action: &str) -> Constraint {
 }
 
 /// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
-/// team's. These are the unnamed roles of each cluster that the policy's wildcards come after.
-pub fn unnamed_roles_of_clusters(policy: &Policy) -> Option<Constraint> {
-    let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
+/// team's. These are the unnamed roles of each cluster that the policy's wildcards come after, and
+/// of the cluster in `own_roles`, all of whose roles `k8s-CLUSTER*` reaches without a dot.
+pub fn unnamed_roles_of_clusters(
+    policy: &Policy,
+    own_roles: Option<&Statement>,
+) -> Option<Constraint> {
+    let statements = policy.allows().chain(own_roles);
+    let entries = statements.flat_map(|statement| statement.resource.patterns());
     let prefixes: BTreeSet<_> = entries
         .filter(|entry| !entry.glob.is_literal())
         .filter_map(|entry| {

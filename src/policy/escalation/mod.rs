@@ -311,7 +311,7 @@ impl Action {
             found
         };
         let of_clusters = (name == "sts:AssumeRole")
-            .then(|| confined::unnamed_roles_of_clusters(&policy))
+            .then(|| confined::unnamed_roles_of_clusters(&policy, scope.own_roles.as_ref()))
             .flatten()
             .map(|roles| allowing(name, roles));
         let unconfined = self.unnamed.iter().chain(&of_clusters).find_map(|unnamed| {

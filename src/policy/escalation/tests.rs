@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::{EscalationActions, EscalationPath, escalations};
+use super::{EscalationActions, EscalationPath, EscalationScope, escalations};
 use crate::{
     model::FieldPath,
     policy::{Kind, Policy, catalogue},
@@ -170,6 +170,29 @@ fn a_name_is_confined_by_a_fixed_beginning() {
     }
     let alphabet: Vec<_> = ('a'..='z').map(|c| format!("{IAM}:role/{c}*")).collect();
     assert!(!is_confined(allow("sts:AssumeRole", alphabet)));
+}
+
+#[test]
+fn a_grant_on_all_of_the_clusters_roles_is_not_confined_however_it_is_spelt() {
+    let mut scope = EscalationScope::default();
+    scope.set_own_roles(&format!("{IAM}:role/k8s-prod.shop.*"), &[]);
+    let mut paths = EscalationPath::all().iter();
+    let path = paths.find(|it| it.id == "assume-another-role").unwrap();
+    for (name, escalates) in [
+        ("k8s-prod.*", true),
+        ("k8s-prod*", true),
+        ("k8s-pro*", true),
+        ("k8s-prod?*", true),
+        ("k8s?prod.*", true),
+        ("k8s-prod.pay.*", false),
+        ("k8s-prod.shop.*", false),
+        ("k8s-shop*", false),
+    ] {
+        let policy = policy(allow("sts:AssumeRole", format!("{IAM}:role/{name}")));
+        let actions = EscalationActions::in_scope(&policy, &scope);
+        let verdict = actions.has_escalating("sts:AssumeRole", path);
+        assert_eq!(verdict, escalates, "{name}");
+    }
 }
 
 #[test]

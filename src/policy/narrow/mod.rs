@@ -280,7 +280,7 @@ impl Statement {
         format!("{actions} on {resources}{}", when.unwrap_or_default())
     }
 
-    /// The statement with one more condition on its text. `None` if it can then never apply. The
+    /// The statement with one more condition. `None` if it can then never apply. The
     /// flag is false if that could not be written without a loss.
     pub fn with_condition(&self, condition: &Constraint) -> (Option<Self>, bool) {
         let work = Work::new();

@@ -258,10 +258,9 @@ fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
 fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<String> {
     let services = actions.services.as_ref()?;
     let service = arn.service();
-    let of_any_service = formats::all().iter().take_while(|f| f.service == "*");
     let mut users = formats::for_service(service)
         .iter()
-        .chain(of_any_service)
+        .chain(formats::of_any_service())
         .flat_map(Format::users);
     // Some services have actions and no formats, so what those take is not known.
     let is_listed = |service: &String| !formats::for_service(service).is_empty();
