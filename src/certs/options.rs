@@ -8,6 +8,9 @@ use rustls::pki_types::ServerName;
 use super::targets::TargetName;
 use crate::cluster::{self, NAME};
 
+/// A thousand years. A certificate cannot state a time past the year 9999.
+const LONGEST_LIFETIME_HOURS: u64 = 8_760_000;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
@@ -64,12 +67,25 @@ fn lifetime(text: &str) -> anyhow::Result<Duration> {
         lifetime.as_secs() >= 2,
         "it must be 2s or more, as certificates count in whole seconds"
     );
+    ensure!(
+        lifetime <= Duration::from_hours(LONGEST_LIFETIME_HOURS),
+        "it must be {LONGEST_LIFETIME_HOURS}h or less"
+    );
     Ok(lifetime)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lifetime_must_fit_in_a_certificate() {
+        assert_eq!(lifetime("876000h").unwrap(), Duration::from_hours(876_000));
+        for (text, why) in [("1s", "2s or more"), ("99999999h", "8760000h or less")] {
+            let error = lifetime(text).unwrap_err().to_string();
+            assert!(error.contains(why), "{error}");
+        }
+    }
 
     #[test]
     fn a_webhook_url_gives_its_host() {

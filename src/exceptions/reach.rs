@@ -17,7 +17,7 @@ use super::{
         glob::{is_glob, overlap},
         kinds::Kinds,
     },
-    summary::CelScope,
+    summary::{CelScope, condition_path},
 };
 use crate::model::{Budget, FieldPath, NAME_LABEL, shortened};
 
@@ -222,7 +222,7 @@ fn constraints_reach(constraints: &[&Constraint], own: &str, budget: &Budget) ->
 /// `native` is a policy it names that Kyverno turns into a native admission policy.
 pub fn cel_reach(spec: &CelScope, own: &str, native: Option<&str>) -> Reach {
     let list = FieldPath::of("spec.matchConditions");
-    let path = |index| list.index(index).key("expression");
+    let path = |index| condition_path(index, "expression");
     let constraints: Vec<_> = spec
         .conditions
         .iter()
@@ -260,7 +260,13 @@ pub fn cel_reach(spec: &CelScope, own: &str, native: Option<&str>) -> Reach {
             );
         }
     }
-    if narrowest.is_empty() {
+    // A native policy ORs the conditions, so one that is never true does not rule out the rest.
+    let is_never_true = |names: &Option<Vec<&str>>| names.as_ref().is_some_and(Vec::is_empty);
+    let matches_nothing = match native {
+        Some(_) => constraints.iter().all(is_never_true),
+        None => constraints.iter().any(is_never_true),
+    };
+    if matches_nothing {
         Reach::Nowhere
     } else {
         Reach::Confined

@@ -85,18 +85,6 @@ impl Formula {
             }
         }
     }
-
-    /// Whether it can be true, given the fields whose value is known.
-    pub fn may_hold<'a>(&self, known: &impl Fn(Field) -> Option<&'a str>) -> bool {
-        match self {
-            Self::All(parts) => parts.iter().all(|part| part.may_hold(known)),
-            Self::Any(parts) => parts.iter().any(|part| part.may_hold(known)),
-            Self::OneOf(field, values) => {
-                known(*field).is_none_or(|actual| values.iter().any(|v| v == actual))
-            }
-            Self::Unknown => true,
-        }
-    }
 }
 
 /// Each part of a conjunction may limit it to a set of namespaces. This picks the set that has the

@@ -10,7 +10,7 @@ use crate::{
         },
         quoted,
         reach::{EscapeCause, Reach},
-        summary::{Scope, Summary},
+        summary::Summary,
     },
     model::{Budget, Finding, Rule},
 };
@@ -35,10 +35,9 @@ pub fn finding(
             .unwrap_or_default()
     };
     let classic = exception.group == Group::Classic;
-    let first_kind = match &exception.scope {
-        Ok(Scope::Cel(scope)) => scope.kinds.iter().flatten().next(),
-        _ => None,
-    };
+    let first_kind = exception
+        .cel()
+        .and_then(|scope| scope.kinds.iter().flatten().next());
     let test = cel::namespace_test(own, first_kind.map_or("", |kind| kind.name()));
     let list = format!("namespaces: [{own}]");
     let why = match cause {

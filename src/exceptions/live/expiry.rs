@@ -75,14 +75,14 @@ impl Exceptions {
         let Some(end) = self.deadline(&stored.summary.lifetime, &key.namespace) else {
             return Requeue::Done;
         };
-        let left = Timestamp::now().duration_until(end);
-        if !left.is_positive() {
-            if let Err(error) = self.delete_expired(&stored).await {
+        let now = Timestamp::now();
+        let Some(wait) = wait_until(end, now) else {
+            return self.delete_expired(&stored).await.unwrap_or_else(|error| {
                 tracing::warn!(exception = %key, %error, "cannot delete the expired exception");
-                return Requeue::Retry;
-            }
-            return Requeue::Done;
-        }
+                Requeue::Retry
+            });
+        };
+        let left = now.duration_until(end);
         if let Some(ahead) = NOTICES.into_iter().find(|ahead| left <= *ahead) {
             let notice = Notice {
                 uid: stored.uid.clone(),
@@ -104,7 +104,7 @@ impl Exceptions {
                     .await;
             }
         }
-        Requeue::After(left.unsigned_abs().min(LONGEST_SLEEP))
+        wait
     }
 
     /// When to delete an exception. Kyverno's `ttl` label is left to Kyverno, unless a guardrail
@@ -125,10 +125,10 @@ impl Exceptions {
 
     /// Reads the exception again, in case it has just been renewed. A precondition on its version
     /// would also catch that, but would let a stream of edits put off the deletion for ever.
-    async fn delete_expired(&self, stored: &StoredException) -> kube::Result<()> {
+    async fn delete_expired(&self, stored: &StoredException) -> kube::Result<Requeue> {
         let CacheState::Ready(resource) = self.caches.exceptions_of(stored.summary.group).state()
         else {
-            return Ok(());
+            return Ok(Requeue::After(LONGEST_SLEEP));
         };
         let current = self
             .cluster
@@ -138,17 +138,21 @@ impl Exceptions {
         let Some(current) =
             current.filter(|current| current.metadata.uid.as_ref() == Some(&stored.uid))
         else {
-            return Ok(());
+            return Ok(Requeue::Done);
         };
         let (now, current) = (
             Timestamp::now(),
             Trimmed::from_raw(&current, Some(&limits::EXCEPTION)),
         );
         let lifetime = Lifetime::from_object(stored.summary.group, &current.object, now);
-        let deadline = self.deadline(&lifetime, &stored.key.namespace);
-        let Some(end) = deadline.filter(|end| *end <= now) else {
-            return Ok(());
+        let Some(end) = self.deadline(&lifetime, &stored.key.namespace) else {
+            return Ok(Requeue::Done);
         };
+        // If the API server's clock is ahead of ours, the cached end of a `ttl` is too early, and no
+        // edit will follow to trigger another look.
+        if let Some(wait) = wait_until(end, now) {
+            return Ok(wait);
+        }
         self.remove(stored).await?;
         self.metrics.expired.inc();
         tracing::info!(exception = %stored.key, expired = %end, "deleted the expired exception");
@@ -159,6 +163,42 @@ impl Exceptions {
         self.cluster
             .event(stored.reference(), EventType::Warning, "Expired", &note)
             .await;
-        Ok(())
+        Ok(Requeue::Done)
+    }
+}
+
+/// When to look again at an exception that ends at `end`; `None` if that time has come.
+fn wait_until(end: Timestamp, now: Timestamp) -> Option<Requeue> {
+    let left = now.duration_until(end);
+    left.is_positive()
+        .then(|| Requeue::After(left.unsigned_abs().min(LONGEST_SLEEP)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::exceptions::lifetime::TTL;
+
+    #[test]
+    fn a_ttl_that_was_cached_by_a_slow_clock_is_waited_for() {
+        let metadata = json!({"creationTimestamp": "2030-01-01T00:00:02Z", "labels": {TTL: "1h"}});
+        let exception = json!({"metadata": metadata});
+        let end_as_read_at = |now| {
+            let lifetime = Lifetime::from_object(Group::Classic, &exception, now);
+            lifetime.end().unwrap()
+        };
+        let arrival = "2030-01-01T00:00:00Z".parse().unwrap();
+        let cached = end_as_read_at(arrival);
+        let real = end_as_read_at(cached);
+        assert_eq!(
+            [arrival, cached, real].map(|now| wait_until(real, now)),
+            [
+                Some(Requeue::After(LONGEST_SLEEP)),
+                Some(Requeue::After(Duration::from_secs(2))),
+                None
+            ]
+        );
     }
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::exceptions::testing::{
-    assert_lines, cel, classic, guardrail, matching, refusals, validating_policy,
+    assert_lines, cel, classic, guardrail, judge, matching, refusals, validating_policy,
 };
 
 fn escapes(exception: &Value) -> Vec<String> {
@@ -220,4 +220,16 @@ fn under_a_native_policy_every_condition_must_confine() {
 
     let unrelated = [guardrail("{}"), validating_policy("other", native)];
     assert_lines(&refusals(&unrelated, &cel(&[own, "true"])), &[]);
+}
+
+#[test]
+fn under_a_native_policy_one_false_condition_does_not_rule_out_the_rest() {
+    let (never, own) = ("request.namespace in []", "request.namespace == 'shop'");
+    let findings = |policy, conditions: &[&str]| {
+        judge(&[validating_policy("labels", policy)], &cel(conditions))
+    };
+    let native = "{autogen: {validatingAdmissionPolicy: {enabled: true}}}";
+    assert_lines(&findings(native, &[never, own]), &[]);
+    assert_lines(&findings(native, &[never]), &["can match nothing"]);
+    assert_lines(&findings("{}", &[never, own]), &["can match nothing"]);
 }

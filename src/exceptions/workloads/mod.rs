@@ -161,7 +161,7 @@ impl Matcher {
             _ if confined => Some([summary.namespace.clone()].into()),
             // A Policy applies only in its own namespace.
             Some(Spec::Classic(spec)) => (spec.exceptions.iter())
-                .map(|matcher| Some(matcher.namespaced()?.0.to_owned()))
+                .map(|entry| Some(entry.namespaced()?.0.to_owned()))
                 .collect(),
             _ => None,
         };

@@ -74,17 +74,16 @@ impl<'a> Resource<'a> {
 
     pub fn may_satisfy(&self, formula: &Formula) -> bool {
         let [_, _, kind] = self.kind;
-        match (formula, self.name_prefix()) {
-            (Formula::All(parts), _) => parts.iter().all(|part| self.may_satisfy(part)),
-            (Formula::Any(parts), _) => parts.iter().any(|part| self.may_satisfy(part)),
-            (Formula::OneOf(Field::Name, names), Some(prefix)) => {
-                names.iter().any(|name| name.starts_with(prefix))
-            }
-            _ => formula.may_hold(&|field| match field {
-                Field::Namespace => Some(self.namespace),
-                Field::Kind => Some(kind),
-                Field::Name => Some(&self.name),
-            }),
+        match formula {
+            Formula::All(parts) => parts.iter().all(|part| self.may_satisfy(part)),
+            Formula::Any(parts) => parts.iter().any(|part| self.may_satisfy(part)),
+            Formula::OneOf(Field::Namespace, names) => names.iter().any(|it| it == self.namespace),
+            Formula::OneOf(Field::Kind, kinds) => kinds.iter().any(|it| it == kind),
+            Formula::OneOf(Field::Name, names) => match self.name_prefix() {
+                Some(prefix) => names.iter().any(|name| name.starts_with(prefix)),
+                None => names.contains(&self.name),
+            },
+            Formula::Unknown => true,
         }
     }
 
