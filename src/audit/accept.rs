@@ -7,7 +7,7 @@ use super::{
     checks,
     config::AuditConfigSpec,
     failure::Failure,
-    kinds::{Kind, built_in_kind},
+    kinds::{built_in_kind, is_namespaced},
 };
 use crate::model::{annotation, at, shortened, text_at};
 
@@ -30,7 +30,7 @@ enum Acceptance<'a> {
 
 impl<'a> Acceptances<'a> {
     pub fn for_object(object: &'a Value, spec: &'a AuditConfigSpec) -> Self {
-        let is_namespaced = Kind::named(built_in_kind(object)).is_none_or(|kind| kind.namespaced);
+        let is_namespaced = is_namespaced(built_in_kind(object));
         let namespace = at(object, "metadata.namespace")
             .as_str()
             .unwrap_or("default");
@@ -68,7 +68,11 @@ impl<'a> Acceptances<'a> {
     }
 
     pub fn mark(&self, failure: &mut Failure) {
-        match self.0.iter().find(|(id, _)| *id == failure.finding.id()) {
+        if self.is_empty() {
+            return;
+        }
+        let failed = canonical_id(failure.finding.id());
+        match self.0.iter().find(|(id, _)| *id == failed) {
             Some((_, Acceptance::Accepted(reason))) => {
                 failure.accepted = Some(shortened(reason, LONGEST_REASON).into_owned());
             }

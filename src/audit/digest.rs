@@ -42,8 +42,8 @@ pub struct Digests {
 }
 
 impl Digests {
-    /// `object` has been through [`strip_server_fields`]. It is changed and then restored,
-    /// because a copy could take megabytes.
+    /// `object` has no status, and none of the metadata that changes by itself. It is changed and
+    /// then restored, because a copy could take megabytes.
     pub fn from_object(object: &mut Value) -> Self {
         let built_in = Digest::from_json(&read_by_built_in_checks(object));
         let annotations = (object.get_mut("metadata").and_then(Value::as_object_mut))

@@ -6,7 +6,7 @@ use super::{
     accept::Acceptances,
     checks,
     failure::Failure,
-    kinds::{Kind, built_in_kind},
+    kinds::{Kind, built_in_kind, is_namespaced},
     settings::Settings,
 };
 use crate::{
@@ -57,13 +57,17 @@ impl InventoryJudge {
             .into_iter()
             .flatten();
         let label_keys = labels.map(|(key, _)| key.as_str());
-        if !self
-            .settings
-            .selects(text_at(object, "metadata.namespace"), label_keys)
-        {
+        let kind = built_in_kind(object);
+        // The API server drops the namespace that a file gives to a cluster-scoped object.
+        let namespace = if is_namespaced(kind) {
+            text_at(object, "metadata.namespace")
+        } else {
+            ""
+        };
+        if !self.settings.selects(namespace, label_keys) {
             return None;
         }
-        let (kind, failures) = (built_in_kind(object), self.settings.scan(object));
+        let failures = self.settings.scan(object);
         let judged = !failures.is_empty()
             || Kind::named(kind).is_some()
             || pod_template_path(object).is_some()

@@ -15,7 +15,7 @@ pub struct Kind {
     pub namespaced: bool,
 }
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 const NETWORKING: &str = "networking.k8s.io";
 
 pub static KINDS: [Kind; 19] = [
@@ -94,11 +94,21 @@ pub fn built_in_kind(object: &Value) -> &str {
         | ("constraints.gatekeeper.sh", "K8sAllowedRepos") => true,
         (_, "DeploymentConfig" | "K8sAllowedRepos") => false,
         // OpenShift stores these as Kubernetes' own.
-        ("authorization.openshift.io", _) => Kind::named(kind).is_some_and(|it| it.group == RBAC),
+        ("authorization.openshift.io", _) => is_rbac(kind),
         // A custom resource's group always has a dot. Older manifests use `extensions`.
         _ => !group.contains('.') || Kind::named(kind).is_some_and(|it| it.group == group),
     };
     if is_built_in { kind } else { "" }
+}
+
+/// Whether the kind is a role or a binding.
+pub fn is_rbac(kind: &str) -> bool {
+    Kind::named(kind).is_some_and(|it| it.group == RBAC)
+}
+
+/// True of any kind but the audit's cluster-scoped ones.
+pub fn is_namespaced(kind: &str) -> bool {
+    Kind::named(kind).is_none_or(|it| it.namespaced)
 }
 
 pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {

@@ -1,6 +1,6 @@
 //! How large an object may be and still be audited.
 
-use super::{failure::Failure, kinds::Kind};
+use super::{failure::Failure, kinds::is_namespaced};
 use crate::model::{
     FieldPath, Rule, Severity,
     limits::{Limit, Size},
@@ -25,8 +25,7 @@ const CLUSTER_SCOPED: Limit = Limit {
 /// The only failure of an object that is too large to check, so that it never counts as clean.
 /// `size` leaves out the status and `managedFields`.
 pub fn too_large(kind: &str, size: Size) -> Option<Failure> {
-    let is_namespaced = Kind::named(kind).is_none_or(|kind| kind.namespaced);
-    let limit = if is_namespaced {
+    let limit = if is_namespaced(kind) {
         NAMESPACED
     } else {
         CLUSTER_SCOPED

@@ -26,7 +26,7 @@ pub use self::{
     config::AuditConfig,
     controller::Audit,
     inventory_judge::{InventoryJudge, judge_config},
-    kinds::KINDS,
+    kinds::{KINDS, is_rbac},
 };
 use crate::{
     cluster::{Needs, rule, rule_for},

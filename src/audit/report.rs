@@ -182,7 +182,8 @@ impl Report {
 fn entry(failure: &Failure, avd_prefix: bool) -> Value {
     let finding = &failure.finding;
     let short = |text: &str| shortened(text, LONGEST_TEXT).into_owned();
-    let is_trivys = checks::named(finding.id()).is_some_and(|check| check.origin == Origin::Trivy);
+    let is_trivys = checks::named(finding.id())
+        .is_some_and(|check| check.origin == Origin::Trivy && check.id == finding.id());
     let prefix = if avd_prefix && is_trivys { "AVD-" } else { "" };
     let acceptance = failure
         .accepted
@@ -359,6 +360,15 @@ mod tests {
                 "scope": {"type": "JSONPath", "value": "$.spec.template.spec.hostNetwork"},
             })
         );
+    }
+
+    #[test]
+    fn an_id_that_an_outside_scanner_spells_otherwise_gets_no_prefix() {
+        for id in ["KSV012", "AVD-KSV-0012"] {
+            let rule = crate::model::Rule::Check(id.into());
+            let failure = Failure::new(rule, Severity::Low, "runs as root".into());
+            assert_eq!(entry(&failure, true)["checkID"], id);
+        }
     }
 
     #[test]

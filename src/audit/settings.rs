@@ -151,17 +151,25 @@ impl Settings {
                 .filter(|check| kind.is_among(&check.source.kinds));
             failures.extend(CompiledCheck::run_all(applying, value));
         }
-        self.apply_disabled_and_accepted(value, failures)
+        self.mark_accepted(value, failures)
     }
 
-    /// Drops the failures of disabled checks, and marks those that are accepted.
+    /// For an outside scanner's failures: drops those of disabled checks, and marks those that are
+    /// accepted. Its policies may spell a built-in check's ID in another way.
     pub fn apply_disabled_and_accepted(
         &self,
         object: &Value,
         mut failures: Vec<Failure>,
     ) -> Vec<Failure> {
         let disabled = &self.spec.disabled_checks;
-        failures.retain(|failure| !disabled.iter().any(|id| *id == failure.finding.id()));
+        failures.retain(|failure| {
+            let id = canonical_id(failure.finding.id());
+            !disabled.iter().any(|off| off == id)
+        });
+        self.mark_accepted(object, failures)
+    }
+
+    fn mark_accepted(&self, object: &Value, mut failures: Vec<Failure>) -> Vec<Failure> {
         let acceptances = Acceptances::for_object(object, &self.spec);
         for failure in &mut failures {
             acceptances.mark(failure);

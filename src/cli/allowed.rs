@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     Exit,
     check::{IdentityArgs, MemoryArgs, all_were_read, warn_of_unusable},
-    output::{self, BOLD, DIM},
+    output::{self, BOLD, DIM, Format},
 };
 use crate::{
     aws::AwsConfig,
@@ -52,12 +52,6 @@ pub struct Args {
     memory: MemoryArgs,
     #[command(flatten)]
     identity: IdentityArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
@@ -273,6 +267,7 @@ fn write_guardrail(out: &mut dyn Write, guardrail: &AllowedByGuardrail) -> io::R
 
 fn write_exemption(out: &mut dyn Write, exemption: &AllowedByExemption) -> io::Result<()> {
     let (name, guardrails) = (printable(&exemption.name), exemption.guardrails.join(", "));
+    let guardrails = printable(&guardrails);
     writeln!(
         out,
         "\n{BOLD}Exemption {name}{BOLD:#} {DIM}(adds to {guardrails}){DIM:#}"

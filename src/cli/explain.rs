@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     /// Where Portreeve is installed, to find its AuditConfig [default: portreeve-system]
-    #[arg(long, value_name = "NAMESPACE")]
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::manifests::namespace)]
     portreeve_namespace: Option<String>,
     #[command(flatten)]
     origin: Origin,

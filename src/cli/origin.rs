@@ -7,12 +7,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
     aws_args::AwsArgs,
-    check::{MemoryArgs, all_were_read, warn_of},
+    check::{MemoryArgs, all_were_read, warn_of_unusable},
 };
 use crate::{
     cluster,
     inventory::{Inventory, cluster::Reader, files},
-    kinds::{self, Purpose},
+    kinds::Purpose,
     model::ClusterIdentity,
 };
 
@@ -61,7 +61,10 @@ impl Origin {
         } else {
             self.read_files(namespace, portreeve_namespace, progress)?
         };
-        inventory.aws = self.aws.read(inventory.aws, identity, progress)?;
+        let reads_files = !self.files.is_empty();
+        inventory.aws = self
+            .aws
+            .read(inventory.aws, reads_files, identity, progress)?;
         Ok(inventory)
     }
 
@@ -77,16 +80,9 @@ impl Origin {
             kinds: &Purpose::Access,
             limit: &self.memory.limit(),
         };
-        let mut loaded = files::load(&self.files, &options);
+        let loaded = files::load(&self.files, &options);
         all_were_read(&loaded.inputs.errors)?;
-        let inputs = &mut loaded.inputs;
-        let refused = inputs.objects.iter().filter_map(|document| {
-            let refusal = kinds::refusal_of_context(&document.value)?;
-            let why = format!("the cluster would refuse this object: {refusal}");
-            Some(document.error(&refusal.path, why))
-        });
-        inputs.warnings.splice(..0, refused);
-        progress.suspend(|| warn_of(&inputs.warnings));
+        progress.suspend(|| warn_of_unusable(&loaded));
         let mut inventory = loaded.into_inventory();
         let only_files = "No cluster was read. Roles, ServiceAccounts and exceptions that are not \
             in the files are missing.";

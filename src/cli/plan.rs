@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 
 use super::{
     Exit,
-    output::{self, BOLD, DIM, counted},
+    output::{self, BOLD, DIM, Format, counted},
 };
 use crate::{
     cluster,
@@ -42,12 +42,6 @@ pub struct Args {
     iam_rate: NonZeroU32,
     #[arg(long, default_value = "text")]
     format: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {

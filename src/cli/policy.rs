@@ -6,12 +6,12 @@ use std::{
 };
 
 use anyhow::bail;
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use serde::Serialize;
 
 use super::{
     Exit,
-    output::{BOLD, print_json, print_text},
+    output::{BOLD, Format, print_json, print_text},
 };
 use crate::{
     inventory::files,
@@ -41,12 +41,6 @@ struct Pair {
     candidate: PathBuf,
     /// The policy to compare it with
     reference: PathBuf,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 #[derive(Serialize)]

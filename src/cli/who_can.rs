@@ -12,7 +12,7 @@ use super::{
     check::IdentityArgs,
     explain::{write_fact, write_unseen},
     origin::{Origin, progress},
-    output::{self, BOLD, counted},
+    output::{self, BOLD, Format, counted},
 };
 use crate::{
     access::{
@@ -40,12 +40,6 @@ pub struct Args {
     origin: Origin,
     #[command(flatten)]
     identity: IdentityArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {

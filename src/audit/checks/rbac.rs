@@ -7,15 +7,17 @@ use super::{
     Predicate::{self, Field},
     Subject, Violations, is_any,
 };
-use crate::model::{
-    FieldPath,
-    Severity::{Critical, High, Low, Medium},
-    items_at, texts_at,
+use crate::{
+    audit::kinds::RBAC,
+    model::{
+        FieldPath,
+        Severity::{Critical, High, Low, Medium},
+        items_at, texts_at,
+    },
 };
 
 pub const ROLES: Kinds = &["Role", "ClusterRole"];
 pub const BINDINGS: Kinds = &["RoleBinding", "ClusterRoleBinding"];
-pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 pub const ANONYMOUS: &[&str] = &["system:anonymous", "system:unauthenticated"];
 pub const WRITE: &str = "create update patch delete deletecollection impersonate *";
 pub const MANAGE: &str = "create update delete deletecollection impersonate *";
@@ -287,16 +289,15 @@ pub fn reaches_everything(rule: Rule) -> bool {
 }
 
 fn binds_any_role<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
-    let creates = |rule: Rule| rule.in_group(RBAC_GROUP) && rule.allows("create", "rolebindings");
+    let creates = |rule: Rule| rule.in_group(RBAC) && rule.allows("create", "rolebindings");
     let binds = |rule: Rule| {
-        rule.in_group(RBAC_GROUP) && rule.allows("bind", "roles clusterroles") && rule.names("*")
+        rule.in_group(RBAC) && rule.allows("bind", "roles clusterroles") && rule.names("*")
     };
     in_order(role, [creates, binds], violations);
 }
 
 fn binds_any_cluster_role<'a>(role: &Object<'a>, violations: &mut Violations<'a>) {
-    let creates =
-        |rule: Rule| rule.in_group(RBAC_GROUP) && rule.allows("create", "clusterrolebindings");
+    let creates = |rule: Rule| rule.in_group(RBAC) && rule.allows("create", "clusterrolebindings");
     let binds = |rule: Rule| rule.allows("bind", "clusterroles") && rule.names("*");
     in_order(role, [creates, binds], violations);
 }

@@ -4,11 +4,14 @@ use super::{
     Check, Object,
     Predicate::{self, Field},
     Violations, is_any,
-    rbac::{ANONYMOUS, BINDINGS, RBAC_GROUP, ROLES, Rule, WRITE, each_rule, reaches_everything},
+    rbac::{ANONYMOUS, BINDINGS, ROLES, Rule, WRITE, each_rule, reaches_everything},
 };
-use crate::model::{
-    Severity::{Critical, High},
-    text_at,
+use crate::{
+    audit::kinds::RBAC,
+    model::{
+        Severity::{Critical, High},
+        text_at,
+    },
 };
 
 pub const CHECKS: &[Check] = &[
@@ -47,10 +50,11 @@ pub const CHECKS: &[Check] = &[
     Check::portreeve(
         "PRV-0013",
         High,
-        "opens the kubelet's API through a wildcard verb",
+        "opens the kubelet's API through a wildcard",
         "remove nodes/proxy; nodes/metrics and nodes/stats serve monitoring",
         Predicate::Rule(ROLES, |rule| {
-            rule.allows("*", "nodes/proxy") && !rule.has_verb("get create")
+            (rule.allows("*", "nodes/proxy") && !rule.has_verb("get create"))
+                || (rule.in_core_group() && rule.allows("get create *", "*/proxy"))
         }),
     ),
     Check::portreeve(
@@ -69,7 +73,7 @@ pub const CHECKS: &[Check] = &[
         "name the service accounts in resourceNames",
         Predicate::Rule(ROLES, |rule| {
             rule.in_core_group()
-                && rule.allows("create *", "serviceaccounts/token")
+                && rule.allows("create *", "serviceaccounts/token */token")
                 && rule.names_nothing()
         }),
     ),
@@ -100,15 +104,17 @@ pub const CHECKS: &[Check] = &[
 
 fn impersonates(rule: Rule) -> bool {
     let known_to_trivy = rule.in_group("*") && rule.allows("impersonate", "groups");
+    let lists_the_verb =
+        rule.allows("impersonate", "users groups serviceaccounts") && !known_to_trivy;
+    // KSV-0045 finds the verb `*` on users and groups, but not on service accounts.
     rule.in_core_group()
-        && rule.allows("impersonate", "users groups serviceaccounts")
         && rule.names_nothing()
-        && !known_to_trivy
+        && (lists_the_verb || rule.allows("*", "serviceaccounts"))
 }
 
 fn escalates(rule: Rule) -> bool {
     let roles = "roles clusterroles *";
-    (rule.in_group(RBAC_GROUP) || rule.in_group("*"))
+    (rule.in_group(RBAC) || rule.in_group("*"))
         && (rule.allows("escalate", roles)
             || (rule.allows("bind", roles) && rule.names_nothing())
             || rule.allows("patch", "roles rolebindings")
@@ -117,8 +123,11 @@ fn escalates(rule: Rule) -> bool {
 
 fn enters_pods(rule: Rule) -> bool {
     rule.in_core_group()
-        && (rule.allows("get create *", "pods/attach")
-            || rule.allows("update patch *", "pods/ephemeralcontainers")
+        && (rule.allows("get create *", "pods/attach */attach */exec")
+            || rule.allows(
+                "update patch *",
+                "pods/ephemeralcontainers */ephemeralcontainers",
+            )
             || (rule.allows("get", "pods/exec") && !rule.has_verb(WRITE)))
 }
 

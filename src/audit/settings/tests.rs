@@ -117,6 +117,38 @@ fn what_the_config_leaves_out_or_no_check_reads_is_not_judged() {
 }
 
 #[test]
+fn a_cluster_scoped_object_is_judged_whichever_namespace_its_file_names() {
+    let audit = judge_with(json!({"namespaces": {"exclude": ["kube-*"]}}));
+    let binding = |kind: &str| {
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": "admins", "namespace": "kube-system"},
+            "roleRef": {"name": "cluster-admin"},
+        })
+    };
+    assert_eq!(ids(&audit, &binding("ClusterRoleBinding")), ["KSV-0111"]);
+    assert_eq!(audit.judge(&binding("RoleBinding")), None);
+}
+
+#[test]
+fn an_outside_scanner_s_id_is_disabled_and_accepted_in_trivy_s_older_spelling() {
+    let accepted = json!({"checks": ["KSV010"], "reason": "Watches."});
+    let spec = json!({"disabledChecks": ["KSV009"], "accepted": [accepted]});
+    let settings = Settings::read(&spec).0.unwrap();
+    let failures = ["KSV009", "KSV010", "own"].map(|id| {
+        let rule = model::Rule::Check(id.into());
+        Failure::new(rule, model::Severity::Low, "fails".into())
+    });
+    let left = settings.apply_disabled_and_accepted(&hardened(), failures.into());
+    let left: Vec<_> = left
+        .iter()
+        .map(|it| (it.finding.id(), it.accepted.as_deref()))
+        .collect();
+    assert_eq!(left, [("KSV010", Some("Watches.")), ("own", None)]);
+}
+
+#[test]
 fn a_custom_check_runs_on_its_kinds_and_can_be_accepted() {
     let check = json!({"id": "ACME-1", "severity": "LOW", "kinds": ["Workload"], "failsWhen": "true", "message": "No."});
     let audit = judge_with(json!({"customChecks": [check]}));

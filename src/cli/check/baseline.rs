@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::Verdict;
 use crate::{
+    audit::is_rbac,
     inventory::files,
     model::{Finding, at, printable, shortened},
 };
@@ -24,9 +25,6 @@ const POLICY_DOMAINS: [&str; 6] = [
     "kyverno.io",
     "portreeve.dev",
 ];
-
-/// A finding on one of these stays the same as it gains subjects or rules.
-const RBAC_KINDS: [&str; 4] = ["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"];
 
 type Hash = [u8; 16];
 
@@ -106,6 +104,7 @@ impl FindingHash {
 fn identify(names: [&str; 3], digest: Option<&str>) -> (Hash, Hash) {
     let [kind, namespace, name] = names.map(str::as_bytes);
     let digest = digest.unwrap_or_default().as_bytes();
+    // A finding on a role or a binding stays the same as it gains rules or subjects.
     let grants = if is_rbac(names[0]) { digest } else { &[] };
     (hash(&[kind, namespace, name, grants]), hash(&[digest]))
 }
@@ -183,10 +182,6 @@ impl Baseline {
 /// Such a finding shows one example of what is too wide, and stays the same as a policy widens.
 pub(super) fn depends_on_policy(finding: &Finding) -> bool {
     finding.refuses() || finding.guardrail().is_some()
-}
-
-pub(super) fn is_rbac(kind: &str) -> bool {
-    RBAC_KINDS.contains(&kind)
 }
 
 /// Of all that decides what the object permits, and to whom.

@@ -29,7 +29,7 @@ use self::{
 };
 use super::{Exit, output};
 use crate::{
-    iam_sync,
+    audit, iam_sync,
     inventory::{
         Inventory,
         files::{self, Document, MemoryLimit, Repository},
@@ -276,7 +276,7 @@ pub(super) fn warn_of_unusable(loaded: &files::Loaded) {
     warn_of(&loaded.inputs.warnings);
 }
 
-pub(super) fn warn_of(warnings: &[files::Error]) {
+fn warn_of(warnings: &[files::Error]) {
     for warning in warnings.iter().take(MOST_ERRORS_SHOWN) {
         anstream::eprintln!("portreeve: warning: {warning}");
     }
@@ -385,7 +385,7 @@ impl<'a> Verdict<'a> {
         let allowed = !findings.iter().any(Finding::refuses);
         let kind = text_at(&document.value, "kind");
         let needs_digest =
-            (findings.iter()).any(|it| baseline::depends_on_policy(it) || baseline::is_rbac(kind));
+            (findings.iter()).any(|it| baseline::depends_on_policy(it) || audit::is_rbac(kind));
         let locate = |finding: Finding| Located {
             line: document.line(&finding.path),
             finding,

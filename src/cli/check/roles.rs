@@ -48,10 +48,13 @@ impl RoleArgs {
     /// Takes the plans and the saved output from the inputs, and reads AWS if it is asked for.
     pub fn read(&self, inputs: &mut Inputs, identity: &ClusterIdentity) -> anyhow::Result<Roles> {
         let (saved, places) = inputs.take_aws();
-        let aws = self.aws.read(saved, identity, &ProgressBar::hidden())?;
+        let aws = self
+            .aws
+            .read(saved, true, identity, &ProgressBar::hidden())?;
         // Guardrails count no service control policy, nor the nodes' roles.
-        let is_relevant =
-            |it: &&String| !it.contains("ervice control") && !it.contains("node groups");
+        let is_relevant = |it: &&String| {
+            !it.to_lowercase().contains("service control") && !it.contains("node groups")
+        };
         let gaps: Vec<_> = aws
             .unseen
             .iter()

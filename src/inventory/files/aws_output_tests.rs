@@ -231,6 +231,18 @@ fn other_documents_are_not_taken_for_output_and_check_takes_none() {
 }
 
 #[test]
+fn a_terraform_state_or_binary_plan_is_refused_with_the_command_that_gives_a_plan() {
+    let state = json!({"terraform_version": "1.9.0", "lineage": "a", "resources": []});
+    let shown = json!({"format_version": "1.0", "terraform_version": "1.9.0", "values": {}});
+    let binary = from_bytes(&[b"PK\x03\x04\xff".to_vec()], true);
+    for error in [read(&[state]), read(&[shown]), binary] {
+        assert!(error.unwrap_err().contains("`terraform show -json PLAN`"));
+    }
+    let other = read(&[json!({"values": {}})]);
+    assert!(!other.unwrap_err().contains("terraform"));
+}
+
+#[test]
 fn a_key_repeated_in_a_policy_and_an_oversized_policy_are_refused() {
     let text = details(HOME, "api").to_string();
     let long = format!(r#""Sid":"{}","Effect""#, "a".repeat(1 << 20));

@@ -21,6 +21,8 @@ pub const MAX_FILE_BYTES: usize = 256 << 20;
 const MAX_ENTRIES: usize = 500_000;
 pub const STANDARD_INPUT: &str = "-";
 
+const ZIP_SIGNATURE: &[u8] = b"PK\x03\x04";
+
 pub struct File {
     /// The path as the user would write it.
     pub name: String,
@@ -84,6 +86,11 @@ pub fn decode(bytes: impl Read, expected: usize, limit: &MemoryLimit) -> io::Res
             break;
         }
         step = text.len().clamp(4 << 10, 8 << 20);
+    }
+    if text.starts_with(ZIP_SIGNATURE) {
+        return Err(io::Error::other(
+            "is a ZIP archive; if it is a Terraform plan, give the output of `terraform show -json PLAN`",
+        ));
     }
     String::from_utf8(text).map_err(|error| {
         let valid = error

@@ -30,6 +30,8 @@ pub struct Inputs {
     pub other_documents: BTreeMap<Arc<str>, usize>,
     /// Terraform's and OpenTofu's, in JSON.
     pub plans: Vec<Document>,
+    /// The files that hold a Terraform state, which is easily given in place of a plan.
+    pub(super) states: Vec<Arc<str>>,
     pub(super) aws_output: SavedOutput,
     /// Whether the AWS CLI's output is read, or counted among the other documents.
     pub(super) reads_aws: bool,
@@ -93,7 +95,14 @@ impl Inputs {
     pub(super) fn found_nothing_in(&mut self, path: &Path) {
         let mut cause =
             "found no Kubernetes object (a document with apiVersion and kind)".to_owned();
-        if self.reads_aws {
+        if self
+            .states
+            .iter()
+            .any(|it| Path::new(&**it).starts_with(path))
+        {
+            cause += "; a Terraform state is not read, so give `check` the output of \
+                `terraform show -json PLAN`";
+        } else if self.reads_aws {
             cause += ", and no output of `aws iam get-account-authorization-details` or \
                 `aws eks describe-pod-identity-association`";
         }
@@ -159,7 +168,12 @@ impl Inputs {
                     .extend(self.aws_output.add(command, &document).err());
             }
             Some(_) if is_a_plan(&document.value) => self.plans.push(document),
-            Some(_) => *self.other_documents.entry(document.file).or_default() += 1,
+            Some(_) => {
+                if is_a_state(&document.value) {
+                    self.states.push(document.file.clone());
+                }
+                *self.other_documents.entry(document.file).or_default() += 1;
+            }
         }
     }
 
@@ -221,6 +235,12 @@ fn is_a_plan(value: &Value) -> bool {
             has("planned_values") && !has_planned_resources(value),
             Value::is_array,
         )
+}
+
+/// The file itself has a `lineage`, and what `terraform show -json` makes of it has `values`.
+fn is_a_state(value: &Value) -> bool {
+    let has = |field| value.get(field).is_some();
+    has("terraform_version") && (has("lineage") || has("values"))
 }
 
 /// Only a plan of nothing has no `resource_changes`.
