@@ -1,4 +1,4 @@
-# Refused: the second action goes beyond what the guardrail "teams" allows.
+# Refused: "s3:*" goes beyond what the guardrail "teams" allows.
 apiVersion: iammanager.keikoproj.io/v1alpha1
 kind: Iamrole
 metadata:
@@ -9,5 +9,5 @@ spec:
   PolicyDocument:
     Statement:
       - Effect: Allow
-        Action: ["s3:GetObject", "s3:Delete*"]
+        Action: ["s3:*"]
         Resource: ["arn:aws:s3:::acme-shop/*"]

@@ -10,7 +10,7 @@ import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { chromium } from "playwright-core";
 
-const root = join(import.meta.dirname, "../..");
+export const root = join(import.meta.dirname, "../..");
 export const binary = resolve(
   root,
   process.env.PORTREEVE_BINARY ?? join(process.env.CARGO_TARGET_DIR ?? "target", "debug/portreeve"),

@@ -7,6 +7,7 @@ mod docs;
 mod exceptions;
 mod explain;
 mod faults;
+mod guide;
 mod iam;
 mod install;
 mod policy;

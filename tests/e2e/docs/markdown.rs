@@ -13,7 +13,7 @@ pub struct Page {
 
 pub struct Block {
     pub line: usize,
-    language: String,
+    pub language: String,
     /// The name under which the page's commands find it.
     pub title: Option<String>,
     pub text: String,
@@ -88,4 +88,14 @@ impl Block {
         }
         session
     }
+}
+
+/// Whether the lines appear in order, with `...` standing for any text.
+pub fn shows(output: &str, expected: &[&str]) -> bool {
+    let pieces = expected.iter().flat_map(|line| line.split("..."));
+    let mut rest = Some(output);
+    for piece in pieces.map(str::trim).filter(|piece| !piece.is_empty()) {
+        rest = rest.and_then(|rest| Some(rest.split_once(piece)?.1));
+    }
+    rest.is_some()
 }

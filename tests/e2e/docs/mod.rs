@@ -2,14 +2,14 @@
 
 #![cfg(test)]
 
-mod markdown;
+pub mod markdown;
 
 use std::{fs, os::unix::fs::symlink, path::Path, process::Command};
 
 use regex::Regex;
 use serde_json::{Value, json};
 
-use self::markdown::{Block, Page};
+use self::markdown::{Block, Page, shows};
 use crate::support::{Manifest, Scratch, portreeve, repository, run};
 
 const OFFLINE_COMMANDS: &str =
@@ -17,6 +17,12 @@ const OFFLINE_COMMANDS: &str =
 
 fn assert_none(problems: &[String]) {
     assert!(problems.is_empty(), "\n{}", problems.join("\n\n"));
+}
+
+/// The guide's files and commands build on each other, so it has a test of its own.
+fn pages_that_need_no_cluster() -> impl Iterator<Item = Page> {
+    let pages = Page::all().into_iter();
+    pages.filter(|page| page.name != "docs/guide.md")
 }
 
 fn whole_objects(block: &Block) -> Vec<Value> {
@@ -30,7 +36,7 @@ fn whole_objects(block: &Block) -> Vec<Value> {
 #[tokio::test]
 async fn objects_are_allowed_unless_the_page_says_why_not() {
     let (mut problems, mut judged) = (Vec::new(), 0);
-    for page in Page::all() {
+    for page in pages_that_need_no_cluster() {
         let folder = Scratch::create();
         let mut files = Vec::new();
         for block in page.blocks_in(&["yaml", "json"]) {
@@ -79,16 +85,6 @@ async fn objects_are_allowed_unless_the_page_says_why_not() {
     assert!(judged > 0);
 }
 
-/// Whether the lines appear in order, with `...` standing for any text.
-fn shows(output: &str, expected: &[&str]) -> bool {
-    let pieces = expected.iter().flat_map(|line| line.split("..."));
-    let mut rest = Some(output);
-    for piece in pieces.map(str::trim).filter(|piece| !piece.is_empty()) {
-        rest = rest.and_then(|rest| Some(rest.split_once(piece)?.1));
-    }
-    rest.is_some()
-}
-
 fn shell(folder: &Path, line: &str) -> Command {
     let binary = portreeve();
     let script = format!("portreeve() {{ \"$0\" \"$@\"; }}; exec 2>&1; {line}");
@@ -110,7 +106,7 @@ fn shell(folder: &Path, line: &str) -> Command {
 async fn commands_print_what_the_page_shows() {
     let offline = Regex::new(OFFLINE_COMMANDS).unwrap();
     let (mut problems, mut tried) = (Vec::new(), 0);
-    for page in Page::all() {
+    for page in pages_that_need_no_cluster() {
         let folder = Scratch::create();
         symlink(repository("examples"), folder.join("examples")).unwrap();
         for block in &page.blocks {

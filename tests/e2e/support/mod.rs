@@ -20,6 +20,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | [`Stack`] | All of the below, installed from `portreeve manifests`. Derefs to an admin's [`Kube`]. |
+//! | [`Stack::shell`] | Runs the manual's commands. |
 //! | [`Shared`] | One stack for the tests of a module. |
 //! | [`Kube`] | `apply`, `refuses`, `get`, `list`, `patch`, `delete`, `wait_for`, `events`, on JSON values. |
 //! | [`ControlPlane`] | `stack.plane`: `kubectl`, `restart`, other users, and `writes`, the API writes that Portreeve made. |
@@ -57,6 +58,7 @@ mod process;
 mod proxy;
 mod server;
 mod service;
+mod shell;
 mod stack;
 mod wait;
 

@@ -3,7 +3,9 @@
 use aws_sdk_iam::config::retry::RetryConfig;
 use aws_sdk_iam::config::{BehaviorVersion, Credentials, Region};
 
-use super::{ACCOUNT, Http, ISSUER, Port, Process, REGION, Scratch, eventually, tool};
+use super::{
+    ACCOUNT, Http, ISSUER, Manifest, Port, Process, REGION, Scratch, eventually, repository, tool,
+};
 
 pub struct Moto {
     process: Process,
@@ -61,6 +63,27 @@ impl Moto {
 
     pub fn iam(&self) -> &aws_sdk_iam::Client {
         &self.iam
+    }
+
+    /// Makes the roles of `examples/acme`.
+    pub async fn add_example_roles(&self) {
+        let account = repository("examples/acme/iam.yaml").objects().remove(0);
+        for role in account["RoleDetailList"].as_array().unwrap() {
+            let name = role["RoleName"].as_str().unwrap();
+            let trust = role["AssumeRolePolicyDocument"].to_string();
+            let create = self.iam.create_role().role_name(name);
+            create
+                .assume_role_policy_document(trust)
+                .send()
+                .await
+                .unwrap();
+            for policy in role["RolePolicyList"].as_array().unwrap() {
+                let put = self.iam.put_role_policy().role_name(name);
+                let put = put.policy_name(policy["PolicyName"].as_str().unwrap());
+                let put = put.policy_document(policy["PolicyDocument"].to_string());
+                put.send().await.unwrap();
+            }
+        }
     }
 
     /// The names of all roles, sorted.
