@@ -203,6 +203,13 @@ impl Iam {
     }
 }
 
+/// When `defaults` has a patch, in CEL. The schema has not been checked yet, so any field may be of
+/// any type.
+pub const NEEDS_DEFAULTS: &str = "has(object.spec) && type(object.spec) == map \
+    && has(object.spec.PolicyDocument) && type(object.spec.PolicyDocument) == map \
+    && (!has(object.spec.PolicyDocument.Version) \
+    || object.spec.PolicyDocument.Version == null || object.spec.PolicyDocument.Version == '')";
+
 /// What the mutating webhook adds to an Iamrole.
 pub fn defaults(object: &Value) -> Option<json_patch::Patch> {
     if !document::lacks_version(at(object, "spec.PolicyDocument")) {

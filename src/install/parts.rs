@@ -94,7 +94,7 @@ impl Part {
         needs.cluster_rules.extend(crd_rule);
         let mut webhooks = kinds::webhooks();
         webhooks.retain(|webhook| webhook.part == name);
-        let mutating = webhooks.iter().filter(|webhook| webhook.mutate.is_some());
+        let mutating = webhooks.iter().filter_map(|it| it.mutating(endpoint));
         // Another product's namespace may not exist and is not ours to create, so no Role can go
         // there. Those rules name their objects, and are granted across the cluster instead.
         let foreign = needs.foreign_rules.into_iter().flat_map(|(_, rules)| rules);
@@ -103,7 +103,7 @@ impl Part {
             features: features.iter().map(feature_name).collect(),
             cluster_rules: needs.cluster_rules.into_iter().chain(foreign).collect(),
             own_rules: needs.own_rules,
-            mutating: mutating.map(|it| it.mutating(endpoint)).collect(),
+            mutating: mutating.collect(),
             validating: webhooks.iter().map(|it| it.validating(endpoint)).collect(),
             crds,
         }

@@ -82,9 +82,16 @@ impl Webhook {
         format!("{CHANGES_WHAT_IS_JUDGED} || object.{value} != oldObject.{value}")
     }
 
-    pub fn mutating(&self, endpoint: Endpoint) -> MutatingWebhook {
-        let same = self.validating(endpoint);
-        MutatingWebhook {
+    pub fn mutating(&self, endpoint: Endpoint) -> Option<MutatingWebhook> {
+        let is_needed = MatchCondition {
+            name: "lacks-a-default".into(),
+            expression: self.mutate?.is_needed.into(),
+        };
+        let mut same = self.validating(endpoint);
+        same.match_conditions
+            .get_or_insert_default()
+            .push(is_needed);
+        Some(MutatingWebhook {
             name: same.name,
             client_config: endpoint.client_config(&format!("/mutate/{}", self.route)),
             admission_review_versions: same.admission_review_versions,
@@ -95,7 +102,7 @@ impl Webhook {
             side_effects: same.side_effects,
             timeout_seconds: same.timeout_seconds,
             ..Default::default()
-        }
+        })
     }
 }
 

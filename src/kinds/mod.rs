@@ -80,8 +80,15 @@ pub struct Webhook {
     pub resources: &'static [&'static str],
     /// A label whose change is judged, as one of the spec or the annotations is.
     pub judged_label: Option<&'static str>,
-    /// The patch of a mutating webhook on the same writes.
-    pub mutate: Option<fn(&Value) -> Option<json_patch::Patch>>,
+    pub mutate: Option<Mutation>,
+}
+
+/// A mutating webhook on the same writes.
+#[derive(Clone, Copy)]
+pub struct Mutation {
+    pub patch: fn(&Value) -> Option<json_patch::Patch>,
+    /// CEL that holds wherever there is a patch, which spares the API server the other calls.
+    pub is_needed: &'static str,
 }
 
 /// The features of a replica that admit objects. Each is `None` if it is off.

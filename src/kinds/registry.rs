@@ -3,7 +3,7 @@
 
 use kube::CustomResourceExt;
 
-use super::{Context, Crd, Kind, Scope, Webhook, feature_is_off};
+use super::{Context, Crd, Kind, Mutation, Scope, Webhook, feature_is_off};
 use crate::{
     audit, aws, exceptions, iam_sync,
     model::GroupKind,
@@ -19,7 +19,10 @@ static IAMROLE_WEBHOOK: Webhook = Webhook {
     version: "v1alpha1",
     resources: &["iamroles"],
     judged_label: None,
-    mutate: Some(iam_sync::defaults),
+    mutate: Some(Mutation {
+        patch: iam_sync::defaults,
+        is_needed: iam_sync::NEEDS_DEFAULTS,
+    }),
 };
 static EXCEPTION_WEBHOOK: Webhook = Webhook {
     route: "policyexception",

@@ -148,7 +148,7 @@ impl Admission {
         }
         let mutate = route.webhook.mutate;
         let mutate = mutate.filter(|_| route.mutates && !request.changes_nothing_judged);
-        let patch = mutate.and_then(|mutate| mutate(&review.object));
+        let patch = mutate.and_then(|mutate| (mutate.patch)(&review.object));
         Ok(Answer::new(review.uid, &findings).with_patch(patch))
     }
 

@@ -92,6 +92,55 @@ async fn under_the_config_map_alone_open_trust_is_a_warning() {
 }
 
 #[tokio::test]
+async fn only_a_policy_without_its_version_costs_a_second_call() {
+    let stack = Stack::builder().start().await;
+    let calls = async |route| {
+        let labels = [("route", route)];
+        let count = stack
+            .server
+            .metric("portreeve_admission_requests_total", &labels);
+        count.await.unwrap_or(0.0)
+    };
+    let with = |spec| {
+        let mut role = iamrole("api");
+        (role["metadata"]["namespace"], role["spec"]) = (json!("default"), spec);
+        role
+    };
+    let policy = |version| json!({"PolicyDocument": {"Version": version}});
+    for (spec, mutating, refusal) in [
+        (policy(json!("2012-10-17")), 0.0, "is not open to IAM roles"),
+        (policy(json!(7)), 0.0, "unknown version"),
+        (json!({"RoleName": "a"}), 0.0, "PolicyDocument: is missing"),
+        (json!({"PolicyDocument": {}}), 1.0, "has no Statement"),
+        (policy(json!("")), 1.0, "has no Statement"),
+        (policy(json!(null)), 1.0, "has no Statement"),
+    ] {
+        let before = (
+            calls("/mutate/iamrole").await,
+            calls("/validate/iamrole").await,
+        );
+        stack
+            .dry_run(with(spec.clone()))
+            .await
+            .unwrap_err()
+            .mentions(refusal);
+        let after = (
+            calls("/mutate/iamrole").await,
+            calls("/validate/iamrole").await,
+        );
+        assert_eq!(after, (before.0 + mutating, before.1 + 1.0), "{spec}");
+    }
+    // The schema names these faults, and the match condition must not fail before it can.
+    for spec in [
+        json!({"PolicyDocument": "text"}),
+        json!({"PolicyDocument": []}),
+    ] {
+        let refused = stack.dry_run(with(spec)).await.unwrap_err();
+        refused.mentions("must be of type object");
+    }
+}
+
+#[tokio::test]
 async fn bad_requests_get_a_clear_answer_and_the_server_goes_on() {
     let stack = stack().await;
     let mut role = iamrole("api");
