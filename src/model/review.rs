@@ -38,6 +38,22 @@ pub struct Requester {
     pub username: String,
 }
 
+impl<Object> Review<Object> {
+    /// The same request, with its objects in another form.
+    pub fn map<Other>(self, mut read: impl FnMut(Object) -> Other) -> Review<Other> {
+        Review {
+            uid: self.uid,
+            operation: self.operation,
+            kind: self.kind,
+            namespace: self.namespace,
+            user_info: self.user_info,
+            object: read(self.object),
+            old_object: self.old_object.map(read),
+            dry_run: self.dry_run,
+        }
+    }
+}
+
 impl Review {
     /// Deleting, and edits such as removing a finalizer, change nothing that is judged. The
     /// webhook configurations skip these too; this holds where someone has edited that out.

@@ -19,6 +19,7 @@ const MOST_FIELDS: usize = 1000;
 pub struct Fields<'a>(pub BTreeMap<String, &'a RawValue>);
 
 /// A Kubernetes object without its `managedFields`, which no decision reads.
+#[derive(Default)]
 pub struct UnparsedObject<'a> {
     pub metadata: Fields<'a>,
     /// All but `metadata`.
@@ -54,12 +55,7 @@ impl<'a> Fields<'a> {
 
 impl<'a> UnparsedObject<'a> {
     pub fn from_json(json: &'a str) -> serde_json::Result<Self> {
-        let mut body = Fields::from_json(json)?;
-        let metadata = body.0.remove("metadata").map(RawValue::get);
-        let metadata: Option<Fields> = serde_json::from_str(metadata.unwrap_or("null"))?;
-        let mut metadata = metadata.unwrap_or_default();
-        metadata.0.remove("managedFields");
-        Ok(Self { metadata, body })
+        serde_json::from_str(json)
     }
 
     pub fn size(&self) -> Size {
@@ -94,30 +90,47 @@ pub fn size_of_parsed(object: &Value, without: &[&str]) -> Size {
     size
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(FieldsVisitor)
+        let visitor = FieldsVisitor {
+            splits_metadata: false,
+        };
+        Ok(deserializer.deserialize_map(visitor)?.body)
     }
 }
 
-struct FieldsVisitor;
+impl<'de: 'a, 'a> Deserialize<'de> for UnparsedObject<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(FieldsVisitor {
+            splits_metadata: true,
+        })
+    }
+}
+
+struct FieldsVisitor {
+    splits_metadata: bool,
+}
 
 impl<'de> Visitor<'de> for FieldsVisitor {
-    type Value = Fields<'de>;
+    type Value = UnparsedObject<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut fields = BTreeMap::new();
-        while let Some((name, value)) = map.next_entry()? {
-            if fields.len() == MOST_FIELDS {
+        let mut object = UnparsedObject::default();
+        while let Some(name) = map.next_key::<String>()? {
+            if self.splits_metadata && name == "metadata" {
+                object.metadata = map.next_value::<Option<Fields>>()?.unwrap_or_default();
+                object.metadata.0.remove("managedFields");
+            } else if object.body.0.len() == MOST_FIELDS {
                 return Err(Error::custom(format!("more than {MOST_FIELDS} fields")));
+            } else {
+                object.body.0.insert(name, map.next_value()?);
             }
-            fields.insert(name, value);
         }
-        Ok(Fields(fields))
+        Ok(object)
     }
 }
 

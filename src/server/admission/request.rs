@@ -22,27 +22,30 @@ pub struct Request {
 
 /// Fails only if this is no AdmissionReview.
 pub fn read(body: &[u8]) -> serde_json::Result<Request> {
-    #[derive(Deserialize)]
-    struct Envelope<'a> {
-        #[serde(borrow)]
-        request: Review<Option<&'a RawValue>>,
-    }
-    let request = serde_json::from_slice::<Envelope>(body)?.request;
-    let new = UnparsedObject::from_json(request.object.map_or("{}", RawValue::get));
-    let old = request.old_object.flatten();
-    let old = old.map(|old| UnparsedObject::from_json(old.get()).ok());
-
+    let request = split(body)?;
     // An object that was stored before a limit existed must still be able to be deleted.
-    let is_unchanged = match (&new, &old) {
-        (Ok(new), Some(Some(old))) => judged_parts(new) == judged_parts(old),
+    let is_unchanged = match (&request.object, &request.old_object) {
+        (Ok(new), Some(Ok(old))) => judged_parts(new) == judged_parts(old),
         _ => false,
     };
-    let object = new
+    // Each value takes at least a byte.
+    let may_be_too_large = body.len() > OBJECT_LIMIT.values;
+    let parse = |object: &UnparsedObject| parse(object, may_be_too_large);
+    let object = request
+        .object
         .map_err(|error| refusal(format!("the object cannot be read: {error}")))
         .and_then(|new| parse(&new));
     let (object, problem) = match object {
         Ok(object) => (object, None),
         Err(problem) => (Value::Null, Some(problem)),
+    };
+    // An edit may repair an object that is past a limit, and is then judged as if the object had had
+    // no spec.
+    let parse_old = |mut old: UnparsedObject| {
+        parse(&old).ok().or_else(|| {
+            old.body.0.remove("spec");
+            parse(&old).ok()
+        })
     };
     let review = Review {
         uid: request.uid,
@@ -51,7 +54,8 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
         namespace: request.namespace,
         user_info: request.user_info,
         object,
-        old_object: old.map(|old| old.and_then(parse_old).unwrap_or_default()),
+        old_object: (request.old_object)
+            .map(|old| old.ok().and_then(parse_old).unwrap_or_default()),
         dry_run: request.dry_run,
     };
     let kind = kinds::find(GroupKind::new(&review.kind.group, &review.kind.kind));
@@ -67,6 +71,23 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
     })
 }
 
+/// The review, with each object split into its fields.
+fn split(body: &[u8]) -> serde_json::Result<Review<serde_json::Result<UnparsedObject<'_>>>> {
+    #[derive(Deserialize)]
+    #[serde(bound = "Object: Deserialize<'de>")]
+    struct Envelope<Object> {
+        request: Review<Option<Object>>,
+    }
+    // Text is read faster than bytes, in which each string has to be checked by itself.
+    let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
+    if let Ok(Envelope::<UnparsedObject> { request }) = serde_json::from_str(body) {
+        return Ok(request.map(|object| Ok(object.unwrap_or_default())));
+    }
+    // A second pass tells a broken object, which is refused, from a broken review.
+    let Envelope::<&RawValue> { request } = serde_json::from_str(body)?;
+    Ok(request.map(|object| UnparsedObject::from_json(object.map_or("{}", RawValue::get))))
+}
+
 /// The API server writes equal values as equal text.
 fn judged_parts<'a>(object: &UnparsedObject<'a>) -> [Option<&'a str>; 3] {
     [
@@ -76,8 +97,10 @@ fn judged_parts<'a>(object: &UnparsedObject<'a>) -> [Option<&'a str>; 3] {
     ]
 }
 
-fn parse(object: &UnparsedObject) -> Result<Value, Finding> {
-    OBJECT_LIMIT.check(object.size(), &FieldPath::default())?;
+fn parse(object: &UnparsedObject, may_be_too_large: bool) -> Result<Value, Finding> {
+    if may_be_too_large {
+        OBJECT_LIMIT.check(object.size(), &FieldPath::default())?;
+    }
     let too_deep = || {
         refusal(format!(
             "the object is nested more than {DEEPEST} levels deep"
@@ -90,15 +113,6 @@ fn parse(object: &UnparsedObject) -> Result<Value, Finding> {
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         Err(error) => Err(refusal(format!("the object cannot be read: {error}"))),
     }
-}
-
-/// An edit may repair an object that is past a limit, and is then judged as if the object had had
-/// no spec.
-fn parse_old(mut old: UnparsedObject) -> Option<Value> {
-    parse(&old).ok().or_else(|| {
-        old.body.0.remove("spec");
-        parse(&old).ok()
-    })
 }
 
 pub fn refusal(why: String) -> Finding {
@@ -148,6 +162,16 @@ mod tests {
         let request = update(&oversized(&[]), &json!({"spec": [0]}));
         assert!(request.problem.is_none() && !request.changes_nothing_judged);
         assert_eq!(request.review.old_object.unwrap()["status"]["a"], 1);
+    }
+
+    #[test]
+    fn an_object_that_cannot_be_split_is_refused_and_can_be_repaired() {
+        let (broken, sound) = (json!({"metadata": 7}), json!({"metadata": {}, "spec": 1}));
+        let problem = update(&sound, &broken).problem.unwrap();
+        assert!(problem.message.starts_with("the object cannot be read"));
+        let repair = update(&broken, &sound);
+        assert!(repair.problem.is_none() && !repair.changes_nothing_judged);
+        assert_eq!(repair.review.object, sound);
     }
 
     #[test]
