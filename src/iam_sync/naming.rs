@@ -180,7 +180,7 @@ fn go_part(action: &str) -> Option<Part<'_>> {
 }
 
 pub fn is_name_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "_+=,.@-".contains(c)
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '+' | '=' | ',' | '.' | '@' | '-')
 }
 
 pub fn check(name: &str) -> Result<(), NameError> {

@@ -37,22 +37,25 @@ impl<'a> ArnPattern<'a> {
     /// Splits the text as it is. Unlike in an `Arn`, any field may be empty or hold a variable,
     /// whose own colons separate nothing.
     pub fn split(text: &'a str, dialect: Dialect) -> Self {
-        let mut in_variable = false;
-        let mut previous = ' ';
-        let is_separator = |c| {
-            match (previous, c) {
-                ('$', '{') => in_variable = dialect.variables,
-                (_, '}') => in_variable = false,
+        let mut fields = Vec::with_capacity(ARN_COLONS + 1);
+        let (mut start, mut in_variable, mut previous) = (0, false, b' ');
+        for (at, byte) in text.bytes().enumerate() {
+            match byte {
+                b'{' if previous == b'$' => in_variable = dialect.variables,
+                b'}' => in_variable = false,
+                b':' if !in_variable => {
+                    fields.extend(text.get(start..at).map(Cow::from));
+                    start = at + 1;
+                    if fields.len() == ARN_COLONS {
+                        break;
+                    }
+                }
                 _ => {}
             }
-            previous = c;
-            c == ':' && !in_variable
-        };
-        let fields = text.splitn(ARN_COLONS + 1, is_separator).map(Cow::from);
-        Self {
-            fields: fields.collect(),
-            dialect,
+            previous = byte;
         }
+        fields.extend(text.get(start..).map(Cow::from));
+        Self { fields, dialect }
     }
 
     pub fn completed(mut self) -> Self {
@@ -140,7 +143,7 @@ impl<'a> ArnPattern<'a> {
 
     /// One of its fields, with a `*` for each wildcard, variable and template.
     pub fn outline<'f>(&self, field: &'f str) -> Cow<'f, str> {
-        let is_plain = !field.contains(['?', '$', '{']);
+        let is_plain = !field.bytes().any(|byte| matches!(byte, b'?' | b'$' | b'{'));
         let parsed = (!is_plain).then(|| Pattern::new(field, Form::Like, self.dialect).ok());
         parsed.flatten().map_or(field.into(), |parsed| {
             let tokens = parsed.glob.tokens.iter();
@@ -163,8 +166,8 @@ impl<'a> ArnPattern<'a> {
 }
 
 fn may_stand_at(index: usize, outline: &str) -> bool {
-    let start = outline.split('*').next().unwrap_or_default();
-    let is_wild = outline.contains('*');
+    let start = outline.split(['*']).next().unwrap_or_default();
+    let is_wild = start.len() < outline.len();
     let may_start = |word: &str| start.starts_with(word) || (is_wild && word.starts_with(start));
     let is_word = || {
         let is_usual = |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*');

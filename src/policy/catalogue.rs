@@ -19,23 +19,25 @@ fn lines() -> impl Iterator<Item = (&'static str, &'static str)> {
 /// The service of an action that exists, and its resource types with commas between. `None` if it
 /// has none, and so is asked for on `*`.
 pub fn resource_types(action: &str) -> Option<(&'static str, &'static str)> {
-    let (service, _) = spelling(action)?.split_once(':')?;
-    let types = TYPES.get(NAMES.len() - at_or_after(action).len())?;
+    let position = position(action)?;
+    let ((service, _), types) = (NAMES.get(position)?.split_once(':')?, TYPES.get(position)?);
     (!types.is_empty()).then_some((service, types))
 }
 
 /// The actions whose names start with this lower-case text.
 pub fn starting_with(prefix: &str) -> &'static [&'static str] {
-    let rest = at_or_after(prefix);
-    let count =
-        rest.partition_point(|name| lowercase_bytes(name).take(prefix.len()).eq(prefix.bytes()));
-    rest.get(..count).unwrap_or_default()
+    let rest = NAMES.get(first_from(prefix)..).unwrap_or_default();
+    let has_prefix = |name: &&str| {
+        let start = name.as_bytes().get(..prefix.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    };
+    rest.get(..rest.partition_point(has_prefix))
+        .unwrap_or_default()
 }
 
 /// AWS's own spelling of an action that exists.
 pub fn spelling(action: &str) -> Option<&'static str> {
-    let name = at_or_after(action).first().copied();
-    name.filter(|name| name.eq_ignore_ascii_case(action))
+    NAMES.get(position(action)?).copied()
 }
 
 pub fn services() -> impl Iterator<Item = &'static str> {
@@ -44,12 +46,20 @@ pub fn services() -> impl Iterator<Item = &'static str> {
     groups.filter_map(move |group| service(group.first()?))
 }
 
-/// The names that sort at or after the text.
-fn at_or_after(text: &str) -> &'static [&'static str] {
-    let start = NAMES.partition_point(|name| lowercase_bytes(name).lt(lowercase_bytes(text)));
-    NAMES.get(start..).unwrap_or_default()
+fn position(action: &str) -> Option<usize> {
+    let position = first_from(action);
+    let name = NAMES.get(position)?;
+    name.eq_ignore_ascii_case(action).then_some(position)
 }
 
-fn lowercase_bytes(text: &str) -> impl Iterator<Item = u8> {
-    text.bytes().map(|byte| byte.to_ascii_lowercase())
+/// The position of the first name that does not sort before the text.
+fn first_from(text: &str) -> usize {
+    NAMES.partition_point(|name| {
+        // Most bytes are equal as they are written, which is quicker to see.
+        let mut pairs = name.bytes().zip(text.bytes());
+        match pairs.find(|(a, b)| a != b && !a.eq_ignore_ascii_case(b)) {
+            Some((a, b)) => a.to_ascii_lowercase() < b.to_ascii_lowercase(),
+            None => name.len() < text.len(),
+        }
+    })
 }

@@ -44,22 +44,31 @@ impl<'a> Ceiling<'a> {
         let role = role.on_real_resources();
         // Most roles pass without anything being set aside, which is quicker to show.
         let is_plain = self.grants.is_empty() && self.only.is_none();
+        let scope = Scope {
+            needs_no_example: true,
+            ..Scope::default()
+        };
         let first = if is_plain {
-            Question::Within.breaches(&role, &self.policy, 1, budget)
+            Question::Within.breaches_in(scope, &role, &self.policy, 1, budget)
         } else {
-            self.breaches_but(Vec::new(), &role, 1, budget)
+            self.breaches_but(Vec::new(), scope, &role, 1, budget)
         };
         if first.is_empty() {
             return first;
         }
         let impossible = impossible::requests(&role, &self.policy, budget);
-        self.breaches_but(impossible, &role, most, budget)
+        let scope = Scope {
+            place: Some(self.place),
+            ..Scope::default()
+        };
+        self.breaches_but(impossible, scope, &role, most, budget)
     }
 
     /// The breaches among the requests that none of `never_counted` applies to.
     fn breaches_but(
         &self,
         mut never_counted: Vec<Statement>,
+        examples: Scope,
         role: &Policy,
         most: usize,
         budget: &Budget,
@@ -90,7 +99,7 @@ impl<'a> Ceiling<'a> {
             let scope = Scope {
                 excused: &excused,
                 limits: &limits,
-                place: Some(self.place),
+                ..examples
             };
             for (part, reference) in &parts {
                 let mut found = Question::Within.breaches_in(scope, part, reference, most, budget);

@@ -83,6 +83,8 @@ pub(super) struct Scope<'a> {
     pub limits: &'a [Policy],
     /// Where examples should be set.
     pub place: Option<Place<'a>>,
+    /// Set when it matters only whether there is a failure.
+    pub needs_no_example: bool,
 }
 
 pub(super) struct Comparison<'a> {
@@ -128,7 +130,12 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn in_scope(self, scope: Scope<'a>) -> Self {
-        Self { scope, ..self }
+        let in_scope = Self { scope, ..self };
+        if scope.needs_no_example {
+            in_scope.without_examples()
+        } else {
+            in_scope
+        }
     }
 
     pub fn answer(&self) -> Answer {
@@ -224,6 +231,11 @@ impl<'a> Comparison<'a> {
         let mut best = None;
         for met in may_escape.then_some(None).into_iter().chain(met) {
             let (position, against) = met.unzip();
+            if (against.zip(action))
+                .is_some_and(|(it, action)| it.action.trivially_fails(&action.glob, self.budget))
+            {
+                continue;
+            }
             let search = progress.searches.entry(position).or_insert_with(|| {
                 let excluded = if within && met.is_some() {
                     &lists.own_denies

@@ -54,14 +54,16 @@ impl Constraint {
             && (ours().any(|ours| ours == glob) || ours().any(|ours| ours.covers(glob, budget)))
     }
 
+    /// Whether it passes no value that the glob matches.
+    pub(super) fn trivially_fails(&self, glob: &Glob, budget: &Budget) -> bool {
+        let mut ours = self.patterns().iter();
+        !self.negated
+            && budget.spend(2 + self.patterns().len() / 2)
+            && !ours.any(|ours| ours.glob.may_overlap(glob, budget))
+    }
+
     pub(super) fn trivially_misses(&self, other: &Self, budget: &Budget) -> bool {
-        let misses = |theirs: &Pattern| {
-            budget.spend(2 + self.patterns().len() / 2)
-                && !self
-                    .patterns()
-                    .iter()
-                    .any(|ours| ours.glob.may_overlap(&theirs.glob, budget))
-        };
+        let misses = |theirs: &Pattern| self.trivially_fails(&theirs.glob, budget);
         !self.negated && !other.negated && other.patterns().iter().all(misses)
     }
 

@@ -1,6 +1,9 @@
 //! The forms that AWS's ARNs take, with `*` for each part that varies.
 
-use std::sync::{LazyLock, OnceLock};
+use std::{
+    collections::HashMap,
+    sync::{LazyLock, OnceLock},
+};
 
 use super::pattern::{Form, Pattern};
 
@@ -15,13 +18,20 @@ static FORMATS: LazyLock<Vec<Format>> = LazyLock::new(|| {
     formats
 });
 
+static BY_SERVICE: LazyLock<HashMap<&str, &[Format]>> = LazyLock::new(|| {
+    let groups = FORMATS.chunk_by(|a, b| a.service == b.service);
+    let named = groups.filter_map(|group| Some((group.first()?.service, group)));
+    named.filter(|(service, _)| *service != "*").collect()
+});
+
 pub struct Format {
     pub service: &'static str,
     pub region: &'static str,
     pub account: &'static str,
     pub name: &'static str,
     /// `SERVICE/TYPE` for each service whose actions take such a resource, with commas between.
-    types: &'static str,
+    listed_types: &'static str,
+    types: OnceLock<Box<[(&'static str, &'static str)]>>,
     pattern: OnceLock<Box<Pattern>>,
 }
 
@@ -31,12 +41,7 @@ pub fn all() -> &'static [Format] {
 
 /// There are none for a service that is unknown, or written with a wildcard.
 pub fn for_service(service: &str) -> &'static [Format] {
-    if service == "*" {
-        return &[];
-    }
-    let start = FORMATS.partition_point(|format| format.service < service);
-    let end = FORMATS.partition_point(|format| format.service <= service);
-    FORMATS.get(start..end).unwrap_or_default()
+    BY_SERVICE.get(service).copied().unwrap_or_default()
 }
 
 /// The formats that stand for a resource of any service.
@@ -53,14 +58,15 @@ impl Format {
             region: fields.next()?,
             account: fields.next()?,
             name: fields.next()?,
-            types,
+            listed_types: types,
+            types: OnceLock::new(),
             pattern: OnceLock::new(),
         })
     }
 
     /// The resource type that starts the name, such as `table/`. A bucket or a queue has none.
     pub fn head(&self) -> &'static str {
-        self.name.split('*').next().unwrap_or_default()
+        self.name.split(['*']).next().unwrap_or_default()
     }
 
     /// Whether the name starts with this format's resource type.
@@ -74,7 +80,15 @@ impl Format {
 
     /// Each service that takes it, with the name that the service gives the type.
     pub fn types(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        self.types.split(',').filter_map(|it| it.split_once('/'))
+        let listed = self.listed_types.split(',');
+        let read = || listed.filter_map(|it| it.split_once('/')).collect();
+        self.types.get_or_init(read).iter().copied()
+    }
+
+    /// The names that one service gives the type.
+    pub fn types_in(&self, service: &str) -> impl Iterator<Item = &'static str> {
+        let own = self.types().filter(move |(user, _)| *user == service);
+        own.map(|(_, name)| name)
     }
 
     /// Matches every ARN of this format, in any partition.

@@ -50,15 +50,20 @@ pub struct Glob {
 
 impl Glob {
     pub fn new(tokens: Vec<Token>, variables: Vec<Variable>, loose: Option<Form>) -> Self {
-        let colon = tokens.iter().position(|token| *token == COLON);
-        let is_fixed = |tokens: &[Token]| tokens.iter().all(|token| token.char().is_some());
-        let service = colon
-            .and_then(|colon| tokens.get(..colon))
-            .filter(|name| is_fixed(name));
+        // One pass, as a verdict makes dozens of globs.
+        let (mut hash, mut is_literal, mut services) = (EMPTY_HASH, true, None);
+        for token in &tokens {
+            let c = token.char();
+            if c == Some(':') && services.is_none() {
+                services = Some(is_literal.then(|| 1 << (digest(hash) >> 58)));
+            }
+            is_literal &= c.is_some();
+            hash = hash_with(hash, c);
+        }
         Self {
-            services: service.map_or(u64::MAX, |name| 1 << (digest(name) >> 58)),
-            is_literal: is_fixed(&tokens),
-            digest: digest(&tokens),
+            services: services.flatten().unwrap_or(u64::MAX),
+            is_literal,
+            digest: digest(hash),
             tokens,
             variables,
             loose,
@@ -66,9 +71,7 @@ impl Glob {
     }
 
     pub fn literal(text: &str) -> Self {
-        let mut tokens = Vec::with_capacity(text.len());
-        tokens.extend(text.chars().map(Token::Char));
-        Self::new(tokens, Vec::new(), None)
+        Self::new(tokens_of(text, Token::Char), Vec::new(), None)
     }
 
     pub fn anything() -> Self {
@@ -270,6 +273,15 @@ impl Token {
     }
 }
 
+/// A token for each character. ASCII is the usual case, and needs no decoding.
+pub fn tokens_of(text: &str, token: impl Fn(char) -> Token) -> Vec<Token> {
+    if text.is_ascii() {
+        text.bytes().map(|byte| token(byte.into())).collect()
+    } else {
+        text.chars().map(token).collect()
+    }
+}
+
 /// The lower case of a letter that pairs one to one with its capital; anything else as it is.
 pub fn lower(c: char) -> char {
     if c.is_ascii() {
@@ -294,12 +306,14 @@ pub fn lowered(text: &str) -> String {
     }
 }
 
+const EMPTY_HASH: u64 = 0xcbf2_9ce4_8422_2325;
+
 /// FNV-1a, which is the same in every run, so that step counts are too.
-fn digest(tokens: &[Token]) -> u64 {
-    let hash = tokens
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, token| {
-            (hash ^ token.char().map_or(0, u64::from)).wrapping_mul(0x100_0000_01b3)
-        });
+fn hash_with(hash: u64, c: Option<char>) -> u64 {
+    (hash ^ c.map_or(0, u64::from)).wrapping_mul(0x100_0000_01b3)
+}
+
+/// Spreads a hash over the high bits.
+fn digest(hash: u64) -> u64 {
     hash.wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

@@ -28,9 +28,8 @@ impl ResourceTypes {
     }
 
     fn lists(self, format: &Format) -> bool {
-        let is_listed = |name| self.1.split(',').any(|listed| listed == name);
-        let mut types = format.types();
-        types.any(|(service, name)| service == self.0 && is_listed(name))
+        let is_listed = |name| self.1.split([',']).any(|listed| listed == name);
+        format.types_in(self.0).any(is_listed)
     }
 
     /// The listed formats that belong to the action's own service, or to IAM.
@@ -43,9 +42,8 @@ impl ResourceTypes {
     /// The catalogue is least complete where a service takes another's resources, so each of its
     /// actions may take all of those.
     fn may_take(self, format: &Format) -> bool {
-        let is_unsure =
-            |(service, name)| service == self.0 && (name == "*" || service != format.service);
-        self.lists(format) || format.types().any(is_unsure)
+        let is_unsure = |name| name == "*" || self.0 != format.service;
+        self.lists(format) || format.types_in(self.0).any(is_unsure)
     }
 
     /// The resources, of these formats, that the action cannot be used on. Each is a list to match

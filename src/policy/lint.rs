@@ -143,7 +143,7 @@ fn invalid(path: FieldPath, message: impl Into<String>) -> Finding {
 
 fn characters(value: &Value, at: &dyn Fn() -> FieldPath, findings: &mut Vec<Finding>) {
     let check = |text: &str, at: &dyn Fn() -> FieldPath, made: usize| {
-        if made >= MOST_PROBLEMS {
+        if made >= MOST_PROBLEMS || text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return None;
         }
         let odd = (text.chars()).find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{ff}'))?;
@@ -197,14 +197,15 @@ fn sids<'a>(document: &'a Value, policy: &'a Policy) -> impl Iterator<Item = Fin
 }
 
 pub(super) fn is_action(text: &str) -> bool {
-    let made_of = |part: &str, marks: &[u8]| {
-        !part.is_empty()
-            && part
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || marks.contains(&b))
+    let in_service = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'.');
+    let in_name = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'*' | b'?' | b'-' | b'_');
+    let named = |(service, name): (&str, &str)| {
+        !service.is_empty()
+            && !name.is_empty()
+            && service.bytes().all(in_service)
+            && name.bytes().all(in_name)
     };
-    let named = |(service, name)| made_of(service, b"-.") && made_of(name, b"*?-_");
-    text == "*" || text.split_once(':').is_some_and(named)
+    text == "*" || text.split_once([':']).is_some_and(named)
 }
 
 fn early_fields(resource: &Pattern) -> [&[Token]; ARN_COLONS] {

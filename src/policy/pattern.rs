@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::glob::{COLON, Glob, Token, Variable, lower, lowered};
+use super::glob::{COLON, Glob, Token, Variable, lower, lowered, tokens_of};
 use crate::model::Budget;
 
 /// How an entry's text is read.
@@ -93,6 +93,12 @@ pub enum PatternError {
 
 impl Pattern {
     pub fn new(text: &str, form: Form, dialect: Dialect) -> Result<Self, PatternError> {
+        if !text.contains('{') {
+            return Ok(Self {
+                dialect,
+                ..Self::plain(text, form)
+            });
+        }
         let (tokens, variables) = tokenize(text, form, dialect)?;
         Ok(Self {
             text: text.to_owned(),
@@ -104,7 +110,7 @@ impl Pattern {
 
     /// A pattern without variables or templates. Any text is a valid one.
     pub fn plain(text: &str, form: Form) -> Self {
-        let mut tokens: Vec<_> = text.chars().map(|c| form.token(c)).collect();
+        let mut tokens = tokens_of(text, |c| form.token(c));
         form.keep_from_colons(&mut tokens);
         Self {
             text: text.to_owned(),
@@ -342,7 +348,8 @@ fn hole(variables: &mut Vec<Variable>, variable: Variable) -> Token {
 }
 
 fn colons(tokens: &[Token]) -> usize {
-    tokens.iter().filter(|token| **token == COLON).count()
+    let is_colon = |token: &&Token| matches!(**token, COLON);
+    tokens.iter().filter(is_colon).count()
 }
 
 /// Completes a short ARN, and keeps an ARN operator's wildcards inside their fields.

@@ -71,13 +71,18 @@ impl<'a> TemplateValues<'a> {
     }
 
     fn text(&self, text: &str) -> String {
-        let known = TEMPLATES
-            .into_iter()
-            .zip(self.plain)
-            .filter(|(name, _)| text.contains(name));
-        known.fold(text.to_owned(), |text, (name, value)| {
-            text.replace(name, value.unwrap_or(name))
-        })
+        let (mut filled, mut rest) = (String::with_capacity(2 * text.len()), text);
+        while let Some((before, after)) = rest.split_once('{') {
+            filled += before;
+            let mut known = TEMPLATES.into_iter().zip(self.plain);
+            let found = known.find_map(|(name, value)| {
+                Some((value?, after.strip_prefix(name.strip_prefix('{')?)?))
+            });
+            let (value, after) = found.unwrap_or(("{", after));
+            filled += value;
+            rest = after;
+        }
+        filled + rest
     }
 
     fn fill_constraint(&self, constraint: &Arc<Constraint>) -> Arc<Constraint> {

@@ -18,6 +18,7 @@ pub use self::{
 };
 use super::{
     compare::{Comparison, Question},
+    pattern::{Form, Pattern},
     statement::{Constraint, Policy, Statement},
     widen::widen,
 };
@@ -54,6 +55,8 @@ pub struct Escalation {
 
 /// What is asked of a policy about one action.
 struct Action {
+    /// As in `Glob::services`.
+    services: u64,
     /// Allows this action alone, wherever it is a step of a path.
     anywhere: Policy,
     /// Allows it on the resources that no confined grant reaches. `None` unless it is in a path
@@ -68,6 +71,7 @@ static ACTIONS: LazyLock<BTreeMap<&'static str, Action>> = LazyLock::new(|| {
     for path in EscalationPath::all() {
         for name in path.actions() {
             let action = actions.entry(name).or_insert_with(|| Action {
+                services: Pattern::plain(name, Form::Action).glob.services,
                 anywhere: allowing(name, confined::target_resources(name)),
                 unnamed: None,
                 is_partial: false,
@@ -142,7 +146,7 @@ impl EscalationActions {
     fn within(policy: &Policy, scope: &EscalationScope, budget: &Budget) -> Self {
         let services = policy.services();
         let touched = ACTIONS.iter().filter(|(_, action)| {
-            action.anywhere.services() & services != 0
+            action.services & services != 0
                 && policy.allows().any(|s| action.is_named_by(s, budget))
         });
         let touched: Vec<_> = touched.collect();
@@ -268,13 +272,15 @@ fn widest_reading(policy: &Policy, scope: &EscalationScope) -> Policy {
 impl Action {
     /// Whether the statement's actions include this one. It is true once the budget is spent.
     fn is_named_by(&self, statement: &Statement, budget: &Budget) -> bool {
+        if statement.services & self.services == 0 {
+            return false;
+        }
         let ours = self.anywhere.allows().flat_map(|s| s.action.patterns());
         let is_listed = ours.map(|ours| &ours.glob).any(|ours| {
             let mut entries = statement.action.patterns().iter();
             entries.any(|entry| entry.glob.covers(ours, budget))
         });
-        statement.services & self.anywhere.services() != 0
-            && (is_listed != statement.action.negated || budget.is_spent())
+        is_listed != statement.action.negated || budget.is_spent()
     }
 
     /// How the policy allows it, and by which entry.

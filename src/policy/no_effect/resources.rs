@@ -43,40 +43,43 @@ const ON_KEYS: &str = "kms:encrypt kms:decrypt kms:reencrypt kms:generatedatakey
 const ON_ROLES: &str = "iam:passrole";
 
 /// What a statement's actions can be used on.
-pub struct Actions {
-    /// `None` if they may be of any service.
-    services: Option<BTreeSet<String>>,
-    only_on_objects: bool,
-    only_on_buckets: bool,
-    only_on_keys: bool,
-    only_on_roles: bool,
+pub struct Actions<'a> {
+    entries: &'a [Pattern],
+    /// False if they may be of any service.
+    have_known_services: bool,
 }
 
-impl Actions {
-    pub fn new(statement: &Statement) -> Self {
-        let entries = statement.action.patterns().iter();
-        let actions: Vec<_> = entries.map(|action| action.text.to_lowercase()).collect();
-        let service_of = |action: &str| {
-            let (service, _) = action.split_once(':')?;
-            (!service.contains(['*', '?'])).then(|| service.to_owned())
-        };
-        let services: Option<BTreeSet<_>> = actions.iter().map(|it| service_of(it)).collect();
-        let services =
-            services.filter(|_| !statement.action.negated && !statement.resource.negated);
-        let are_all = |service: &str, starts: &str| {
-            let mut own = actions.iter().filter(|action| action.starts_with(service));
-            let is_listed = |action: &String| starts.split(' ').any(|it| action.starts_with(it));
-            services.is_some() && own.clone().next().is_some() && own.all(is_listed)
-        };
+impl<'a> Actions<'a> {
+    pub fn new(statement: &'a Statement) -> Self {
+        let entries = statement.action.patterns();
+        let has_service = |entry: &Pattern| service_of(entry).is_some();
         Self {
-            only_on_objects: are_all("s3:", ON_OBJECTS),
-            only_on_buckets: are_all("s3:", ON_BUCKETS),
-            only_on_keys: are_all("kms:", ON_KEYS),
-            // STS's actions take a role too, and other services' may take what is not one.
-            only_on_roles: are_all("", ON_ROLES),
-            services,
+            entries,
+            have_known_services: !statement.action.negated
+                && !statement.resource.negated
+                && entries.iter().all(has_service),
         }
     }
+
+    /// In lower case, and perhaps repeated.
+    fn services(&self) -> impl Iterator<Item = String> {
+        self.entries
+            .iter()
+            .filter_map(service_of)
+            .map(str::to_lowercase)
+    }
+
+    /// Whether it has actions of the service, and all of those start in one of these ways.
+    fn are_all(&self, service: &str, starts: &str) -> bool {
+        let actions = self.entries.iter().map(|it| it.text.to_lowercase());
+        let mut own = actions.filter(|it| it.starts_with(service)).peekable();
+        own.peek().is_some() && own.all(|action| starts.split(' ').any(|it| action.starts_with(it)))
+    }
+}
+
+fn service_of(action: &Pattern) -> Option<&str> {
+    let (service, _) = action.text.split_once([':'])?;
+    (!service.contains(['*', '?'])).then_some(service)
 }
 
 /// Why the pattern matches no resource, or matches only by a wildcard that leaves its field.
@@ -158,6 +161,9 @@ pub fn principal_pattern_problem(pattern: &Pattern) -> Option<String> {
 
 /// IAM refuses a policy with one of its own ARNs whose resource type is not written out.
 pub fn iam_path_problem(pattern: &Pattern) -> Option<String> {
+    if !pattern.text.contains(":iam") {
+        return None;
+    }
     let arn = ArnPattern::new(pattern);
     let is_typed = |format: &Format| format.is_type_of(arn.name());
     let is_odd = arn.service() == "iam"
@@ -226,7 +232,7 @@ fn format_problem(arn: &ArnPattern, name: &str, formats: &[Format]) -> Option<St
 
 fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
     let odd = |name: &str, what: &str| {
-        let is_usual = |c: &char| c.is_ascii_alphanumeric() || "-_.*".contains(*c);
+        let is_usual = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '*');
         let odd = name.chars().find(|c| !is_usual(c))?;
         Some(format!("matches nothing, as no {what}'s name has {odd:?}"))
     };
@@ -256,34 +262,38 @@ fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
 }
 
 fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<String> {
-    let services = actions.services.as_ref()?;
+    if !actions.have_known_services {
+        return None;
+    }
     let service = arn.service();
-    let mut users = formats::for_service(service)
-        .iter()
-        .chain(formats::of_any_service())
-        .flat_map(Format::users);
-    // Some services have actions and no formats, so what those take is not known.
-    let is_listed = |service: &String| !formats::for_service(service).is_empty();
-    if !services.contains(service)
-        && !users.any(|user| services.contains(user))
-        && services.iter().all(is_listed)
-    {
+    let is_taken_by_others = || {
+        let services: BTreeSet<_> = actions.services().collect();
+        let formats = formats::for_service(service).iter();
+        let mut users = formats
+            .chain(formats::of_any_service())
+            .flat_map(Format::users);
+        // Some services have actions and no formats, so what those take is not known.
+        let is_unlisted = |service: &String| formats::for_service(service).is_empty();
+        users.any(|user| services.contains(user)) || services.iter().any(is_unlisted)
+    };
+    if !actions.services().any(|own| own == service) && !is_taken_by_others() {
         return Some(format!(
             "is a resource of {service}, which none of the statement's actions takes"
         ));
     }
     let is_bucket_or_object = service == "s3" && arn.account().is_empty();
-    if is_bucket_or_object && actions.only_on_objects && !name.contains(['/', '*']) {
+    if is_bucket_or_object && !name.contains(['/', '*']) && actions.are_all("s3:", ON_OBJECTS) {
         Some("is a bucket, and the statement's actions take objects; add /* for those".into())
-    } else if is_bucket_or_object && actions.only_on_buckets && name.contains('/') {
+    } else if is_bucket_or_object && name.contains('/') && actions.are_all("s3:", ON_BUCKETS) {
         Some("names objects, and the statement's actions take a bucket; end it before the /".into())
-    } else if service == "kms" && actions.only_on_keys && name.starts_with("alias/") {
+    } else if service == "kms" && name.starts_with("alias/") && actions.are_all("kms:", ON_KEYS) {
         Some(
             "is an alias, and the statement's actions take a key; name the key, or use the \
              condition key kms:ResourceAliases"
                 .into(),
         )
-    } else if actions.only_on_roles && !may_start_with(name, "role/") {
+    } else if !may_start_with(name, "role/") && actions.are_all("", ON_ROLES) {
+        // STS's actions take a role too, and other services' may take what is not one.
         Some("is no role, and only a role can be passed".into())
     } else {
         None
@@ -297,7 +307,7 @@ fn has_text(arn: &ArnPattern, field: &str) -> bool {
 
 /// Whether some text that the outline matches starts with `start`.
 fn may_start_with(outline: &str, start: &str) -> bool {
-    match outline.split_once('*') {
+    match outline.split_once(['*']) {
         Some((fixed, _)) => fixed.starts_with(start) || start.starts_with(fixed),
         None => outline.starts_with(start),
     }
