@@ -21,7 +21,7 @@ pub fn role(namespace: &str, name: &str) -> ParsedIamrole {
 
 pub fn annotated(mut role: ParsedIamrole, name: &str, value: &str) -> ParsedIamrole {
     role.annotations.insert(name.into(), value.into());
-    role
+    role.with_account_bits()
 }
 
 pub fn created_at(mut role: ParsedIamrole, second: i64) -> ParsedIamrole {

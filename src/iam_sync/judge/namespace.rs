@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::holders::Holders;
 use crate::{
     policy::EscalationScope,
-    role::iamrole::parsed::{POD_IDENTITY, ParsedIamrole, SERVICE_ACCOUNTS},
+    role::iamrole::parsed::{POD_IDENTITY, ParsedIamrole, SERVICE_ACCOUNTS, account_bit},
 };
 
 /// Cheap to make, as each index is built when it is first needed. It remembers which roles are
@@ -87,8 +87,10 @@ impl NamespaceRoles {
     ) -> Option<&ParsedIamrole> {
         let Some(files) = &self.files else {
             // In a cluster only admission asks, and one scan costs less than an index.
+            let bit = account_bit(name);
             return self.roles.iter().map(Arc::as_ref).find(|role| {
-                role.key.name != except
+                role.account_bits & bit != 0
+                    && role.key.name != except
                     && role.may_hold_a_role()
                     && role.lists_account(annotation, name)
             });

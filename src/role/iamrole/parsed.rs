@@ -1,6 +1,9 @@
 //! What an Iamrole says, whether it came from a watch, an admission request or a file.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -48,6 +51,8 @@ pub struct ParsedIamrole {
     /// Of labels and annotations, only those that Portreeve reads or a role's name could use.
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    /// The `account_bit` of each ServiceAccount in the annotations.
+    pub account_bits: u64,
     pub spec: Result<Spec, Finding>,
     pub recorded: RecordedStatus,
     pub escalation: SpecActions,
@@ -183,7 +188,7 @@ impl ParsedIamrole {
             kept.insert(name.to_owned(), value.into_owned());
         }
         let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
-        Self {
+        let role = Self {
             key,
             uid: None,
             generation: None,
@@ -192,6 +197,7 @@ impl ParsedIamrole {
             has_finalizer: false,
             labels: for_role_names(labels),
             annotations: kept,
+            account_bits: 0,
             spec,
             recorded: RecordedStatus {
                 state: given(&status.state),
@@ -211,7 +217,16 @@ impl ParsedIamrole {
                     .map(EscalationActions::from_record),
             },
             escalation: SpecActions::default(),
-        }
+        };
+        role.with_account_bits()
+    }
+
+    /// To be called after any change to the annotations.
+    pub fn with_account_bits(mut self) -> Self {
+        let lists = [SERVICE_ACCOUNTS, POD_IDENTITY].map(|it| self.listed_accounts(it));
+        let bits = lists.into_iter().flatten().map(account_bit);
+        self.account_bits = bits.fold(0, |all, bit| all | bit);
+        self
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
@@ -296,6 +311,11 @@ impl ParsedIamrole {
             &self.key.name,
         )
     }
+}
+
+/// One of 64, by the name. It rules out most of a namespace's roles without reading their annotations.
+pub fn account_bit(name: &str) -> u64 {
+    1 << (BuildHasherDefault::<DefaultHasher>::new().hash_one(name) % 64)
 }
 
 /// `None` for an annotation that Portreeve gives no meaning.
