@@ -66,17 +66,8 @@ impl Digests {
     }
 }
 
-/// Removes what the cluster writes about an object, as opposed to what its author wrote.
-pub fn strip_server_fields(object: &mut Value) {
-    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-        for field in ["generation", "managedFields", "resourceVersion"] {
-            metadata.remove(field);
-        }
-    }
-    if let Value::Object(fields) = object {
-        fields.remove("status");
-    }
-}
+/// What the cluster writes in an object's metadata, as opposed to what its author wrote.
+pub const SERVER_METADATA: [&str; 3] = ["generation", "managedFields", "resourceVersion"];
 
 const POD_FIELDS: &str = "automountServiceAccountToken hostAliases hostIPC hostNetwork hostPID \
     securityContext volumes";
@@ -159,8 +150,7 @@ mod tests {
     use crate::audit::checks::tests::{hardened, patched};
 
     fn changes(patch: Value) -> [bool; 3] {
-        let digests = |mut object| {
-            strip_server_fields(&mut object);
+        let digests = |mut object: Value| {
             let before = object.clone();
             let digests = Digests::from_object(&mut object);
             assert_eq!(object, before);
@@ -178,8 +168,6 @@ mod tests {
     fn each_digest_moves_only_with_what_its_checks_read() {
         let template = |patch: Value| json!({"spec": {"template": patch}});
         let annotated = |name: &str| json!({"metadata": {"annotations": {name: "x"}}});
-        let bookkeeping = json!({"status": {"replicas": 1}, "metadata": {"resourceVersion": "9"}});
-        assert_eq!(changes(bookkeeping), [false; 3]);
         assert_eq!(changes(annotated("example.com/seen")), [false, false, true]);
         assert_eq!(
             changes(json!({"spec": {"replicas": 7}})),

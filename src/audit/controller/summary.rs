@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     audit::{
-        digest::{Digest, Digests},
+        digest::{Digest, Digests, SERVER_METADATA},
         kinds::{Kind, controller, is_skipped},
         limits::{LONGEST_NAME, is_large, too_large},
         names::{Fingerprint, Target, is_ours, map_value, report_target},
@@ -86,7 +86,7 @@ fn parse(kind: &Kind, raw: &Raw) -> anyhow::Result<(Size, Value)> {
     for field in ["apiVersion", "kind", "status"] {
         unparsed.body.0.remove(field);
     }
-    for field in ["generation", "resourceVersion"] {
+    for field in SERVER_METADATA {
         unparsed.metadata.0.remove(field);
     }
     let size = unparsed.size();

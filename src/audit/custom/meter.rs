@@ -41,8 +41,7 @@ pub struct Meter(Arc<Mutex<Budget>>);
 
 impl Meter {
     pub fn attach(context: &mut Context) -> Result<Self, DeclarationError> {
-        // A budget is spent once nothing is left, and a check may take all of `BUDGET`.
-        let meter = Self(Arc::new(Mutex::new(Budget::of(BUDGET + 1))));
+        let meter = Self(Arc::new(Mutex::new(Budget::of(0))));
         let costs: [(&str, Cost); 4] = [
             (COPY, |value, _| steps(value)),
             (LOOK_IN, |value, _| {
@@ -63,6 +62,12 @@ impl Meter {
             context.add_function(name, meter.clone().charging(cost))?;
         }
         Ok(meter)
+    }
+
+    /// Each check starts with a whole budget.
+    pub fn refill(&self) {
+        // A budget is spent once nothing is left, and a check may take all of `BUDGET`.
+        *self.0.lock() = Budget::of(BUDGET + 1);
     }
 
     pub fn is_spent(&self) -> bool {

@@ -5,8 +5,8 @@ mod rewrite;
 
 use std::{
     collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
-    thread,
 };
 
 use anyhow::{anyhow, bail, ensure};
@@ -20,13 +20,19 @@ use cel::{
 use serde_json::Value;
 
 use self::meter::{BUDGET, Meter};
-use super::{config::CustomCheck, digest::strip_server_fields, failure::Failure};
+use super::{config::CustomCheck, digest::SERVER_METADATA, failure::Failure};
 use crate::model::{Rule, shortened};
 
 const LONGEST_SOURCE: usize = 4096;
 const DEEPEST_SOURCE: u16 = 24;
 /// At the depths allowed, an unoptimized build of the CEL crate overflows an ordinary stack.
 const STACK: usize = 16 << 20;
+/// An optimized evaluation needs a small part of that, so it can use its caller's stack.
+const STACK_TO_EVALUATE: usize = if cfg!(debug_assertions) {
+    STACK
+} else {
+    1 << 20
+};
 
 static ENV: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -36,7 +42,6 @@ static ENV: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new(|| {
 
 pub struct CompiledCheck {
     pub source: CustomCheck,
-    env: Arc<Env>,
     metered: IdedExpr,
 }
 
@@ -47,18 +52,16 @@ impl CompiledCheck {
             "the limit is {LONGEST_SOURCE} bytes; split it into several checks"
         );
         let env = ENV.clone()?;
-        let parsed = on_a_large_stack(|| parse(&env, &source.fails_when))?;
+        let parsed = with_stack(STACK, || parse(&env, &source.fails_when))?;
         Ok(Self {
             source: source.clone(),
-            env,
             metered: rewrite::metered(parsed)?,
         })
     }
 
     /// A check that cannot be evaluated fails, and says why.
     pub fn run_all<'a>(checks: impl Iterator<Item = &'a Self>, object: &Value) -> Vec<Failure> {
-        let mut object = object.clone();
-        strip_server_fields(&mut object);
+        let prepared = context_for(object);
         let judge = |check: &Self| {
             let CustomCheck {
                 id,
@@ -66,7 +69,11 @@ impl CompiledCheck {
                 message,
                 ..
             } = &check.source;
-            let text = match on_a_large_stack(|| check.fails(&object)) {
+            let fails = || match &prepared {
+                Ok((context, meter)) => check.fails(context, meter),
+                Err(error) => bail!("{error}"),
+            };
+            let text = match with_stack(STACK_TO_EVALUATE, fails) {
                 Ok(false) => return None,
                 Ok(true) => message.clone(),
                 Err(why) => format!("the check could not be evaluated: {why}"),
@@ -81,10 +88,8 @@ impl CompiledCheck {
         checks.filter_map(judge).collect()
     }
 
-    fn fails(&self, object: &Value) -> anyhow::Result<bool> {
-        let mut context = Context::with_env(self.env.clone());
-        let meter = Meter::attach(&mut context)?;
-        context.add_variable_as_val("object", to_cel(object));
+    fn fails(&self, context: &Context, meter: &Meter) -> anyhow::Result<bool> {
+        meter.refill();
         let result = context.resolve(&self.metered);
         // `||` and `exists` can absorb the meter's error, so ask the meter itself.
         ensure!(
@@ -94,10 +99,14 @@ impl CompiledCheck {
         match result {
             Ok(cel::Value::Bool(fails)) => Ok(fails),
             Ok(other) => bail!("it gives a {}, not true or false", other.type_of()),
-            Err(ExecutionError::NoSuchKey(key)) => bail!(
-                "there is no field {:?}; guard it with has()",
-                shortened(&key, 100)
-            ),
+            Err(ExecutionError::NoSuchKey(key)) if self.source.fails_when.contains(&**key) => {
+                bail!(
+                    "there is no field {:?}; guard it with has()",
+                    shortened(&key, 100)
+                )
+            }
+            // This key was worked out from the object, so it may be a ConfigMap's value.
+            Err(ExecutionError::NoSuchKey(_)) => bail!("a map lacks a key; guard it with in"),
             Err(ExecutionError::NoSuchOverload(error)) => bail!("{error}"),
             // The other errors quote the values involved, which may be a ConfigMap's.
             Err(_) => bail!("an operator or a function was given a value that it cannot take"),
@@ -105,16 +114,26 @@ impl CompiledCheck {
     }
 }
 
-fn on_a_large_stack<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new()
-            .stack_size(STACK)
-            .spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| anyhow!("cannot start a thread for CEL: {error}"))?;
-        thread
-            .join()
-            .map_err(|_| anyhow!("the CEL library broke on this expression"))?
-    })
+/// All of an object's checks share one, as making it costs more than most checks do.
+fn context_for<'a>(object: &'a Value) -> Result<(Context<'a, 'a>, Meter), DeclarationError> {
+    let mut context = Context::with_env(ENV.clone()?);
+    let meter = Meter::attach(&mut context)?;
+    let authored = |(name, value): (&'a str, &'a Value)| match (name, value) {
+        ("status", _) => None,
+        ("metadata", Value::Object(_)) => {
+            let kept = set_fields(value).filter(|(name, _)| !SERVER_METADATA.contains(name));
+            Some((name, to_map(kept.map(|(name, it)| (name, to_cel(it))))))
+        }
+        _ => Some((name, to_cel(value))),
+    };
+    context.add_variable_as_val("object", to_map(set_fields(object).filter_map(authored)));
+    Ok((context, meter))
+}
+
+/// Runs `work` with at least this many bytes of stack.
+fn with_stack<T>(bytes: usize, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    catch_unwind(AssertUnwindSafe(|| stacker::maybe_grow(bytes, STACK, work)))
+        .map_err(|_| anyhow!("the CEL library broke on this expression"))?
 }
 
 fn parse(env: &Env, source: &str) -> anyhow::Result<IdedExpr> {
@@ -142,13 +161,19 @@ fn to_cel(value: &Value) -> Box<dyn Val + '_> {
         Value::Array(items) => {
             Box::new(CelList::from(items.iter().map(to_cel).collect::<Vec<_>>()))
         }
-        Value::Object(fields) => {
-            // The API server drops null fields, so `has()` must not see them in a file.
-            let set = fields.iter().filter(|(_, value)| !value.is_null());
-            let entries = set.map(|(key, value)| (CelMapKey::from(key.as_str()), to_cel(value)));
-            Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
-        }
+        Value::Object(_) => to_map(set_fields(value).map(|(name, it)| (name, to_cel(it)))),
     }
+}
+
+/// The API server drops null fields, so `has()` must not see them in a file.
+fn set_fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter_map(|(name, value)| (!value.is_null()).then_some((name.as_str(), value)))
+}
+
+fn to_map<'a>(fields: impl Iterator<Item = (&'a str, Box<dyn Val + 'a>)>) -> Box<dyn Val + 'a> {
+    let entries = fields.map(|(name, value)| (CelMapKey::from(name), value));
+    Box::new(CelMap::from(entries.collect::<HashMap<_, _>>()))
 }
 
 #[cfg(test)]

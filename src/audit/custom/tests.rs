@@ -71,6 +71,27 @@ fn costly_checks_run_out_of_steps_whatever_absorbs_the_error() {
 }
 
 #[test]
+fn a_check_that_runs_out_of_steps_leaves_the_next_its_own() {
+    let costly = "object.list.exists(a, object.list.exists(b, false))";
+    let checks = [costly, "object.list.exists(a, a == 2)"].map(|it| compile(it).unwrap());
+    let failures = CompiledCheck::run_all(checks.iter(), &json!({"list": vec![1; 2000]}));
+    assert_eq!(failures.len(), 1);
+    assert!(
+        failures[0]
+            .finding
+            .message
+            .contains("limit of 1000000 steps")
+    );
+}
+
+#[test]
+fn a_check_sees_nothing_that_the_server_changes_by_itself() {
+    let object = json!({"metadata": {"name": "a", "generation": 2, "labels": null}, "status": {}});
+    let source = "object == {'metadata': {'name': 'a'}}";
+    assert_eq!(message(source, &object).as_deref(), Some("fails"));
+}
+
+#[test]
 fn a_large_config_map_fits_the_budget() {
     let data: Value = (0..2000)
         .map(|n| (format!("key{n}"), json!("v".repeat(400))))
@@ -84,6 +105,7 @@ fn a_check_without_a_verdict_fails_and_quotes_no_value() {
     let object = json!({"data": {"a": "hunter2"}, "status": {"ready": true}});
     for (source, expected) in [
         ("object.status.ready", "there is no field \"status\""),
+        ("object.data[object.data.a] == ''", "a map lacks a key"),
         ("object.data.a", "it gives a string"),
         ("int(object.data.a) > 1", "could not be evaluated"),
         ("object.data.a + 1 > 1", "could not be evaluated"),
