@@ -52,21 +52,23 @@ pub fn by_severity(severities: impl Iterator<Item = Severity>) -> String {
 pub fn print_text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let colours = anstream::AutoStream::choice(&io::stdout());
     let buffered: Box<dyn Write> = Box::new(BufWriter::new(io::stdout()));
-    finish(anstream::AutoStream::new(buffered, colours), write)
-}
-
-pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    finish(BufWriter::new(io::stdout().lock()), |out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        writeln!(out)
+    finish(anstream::AutoStream::new(buffered, colours), |out| {
+        write(out)
     })
 }
 
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    finish(
+        BufWriter::with_capacity(64 << 10, io::stdout().lock()),
+        |out| {
+            serde_json::to_writer_pretty(&mut *out, value)?;
+            writeln!(out)
+        },
+    )
+}
+
 /// A reader that has seen enough, such as `head`, changes neither the verdict nor the exit code.
-fn finish(
-    mut out: impl Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
+fn finish<W: Write>(mut out: W, write: impl FnOnce(&mut W) -> io::Result<()>) -> io::Result<()> {
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,

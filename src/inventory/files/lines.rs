@@ -2,7 +2,7 @@
 //! hash of each field's path. A collision could only give a wrong line.
 
 use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    hash::{BuildHasher, Hash},
     sync::OnceLock,
 };
 
@@ -23,7 +23,7 @@ impl PathHash {
     }
 
     fn then(self, step: impl Hash) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((self.0, step)))
+        Self(foldhash::quality::FixedState::default().hash_one((self.0, step)))
     }
 }
 

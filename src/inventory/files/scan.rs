@@ -34,6 +34,8 @@ pub struct Scan {
     /// Unquoted scalars that must be read as text.
     pub texts: Vec<Range<usize>>,
     pub has_merge_keys: bool,
+    /// The most collections that are open at once.
+    pub depth: usize,
 }
 
 struct Scanner<'a> {
@@ -195,6 +197,7 @@ impl Scanner<'_> {
                     anchor: *anchor_id,
                     memory_before: self.scan.memory,
                 });
+                self.scan.depth = self.scan.depth.max(self.open.len());
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
                 if let Some(closed) = self.open.pop() {

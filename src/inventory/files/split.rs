@@ -56,11 +56,13 @@ fn first_yaml_document(text: &str) -> Option<(usize, usize)> {
     let mut lines = text.split_inclusive('\n');
     let mut length = lines.next()?.len();
     for line in lines {
-        if starts_with_bad_separator(line) {
-            return Some((length, length));
-        }
         if line.starts_with(SEPARATOR) {
-            return Some((length, length + line.len()));
+            let skipped = if starts_with_bad_separator(line) {
+                0
+            } else {
+                line.len()
+            };
+            return Some((length, length + skipped));
         }
         length += line.len();
     }

@@ -21,6 +21,13 @@ use crate::model::quoted;
 pub const MAX_DEPTH: usize = 64;
 
 pub fn build(document: DocumentText, scan: &Scan, has_repeats: bool) -> Result<Value, Problem> {
+    // The JSON library is several times faster, but only the YAML library says what is wrong.
+    if document.is_json
+        && scan.depth < MAX_DEPTH
+        && let Ok(value) = from_json(document.text)
+    {
+        return Ok(value);
+    }
     let options = serde_saphyr::options! {
         // The scan has bounded the values. What anchors hold meanwhile is the library's to bound.
         budget: serde_saphyr::budget! {

@@ -1,9 +1,6 @@
 //! What an Iamrole says, whether it came from a watch, an admission request or a file.
 
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::{collections::BTreeMap, hash::BuildHasher};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -315,7 +312,7 @@ impl ParsedIamrole {
 
 /// One of 64, by the name. It rules out most of a namespace's roles without reading their annotations.
 pub fn account_bit(name: &str) -> u64 {
-    1 << (BuildHasherDefault::<DefaultHasher>::new().hash_one(name) % 64)
+    1 << (foldhash::quality::FixedState::default().hash_one(name) % 64)
 }
 
 /// `None` for an annotation that Portreeve gives no meaning.

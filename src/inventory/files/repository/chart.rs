@@ -37,6 +37,9 @@ impl<'a> Charts<'a> {
 
     /// `None` for any other file in a chart's folder, so that a `Chart.yaml` hides nothing.
     pub fn part(&self, name: &str) -> Option<Part> {
+        if self.0.is_empty() && !name.ends_with(CHART_FILE) {
+            return None;
+        }
         let name = Path::new(name);
         let is_below = |folder| name.ancestors().any(|it| self.is_in_a_chart(it, folder));
         if is_below(TEMPLATES) && is_partial(name) {
