@@ -33,7 +33,13 @@ use self::{
     support::{NAMESPACE, Stack, eventually},
 };
 
+/// The limit's server is this program, and must allocate as Portreeve does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const FEW: usize = 10;
+/// The roles in the first namespace, which also has the exemption.
+const CROWD: usize = 300;
 const MANY: usize = 10_000;
 
 fn main() {
@@ -58,12 +64,13 @@ async fn measure(only_small: bool) {
         .start()
         .await;
     let limit = Reference::limit().await;
-    stack.apply(objects::GUARDRAIL).await.unwrap();
+    stack.apply(objects::RULES).await.unwrap();
     fill(&stack, (0..FEW).map(namespace)).await;
     limit.take_marked_objects(&stack).await;
     fill(&stack, (0..FEW).map(|n| stored_role(n, n))).await;
 
     start_and_idle(&stack).await;
+    crowd_the_first_namespace(&stack).await;
     let (rate, cost) = beside_both(&stack, &limit.subject).await;
     through_the_api_server(&stack).await;
     if !only_small {
@@ -83,9 +90,25 @@ async fn start_and_idle(stack: &Stack) {
     println!("start to ready: {:.0} ms", quantile_ms(&starts, 0.5));
     sleep(Duration::from_secs(10)).await;
     println!(
-        "resident when idle: {:.1} MiB",
-        stack.server.memory("VmRSS")
+        "resident when idle: {:.1} MiB, of which {:.1} MiB are pages of files",
+        stack.server.memory("VmRSS"),
+        stack.server.memory("RssFile")
     );
+}
+
+/// Waits for the roles to be synced, so that the CPU time that follows is admission's alone.
+async fn crowd_the_first_namespace(stack: &Stack) {
+    let all = FEW + CROWD - 1;
+    fill(stack, (FEW..all).map(|n| stored_role(0, n))).await;
+    let ready = || {
+        stack
+            .server
+            .metric("portreeve_iam_roles", &[("state", "Ready")])
+    };
+    while ready().await.unwrap_or(0.0) < all as f64 {
+        sleep(Duration::from_secs(1)).await;
+    }
+    sleep(Duration::from_secs(10)).await;
 }
 
 /// Returns half of Portreeve's highest rate, and its cost as a multiple of the limit's.
@@ -97,6 +120,13 @@ async fn beside_both(stack: &Stack, limit: &Subject) -> (f64, f64) {
         "admissions per CPU second: {ours:.0}; limit {limits:.0} ({:.2} of it); OPA {opas:.0} ({:.1} times)",
         ours / limits,
         ours / opas
+    );
+    let [crowded, limits_again] = compare([&own, limit], 1, None)
+        .await
+        .map(|it| it.per_cpu_second());
+    println!(
+        "only in the namespace with {CROWD} roles and an exemption: {crowded:.0} ({:.2} of the limit's)",
+        crowded / limits_again
     );
     let rate = results[0].per_second() / 2.0;
     p99("at half load", &own, limit, rate).await;
@@ -114,9 +144,14 @@ async fn p99(when: &str, own: &Subject, limit: &Subject, rate: f64) {
 }
 
 async fn through_the_api_server(stack: &Stack) {
-    let mut times = [Vec::new(), Vec::new()];
+    let calls = || {
+        stack
+            .server
+            .metric("portreeve_admission_requests_total", &[])
+    };
+    let (calls_before, mut times) = (calls().await.unwrap(), [Vec::new(), Vec::new()]);
     for n in 0..2000 {
-        let role = role(&team(n % FEW), &format!("app-{n}"), false);
+        let role = role(&team(n / 2 % FEW), &format!("app-{n}"), false);
         let role = if n % 2 == 0 {
             role
         } else {
@@ -126,6 +161,8 @@ async fn through_the_api_server(stack: &Stack) {
         stack.dry_run(role).await.unwrap();
         times[n % 2].push(sent.elapsed());
     }
+    let calls_each = (calls().await.unwrap() - calls_before) / times[0].len() as f64;
+    println!("webhook calls for each Iamrole: {calls_each:.2}");
     let [ours, limits] = times.map(|times| quantile_ms(&times, 0.5));
     let more = (ours / limits - 1.0) * 100.0;
     println!("median through the API server: {ours:.2} ms; limit {limits:.2} ms ({more:+.1}%)");
@@ -135,7 +172,11 @@ async fn during_an_audit(stack: &Stack, limit: &Subject, rate: f64) {
     let server = &stack.server;
     server.terminate().await;
     fill(stack, (FEW..200).map(namespace)).await;
-    fill(stack, (FEW..2000).map(|n| stored_role(n % 200, n))).await;
+    fill(
+        stack,
+        (FEW + CROWD - 1..2000).map(|n| stored_role(1 + n % 199, n)),
+    )
+    .await;
     fill(
         stack,
         (0..MANY).map(|n| deployment(&team(n % 200), &format!("app-{n}"))),
@@ -184,7 +225,7 @@ async fn in_a_large_cluster(stack: &Stack, limit: &Subject, small_cost: f64) {
     let results = compare([&portreeve(stack).await, limit], MANY, None).await;
     let [ours, limits] = results.map(|measured| measured.per_cpu_second());
     println!(
-        "cost of a verdict, in limits: {small_cost:.2} with 10 roles and namespaces; {:.2} with 10,000 ({ours:.0} per CPU second)",
+        "cost of a verdict, in limits: {small_cost:.2} with 10 namespaces; {:.2} with 10,000 roles and namespaces ({ours:.0} per CPU second)",
         limits / ours
     );
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::Server;
 
-pub const GUARDRAIL: &str = r#"
+pub const RULES: &str = r#"
 apiVersion: portreeve.dev/v1alpha1
 kind: IamGuardrail
 metadata: {name: teams}
@@ -26,7 +26,18 @@ spec:
         Resource: "arn:aws:secretsmanager:{{region}}:{{account}}:secret:{{namespace}}/*"
   forbidden:
     - {actions: ["kms:ScheduleKeyDeletion", "s3:PutBucketPolicy", "s3:DeleteBucket"], resources: ["*"], reason: Ask the platform team.}
-  maxRoles: 50
+  maxRoles: 500
+---
+apiVersion: portreeve.dev/v1alpha1
+kind: IamExemption
+metadata: {name: team-0-reads-the-lake}
+spec:
+  guardrails: [teams]
+  namespaces: [team-0]
+  grants:
+    Version: "2012-10-17"
+    Statement: [{Effect: Allow, Action: "s3:GetObject", Resource: "arn:aws:s3:::lake/*"}]
+  reason: Reads the data lake.
 "#;
 
 pub fn team(n: usize) -> String {

@@ -116,7 +116,7 @@ async fn show(phase: &str, server: &Server, started: Instant) {
     let cpu = (number(&read("stat"), 13) + number(&read("stat"), 14)) / 100.0;
     let (seconds, writes) = (started.elapsed().as_secs(), writes(server).await);
     println!(
-        "{phase:12} {seconds:4} s, {cpu:5.1} s of CPU, {writes:5} report writes, peak {peak:.0} MiB (target 100)"
+        "{phase:12} {seconds:4} s, {cpu:5.1} s of CPU, {writes:5} report writes, peak {peak:.0} MiB"
     );
 }
 

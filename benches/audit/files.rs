@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, fs, process::Command};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Scratch, portreeve, test_data, tool};
 
 /// GNU time counts hundredths of a second, which is too coarse for one run of `check`.
-const RUNS_OF_CHECK: u32 = 20;
+const RUNS_OF_CHECK: u32 = 100;
 
 struct Cost {
     cpu_seconds: f64,
@@ -26,9 +26,15 @@ pub fn run() {
             serde_saphyr::to_string(&case["object"]).unwrap(),
         );
     }
+    folder.write("custom.json", ten_custom_checks().to_string());
     let ours = measure(
         &folder,
         portreeve().args(["check", "--format", "json", "files"]),
+        RUNS_OF_CHECK,
+    );
+    let customised = measure(
+        &folder,
+        portreeve().args(["check", "--format", "json", "files", "custom.json"]),
         RUNS_OF_CHECK,
     );
     let offline = [
@@ -58,7 +64,15 @@ pub fn run() {
         theirs.cpu_seconds / ours.cpu_seconds,
         theirs.peak_mib / ours.peak_mib,
     );
-    println!("CPU: 1/{cpu:.0} of Trivy's (target 1/500); memory: 1/{memory:.0} (target 1/10)");
+    println!("CPU: 1/{cpu:.0} of Trivy's; memory: 1/{memory:.0}");
+    let custom = customised.cpu_seconds / ours.cpu_seconds;
+    let found = pairs(&customised.output["objects"], ["file", "findings", "id"]);
+    let failing = found
+        .iter()
+        .filter(|(_, id)| id.starts_with("ACME-"))
+        .count();
+    assert!(failing > 0, "the custom checks did not run");
+    println!("with ten custom checks, which fail {failing} times: {custom:.2} times the CPU");
 
     let ours = pairs(&ours.output["objects"], ["file", "findings", "id"]);
     let theirs = pairs(
@@ -70,6 +84,23 @@ pub fn run() {
         "(file, check) pairs: {} from Trivy; differing: {differing:?}",
         theirs.len()
     );
+}
+
+/// Each runs on every kind, and only the first fails on anything.
+fn ten_custom_checks() -> Value {
+    let check = |n| {
+        let fails_when = match n {
+            0 => "object.kind == 'Service'".to_owned(),
+            n => format!("object.metadata.name == 'forbidden-{n}'"),
+        };
+        let id = format!("ACME-{n}");
+        json!({"id": id, "severity": "LOW", "kinds": ["*"], "failsWhen": fails_when, "message": "no"})
+    };
+    json!({
+        "apiVersion": "portreeve.dev/v1alpha1", "kind": "AuditConfig",
+        "metadata": {"name": "default", "namespace": "portreeve-system"},
+        "spec": {"customChecks": Vec::from_iter((0..10).map(check))},
+    })
 }
 
 /// The mean CPU time and the highest peak of `runs` runs, start-up included.
