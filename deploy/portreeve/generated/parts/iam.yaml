@@ -112,6 +112,12 @@ mutating:
       request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
       object.metadata.?annotations != oldObject.metadata.?annotations
     name: changes-spec-or-annotations
+  - expression: >-
+      has(object.spec) && type(object.spec) == map && has(object.spec.PolicyDocument)
+      && type(object.spec.PolicyDocument) == map &&
+      (!has(object.spec.PolicyDocument.Version) || object.spec.PolicyDocument.Version == null ||
+      object.spec.PolicyDocument.Version == '')
+    name: lacks-a-default
   matchPolicy: Equivalent
   name: iamrole.portreeve.dev
   rules:
