@@ -79,13 +79,10 @@ pub fn target_resources(action: &str) -> Constraint {
 
 /// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
 /// team's. These are the unnamed roles of each cluster that the policy's wildcards come after, and
-/// of the cluster in `own_roles`, all of whose roles `k8s-CLUSTER*` reaches without a dot.
-pub fn unnamed_roles_of_clusters(
-    policy: &Policy,
-    own_roles: Option<&Statement>,
-) -> Option<Constraint> {
-    let statements = policy.allows().chain(own_roles);
-    let entries = statements.flat_map(|statement| statement.resource.patterns());
+/// those after `shared_prefix`, with which this cluster's pattern starts every team's.
+pub fn unnamed_roles_of_clusters(policy: &Policy, shared_prefix: &str) -> Option<Constraint> {
+    let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
+    let own = (!shared_prefix.is_empty()).then(|| format!("role/{shared_prefix}"));
     let prefixes: BTreeSet<_> = entries
         .filter(|entry| !entry.glob.is_literal())
         .filter_map(|entry| {
@@ -93,6 +90,7 @@ pub fn unnamed_roles_of_clusters(
             let (cluster, _) = name.split_once('.')?;
             Some(format!("role/k8s-{}.", cluster.replace('?', "*")))
         })
+        .chain(own)
         .collect();
     let targets = prefixes.iter().map(|prefix| Target::Named("iam", prefix));
     let targets: Vec<_> = targets.collect();

@@ -317,7 +317,7 @@ impl Action {
             found
         };
         let of_clusters = (name == "sts:AssumeRole")
-            .then(|| confined::unnamed_roles_of_clusters(&policy, scope.own_roles.as_ref()))
+            .then(|| confined::unnamed_roles_of_clusters(&policy, &scope.shared_prefix))
             .flatten()
             .map(|roles| allowing(name, roles));
         let unconfined = self.unnamed.iter().chain(&of_clusters).find_map(|unnamed| {

@@ -174,7 +174,10 @@ fn a_name_is_confined_by_a_fixed_beginning() {
 
 #[test]
 fn a_grant_on_all_of_the_clusters_roles_is_not_confined_however_it_is_spelt() {
-    let mut scope = EscalationScope::default();
+    let mut scope = EscalationScope {
+        shared_prefix: "k8s-prod.".into(),
+        ..EscalationScope::default()
+    };
     scope.set_own_roles(&format!("{IAM}:role/k8s-prod.shop.*"), &[]);
     let mut paths = EscalationPath::all().iter();
     let path = paths.find(|it| it.id == "assume-another-role").unwrap();
