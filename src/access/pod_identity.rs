@@ -11,18 +11,11 @@ use super::{
 };
 use crate::{
     model::{self, FieldPath, Key, arn::Arn},
-    policy::{Call, Context, KeyValue, Kind, Policy, Principal, TAG_SESSION, Truth},
+    policy::{
+        Call, Context, KeyValue, Kind, POD_IDENTITY_TAGS, Policy, Principal, TAG_SESSION, Truth,
+    },
     role::{Part, aws::read_policy, iamrole::parsed::POD_IDENTITY},
 };
-
-const TAGS: [&str; 6] = [
-    "eks-cluster-arn",
-    "eks-cluster-name",
-    "kubernetes-namespace",
-    "kubernetes-service-account",
-    "kubernetes-pod-name",
-    "kubernetes-pod-uid",
-];
 
 pub struct Association<'a> {
     pub stored: Cow<'a, model::Association>,
@@ -176,7 +169,7 @@ impl Association<'_> {
     }
 
     pub fn is_tag(key: &str) -> bool {
-        TAGS.contains(&key)
+        POD_IDENTITY_TAGS.contains(&key)
     }
 
     pub fn tag(&self, key: &str) -> KeyValue<'_> {

@@ -8,6 +8,7 @@ use super::{
     pod_identity,
     role::Role,
 };
+use crate::model::first_few;
 
 const NAMED_IN_A_SENTENCE: usize = 5;
 
@@ -167,11 +168,5 @@ impl Access<'_> {
 
 /// Such as `a, b and 7 more`.
 pub fn some_of(names: impl IntoIterator<Item = impl Display>) -> String {
-    let mut names = names.into_iter();
-    let first = names.by_ref().take(NAMED_IN_A_SENTENCE);
-    let first: Vec<_> = first.map(|name| name.to_string()).collect();
-    match names.count() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
-    }
+    first_few(names, NAMED_IN_A_SENTENCE)
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use crate::model::group_and_kind;
+use crate::model::{RBAC, group_and_kind};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
@@ -15,7 +15,6 @@ pub struct Kind {
     pub namespaced: bool,
 }
 
-pub const RBAC: &str = "rbac.authorization.k8s.io";
 const NETWORKING: &str = "networking.k8s.io";
 
 pub static KINDS: [Kind; 19] = [

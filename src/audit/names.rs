@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::NAME,
-    model::{Key, is_namespace_name},
+    model::{Key, is_label_value, is_namespace_name},
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -132,24 +132,6 @@ fn short_hash(name: &str) -> String {
     });
     let letter = |digit: u8| "456789bcdf".chars().nth(usize::from(digit - b'0'));
     hash.to_string().bytes().filter_map(letter).collect()
-}
-
-pub fn is_label_value(text: &str) -> bool {
-    let inner = ['-', '_', '.'];
-    text.len() <= 63
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
-        && text.trim_matches(inner) == text
-}
-
-/// Whether the text can be a label's or an annotation's key.
-pub fn is_qualified_name(text: &str) -> bool {
-    let (domain, name) = text.split_once('/').unwrap_or(("none", text));
-    domain.len() <= 253
-        && domain.split('.').all(is_namespace_name)
-        && !name.is_empty()
-        && is_label_value(name)
 }
 
 #[cfg(test)]

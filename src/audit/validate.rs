@@ -7,9 +7,8 @@ use super::{
     config::{AuditConfigSpec, Conftest, Jobs, Scanner},
     custom::CompiledCheck,
     kinds::{KINDS, Kind},
-    names::{is_label_value, is_qualified_name},
 };
-use crate::model::{FieldPath, Finding, Rule, nearest};
+use crate::model::{FieldPath, Finding, Rule, is_label_value, is_qualified_name, nearest};
 
 const MOST_CUSTOM_CHECKS: usize = 100;
 

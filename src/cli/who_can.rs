@@ -36,6 +36,9 @@ pub struct Args {
     namespace: Option<String>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    /// Where Portreeve is installed; an AwsConfig elsewhere in the files is ignored
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::manifests::namespace)]
+    portreeve_namespace: Option<String>,
     #[command(flatten)]
     origin: Origin,
     #[command(flatten)]
@@ -55,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let identity = args.identity.into();
     let inventory = args.origin.inventory(
         namespace,
-        None,
+        args.portreeve_namespace.as_deref(),
         &identity,
         &progress,
         live::read_roles_and_workloads,

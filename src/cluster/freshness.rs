@@ -16,7 +16,7 @@ use super::{
     Readiness,
     response::{WatchEvent, WatchStream},
 };
-use crate::model::shortened;
+use crate::model::{first_few, shortened};
 
 /// The API server can answer a watch with 200 and then refuse it in the first event.
 const WAIT_FOR_REFUSAL: Duration = Duration::from_secs(1);
@@ -81,10 +81,7 @@ impl Freshness {
             return Readiness::Ready;
         };
         let names = failing.iter().map(|(_, resource, _)| *resource);
-        let mut names = names.take(RESOURCES_NAMED).collect::<Vec<_>>().join(", ");
-        if failing.len() > RESOURCES_NAMED {
-            names += &format!(" and {} more", failing.len() - RESOURCES_NAMED);
-        }
+        let names = first_few(names, RESOURCES_NAMED);
         Readiness::Waiting(format!(
             "cannot watch {names}; last current {} s ago: {problem}",
             oldest.elapsed().as_secs()

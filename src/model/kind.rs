@@ -6,6 +6,7 @@ use super::text_at;
 
 /// The group of Portreeve's own kinds.
 pub const OWN_GROUP: &str = "portreeve.dev";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The name of the one `AwsConfig` and the one `AuditConfig` that are read.
 pub const CONFIG_NAME: &str = "default";

@@ -1,6 +1,6 @@
 //! Users' text as it is shown in messages.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 /// The candidate most like a misspelt name, if any is close enough to suggest.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -35,6 +35,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     };
     text.chars().map(escape).collect::<String>().into()
+}
+
+/// The first `most` items, as in `a, b and 7 more`.
+pub fn first_few(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let first = Vec::from_iter(items.by_ref().take(most).map(|it| it.to_string())).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
 }
 
 /// Users' text, quoted and cut to a length that suits a message.

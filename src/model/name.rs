@@ -17,3 +17,18 @@ pub fn is_object_name(name: &str) -> bool {
 pub fn is_namespace_name(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_object_name(name)
 }
+
+pub fn is_label_value(text: &str) -> bool {
+    let inner = ['-', '_', '.'];
+    text.len() <= 63
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
+        && text.trim_matches(inner) == text
+}
+
+/// Whether the text can be a label's or an annotation's key.
+pub fn is_qualified_name(text: &str) -> bool {
+    let (domain, name) = text.split_once('/').unwrap_or(("none", text));
+    is_object_name(domain) && !name.is_empty() && is_label_value(name)
+}

@@ -84,7 +84,8 @@ pub use pattern::{Dialect, Form, Pattern};
 pub use permissions::Permission;
 pub use place::Place;
 pub use principal::{
-    ASSUME, POD_IDENTITY_SERVICE, Principal, PrincipalKind, Provider, TAG_SESSION, whole_account,
+    ASSUME, POD_IDENTITY_SERVICE, POD_IDENTITY_TAGS, Principal, PrincipalKind, Provider,
+    TAG_SESSION, whole_account,
 };
 pub use request::Request;
 pub use size::{MOST_INLINE_CHARACTERS, MOST_TRUST_CHARACTERS, USUAL_TRUST_CHARACTERS, size};

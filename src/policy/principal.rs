@@ -13,6 +13,16 @@ pub const ASSUME: [&str; 3] = [
 ];
 pub const TAG_SESSION: &str = "sts:TagSession";
 pub const POD_IDENTITY_SERVICE: &str = "pods.eks.amazonaws.com";
+/// The session tags that Pod Identity sets.
+/// They are transitive, so a session that began in a pod brings them to each role that it assumes.
+pub const POD_IDENTITY_TAGS: [&str; 6] = [
+    "eks-cluster-arn",
+    "eks-cluster-name",
+    "kubernetes-namespace",
+    "kubernetes-service-account",
+    "kubernetes-pod-name",
+    "kubernetes-pod-uid",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrincipalKind {

@@ -7,11 +7,11 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rights::{RBAC, Right, Rights};
+use super::rights::{Right, Rights};
 use crate::{
     access::{account, unseen::some_of, workload::Workload},
     inventory::Inventory,
-    model::{GroupKind, Key, at, items_at, text_at},
+    model::{GroupKind, Key, RBAC, at, items_at, text_at},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::model::texts_at;
+use crate::model::{RBAC, texts_at};
 
 const WRITE: &str = "create update patch";
 const CHANGE: &str = "update patch";
-pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The group and the resource of the built-in kinds that make pods.
 const CONTROLLERS: [(&str, &str); 3] = [

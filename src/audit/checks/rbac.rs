@@ -7,13 +7,10 @@ use super::{
     Predicate::{self, Field},
     Subject, Violations, is_any,
 };
-use crate::{
-    audit::kinds::RBAC,
-    model::{
-        FieldPath,
-        Severity::{Critical, High, Low, Medium},
-        items_at, texts_at,
-    },
+use crate::model::{
+    FieldPath, RBAC,
+    Severity::{Critical, High, Low, Medium},
+    items_at, texts_at,
 };
 
 pub const ROLES: Kinds = &["Role", "ClusterRole"];

@@ -6,12 +6,10 @@ use super::{
     Violations, is_any,
     rbac::{ANONYMOUS, BINDINGS, ROLES, Rule, WRITE, each_rule, reaches_everything},
 };
-use crate::{
-    audit::kinds::RBAC,
-    model::{
-        Severity::{Critical, High},
-        text_at,
-    },
+use crate::model::{
+    RBAC,
+    Severity::{Critical, High},
+    text_at,
 };
 
 pub const CHECKS: &[Check] = &[

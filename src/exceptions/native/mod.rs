@@ -8,12 +8,7 @@ pub mod classic;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::LazyLock,
-};
-
-use regex::Regex;
+use std::collections::{HashMap, HashSet};
 
 use super::{
     bypass::CONDITION_SUFFIX,
@@ -25,7 +20,7 @@ use super::{
     quoted,
     summary::{CelScope, Scope, Summary, condition_path},
 };
-use crate::model::{FieldPath, Finding, Key, Rule};
+use crate::model::{FieldPath, Finding, Key, Rule, is_qualified_name};
 
 /// The API server's limit on the match conditions of one policy.
 pub const MOST_CONDITIONS: usize = 64;
@@ -107,17 +102,6 @@ fn bad_names<'a>(scope: &'a CelScope, policy: &'a Policy) -> impl Iterator<Item 
             advice,
         ))
     })
-}
-
-/// A name of up to 63 bytes, after an optional DNS subdomain and a slash.
-fn is_qualified_name(text: &str) -> bool {
-    static QUALIFIED: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
-        let name = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
-        Regex::new(&format!(r"^({label}(\.{label})*/)?{name}$"))
-    });
-    text.find('/').is_none_or(|prefix| prefix <= 253)
-        && QUALIFIED.as_ref().is_ok_and(|form| form.is_match(text))
 }
 
 /// The match conditions that each native policy has so far: its own, those of the bypasses, and

@@ -193,6 +193,12 @@ struct Contents {
 
 /// The file's documents, with empty ones left out and lists opened. `-` is standard input.
 pub fn read(path: &Path) -> Result<Vec<Document>, Error> {
+    if path.is_dir() {
+        return Err(Error::new(
+            path.display(),
+            "is a folder; name the files in it",
+        ));
+    }
     let contents = Contents::read(
         &File::named(path),
         &MemoryLimit::new(DEFAULT_MEMORY_MIB),

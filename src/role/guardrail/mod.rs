@@ -36,7 +36,7 @@ use self::{
 use crate::{
     model::{
         Budget, ClusterIdentity, FieldPath, Finding, GroupKind, NamespaceInfo, OWN_GROUP, Rule,
-        quoted,
+        first_few, quoted,
     },
     policy::{
         EscalationPath, NoValue, Pattern, Place, Policy, Statement, Template, TemplateValues,
@@ -363,15 +363,5 @@ impl fmt::Display for GuardrailName<'_> {
 
 /// The first few texts, quoted.
 fn quote_first_few<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
-    let mut texts = texts.into_iter();
-    let shown = texts
-        .by_ref()
-        .take(3)
-        .map(quoted)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match texts.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    first_few(texts.into_iter().map(quoted), 3)
 }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Parsed JSON can be a hundred times the size of its text.
-const LARGE: usize = 32 << 10;
+const ALWAYS_QUEUED_ABOVE: usize = 32 << 10;
 const SLOW: Duration = Duration::from_millis(2);
 /// A namespace is throttled for this many times as long as a slow verdict took, so its slow
 /// verdicts get at most a twentieth of one request thread's time.
@@ -60,7 +60,7 @@ impl Fairness {
         body: &RequestBody,
         work: impl Future<Output = T>,
     ) -> Result<T, Overloaded> {
-        let (output, cost) = if body.bytes.len() > LARGE || self.is_throttled(body) {
+        let (output, cost) = if body.bytes.len() > ALWAYS_QUEUED_ABOVE || self.is_throttled(body) {
             self.queued.inc();
             let permit = timeout(LONGEST_WAIT, self.semaphore.acquire(body.namespace()));
             let _permit = permit.await.map_err(|_| Overloaded)?;

@@ -6,21 +6,14 @@ use std::cell::LazyCell;
 use super::{POD_NAMESPACE, first_breach, is_clusters_issuer, own_pattern};
 use crate::{
     model::{Finding, Rule, quoted},
-    policy::{Constraint, Form, Pattern, Policy, Principal, PrincipalKind, Statement, TAG_SESSION},
+    policy::{
+        Constraint, Form, POD_IDENTITY_TAGS, Pattern, Policy, Principal, PrincipalKind, Statement,
+        TAG_SESSION,
+    },
     role::guardrail::{Evaluation, quote_first_few},
 };
 
 const TAG_KEYS: &str = "aws:TagKeys";
-
-/// They are transitive, so a session that began in a pod brings them to each role that it assumes.
-const POD_IDENTITY_TAGS: [&str; 6] = [
-    "eks-cluster-arn",
-    "eks-cluster-name",
-    "kubernetes-namespace",
-    "kubernetes-service-account",
-    "kubernetes-pod-name",
-    "kubernetes-pod-uid",
-];
 
 /// Services that take no session tags from whoever passes them a role.
 const UNTAGGED_SERVICES: [&str; 3] = [
