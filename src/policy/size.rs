@@ -30,8 +30,9 @@ pub fn size(document: &Value) -> usize {
 
 /// With its quotes and escapes.
 fn string_size(text: &str) -> usize {
-    let is_plain = |byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\';
-    if text.bytes().all(is_plain) {
+    let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
+    // With no early exit, many bytes are tested at once.
+    if text.bytes().fold(true, |all, byte| all & is_plain(byte)) {
         text.len() + 2
     } else {
         Value::from(text).to_string().chars().count()

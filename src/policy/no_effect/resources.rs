@@ -307,8 +307,13 @@ fn has_text(arn: &ArnPattern, field: &str) -> bool {
 
 /// Whether some text that the outline matches starts with `start`.
 fn may_start_with(outline: &str, start: &str) -> bool {
-    match outline.split_once(['*']) {
-        Some((fixed, _)) => fixed.starts_with(start) || start.starts_with(fixed),
-        None => outline.starts_with(start),
+    let mut outline = outline.bytes();
+    for wanted in start.bytes() {
+        match outline.next() {
+            Some(b'*') => return true,
+            Some(byte) if byte == wanted => {}
+            _ => return false,
+        }
     }
+    true
 }
