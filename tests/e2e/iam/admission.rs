@@ -135,7 +135,7 @@ async fn only_a_policy_without_its_version_costs_a_second_call() {
         json!({"PolicyDocument": "text"}),
         json!({"PolicyDocument": []}),
     ] {
-        let refused = stack.dry_run(with(spec)).await.unwrap_err();
+        let refused = stack.create(with(spec)).await.unwrap_err();
         refused.mentions("must be of type object");
     }
 }
