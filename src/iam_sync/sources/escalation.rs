@@ -22,7 +22,7 @@ pub struct Neighbour {
     pub kind: &'static str,
     pub name: String,
     pub actions: EscalationActions,
-    /// Its actions must not be shown, so it counts only beside a role whose findings are withheld.
+    /// A plan marks one of its values as sensitive.
     pub is_sensitive: bool,
 }
 
@@ -38,14 +38,8 @@ impl Neighbours {
     }
 
     /// The paths that these actions open. Each role that brings a step is blamed.
-    pub fn open_paths(
-        &self,
-        namespace: &str,
-        own: &EscalationActions,
-        is_sensitive: bool,
-    ) -> Vec<OpenPath> {
+    pub fn open_paths(&self, namespace: &str, own: &EscalationActions) -> Vec<OpenPath> {
         let all = self.0.get(namespace).into_iter().flatten();
-        let all = all.filter(|it| is_sensitive || !it.is_sensitive);
         let open = |(path, steps): (&'static EscalationPath, Steps)| {
             let escalating = contributions(path, steps, path.escalating_steps(), all.clone());
             let confined = escalating.is_none();
@@ -77,11 +71,15 @@ fn contributions<'a>(
         let held = other.actions.steps(path);
         let left = missing.without(held);
         if left != missing && !held.includes(needed) {
-            others.push(Contribution::Actions {
-                kind: other.kind,
-                role: other.name.clone(),
-                actions: other.actions.taking(path, missing.without(left)),
-                only_in_iam: false,
+            others.push(if other.is_sensitive {
+                Contribution::Withheld { kind: other.kind }
+            } else {
+                Contribution::Actions {
+                    kind: other.kind,
+                    role: other.name.clone(),
+                    actions: other.actions.taking(path, missing.without(left)),
+                    only_in_iam: false,
+                }
             });
             missing = left;
         }
@@ -117,7 +115,7 @@ impl Judge<'_> {
         let scope = Arc::new(self.scope(applying.namespace));
         let own = self.actions(candidate, guardrail, applying, &scope);
         Escalations {
-            open: neighbours.open_paths(applying.namespace.name(), &own, candidate.is_sensitive),
+            open: neighbours.open_paths(applying.namespace.name(), &own),
             were_open: false,
             scope,
         }

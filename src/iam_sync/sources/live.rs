@@ -253,7 +253,7 @@ impl Iam {
         judge.note_iamroles(&self.inputs.roles.in_namespace(name), &mut neighbours);
         let scope = Arc::new(rules.escalation_scope(namespace));
         let own = role.actions_in(&scope).unwrap_or_default();
-        let mut open = neighbours.open_paths(name, &own, false);
+        let mut open = neighbours.open_paths(name, &own);
         open.retain(|it| it.involves_other_than(crate::role::iamrole::KIND.kind));
         let were_open = before
             .and_then(ParsedIamrole::policy)

@@ -106,6 +106,23 @@ fn a_path_split_between_sensitive_roles_is_refused_and_shows_no_action() {
 }
 
 #[test]
+fn a_sensitive_tag_hides_no_step_from_a_neighbour_and_none_of_the_roles_own_findings() {
+    let mut roles = [
+        planned_role("a", "iam:PassRole"),
+        planned_role("b", "ec2:RunInstances"),
+    ];
+    roles[0]["change"]["after_sensitive"] = json!({"tags": true});
+    let findings = plan_findings(&roles);
+    for start in [
+        "with iam:PassRole, and ec2:RunInstances of",
+        "with ec2:RunInstances, and what another",
+    ] {
+        let is_it = |it: &Finding| it.refuses() && it.message.starts_with(start);
+        assert!(findings.iter().any(is_it), "{start}: {findings:#?}");
+    }
+}
+
+#[test]
 fn an_addon_whose_namespace_is_not_known_yet_is_not_taken_to_be_in_kube_system() {
     let has_unknown_value = |unknown: Value| {
         let association = json!([{"role_arn": "arn:aws:iam::111122223333:role/a"}]);

@@ -43,6 +43,8 @@ pub enum Contribution {
     },
     /// It has an IAM role, and a policy that cannot be read.
     Unknown { kind: &'static str, role: String },
+    /// A plan marks one of its values as sensitive, so neither its name nor its actions are shown.
+    Withheld { kind: &'static str },
 }
 
 /// `policy` is the upper bound of the role's effective policy, if it has one.
@@ -78,7 +80,9 @@ impl OpenPath {
     /// Whether a role of another kind than this brings a step.
     pub fn involves_other_than(&self, own: &str) -> bool {
         self.others.iter().any(|it| match it {
-            Contribution::Actions { kind, .. } | Contribution::Unknown { kind, .. } => *kind != own,
+            Contribution::Actions { kind, .. }
+            | Contribution::Unknown { kind, .. }
+            | Contribution::Withheld { kind } => *kind != own,
         })
     }
 
@@ -87,7 +91,7 @@ impl OpenPath {
         proven(&self.own)
             && self.others.iter().all(|other| match other {
                 Contribution::Actions { actions, .. } => proven(actions),
-                Contribution::Unknown { .. } => false,
+                Contribution::Unknown { .. } | Contribution::Withheld { .. } => false,
             })
     }
 
@@ -188,6 +192,9 @@ impl Contribution {
                 "whatever the {kind} {} has in IAM, as its policy cannot be read",
                 quoted(role)
             ),
+            Self::Withheld { kind } => {
+                format!("what another {kind} has, which the plan marks as sensitive")
+            }
         }
     }
 }

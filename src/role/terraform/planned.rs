@@ -44,7 +44,7 @@ impl PlannedRole {
     }
 
     /// Takes out of a finding whatever it could show of a sensitive value. Any example of a request
-    /// is shaped by every Deny, and a path of escalation may name another sensitive role's actions.
+    /// is shaped by every Deny, and a path of escalation by every Allow.
     pub fn withhold(&self, finding: &mut Finding) {
         let within = |path: &FieldPath| {
             let mut parts = self.sensitive.iter();
@@ -65,7 +65,7 @@ impl PlannedRole {
         let shows = match finding.rule {
             Rule::IamUnknownValue => false,
             _ if part.is_some() || self.has_sensitive_namespace() => true,
-            Rule::IamEscalation => self.has_sensitive_parts(),
+            Rule::IamEscalation => policies.any(|it| within(&it.path).is_some()),
             Rule::IamCeiling | Rule::IamForbidden | Rule::IamUndecided => {
                 policies.any(|it| within(&it.path).is_some() && limits(it))
             }
