@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::LazyLock};
 use serde::{Serialize, Serializer};
 use wildmatch::WildMatch;
 
+use super::role::Roles;
 use super::session::Caller;
 use crate::{
     model::{FieldPath, arn::Arn},
@@ -96,8 +97,7 @@ pub struct Capabilities {
     pub is_all_taken_back: bool,
 }
 
-/// With every role of the account known, the graph shows what assuming one is worth.
-pub fn find(caller: Caller, are_roles_known: bool) -> Capabilities {
+pub fn find(caller: Caller, roles: &Roles) -> Capabilities {
     let policy = caller.policy();
     let reading = |least| of_resolved(&policy.resolved(&caller, least));
     let mut found = reading(Truth::Maybe);
@@ -106,7 +106,7 @@ pub fn find(caller: Caller, are_roles_known: bool) -> Capabilities {
         && !found.is_empty()
         && worst(&reading(Truth::Yes)) != worst(&found);
     if !found.contains_key(&Capability::Administrator)
-        && let Some((capability, statements)) = escalation(&policy, caller, are_roles_known)
+        && let Some((capability, statements)) = escalation(&policy, caller, roles)
     {
         let certain = policy.resolved(&caller, Truth::Yes);
         let mut certain = certain.own_statements().allows();
@@ -176,9 +176,11 @@ fn administrator_statements(policy: &EffectivePolicy) -> Vec<FieldPath> {
 fn escalation(
     policy: &EffectivePolicy,
     caller: Caller,
-    are_roles_known: bool,
+    roles: &Roles,
 ) -> Option<(Capability, Vec<FieldPath>)> {
-    let mut paths = policy::escalations(policy.upper_bound()?);
+    let mut paths = policy::escalations(policy.upper_bound()?, &roles.escalation_scope);
+    // With every role of the account known, the graph shows what assuming one is worth.
+    let are_roles_known = roles.has_every_role(caller.role.account());
     paths.retain(|it| !(it.confined || (are_roles_known && it.name == "assume another role")));
     if paths.is_empty() {
         return None;

@@ -38,7 +38,7 @@ pub struct Reached {
 
 impl Access<'_> {
     fn capabilities(&self, caller: Caller) -> Capabilities {
-        capability::find(caller, self.roles.has_every_role(caller.role.account()))
+        capability::find(caller, &self.roles)
     }
 
     /// For every session, by its node.

@@ -16,7 +16,7 @@ use crate::{
         AwsInventory, AwsRole, ClusterIdentity, FieldPath, Key,
         arn::{Arn, NO_ACCOUNT, partition_of},
     },
-    policy::{Kind, Policy},
+    policy::{EscalationScope, Kind, Policy},
     role::{
         self, Part,
         aws::{AwsRoleReader, managed_text, read_policy},
@@ -57,6 +57,7 @@ pub struct Roles<'a> {
     pub given_region: Option<String>,
     /// The cluster's name in EKS, if `AwsConfig` gives it.
     pub eks_cluster: Option<String>,
+    pub escalation_scope: EscalationScope,
     /// Those of this cluster.
     pub associations: Vec<Association<'a>>,
     /// The ServiceAccounts that have one.
@@ -91,6 +92,7 @@ impl<'a> Roles<'a> {
             is_account_guessed,
             given_region,
             eks_cluster: iam.eks_cluster().map(str::to_owned),
+            escalation_scope: iam.escalation_scope(),
             associations: Vec::new(),
             associated: HashSet::new(),
             scps: read_scps(aws),

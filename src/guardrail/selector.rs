@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde_json::Value;
 
-use crate::model::{self, FieldPath, Finding, Rule, quoted};
+use crate::model::{self, FieldPath, Finding, Rule, is_label_value, is_qualified_name, quoted};
 
 /// A selector that is misread selects the wrong namespaces in silence, so nothing in it is skipped.
 pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
@@ -46,12 +46,9 @@ pub fn namespace_selector(guardrail: &Value) -> Result<Selector, Finding> {
 
 /// A warning if the selector has a key or a value that no label can have, such as `team-*`.
 pub fn impossible_label(selector: &Selector) -> Option<Finding> {
-    let is_odd = |text: &str, marks: &str| {
-        text.contains(|c: char| !c.is_ascii_alphanumeric() && !marks.contains(c))
-    };
     let odd = selector.clone().into_iter().find_map(|expression| {
         let key = key_of(&expression);
-        if is_odd(key, "-_./") {
+        if !is_qualified_name(key) {
             return Some(format!("the key {}", quoted(key)));
         }
         let mut values = match &expression {
@@ -59,11 +56,11 @@ pub fn impossible_label(selector: &Selector) -> Option<Finding> {
             Expression::Equal(_, value) | Expression::NotEqual(_, value) => vec![value],
             Expression::Exists(_) | Expression::DoesNotExist(_) => Vec::new(),
         };
-        values.retain(|value| is_odd(value, "-_."));
+        values.retain(|value| !is_label_value(value));
         Some(format!("the value {}", quoted(values.first()?)))
     })?;
     let message = format!(
-        "no label can have {odd}, so it matches no namespace; a selector takes no wildcards or \
+        "no label can have {odd}, so no namespace has it; a selector takes no wildcards or \
          templates, so write each one out"
     );
     let at = FieldPath::of("spec.namespaceSelector");

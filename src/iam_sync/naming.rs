@@ -115,6 +115,20 @@ impl Pattern<'_> {
         Ok(fixed + "*")
     }
 
+    /// What every name starts with: the pattern's first text, and all that comes before a team's part.
+    pub fn shared_prefixes(self) -> Vec<String> {
+        let (Self::Native { text, .. } | Self::Legacy(text)) = self;
+        let first = text
+            .chars()
+            .take_while(|c| is_name_character(*c))
+            .take(KEPT);
+        let fixed = self.glob().unwrap_or_default();
+        let mut prefixes = vec![first.collect(), fixed.trim_end_matches('*').to_owned()];
+        prefixes.retain(|prefix| !prefix.is_empty());
+        prefixes.dedup();
+        prefixes
+    }
+
     pub fn own_names(self) -> Option<OwnNames> {
         const NAMESPACE: &str = "\0";
         let mark = |part: Part| {

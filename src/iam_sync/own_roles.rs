@@ -102,9 +102,7 @@ impl Settings {
         foreign: &ForeignRoles,
         scope: &mut EscalationScope,
     ) {
-        if let Ok(glob) = self.pattern().glob() {
-            scope.shared_prefix = glob.trim_end_matches('*').to_owned();
-        }
+        scope.shared_prefixes = self.pattern().shared_prefixes();
         if let Some((own, ambiguous)) = self.own_roles(namespace) {
             let foreign = foreign.get(namespace).into_iter().flatten();
             let foreign = foreign.map(|name| self.arn(&format!("role/{name}")));
@@ -121,9 +119,22 @@ mod tests {
 
     use super::*;
     use crate::{
+        iam_sync::naming::Pattern,
         model::FieldPath,
         policy::{EscalationActions, EscalationPath, Kind, Policy},
     };
+
+    #[test]
+    fn a_pattern_that_cannot_be_rendered_still_has_its_start() {
+        let native = Pattern::Native {
+            text: "acme-{{cluster}}.{{name}}",
+            cluster: None,
+        };
+        assert_eq!(native.shared_prefixes(), ["acme-"]);
+        let legacy = Pattern::Legacy("eks-{{ .ObjectMeta.Name | lower }}");
+        assert_eq!(legacy.shared_prefixes(), ["eks-"]);
+        assert_eq!(Pattern::Legacy("{{ .Name }}").shared_prefixes(), [""; 0]);
+    }
 
     #[test]
     fn what_every_teams_roles_start_with_confines_no_grant() {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{InventoryJudge, cut, inventory_judge::parse_iamrole, tags, trust};
 use crate::{
     model::{ClusterIdentity, FieldPath, Key},
-    policy::{Kind, Policy},
+    policy::{EscalationScope, Kind, Policy},
     role::{
         Part, Role,
         document::{Document, VERSION},
@@ -33,6 +33,13 @@ impl InventoryJudge<'_> {
     /// The identity that was given, with what the settings add to it.
     pub fn identity(&self) -> ClusterIdentity {
         self.rules.settings.resolved_identity()
+    }
+
+    /// What holds for escalation in every namespace.
+    pub fn escalation_scope(&self) -> EscalationScope {
+        let mut scope = EscalationScope::default();
+        scope.shared_prefixes = self.rules.settings.pattern().shared_prefixes();
+        scope
     }
 
     /// The cluster's name in EKS, if `AwsConfig` gives it.

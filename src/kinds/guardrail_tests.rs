@@ -159,6 +159,7 @@ fn a_selector_that_no_label_can_match_draws_a_warning() {
     for subject in subjects() {
         for (fields, odd) in [
             (selecting(json!({"team": "shop-*"})), r#"value "shop-*""#),
+            (selecting(json!({"team": "shop-"})), r#"value "shop-""#),
             (selecting(json!({"team/*": "a"})), r#"key "team/*""#),
             (
                 json!({"namespaceSelector": {"matchExpressions": not_in}}),

@@ -154,7 +154,7 @@ pub fn in_verdict(role: &ParsedIamrole, findings: &[Finding], action: Action) ->
             message,
         );
     }
-    if !role.creates_service_accounts() {
+    if !role.creates_service_accounts() && !role.service_accounts().is_empty() {
         let message = "iam-manager would create the missing ServiceAccounts";
         add(
             Harm::Changes,
@@ -389,6 +389,8 @@ mod tests {
     #[test]
     fn iam_manager_does_not_wait_for_service_accounts() {
         let api = annotated(role("shop", "api"), CREATE_SERVICE_ACCOUNTS, "false");
+        assert_eq!(effects(in_verdict(&api, &[], Action::Nothing)), []);
+        let api = annotated(api, "iam.amazonaws.com/irsa-service-account", "api");
         assert_eq!(
             effects(in_verdict(&api, &[], Action::Nothing)),
             [Harm::Changes]

@@ -79,10 +79,15 @@ pub fn target_resources(action: &str) -> Constraint {
 
 /// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
 /// team's. These are the unnamed roles of each cluster that the policy's wildcards come after, and
-/// those after `shared_prefix`, with which this cluster's pattern starts every team's.
-pub fn unnamed_roles_of_clusters(policy: &Policy, shared_prefix: &str) -> Option<Constraint> {
+/// those after `shared_prefixes`, with which this cluster's pattern starts every team's.
+pub fn unnamed_roles_of_clusters(
+    policy: &Policy,
+    shared_prefixes: &[String],
+) -> Option<Constraint> {
     let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
-    let own = (!shared_prefix.is_empty()).then(|| format!("role/{shared_prefix}"));
+    let own = shared_prefixes
+        .iter()
+        .map(|prefix| format!("role/{prefix}"));
     let prefixes: BTreeSet<_> = entries
         .filter(|entry| !entry.glob.is_literal())
         .filter_map(|entry| {

@@ -95,8 +95,8 @@ fn allowing(action: &str, resources: Constraint) -> Policy {
 }
 
 /// The paths whose every step the policy allows.
-pub fn escalations(policy: &Policy) -> Vec<Escalation> {
-    let actions = EscalationActions::from_policy(policy);
+pub fn escalations(policy: &Policy, scope: &EscalationScope) -> Vec<Escalation> {
+    let actions = EscalationActions::in_scope(policy, scope);
     let open = |path: &EscalationPath| {
         let steps = actions.steps(path);
         steps.includes(path.every_step()).then(|| Escalation {
@@ -317,7 +317,7 @@ impl Action {
             found
         };
         let of_clusters = (name == "sts:AssumeRole")
-            .then(|| confined::unnamed_roles_of_clusters(&policy, &scope.shared_prefix))
+            .then(|| confined::unnamed_roles_of_clusters(&policy, &scope.shared_prefixes))
             .flatten()
             .map(|roles| allowing(name, roles));
         let unconfined = self.unnamed.iter().chain(&of_clusters).find_map(|unnamed| {

@@ -32,7 +32,7 @@ pub struct EscalationScope {
     /// Denies that every role of the namespace has.
     pub attached_denies: Vec<Statement>,
     /// How the name of every team's role starts, which therefore marks no team's.
-    pub shared_prefix: String,
+    pub shared_prefixes: Vec<String>,
     /// Applies to passing or assuming one of the namespace's own roles, which is no step at all.
     pub(in crate::policy) own_roles: Option<Statement>,
     /// Each applies to steps that a tag confines.

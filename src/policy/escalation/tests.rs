@@ -4,13 +4,17 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::{EscalationActions, EscalationPath, EscalationScope, escalations};
+use super::{Escalation, EscalationActions, EscalationPath, EscalationScope};
 use crate::{
     model::FieldPath,
     policy::{Kind, Policy, catalogue},
 };
 
 const IAM: &str = "arn:aws:iam::111122223333";
+
+fn escalations(policy: &Policy) -> Vec<Escalation> {
+    super::escalations(policy, &EscalationScope::default())
+}
 
 fn policy(statements: Value) -> Policy {
     let document = json!({"Version": "2012-10-17", "Statement": statements});
@@ -175,7 +179,7 @@ fn a_name_is_confined_by_a_fixed_beginning() {
 #[test]
 fn a_grant_on_all_of_the_clusters_roles_is_not_confined_however_it_is_spelt() {
     let mut scope = EscalationScope {
-        shared_prefix: "k8s-prod.".into(),
+        shared_prefixes: vec!["k8s-prod.".into()],
         ..EscalationScope::default()
     };
     scope.set_own_roles(&format!("{IAM}:role/k8s-prod.shop.*"), &[]);

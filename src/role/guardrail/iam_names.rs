@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{Budget, ClusterIdentity, FieldPath, Finding, NamespaceInfo, Rule, quoted},
-    policy::{Dialect, Form, Pattern, TemplateValues, namespace_values},
+    policy::{Dialect, Form, Pattern, TemplateValues, namespace_templates, namespace_values},
     role::{DeclaredRole, ManagedPolicy, Part, declared::is_iam_name},
 };
 
@@ -58,7 +58,8 @@ pub fn role_names(entries: &[String], problems: &mut Vec<Finding>) -> Vec<Patter
         }
         let after = entry.split_once("{{namespace}}").map(|(_, after)| after);
         let runs_on = after.is_some_and(|it| it.starts_with(['-', '*']) && it.contains('*'));
-        let is_for_everyone = entry.contains('*') && !entry.contains("{{");
+        let differs = entry.contains("{{namespace}}") || !namespace_templates(entry).is_empty();
+        let is_for_everyone = entry.contains('*') && !differs;
         // IAM ignores the case of a name, so a capital letter separates nothing.
         if runs_on || is_open_ended(&entry.to_lowercase()) || is_for_everyone {
             let message = "can match the names of another namespace, whose roles it then hands \

@@ -365,7 +365,9 @@ fn admission_the_controller_and_files_agree_and_leave_no_path_open() {
             let new = with_statements(&format!("r{}", 9 - age), age, json!(statements));
             let together = [&granted[..], &statements].concat();
             let joined = with_statements("all", 0, json!(together)).policy().unwrap();
-            let is_open = escalations(&joined).iter().any(|path| !path.confined);
+            let is_open = escalations(&joined, &Default::default())
+                .iter()
+                .any(|path| !path.confined);
             assert_eq!(refusal(&new, &admitted).is_some(), is_open, "{together:?}");
             all.push(new.clone());
             if is_open {

@@ -152,6 +152,7 @@ fn a_role_name_that_can_match_another_namespaces_draws_a_warning() {
         "{{namespace}}app*",
         "{{namespace}}App*",
         "team-*",
+        "{{cluster}}-*",
     ] {
         assert!(!only(problems(name), "names of another namespace").refuses());
     }
