@@ -79,6 +79,19 @@ fn scalars_are_read_as_kubectl_reads_them() {
 }
 
 #[test]
+fn a_long_decimal_has_one_value_in_json_and_in_yaml() {
+    for text in [
+        "0.9999999999999999",
+        "985.6906946328695",
+        "0.21291890726713458",
+    ] {
+        let expected = [json!({"a": text.parse::<f64>().unwrap()})];
+        assert_eq!(values(format!(r#"{{"a": {text}}}"#)), expected);
+        assert_eq!(values(format!("a: {text}")), expected);
+    }
+}
+
+#[test]
 fn what_only_looks_like_a_number_or_a_keyword_stays_text() {
     for text in [
         "5e73012",
