@@ -88,6 +88,13 @@ impl CompiledCheck {
         checks.filter_map(judge).collect()
     }
 
+    /// Whether the source has the key as a word or as a string.
+    fn spells_out(&self, key: &str) -> bool {
+        let source = &self.source.fails_when;
+        let mut words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.any(|word| word == key) || source.split(['\'', '"']).any(|text| text == key)
+    }
+
     fn fails(&self, context: &Context, meter: &Meter) -> anyhow::Result<bool> {
         meter.refill();
         let result = context.resolve(&self.metered);
@@ -99,7 +106,7 @@ impl CompiledCheck {
         match result {
             Ok(cel::Value::Bool(fails)) => Ok(fails),
             Ok(other) => bail!("it gives a {}, not true or false", other.type_of()),
-            Err(ExecutionError::NoSuchKey(key)) if self.source.fails_when.contains(&**key) => {
+            Err(ExecutionError::NoSuchKey(key)) if self.spells_out(&key) => {
                 bail!(
                     "there is no field {:?}; guard it with has()",
                     shortened(&key, 100)

@@ -102,10 +102,12 @@ fn a_large_config_map_fits_the_budget() {
 
 #[test]
 fn a_check_without_a_verdict_fails_and_quotes_no_value() {
-    let object = json!({"data": {"a": "hunter2"}, "status": {"ready": true}});
+    let object = json!({"data": {"a": "hunter2", "b": "ject"}, "status": {"ready": true}});
     for (source, expected) in [
         ("object.status.ready", "there is no field \"status\""),
         ("object.data[object.data.a] == ''", "a map lacks a key"),
+        ("object.data[object.data.b] == ''", "a map lacks a key"),
+        ("object.data['x.y/z'] == ''", "no field \"x.y/z\""),
         ("object.data.a", "it gives a string"),
         ("int(object.data.a) > 1", "could not be evaluated"),
         ("object.data.a + 1 > 1", "could not be evaluated"),
