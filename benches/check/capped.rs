@@ -1,8 +1,8 @@
 //! `check` at its default limits, on large inputs, within 1 GiB of address space.
 
-use std::{fs, process::Command};
+use std::fs;
 
-use crate::support::{Scratch, portreeve};
+use crate::support::{Scratch, portreeve, program};
 
 const DEPLOYMENT: &str = include_str!("../../tests/e2e/check/dumped-deployment.yaml");
 const PAST_MEMORY: &str = "MiB of memory";
@@ -65,7 +65,7 @@ pub fn run() {
         let folder = Scratch::create();
         folder.write("input.yaml", text());
         let script = "ulimit -v 1048576 && \"$0\" check input.yaml 2>&1 | tail -n 3";
-        let mut time = Command::new("time");
+        let mut time = program("time");
         time.args(["--format", "%e %M", "--output", "cost", "sh", "-c", script]);
         time.arg(portreeve().get_program())
             .env("RAYON_NUM_THREADS", "2");

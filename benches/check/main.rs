@@ -18,13 +18,13 @@ mod shapes;
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
-use std::{fs, process::Command};
+use std::fs;
 
 use serde_json::Value;
 
 use self::{
     shapes::{SHAPES, Shape},
-    support::{Scratch, portreeve},
+    support::{Scratch, portreeve, program},
 };
 
 const SIZE: usize = 1000;
@@ -79,7 +79,7 @@ fn cpu_seconds(shape: &Shape, size: usize, runs: usize) -> f64 {
         shape.command
     );
     let round = |_| {
-        let mut time = Command::new("time");
+        let mut time = program("time");
         time.args(["--format", "%U %S", "--output", "cost", "sh", "-c", &script]);
         time.arg(portreeve().get_program())
             .current_dir(folder.join("."));

@@ -151,12 +151,7 @@ fn is_judged(object: &Value) -> bool {
 
 /// With no webhook in the way, as objects that were stored before a limit existed.
 async fn store(stack: &Stack, ordinary: &[Value]) -> String {
-    for kind in [
-        "MutatingWebhookConfiguration",
-        "ValidatingWebhookConfiguration",
-    ] {
-        stack.delete(kind, "", "portreeve").await;
-    }
+    stack.plane.remove_webhooks().await;
     let mut random = StdRng::seed_from_u64(2);
     let shapes = shapes::all(ordinary);
     let worst = shapes.iter().cycle().take(shapes.len() * 20).cloned();

@@ -41,12 +41,7 @@ async fn main() {
     let roles = roles.unwrap_or(ROLES);
     let stack = Stack::builder().features("iam").moto().install().await;
     // Objects are then stored with no replica up, and the set-up needs no admission.
-    for kind in [
-        "ValidatingWebhookConfiguration",
-        "MutatingWebhookConfiguration",
-    ] {
-        stack.delete(kind, "", "portreeve").await;
-    }
+    stack.plane.remove_webhooks().await;
     let guardrail = json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "IamGuardrail",
         "metadata": {"name": "teams"},
         "spec": {"ceiling": policy("{{namespace}}/*"), "trust": {"services": ["lambda.amazonaws.com"]}}});

@@ -82,10 +82,9 @@ fn misses_other_namespaces(exception: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-    use serde_json::Value;
+    use rand::{SeedableRng, rngs::StdRng};
 
-    use crate::exceptions::testing::yaml;
+    use crate::{exceptions::testing::yaml, model::testing::damage};
 
     const SPEC: &str = "{
         exceptions: [{policyName: p, ruleNames: [r]}],
@@ -96,17 +95,6 @@ mod tests {
         matchConditions: [{expression: 'request.namespace == \"shop\"'}],
         rules: [{name: r, match: {any: [{resources: {kinds: [Pod]}}]}, validate: {deny: {}}}],
         matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods]}]}}";
-
-    fn damage(value: &mut Value, junk: &[Value], random: &mut StdRng) {
-        match value {
-            _ if random.random_ratio(1, 25) => *value = junk.choose(random).unwrap().clone(),
-            Value::Array(items) => items.iter_mut().for_each(|item| damage(item, junk, random)),
-            Value::Object(fields) => fields
-                .values_mut()
-                .for_each(|field| damage(field, junk, random)),
-            _ => {}
-        }
-    }
 
     #[test]
     fn a_damaged_spec_causes_no_panic_and_no_false_proof() {

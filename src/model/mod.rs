@@ -18,6 +18,8 @@ pub mod owner_tags;
 mod raw;
 mod review;
 mod rule;
+#[cfg(test)]
+pub mod testing;
 pub mod unparsed;
 mod workload;
 

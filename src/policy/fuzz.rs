@@ -79,24 +79,15 @@ fn budget() -> Budget {
 
 #[cfg(test)]
 mod tests {
-    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    use rand::{SeedableRng, rngs::StdRng};
     use serde_json::{Value, json};
+
+    use crate::model::testing::damage;
 
     const SEEDS: [&str; 2] = [
         include_str!("../../fuzz/seeds/policy/conditions.json"),
         include_str!("../../fuzz/seeds/policy/trust.json"),
     ];
-
-    fn damage(value: &mut Value, junk: &[Value], random: &mut StdRng) {
-        match value {
-            _ if random.random_ratio(1, 25) => *value = junk.choose(random).unwrap().clone(),
-            Value::Array(items) => items.iter_mut().for_each(|item| damage(item, junk, random)),
-            Value::Object(fields) => fields
-                .values_mut()
-                .for_each(|field| damage(field, junk, random)),
-            _ => {}
-        }
-    }
 
     #[test]
     fn damaged_policies_cause_no_panic_and_no_contradiction() {

@@ -27,7 +27,7 @@ after(async () => {
 });
 
 export async function portreeve(...args) {
-  const env = { ...process.env, AWS_EC2_METADATA_DISABLED: "true" };
+  const env = { ...process.env, KUBECONFIG: "/dev/null", AWS_EC2_METADATA_DISABLED: "true" };
   return (await promisify(execFile)(binary, args, { env, maxBuffer: Infinity })).stdout;
 }
 

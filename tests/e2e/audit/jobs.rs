@@ -1,7 +1,7 @@
 //! Scan Jobs, with the real Job controller and garbage collector, and the real Conftest.
 
 use super::{kubelet::Kubelet, *};
-use crate::support::{Fault, eventually, until};
+use crate::support::{Fault, eventually, is_observed, until};
 
 const POLICY: &str = r#"package acme
 import data.lib
@@ -39,10 +39,8 @@ impl Scanning {
     /// Waits until the configuration is in force.
     async fn configure(&self, spec: Value) {
         self.stack.apply(audit_config(spec)).await.unwrap();
-        let is_seen =
-            |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
         self.stack
-            .wait_until("AuditConfig", NAMESPACE, "default", is_seen)
+            .wait_until("AuditConfig", NAMESPACE, "default", is_observed)
             .await;
     }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::support::{
     ACCOUNT, Fault, ISSUER, Stack,
     authorising::{Request, actions, allowed_actions, allows},
-    portreeve, run,
+    is_observed, portreeve, run,
 };
 
 const TAGS: &str = "iammanager.keikoproj.io/tags";
@@ -68,6 +68,9 @@ async fn the_printed_policy_allows_a_roles_whole_life_and_no_other_action() {
     stack.serve().await;
     stack.apply(json!([settings(), guardrail()])).await.unwrap();
     reported(stack, "Ready", "Connected", "").await;
+    stack
+        .wait_until("IamGuardrail", "", "s3", is_observed)
+        .await;
     let team = stack.namespace("shop").await;
     let name = format!("k8s-{team}-api");
     let denied = Arc::new(Mutex::new(Vec::new()));

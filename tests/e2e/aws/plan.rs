@@ -58,12 +58,7 @@ async fn a_sync_does_exactly_what_the_plan_showed() {
     }
 
     stack.server.terminate().await;
-    for kind in [
-        "MutatingWebhookConfiguration",
-        "ValidatingWebhookConfiguration",
-    ] {
-        stack.delete(kind, "", "portreeve").await;
-    }
+    stack.plane.remove_webhooks().await;
     let edits = json!([
         role("edited", "s3:PutObject"),
         role("greedy", "s3:PutObjectAcl"),

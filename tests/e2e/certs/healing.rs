@@ -239,7 +239,6 @@ async fn bundles_are_injected_and_repaired_and_nothing_else_is_written() {
     sound(&stack).await;
 
     // Against a writer that never gives up, repairs slow down.
-    stack.api_proxy().forget();
     for _ in 0..60 {
         wipe(MUTATING, "labelled").await;
         tokio::time::sleep(Duration::from_millis(60)).await;

@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, fs, path::PathBuf};
 use serde_json::{Value, json};
 
 use super::{GUARDRAIL, ROLE, greedy_role};
-use crate::support::{
-    ACCOUNT, CLUSTER, ISSUER, Manifest, REGION, Stack, eventually, portreeve, repository, run,
-    test_data,
-};
+use crate::support::{Manifest, Stack, check_as_served, eventually, repository, run, test_data};
 
 const TEAM: &str = "shop";
 
@@ -31,18 +28,10 @@ async fn agreed_verdict(stack: &Stack, context: &[Value], object: &Value) -> boo
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
     stack.create(namespace).await.ok();
 
-    let mut check = portreeve();
-    check.args(["check", "-", "--format=json", "--cluster-name", CLUSTER]);
-    check.args([
-        "--account",
-        ACCOUNT,
-        "--region",
-        REGION,
-        "--oidc-issuer",
-        ISSUER,
-    ]);
     let inputs: Value = [&object].into_iter().chain(context).cloned().collect();
-    let report = run(&mut check, &inputs.to_string()).await.stdout;
+    let report = run(&mut check_as_served(), &inputs.to_string())
+        .await
+        .stdout;
     let offline = &serde_json::from_str::<Value>(&report).unwrap()["objects"][0];
     let allowed = offline["allowed"].as_bool().unwrap();
     let reason = offline["findings"][0]["message"]

@@ -1,16 +1,16 @@
 //! Whatever the input, `check` judges it or refuses it by name, within 1 GiB of address space.
 
-use std::{fs, os::unix::fs::symlink, process::Command};
+use std::{fs, os::unix::fs::symlink};
 
 use super::QUOTA;
-use crate::support::{Ran, Scratch, portreeve, run};
+use crate::support::{Ran, Scratch, portreeve, program, run};
 
 const PAST_MEMORY: &str = "past the limit of 640 MiB of memory";
 
 /// Runs a shell line in which `$0` is Portreeve. Each thread reserves address space, so their
 /// number is fixed.
 async fn capped(folder: &Scratch, line: &str) -> Ran {
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = program("/bin/sh");
     shell
         .args(["-c", &format!("ulimit -v 1048576 && {line}")])
         .arg(portreeve().get_program());

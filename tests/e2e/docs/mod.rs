@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use self::markdown::{Block, Page, shows};
-use crate::support::{Manifest, Scratch, portreeve, repository, run};
+use crate::support::{Manifest, Scratch, portreeve, program, repository, run};
 
 const OFFLINE_COMMANDS: &str =
     r"^portreeve (check|allowed|narrow|policy|explain|who-can|manifests)\b";
@@ -86,19 +86,12 @@ async fn objects_are_allowed_unless_the_page_says_why_not() {
 }
 
 fn shell(folder: &Path, line: &str) -> Command {
-    let binary = portreeve();
     let script = format!("portreeve() {{ \"$0\" \"$@\"; }}; exec 2>&1; {line}");
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = program("/bin/sh");
     shell
         .args(["-c", &script])
-        .arg(binary.get_program())
-        .current_dir(folder)
-        .env_clear()
-        .envs(
-            binary
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+        .arg(portreeve().get_program())
+        .current_dir(folder);
     shell
 }
 

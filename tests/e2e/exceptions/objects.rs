@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Stack, until};
+use crate::support::{Stack, is_observed, until};
 
 pub const CLASSIC: &str = "kyverno.io/v2/PolicyException";
 pub const CEL: &str = "policies.kyverno.io/v1/PolicyException";
@@ -98,9 +98,7 @@ pub async fn in_force(stack: &Stack, object: Value) -> Value {
         object["kind"].as_str().unwrap(),
         object["metadata"]["name"].as_str().unwrap(),
     );
-    let seen =
-        |stored: &Value| stored["status"]["observedGeneration"] == stored["metadata"]["generation"];
-    stack.wait_until(kind, "", name, seen).await
+    stack.wait_until(kind, "", name, is_observed).await
 }
 
 /// A new namespace, under a guardrail of the same name that selects no other.

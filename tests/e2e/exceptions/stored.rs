@@ -11,7 +11,7 @@ use super::{
     },
     with_both_crds,
 };
-use crate::support::{Stack, condition, until};
+use crate::support::{Stack, condition, eventually, until};
 
 with_both_crds!(
     they_are_judged_again_when_anything_changes,
@@ -206,6 +206,8 @@ async fn what_got_in_while_the_webhook_was_off_is_reported_and_stops_nothing() {
         .await
         .unwrap();
     let team = stack.namespace("team").await;
+    let probe = exception(&team, "probe", &team);
+    eventually("the webhooks to go", || stack.dry_run(&probe)).await;
     let mut odd = exception(&team, "odd", &team);
     odd["spec"]["match"] = 7.into();
     let mut deep = exception(&team, "deep", &team);

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::join_all};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, PlaneOptions, eventually, portreeve, repository, run};
+use crate::support::{ControlPlane, eventually, portreeve, repository, run};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const NAMESPACES: [&str; 2] = ["north", "south"];
@@ -394,11 +394,7 @@ async fn by_who_can(plane: &ControlPlane, file: Option<&str>) -> BTreeSet<String
 
 #[tokio::test]
 async fn random_rbac_agrees_with_subject_access_reviews() {
-    let plane = ControlPlane::start_with(PlaneOptions {
-        controllers: Some("clusterrole-aggregation".into()),
-        ..PlaneOptions::default()
-    })
-    .await;
+    let plane = ControlPlane::start_with(Some("clusterrole-aggregation")).await;
     let iamroles = repository("crds/iamroles.iammanager.keikoproj.io.yaml");
     plane.apply(iamroles).await.unwrap();
     let list = |objects: Vec<Value>| {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Http, NAMESPACE, Port, Stack, eventually, until};
+use crate::support::{Http, NAMESPACE, Port, Stack, eventually, is_observed, until};
 
 #[tokio::test]
 async fn it_serves_over_ipv6_and_its_scan_jobs_suit_restricted_v2() {
@@ -62,9 +62,8 @@ async fn scan_user(stack: &Stack, team: &str, name: &str, jobs: Value) -> Value 
         "spec": {"scanner": "Conftest", "conftest": {"policies": [policy]}, "jobs": jobs},
     });
     stack.apply(config).await.unwrap();
-    let is_seen = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
     stack
-        .wait_until("AuditConfig", NAMESPACE, "default", is_seen)
+        .wait_until("AuditConfig", NAMESPACE, "default", is_observed)
         .await;
     let service = json!({
         "apiVersion": "v1", "kind": "Service",

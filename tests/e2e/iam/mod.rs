@@ -21,7 +21,9 @@ use std::collections::BTreeMap;
 use aws_sdk_iam::types::Tag;
 use serde_json::{Value, json};
 
-use crate::support::{ACCOUNT, Builder, Call, InUse, NAMESPACE, Shared, Stack, eventually, until};
+use crate::support::{
+    ACCOUNT, Builder, Call, InUse, NAMESPACE, Shared, Stack, eventually, is_observed, until,
+};
 
 const CONFIG_MAP: &str = "iam-manager-iamroles-v1alpha1-configmap";
 const FINALIZER: &str = "iamrole.finalizers.iammanager.keikoproj.io";
@@ -96,9 +98,8 @@ async fn configure(stack: &Stack, mut roles: Value) {
     let config = json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "AwsConfig",
         "metadata": {"name": "default", "namespace": NAMESPACE}, "spec": {"roles": roles}});
     stack.apply(config).await.unwrap();
-    let is_read = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
     stack
-        .wait_until("AwsConfig", NAMESPACE, "default", is_read)
+        .wait_until("AwsConfig", NAMESPACE, "default", is_observed)
         .await;
 }
 
@@ -109,15 +110,6 @@ async fn metric_until(stack: &Stack, name: &str, value: f64) {
         |now| *now == Some(value),
     )
     .await;
-}
-
-async fn remove_webhooks(stack: &Stack) {
-    for kind in [
-        "ValidatingWebhookConfiguration",
-        "MutatingWebhookConfiguration",
-    ] {
-        stack.delete(kind, "", "portreeve").await;
-    }
 }
 
 /// Deletes the one that moto starts with.
@@ -321,10 +313,7 @@ impl<'a> Subject<'a> {
 
     /// Waits for a state that is about the present spec, and returns the status.
     async fn state(&self, state: &str) -> Value {
-        let object = self.until(|object| {
-            object["status"]["state"] == state
-                && object["status"]["observedGeneration"] == object["metadata"]["generation"]
-        });
+        let object = self.until(|object| object["status"]["state"] == state && is_observed(object));
         object.await["status"].clone()
     }
 

@@ -164,7 +164,7 @@ async fn objects_that_do_not_parse_stop_no_other(stack: &Stack) {
             "recursion limit",
         ),
     ];
-    remove_webhooks(stack).await;
+    stack.plane.remove_webhooks().await;
     for (name, spec, _) in &broken {
         let head = r#""apiVersion":"iammanager.keikoproj.io/v1alpha1","kind":"Iamrole""#;
         let object =

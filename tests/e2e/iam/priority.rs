@@ -41,7 +41,7 @@ async fn what_was_written_with_no_leader_is_synced_before_the_resync(stack: &Sta
         subject.ready(subject.with_irsa()).await;
     }
     stack.server.terminate().await;
-    remove_webhooks(stack).await;
+    stack.plane.remove_webhooks().await;
     let edits = json!([
         granting(edited.with_irsa(), "s3:PutObject"),
         annotated(annotated_only.with_irsa(), TAGS, "team=shop"),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::allowing;
 use crate::support::{
-    ACCOUNT, CLUSTER, Fault, ISSUER, InUse, Manifest, REGION, Shared, Stack, portreeve, run, stays,
+    CLUSTER, Fault, InUse, Manifest, Shared, Stack, check_as_served, is_observed, run, stays,
     test_data, until,
 };
 
@@ -99,10 +99,6 @@ impl Team {
     }
 }
 
-fn is_observed(object: &Value) -> bool {
-    object["status"]["observedGeneration"] == object["metadata"]["generation"]
-}
-
 fn guardrail(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "portreeve.dev/v1alpha1", "kind": "IamGuardrail",
         "metadata": {"name": name}, "spec": spec})
@@ -121,17 +117,7 @@ fn namespace(name: &str) -> Value {
 
 /// The exit code of `check`, and its verdicts on the objects of one kind.
 async fn check(objects: &[Value], kind: &str) -> (Option<i32>, Vec<Value>) {
-    let mut check = portreeve();
-    check.args(["check", "-", "--format=json", "--cluster-name", CLUSTER]);
-    check.args([
-        "--account",
-        ACCOUNT,
-        "--region",
-        REGION,
-        "--oidc-issuer",
-        ISSUER,
-    ]);
-    let ran = run(&mut check, &json!(objects).to_string()).await;
+    let ran = run(&mut check_as_served(), &json!(objects).to_string()).await;
     let report: Value = ran.stdout.parse().expect(&ran.stderr);
     let mut verdicts = report["objects"].as_array().unwrap().clone();
     verdicts.retain(|verdict| verdict["kind"] == kind);
@@ -262,11 +248,7 @@ async fn of_two_writes_that_race_past_admission_only_one_reaches_iam() {
     team.ready("old", &READ).await;
     team.state("new", "Ready").await;
     team.stack.server.kill();
-    let hooks = team.stack.list("ValidatingWebhookConfiguration", "").await;
-    for kind in ["Validating", "Mutating"].map(|it| format!("{it}WebhookConfiguration")) {
-        let name = hooks[0]["metadata"]["name"].as_str().unwrap();
-        team.stack.delete(&kind, "", name).await;
-    }
+    team.stack.plane.remove_webhooks().await;
     team.comes_to_admit(&team.role("old", &MAKE)).await;
     assert_eq!(team.planned().await, ["nothing", "refuse"]);
     team.stack.server.start().await;

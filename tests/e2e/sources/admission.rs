@@ -118,10 +118,8 @@ async fn ack_and_crossplane_are_admitted_judged_again_and_never_trapped() {
 async fn ack(stack: &Stack) {
     let role = ack_role(json!({"policyRefs": [{"from": {"name": "read"}}]}));
     stack.refuses(&role).await.mentions("names no Policy");
-    stack
-        .apply(json!([ack_policy(&reading("shop")), role]))
-        .await
-        .unwrap();
+    stack.apply(ack_policy(&reading("shop"))).await.unwrap();
+    eventually("the Policy to be seen", || stack.apply(&role)).await;
     let finalizer = json!({"metadata": {"finalizers": ["finalizers.iam.services.k8s.aws/Role"]}});
     stack
         .patch(ACK_ROLE, "shop", "api", finalizer)

@@ -22,14 +22,6 @@ omitStages: [RequestReceived, ResponseStarted]
 rules: [{level: Metadata, userGroups: ["system:serviceaccounts:portreeve-system"]}]
 "#;
 
-#[derive(Default)]
-pub struct PlaneOptions {
-    /// Extra flags for kube-apiserver.
-    pub flags: Vec<String>,
-    /// kube-controller-manager's `--controllers`. With none, it does not run.
-    pub controllers: Option<String>,
-}
-
 /// One call that Portreeve made, from the API server's audit log.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApiCall {
@@ -67,10 +59,11 @@ impl std::ops::Deref for ControlPlane {
 
 impl ControlPlane {
     pub async fn start() -> Self {
-        Self::start_with(PlaneOptions::default()).await
+        Self::start_with(None).await
     }
 
-    pub async fn start_with(options: PlaneOptions) -> Self {
+    /// Takes kube-controller-manager's `--controllers`. With none, it does not run.
+    pub async fn start_with(controllers: Option<&str>) -> Self {
         let (folder, identity, port) = (Scratch::create(), Identity::generate(), Port::reserve());
         let [client, peer] = [Port::reserve(), Port::reserve()];
         let token = format!("{:032x}", rand::random::<u128>());
@@ -87,8 +80,7 @@ impl ControlPlane {
         let mut apiserver = apiserver(&folder, &identity, &token);
         apiserver
             .arg(format!("--etcd-servers=http://{client}"))
-            .arg(format!("--secure-port={}", port.number()))
-            .args(&options.flags);
+            .arg(format!("--secure-port={}", port.number()));
 
         let mut plane = Self {
             admin: Kube::new(
@@ -109,8 +101,8 @@ impl ControlPlane {
         };
         plane.write_kubeconfig("admin", &plane.url(), &token);
         plane.resume().await;
-        if let Some(controllers) = options.controllers {
-            plane.run_controllers(&controllers);
+        if let Some(controllers) = controllers {
+            plane.run_controllers(controllers);
         }
         plane
     }
@@ -226,6 +218,16 @@ impl ControlPlane {
         self.kubectl(&apply, &manifests).await.success();
     }
 
+    /// Deletes Portreeve's webhook configurations. The API server takes a moment to notice.
+    pub async fn remove_webhooks(&self) {
+        for kind in [
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration",
+        ] {
+            self.delete(kind, "", "portreeve").await;
+        }
+    }
+
     /// A token of an existing ServiceAccount.
     pub async fn token(&self, namespace: &str, account: &str) -> String {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
@@ -233,12 +235,6 @@ impl ControlPlane {
         let reply = self.request("POST", &path, Some(&request)).await;
         let token = reply.json()["status"]["token"].as_str().map(str::to_owned);
         token.unwrap_or_else(|| panic!("no token for {namespace}/{account}: {reply:?}"))
-    }
-
-    /// A client that acts as an existing ServiceAccount.
-    pub async fn as_account(&self, namespace: &str, account: &str) -> Kube {
-        let token = self.token(namespace, account).await;
-        Kube::new(self.url(), &self.identity.authority, token)
     }
 
     /// A fault proxy before this API server, with a certificate of the same authority.
@@ -284,6 +280,7 @@ impl ControlPlane {
     pub async fn webhooks_in_force(&self) {
         let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
         let mut probes = Vec::new();
+        // The Iamrole has no `Version`, so that the mutating webhook is called too.
         for (plural, group, kind, spec) in [
             (
                 "iamroles",

@@ -64,10 +64,10 @@ mod wait;
 
 use std::path::{Path, PathBuf};
 
-pub use self::control_plane::{ApiCall, ControlPlane, PlaneOptions};
+pub use self::control_plane::{ApiCall, ControlPlane};
 pub use self::eks::Eks;
 pub use self::http::{Http, Identity, Reply, background, client_tls};
-pub use self::kube::{Kube, Manifest, Refusal, condition, stand_in_crd};
+pub use self::kube::{Kube, Manifest, Refusal, condition, is_observed, stand_in_crd};
 pub use self::moto::Moto;
 pub use self::process::{Port, Process, Ran, Scratch, portreeve, program, run, tool};
 pub use self::proxy::{Call, Fault, Proxy, Rule};
@@ -93,6 +93,16 @@ pub fn test_data(path: &str) -> PathBuf {
     let path = Path::new(&root).join(path);
     path.canonicalize()
         .unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// `check` on standard input, in JSON, told what a [`Stack`]'s server finds out for itself.
+pub fn check_as_served() -> std::process::Command {
+    let mut check = portreeve();
+    check
+        .args(["check", "-", "--format=json", "--cluster-name", CLUSTER])
+        .args(["--account", ACCOUNT, "--region", REGION])
+        .args(["--oidc-issuer", ISSUER]);
+    check
 }
 
 /// A path in this repository.

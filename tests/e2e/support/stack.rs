@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    ACCOUNT, ControlPlane, Eks, Kube, Manifest, Moto, NAMESPACE, PlaneOptions, Proxy, Server,
-    background,
+    ACCOUNT, ControlPlane, Eks, Kube, Manifest, Moto, NAMESPACE, Proxy, Server, background,
 };
 
 pub struct Stack {
@@ -67,7 +66,7 @@ impl Deref for Stack {
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    plane: PlaneOptions,
+    controllers: Option<String>,
     moto: Option<Vec<(String, String)>>,
     eks: bool,
     api_proxy: bool,
@@ -139,12 +138,7 @@ impl Builder {
 
     /// Runs kube-controller-manager with these, such as `garbagecollector,namespace,job`.
     pub fn controllers(mut self, controllers: &str) -> Self {
-        self.plane.controllers = Some(controllers.to_owned());
-        self
-    }
-
-    pub fn apiserver_flags(mut self, flags: &[&str]) -> Self {
-        self.plane.flags.extend(owned(flags));
+        self.controllers = Some(controllers.to_owned());
         self
     }
 
@@ -178,7 +172,7 @@ impl Builder {
             Some((Proxy::http(&upstream).await, moto, eks))
         };
         let plane = async {
-            let plane = ControlPlane::start_with(self.plane).await;
+            let plane = ControlPlane::start_with(self.controllers.as_deref()).await;
             plane.apply(Value::Array(self.existing)).await.unwrap();
             if self.account_only {
                 let home = ["create", "namespace", NAMESPACE];

@@ -66,8 +66,7 @@ async fn put_in_force(stack: &Stack, object: Value) {
         &object["metadata"]["name"],
     ]
     .map(|it| it.as_str().unwrap_or_default());
-    let is_read = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
-    stack.wait_until(kind, namespace, name, is_read).await;
+    stack.wait_until(kind, namespace, name, is_observed).await;
 }
 
 /// A restart checks every role for drift.

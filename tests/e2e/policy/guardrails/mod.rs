@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::allowing;
 use crate::support::{
-    ACCOUNT, CLUSTER, ISSUER, InUse, Manifest, REGION, Server, Shared, Stack, condition,
-    eventually, portreeve, repository, run, until,
+    ACCOUNT, CLUSTER, ISSUER, InUse, Manifest, REGION, Server, Shared, Stack, check_as_served,
+    condition, eventually, is_observed, repository, run, until,
 };
 
 static STACK: Shared = Shared::new();
@@ -40,10 +40,8 @@ impl Team {
     async fn put(&self, guardrail: &Value) -> Value {
         self.stack.apply(guardrail).await.unwrap();
         let name = guardrail["metadata"]["name"].as_str().unwrap();
-        let is_seen =
-            |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
         self.stack
-            .wait_until("IamGuardrail", "", name, is_seen)
+            .wait_until("IamGuardrail", "", name, is_observed)
             .await
     }
 
@@ -57,19 +55,12 @@ impl Team {
     /// Asserts that the webhook and `check` both refuse the object with these words, or, given
     /// none, both allow it.
     async fn agreed(&self, context: &Value, object: &Value, refusal: Option<&str>) {
-        let mut check = portreeve();
-        check.args(["check", "-", "--format=json", "--cluster-name", CLUSTER]);
-        check.args([
-            "--account",
-            ACCOUNT,
-            "--region",
-            REGION,
-            "--oidc-issuer",
-            ISSUER,
-        ]);
-        let report = run(&mut check, &json!([object, context]).to_string())
-            .await
-            .stdout;
+        let report = run(
+            &mut check_as_served(),
+            &json!([object, context]).to_string(),
+        )
+        .await
+        .stdout;
         let offline = &report.parse::<Value>().unwrap()["objects"][0];
         assert_eq!(offline["allowed"], refusal.is_none(), "{offline}");
 

@@ -89,3 +89,8 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
         .and_then(|all| all.iter().find(|condition| condition["type"] == kind))
         .unwrap_or(&Value::Null)
 }
+
+/// Whether the status is about the present spec, which shows that Portreeve has seen it.
+pub fn is_observed(object: &Value) -> bool {
+    object["status"]["observedGeneration"] == object["metadata"]["generation"]
+}

@@ -14,7 +14,7 @@ use hyper::Request;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use self::manifest::{Manifest, Refusal, condition, stand_in_crd};
+pub use self::manifest::{Manifest, Refusal, condition, is_observed, stand_in_crd};
 use super::{Http, Reply, eventually, until};
 
 const JSON: &str = "application/json";

@@ -198,7 +198,6 @@ impl State {
                         .body(whole(body.clone()))?);
                 }
                 Fault::Cut => return Err("cut".into()),
-                Fault::Delay(delay) => tokio::time::sleep(*delay).await,
                 Fault::Hold => rule.lifted().await,
                 Fault::EditRequest(edit) => {
                     body = edit(&call, call.body.clone()).into();

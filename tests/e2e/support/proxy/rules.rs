@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::http::request::Parts;
 use parking_lot::Mutex;
@@ -86,7 +85,6 @@ type Edit = Arc<dyn Fn(&Call, String) -> String + Send + Sync>;
 pub enum Fault {
     /// Answers with this status and body, without forwarding.
     Answer(u16, String),
-    Delay(Duration),
     /// Forwards nothing until the rule is lifted; if the caller has gone by then, never.
     /// Unless the rule is limited with `times` or `after`, open watches go silent too.
     Hold,
