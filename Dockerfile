@@ -5,7 +5,8 @@ FROM rust:1.95-alpine AS build
 RUN apk add --no-cache ca-certificates linux-headers musl-dev
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path . --root /out
+# The benchmarks' profile has LTO, and needs about 5 GiB of memory.
+RUN cargo install --locked --profile bench --path . --root /out
 
 FROM scratch
 # AWS is verified against the system's roots.

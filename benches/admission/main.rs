@@ -108,7 +108,13 @@ async fn crowd_the_first_namespace(stack: &Stack) {
     while ready().await.unwrap_or(0.0) < all as f64 {
         sleep(Duration::from_secs(1)).await;
     }
-    sleep(Duration::from_secs(10)).await;
+    // Each new role is read back half a minute later.
+    let calls = || stack.server.metric("portreeve_iam_calls_total", &[]);
+    let mut before = None;
+    while before != calls().await {
+        before = calls().await;
+        sleep(Duration::from_secs(31)).await;
+    }
 }
 
 /// Returns half of Portreeve's highest rate, and its cost as a multiple of the limit's.

@@ -13,6 +13,7 @@ use std::{
 
 use parking_lot::RwLock;
 use prometheus_client::metrics::counter::Counter;
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
 use crate::{
@@ -94,15 +95,33 @@ impl Fairness {
     }
 }
 
-/// Also gives the time for which `work` held its thread.
+/// Also gives the CPU time that `work` took. On a busy node, time on the clock would make ordinary
+/// verdicts look slow.
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     let (mut work, mut cost) = (pin!(work), Duration::ZERO);
     let output = poll_fn(|context| {
-        let started = Instant::now();
+        let started = cpu_time();
         let poll = work.as_mut().poll(context);
-        cost += started.elapsed();
+        cost += cpu_time().saturating_sub(started);
         poll
     })
     .await;
     (output, cost)
+}
+
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn only_time_on_a_core_counts_as_cost() {
+    let pause = Duration::from_millis(200);
+    let ((), waiting) = timed(async { std::thread::sleep(pause) }).await;
+    let spin = async {
+        let until = cpu_time() + SLOW;
+        while cpu_time() < until {}
+    };
+    let ((), working) = timed(spin).await;
+    assert!(waiting < pause && working >= SLOW);
 }
