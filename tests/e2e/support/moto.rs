@@ -34,7 +34,7 @@ impl Moto {
     /// starts with an OIDC provider for [`ISSUER`].
     pub async fn start_with(variables: &[(String, String)]) -> Self {
         let (folder, port) = (Scratch::create(), Port::reserve());
-        let patch = folder.write("sitecustomize.py", include_str!("moto_signatures.py"));
+        let patch = folder.write("sitecustomize.py", include_str!("moto_patches.py"));
         let mut command = tool("moto_server");
         command
             .env("PYTHONPATH", patch.parent().unwrap())
