@@ -100,7 +100,12 @@ impl Stack {
         tokio::time::sleep(Duration::from_millis(300)).await;
         let before = self.plane.writes_in(namespace).len();
         act.await;
-        let since = || async { self.plane.writes_in(namespace).split_off(before) };
+        let since = || async {
+            let mut writes = self.plane.writes_in(namespace).split_off(before);
+            // Until a new report reaches the cache, its creation may be tried again and refused.
+            writes.retain(|call| !(call.verb == "create" && call.code == 409));
+            writes
+        };
         stays("no write", QUIET, since, Vec::<ApiCall>::is_empty).await;
     }
 }
