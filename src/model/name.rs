@@ -32,3 +32,11 @@ pub fn is_qualified_name(text: &str) -> bool {
     let (domain, name) = text.split_once('/').unwrap_or(("none", text));
     is_object_name(domain) && !name.is_empty() && is_label_value(name)
 }
+
+#[cfg(test)]
+#[test]
+fn a_keys_domain_is_limited_only_as_a_whole_as_the_api_server_limits_it() {
+    let key = |domain: usize, name: usize| format!("{}/{}", "d".repeat(domain), "n".repeat(name));
+    assert!(is_qualified_name(&key(253, 63)));
+    assert!(!is_qualified_name(&key(254, 63)) && !is_qualified_name(&key(253, 64)));
+}

@@ -158,5 +158,8 @@ mod tests {
         let object: Value = (0..=MOST_FIELDS).map(|n| (n.to_string(), 0)).collect();
         let error = Fields::from_json(&object.to_string()).err().unwrap();
         assert!(error.to_string().starts_with("more than 1000 fields"));
+        let in_metadata = json!({"metadata": object});
+        assert!(UnparsedObject::from_json(&object.to_string()).is_err());
+        assert!(UnparsedObject::from_json(&in_metadata.to_string()).is_err());
     }
 }

@@ -158,3 +158,23 @@ impl StoredReport {
         }
     }
 }
+
+#[cfg(test)]
+#[test]
+fn what_the_api_server_writes_changes_no_digest() {
+    let digests = |version: u8, replicas: u8| {
+        let object = json!({
+            "metadata": {
+                "name": "web", "namespace": "shop", "uid": "1", "generation": version,
+                "resourceVersion": version.to_string(), "managedFields": [{"time": version}],
+            },
+            "spec": {"replicas": replicas},
+            "status": {"observedGeneration": version},
+        });
+        let raw = Raw::from_json(&object.to_string()).unwrap();
+        let (summary, _) = read(Kind::named("Deployment").unwrap(), &raw, "own").unwrap();
+        summary.digests
+    };
+    assert!(digests(1, 1) == digests(2, 1));
+    assert!(digests(1, 1) != digests(1, 2));
+}
