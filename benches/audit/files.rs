@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, portreeve, test_data, tool};
+use crate::support::{Scratch, portreeve, program, test_data, tool};
 
 /// GNU time counts hundredths of a second, which is too coarse for one run of `check`.
 const RUNS_OF_CHECK: u32 = 100;
@@ -104,20 +104,15 @@ fn ten_custom_checks() -> Value {
 }
 
 /// The mean CPU time and the highest peak of `runs` runs, start-up included.
-fn measure(folder: &Scratch, program: &Command, runs: u32) -> Cost {
+fn measure(folder: &Scratch, command: &Command, runs: u32) -> Cost {
     let script = format!("for _ in $(seq {runs}); do \"$@\" > output.json; done; true");
-    let mut time = Command::new("time");
+    let mut time = program("time");
     time.args([
         "--format", "%U %S %M", "--output", "cost", "sh", "-c", &script, "sh",
     ]);
-    time.arg(program.get_program())
-        .args(program.get_args())
+    time.arg(command.get_program())
+        .args(command.get_args())
         .current_dir(folder.join("."));
-    time.env_clear().envs(
-        program
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
     assert!(time.status().unwrap().success());
     let read = |name| fs::read_to_string(folder.join(name)).unwrap();
     let figures: Vec<f64> = read("cost")

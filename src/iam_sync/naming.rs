@@ -99,6 +99,11 @@ impl Pattern<'_> {
 
     /// A glob that every name from this pattern matches. It fails if the pattern is unusable.
     pub fn glob(self) -> Result<String, NameError> {
+        Ok(self.fixed_start()? + "*")
+    }
+
+    /// All that comes before a team's part of a name.
+    pub fn fixed_start(self) -> Result<String, NameError> {
         let starred = self.render(|_| Ok("*".into()))?;
         check(
             &starred
@@ -107,23 +112,21 @@ impl Pattern<'_> {
                 .take(LONGEST_ROLE_NAME)
                 .collect::<String>(),
         )?;
-        let fixed: String = starred
+        Ok(starred
             .chars()
             .take_while(|c| *c != '*')
             .take(KEPT)
-            .collect();
-        Ok(fixed + "*")
+            .collect())
     }
 
-    /// What every name starts with: the pattern's first text, and all that comes before a team's part.
+    /// What every name starts with: the pattern's first text, and its `fixed_start`.
     pub fn shared_prefixes(self) -> Vec<String> {
         let (Self::Native { text, .. } | Self::Legacy(text)) = self;
         let first = text
             .chars()
             .take_while(|c| is_name_character(*c))
             .take(KEPT);
-        let fixed = self.glob().unwrap_or_default();
-        let mut prefixes = vec![first.collect(), fixed.trim_end_matches('*').to_owned()];
+        let mut prefixes = vec![first.collect(), self.fixed_start().unwrap_or_default()];
         prefixes.retain(|prefix| !prefix.is_empty());
         prefixes.dedup();
         prefixes

@@ -221,10 +221,10 @@ impl Settings {
     /// What Portreeve's permissions must cover, but for the guardrails. `names` are those of the roles it is to keep.
     pub fn scope(&self, names: impl IntoIterator<Item = String>) -> Scope {
         let glob = self.pattern().glob().ok();
-        let prefix = glob.as_deref().map(|glob| glob.trim_end_matches('*'));
+        let prefix = self.pattern().fixed_start().ok();
         let outside = names
             .into_iter()
-            .filter(|name| prefix.is_none_or(|p| !name.starts_with(p)));
+            .filter(|name| prefix.as_ref().is_none_or(|p| !name.starts_with(p)));
         let outside: BTreeSet<_> = outside.collect();
         Scope {
             role_name_globs: glob.into_iter().chain(outside).collect(),

@@ -40,15 +40,19 @@ pub struct Requester {
 
 impl<Object> Review<Object> {
     /// The same request, with its objects in another form.
-    pub fn map<Other>(self, mut read: impl FnMut(Object) -> Other) -> Review<Other> {
+    pub fn map<Other>(
+        self,
+        new: impl FnOnce(Object) -> Other,
+        old: impl FnOnce(Object) -> Other,
+    ) -> Review<Other> {
         Review {
             uid: self.uid,
             operation: self.operation,
             kind: self.kind,
             namespace: self.namespace,
             user_info: self.user_info,
-            object: read(self.object),
-            old_object: self.old_object.map(read),
+            object: new(self.object),
+            old_object: self.old_object.map(old),
             dry_run: self.dry_run,
         }
     }

@@ -39,6 +39,10 @@ pub fn all() -> &'static [Format] {
     &FORMATS
 }
 
+pub fn services() -> impl Iterator<Item = &'static str> {
+    BY_SERVICE.keys().copied()
+}
+
 /// There are none for a service that is unknown, or written with a wildcard.
 pub fn for_service(service: &str) -> &'static [Format] {
     BY_SERVICE.get(service).copied().unwrap_or_default()

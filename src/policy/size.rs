@@ -15,28 +15,7 @@ pub const MOST_TRUST_CHARACTERS: usize = 8_192;
 /// The characters of a document without the white space between its tokens. Spaces inside strings
 /// count, or a document of any length could pass for a small one.
 pub fn size(document: &Value) -> usize {
-    // A bracket or a comma comes before each member, and one bracket ends them.
-    let marks = |members: usize| members.max(1) + 1;
-    match document {
-        Value::String(text) => string_size(text),
-        Value::Array(items) => marks(items.len()) + items.iter().map(size).sum::<usize>(),
-        Value::Object(fields) => {
-            let field = |(name, value): (&String, _)| string_size(name) + 1 + size(value);
-            marks(fields.len()) + fields.iter().map(field).sum::<usize>()
-        }
-        scalar => scalar.to_string().len(),
-    }
-}
-
-/// With its quotes and escapes.
-fn string_size(text: &str) -> usize {
-    let is_plain = |byte| matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\');
-    // With no early exit, many bytes are tested at once.
-    if text.bytes().fold(true, |all, byte| all & is_plain(byte)) {
-        text.len() + 2
-    } else {
-        Value::from(text).to_string().chars().count()
-    }
+    document.to_string().chars().count()
 }
 
 /// A refusal if no account could store the document, and a warning if only some could.
@@ -72,13 +51,4 @@ pub(super) fn check(document: &Value, kind: Kind, at: &FieldPath) -> Option<Find
         }
         _ => return None,
     })
-}
-
-#[cfg(test)]
-#[test]
-fn the_size_is_that_of_the_compact_text() {
-    let texts = ["", "a b", "é\u{1f600}", "\"\\\n\u{1}\u{7f}"];
-    let document =
-        serde_json::json!({"k\"": texts, "b": [[], {}, null, true, -1.5], "c": {"d": 10}});
-    assert_eq!(size(&document), document.to_string().chars().count());
 }

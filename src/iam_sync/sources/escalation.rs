@@ -39,13 +39,13 @@ impl Neighbours {
 
     /// The paths that these actions open. Each role that brings a step is blamed.
     pub fn open_paths(&self, namespace: &str, own: &EscalationActions) -> Vec<OpenPath> {
-        let all = self.0.get(namespace).into_iter().flatten();
+        let all = self.0.get(namespace).map_or(&[][..], Vec::as_slice);
         let open = |(path, steps): (&'static EscalationPath, Steps)| {
-            let escalating = contributions(path, steps, path.escalating_steps(), all.clone());
+            let escalating = contributions(path, steps, path.escalating_steps(), all);
             let confined = escalating.is_none();
             Some(OpenPath {
                 others: escalating
-                    .or_else(|| contributions(path, steps, path.every_step(), all.clone()))?,
+                    .or_else(|| contributions(path, steps, path.every_step(), all))?,
                 own: own.taking(path, steps),
                 path,
                 confined,
@@ -57,17 +57,17 @@ impl Neighbours {
 
 /// What others bring to make the `own` steps into the `needed` ones. A role that has them all
 /// answers for the path by itself.
-fn contributions<'a>(
+fn contributions(
     path: &EscalationPath,
     own: Steps,
     needed: Steps,
-    neighbours: impl Iterator<Item = &'a Neighbour>,
+    neighbours: &[Neighbour],
 ) -> Option<Vec<Contribution>> {
     let (mut missing, mut others) = (needed.without(own), Vec::new());
     if missing == needed {
         return None;
     }
-    for other in neighbours.filter(|_| path.can_be_split()) {
+    for other in neighbours.iter().filter(|_| path.can_be_split()) {
         let held = other.actions.steps(path);
         let left = missing.without(held);
         if left != missing && !held.includes(needed) {

@@ -180,9 +180,7 @@ fn unknown_service(service: &str) -> Option<String> {
     if service.contains('*') || !catalogue::starting_with(&format!("{service}:")).is_empty() {
         return None;
     }
-    let groups = formats::all().chunk_by(|a, b| a.service == b.service);
-    let known = groups.filter_map(|group| Some(group.first()?.service));
-    let advice = match nearest(service, known) {
+    let advice = match nearest(service, formats::services()) {
         Some(known) => format!("did you mean {known:?}?"),
         None => "check its spelling, unless it is new".into(),
     };

@@ -31,13 +31,14 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
     // Each value takes at least a byte.
     let may_be_too_large = body.len() > OBJECT_LIMIT.values;
     let parse = |object: &UnparsedObject| parse(object, may_be_too_large);
-    let object = request
-        .object
-        .map_err(|error| refusal(format!("the object cannot be read: {error}")))
-        .and_then(|new| parse(&new));
-    let (object, problem) = match object {
-        Ok(object) => (object, None),
-        Err(problem) => (Value::Null, Some(problem)),
+    let mut problem = None;
+    let parse_new = |new: serde_json::Result<UnparsedObject>| {
+        new.map_err(unreadable)
+            .and_then(|new| parse(&new))
+            .unwrap_or_else(|found| {
+                problem = Some(found);
+                Value::Null
+            })
     };
     // An edit may repair an object that is past a limit, and is then judged as if the object had had
     // no spec.
@@ -47,17 +48,9 @@ pub fn read(body: &[u8]) -> serde_json::Result<Request> {
             parse(&old).ok()
         })
     };
-    let review = Review {
-        uid: request.uid,
-        operation: request.operation,
-        kind: request.kind,
-        namespace: request.namespace,
-        user_info: request.user_info,
-        object,
-        old_object: (request.old_object)
-            .map(|old| old.ok().and_then(parse_old).unwrap_or_default()),
-        dry_run: request.dry_run,
-    };
+    let review = request.map(parse_new, |old| {
+        old.ok().and_then(parse_old).unwrap_or_default()
+    });
     let kind = kinds::find(GroupKind::new(&review.kind.group, &review.kind.kind));
     let judged_label = kind.and_then(|kind| kind.webhook?.judged_label);
     let changes_nothing_judged = match problem {
@@ -81,11 +74,13 @@ fn split(body: &[u8]) -> serde_json::Result<Review<serde_json::Result<UnparsedOb
     // Text is read faster than bytes, in which each string has to be checked by itself.
     let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
     if let Ok(Envelope::<UnparsedObject> { request }) = serde_json::from_str(body) {
-        return Ok(request.map(|object| Ok(object.unwrap_or_default())));
+        let or_empty = |object: Option<_>| Ok(object.unwrap_or_default());
+        return Ok(request.map(or_empty, or_empty));
     }
     // A second pass tells a broken object, which is refused, from a broken review.
     let Envelope::<&RawValue> { request } = serde_json::from_str(body)?;
-    Ok(request.map(|object| UnparsedObject::from_json(object.map_or("{}", RawValue::get))))
+    let split = |object: Option<_>| UnparsedObject::from_json(object.map_or("{}", RawValue::get));
+    Ok(request.map(split, split))
 }
 
 /// The API server writes equal values as equal text.
@@ -111,8 +106,12 @@ fn parse(object: &UnparsedObject, may_be_too_large: bool) -> Result<Value, Findi
         Ok(object) => Ok(object),
         // serde_json has a depth limit of its own, and exposes no code for that error.
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
-        Err(error) => Err(refusal(format!("the object cannot be read: {error}"))),
+        Err(error) => Err(unreadable(error)),
     }
+}
+
+fn unreadable(error: serde_json::Error) -> Finding {
+    refusal(format!("the object cannot be read: {error}"))
 }
 
 pub fn refusal(why: String) -> Finding {
