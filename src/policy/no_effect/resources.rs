@@ -42,44 +42,41 @@ const ON_KEYS: &str = "kms:encrypt kms:decrypt kms:reencrypt kms:generatedatakey
     kms:creategrant";
 const ON_ROLES: &str = "iam:passrole";
 
-/// What a statement's actions can be used on.
-pub struct Actions<'a> {
-    entries: &'a [Pattern],
-    /// False if they may be of any service.
-    have_known_services: bool,
+/// What a statement's actions can be used on, worked out once for all of its resources.
+pub struct Actions {
+    /// `None` if they may be of any service.
+    services: Option<BTreeSet<String>>,
+    only_on_objects: bool,
+    only_on_buckets: bool,
+    only_on_keys: bool,
+    only_on_roles: bool,
 }
 
-impl<'a> Actions<'a> {
-    pub fn new(statement: &'a Statement) -> Self {
-        let entries = statement.action.patterns();
-        let has_service = |entry: &Pattern| service_of(entry).is_some();
+impl Actions {
+    pub fn new(statement: &Statement) -> Self {
+        let entries = statement.action.patterns().iter();
+        let actions: Vec<_> = entries.map(|action| action.text.to_lowercase()).collect();
+        let service_of = |action: &str| {
+            let (service, _) = action.split_once(':')?;
+            (!service.contains(['*', '?'])).then(|| service.to_owned())
+        };
+        let services: Option<BTreeSet<_>> = actions.iter().map(|it| service_of(it)).collect();
+        let services =
+            services.filter(|_| !statement.action.negated && !statement.resource.negated);
+        let are_all = |service: &str, starts: &str| {
+            let mut own = actions.iter().filter(|action| action.starts_with(service));
+            let is_listed = |action: &String| starts.split(' ').any(|it| action.starts_with(it));
+            services.is_some() && own.clone().next().is_some() && own.all(is_listed)
+        };
         Self {
-            entries,
-            have_known_services: !statement.action.negated
-                && !statement.resource.negated
-                && entries.iter().all(has_service),
+            only_on_objects: are_all("s3:", ON_OBJECTS),
+            only_on_buckets: are_all("s3:", ON_BUCKETS),
+            only_on_keys: are_all("kms:", ON_KEYS),
+            // STS's actions take a role too, and other services' may take what is not one.
+            only_on_roles: are_all("", ON_ROLES),
+            services,
         }
     }
-
-    /// In lower case, and perhaps repeated.
-    fn services(&self) -> impl Iterator<Item = String> {
-        self.entries
-            .iter()
-            .filter_map(service_of)
-            .map(str::to_lowercase)
-    }
-
-    /// Whether it has actions of the service, and all of those start in one of these ways.
-    fn are_all(&self, service: &str, starts: &str) -> bool {
-        let actions = self.entries.iter().map(|it| it.text.to_lowercase());
-        let mut own = actions.filter(|it| it.starts_with(service)).peekable();
-        own.peek().is_some() && own.all(|action| starts.split(' ').any(|it| action.starts_with(it)))
-    }
-}
-
-fn service_of(action: &Pattern) -> Option<&str> {
-    let (service, _) = action.text.split_once([':'])?;
-    (!service.contains(['*', '?'])).then_some(service)
 }
 
 /// Why the pattern matches no resource, or matches only by a wildcard that leaves its field.
@@ -260,12 +257,9 @@ fn name_problem(arn: &ArnPattern, name: &str) -> Option<String> {
 }
 
 fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<String> {
-    if !actions.have_known_services {
-        return None;
-    }
+    let services = actions.services.as_ref()?;
     let service = arn.service();
     let is_taken_by_others = || {
-        let services: BTreeSet<_> = actions.services().collect();
         let formats = formats::for_service(service).iter();
         let mut users = formats
             .chain(formats::of_any_service())
@@ -274,24 +268,23 @@ fn action_problem(arn: &ArnPattern, name: &str, actions: &Actions) -> Option<Str
         let is_unlisted = |service: &String| formats::for_service(service).is_empty();
         users.any(|user| services.contains(user)) || services.iter().any(is_unlisted)
     };
-    if !actions.services().any(|own| own == service) && !is_taken_by_others() {
+    if !services.contains(service) && !is_taken_by_others() {
         return Some(format!(
             "is a resource of {service}, which none of the statement's actions takes"
         ));
     }
     let is_bucket_or_object = service == "s3" && arn.account().is_empty();
-    if is_bucket_or_object && !name.contains(['/', '*']) && actions.are_all("s3:", ON_OBJECTS) {
+    if is_bucket_or_object && actions.only_on_objects && !name.contains(['/', '*']) {
         Some("is a bucket, and the statement's actions take objects; add /* for those".into())
-    } else if is_bucket_or_object && name.contains('/') && actions.are_all("s3:", ON_BUCKETS) {
+    } else if is_bucket_or_object && actions.only_on_buckets && name.contains('/') {
         Some("names objects, and the statement's actions take a bucket; end it before the /".into())
-    } else if service == "kms" && name.starts_with("alias/") && actions.are_all("kms:", ON_KEYS) {
+    } else if service == "kms" && actions.only_on_keys && name.starts_with("alias/") {
         Some(
             "is an alias, and the statement's actions take a key; name the key, or use the \
              condition key kms:ResourceAliases"
                 .into(),
         )
-    } else if !may_start_with(name, "role/") && actions.are_all("", ON_ROLES) {
-        // STS's actions take a role too, and other services' may take what is not one.
+    } else if actions.only_on_roles && !may_start_with(name, "role/") {
         Some("is no role, and only a role can be passed".into())
     } else {
         None
