@@ -120,16 +120,13 @@ impl Pattern<'_> {
     }
 
     /// What every name starts with: the pattern's first text, and its `fixed_start`.
-    pub fn shared_prefixes(self) -> Vec<String> {
+    pub fn shared_prefixes(self) -> [String; 2] {
         let (Self::Native { text, .. } | Self::Legacy(text)) = self;
         let first = text
             .chars()
             .take_while(|c| is_name_character(*c))
             .take(KEPT);
-        let mut prefixes = vec![first.collect(), self.fixed_start().unwrap_or_default()];
-        prefixes.retain(|prefix| !prefix.is_empty());
-        prefixes.dedup();
-        prefixes
+        [first.collect(), self.fixed_start().unwrap_or_default()]
     }
 
     pub fn own_names(self) -> Option<OwnNames> {

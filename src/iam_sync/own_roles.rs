@@ -102,68 +102,10 @@ impl Settings {
         foreign: &ForeignRoles,
         scope: &mut EscalationScope,
     ) {
-        scope.shared_prefixes = self.pattern().shared_prefixes();
         if let Some((own, ambiguous)) = self.own_roles(namespace) {
             let foreign = foreign.get(namespace).into_iter().flatten();
             let foreign = foreign.map(|name| self.arn(&format!("role/{name}")));
             scope.set_own_roles(&own, &Vec::from_iter(foreign.chain(ambiguous)));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use serde_json::json;
-
-    use super::*;
-    use crate::{
-        iam_sync::naming::Pattern,
-        model::FieldPath,
-        policy::{EscalationActions, EscalationPath, Kind, Policy},
-    };
-
-    #[test]
-    fn a_pattern_that_cannot_be_rendered_still_has_its_start() {
-        let native = Pattern::Native {
-            text: "acme-{{cluster}}.{{name}}",
-            cluster: None,
-        };
-        assert_eq!(native.shared_prefixes(), ["acme-"]);
-        let legacy = Pattern::Legacy("eks-{{ .ObjectMeta.Name | lower }}");
-        assert_eq!(legacy.shared_prefixes(), ["eks-"]);
-        assert_eq!(Pattern::Legacy("{{ .Name }}").shared_prefixes(), [""; 0]);
-    }
-
-    #[test]
-    fn what_every_teams_roles_start_with_confines_no_grant() {
-        let mut settings = Settings::default();
-        settings.identity.cluster = Some("prod".into());
-        let pattern = "acme-{{cluster}}.{{namespace}}.{{name}}";
-        Arc::make_mut(&mut settings.config).roles.name_pattern = Some(pattern.into());
-        let mut scope = EscalationScope::default();
-        settings.add_own_roles("shop", &ForeignRoles::new(), &mut scope);
-        let mut paths = EscalationPath::all().iter();
-        let path = paths.find(|it| it.id == "assume-another-role").unwrap();
-        for (name, escalates) in [
-            ("acme-*", true),
-            ("acme-prod*", true),
-            ("acme-prod.*", true),
-            ("acme-prod.pay.*", false),
-            ("acme-ml-*", false),
-        ] {
-            let resource = format!("arn:aws:iam::111122223333:role/{name}");
-            let allow =
-                json!({"Effect": "Allow", "Action": "sts:AssumeRole", "Resource": resource});
-            let document = json!({"Statement": allow});
-            let policy = Policy::parse(&document, Kind::Identity, &FieldPath::default()).unwrap();
-            let actions = EscalationActions::in_scope(&policy, &scope);
-            assert_eq!(
-                actions.has_escalating("sts:AssumeRole", path),
-                escalates,
-                "{name}"
-            );
         }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{KnownWriters, RoleInNamespace};
 use crate::{
-    iam_sync::{own_roles::ForeignRoles, settings::Settings},
+    iam_sync::{naming::Pattern, own_roles::ForeignRoles, settings::Settings},
     model::{ClusterIdentity, NamespaceInfo},
     policy::{EscalationPath, EscalationScope, NoValue, Statement},
     role::{
@@ -98,8 +98,29 @@ impl Rules {
         applying
     }
 
+    /// What holds for escalation in every namespace: how the names of many teams' roles start.
+    pub fn shared_scope(&self) -> EscalationScope {
+        let (settings, mut scope) = (&self.settings, EscalationScope::default());
+        // The roles that iam-manager named keep their names under a new pattern.
+        let legacy = settings
+            .legacy
+            .iter()
+            .map(|it| Pattern::Legacy(&it.name_pattern));
+        let of_iamroles = legacy
+            .chain([settings.pattern()])
+            .flat_map(Pattern::shared_prefixes);
+        let cluster = settings.resolved_identity();
+        let of_others = self
+            .guardrails
+            .iter()
+            .flat_map(|it| it.shared_prefixes(&cluster));
+        scope.shared_prefixes = of_iamroles.chain(of_others).collect();
+        scope.shared_prefixes.remove("");
+        scope
+    }
+
     pub fn escalation_scope(&self, namespace: &NamespaceInfo) -> EscalationScope {
-        let (applying, mut scope) = (self.in_namespace(namespace), EscalationScope::default());
+        let (applying, mut scope) = (self.in_namespace(namespace), self.shared_scope());
         let context = applying.context();
         scope.attached_denies = applying.attached_denies();
         (self.settings).add_own_roles(namespace.name(), &self.foreign_roles, &mut scope);

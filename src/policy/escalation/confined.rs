@@ -79,10 +79,10 @@ pub fn target_resources(action: &str) -> Constraint {
 
 /// Roles are named `k8s-CLUSTER.NAMESPACE.NAME`, so it is what follows the cluster that marks a
 /// team's. These are the unnamed roles of each cluster that the policy's wildcards come after, and
-/// those after `shared_prefixes`, with which this cluster's pattern starts every team's.
+/// those after `shared_prefixes`, with which this cluster's rules start many teams'.
 pub fn unnamed_roles_of_clusters(
     policy: &Policy,
-    shared_prefixes: &[String],
+    shared_prefixes: &BTreeSet<String>,
 ) -> Option<Constraint> {
     let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
     let own = shared_prefixes

@@ -1,6 +1,6 @@
 //! What the platform has arranged for a namespace that makes some steps of a path harmless.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     model::Budget,
@@ -31,8 +31,8 @@ const ON_CREATION: [&str; 2] = ["ec2:createaction", "ecs:createaction"];
 pub struct EscalationScope {
     /// Denies that every role of the namespace has.
     pub attached_denies: Vec<Statement>,
-    /// How the name of every team's role starts, which therefore marks no team's.
-    pub shared_prefixes: Vec<String>,
+    /// How the names of many teams' roles start, which therefore marks no team's.
+    pub shared_prefixes: BTreeSet<String>,
     /// Applies to passing or assuming one of the namespace's own roles, which is no step at all.
     pub(in crate::policy) own_roles: Option<Statement>,
     /// Each applies to steps that a tag confines.

@@ -179,7 +179,7 @@ fn a_name_is_confined_by_a_fixed_beginning() {
 #[test]
 fn a_grant_on_all_of_the_clusters_roles_is_not_confined_however_it_is_spelt() {
     let mut scope = EscalationScope {
-        shared_prefixes: vec!["k8s-prod.".into()],
+        shared_prefixes: ["k8s-prod.".into()].into(),
         ..EscalationScope::default()
     };
     scope.set_own_roles(&format!("{IAM}:role/k8s-prod.shop.*"), &[]);

@@ -58,8 +58,7 @@ pub fn role_names(entries: &[String], problems: &mut Vec<Finding>) -> Vec<Patter
         }
         let after = entry.split_once("{{namespace}}").map(|(_, after)| after);
         let runs_on = after.is_some_and(|it| it.starts_with(['-', '*']) && it.contains('*'));
-        let differs = entry.contains("{{namespace}}") || !namespace_templates(entry).is_empty();
-        let is_for_everyone = entry.contains('*') && !differs;
+        let is_for_everyone = entry.contains('*') && !differs_by_namespace(entry);
         // IAM ignores the case of a name, so a capital letter separates nothing.
         if runs_on || is_open_ended(&entry.to_lowercase()) || is_for_everyone {
             let message = "can match the names of another namespace, whose roles it then hands \
@@ -69,6 +68,10 @@ pub fn role_names(entries: &[String], problems: &mut Vec<Finding>) -> Vec<Patter
         pattern(entry, Form::LikeAnyCase, at, problems)
     };
     entries.iter().enumerate().filter_map(&mut read).collect()
+}
+
+fn differs_by_namespace(entry: &str) -> bool {
+    entry.contains("{{namespace}}") || !namespace_templates(entry).is_empty()
 }
 
 fn is_policy_arn(entry: &str) -> bool {
@@ -155,6 +158,24 @@ impl Guardrail {
                     })
             })
         })
+    }
+
+    /// What the `roleNames` of every namespace start with: an entry's first text, and all that comes
+    /// before the part that differs.
+    pub fn shared_prefixes(&self, cluster: &ClusterIdentity) -> Vec<String> {
+        // An empty name is no value, so `{{namespace}}` stays as it is.
+        let context = RoleContext {
+            namespace: &NamespaceInfo::named(""),
+            cluster,
+            exemptions: &[],
+        };
+        let values = context.template_values();
+        let entries = self.rules.role_names.iter().flatten();
+        let entries = entries.filter(|it| differs_by_namespace(&it.text));
+        let texts = entries.flat_map(|it| [it.text.clone(), values.pattern(it).text]);
+        let starts = texts.filter_map(|it| Some(it.split(['{', '*', '?']).next()?.to_owned()));
+        // A team may spell the name in any case, and most choose the entry's or lower case.
+        starts.flat_map(|it| [it.to_lowercase(), it]).collect()
     }
 
     pub fn lists_role_names(&self) -> bool {

@@ -5,6 +5,7 @@ mod exemptions;
 mod platform;
 mod policies;
 mod properties;
+mod shared_prefixes;
 
 use super::*;
 use crate::{
