@@ -137,3 +137,14 @@ fn every_dependency_is_used() {
     }
     assert_eq!(unused, [""; 0]);
 }
+
+/// The webhook throttles a namespace by the CPU time of the thread that judges its request.
+#[test]
+fn what_judges_a_request_starts_no_thread() {
+    let folders = "model policy guardrail role audit exceptions iam_sync kinds server/admission";
+    let folders = Vec::from_iter(folders.split(' ').map(|it| format!("src/{it}")));
+    let starts_thread = Regex::new(r"thread::(scope|spawn|Builder)").unwrap();
+    for (name, source) in sources(&Vec::from_iter(folders.iter().map(String::as_str))) {
+        assert!(!starts_thread.is_match(&source), "{name} starts a thread");
+    }
+}

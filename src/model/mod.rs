@@ -18,6 +18,7 @@ pub mod owner_tags;
 mod raw;
 mod review;
 mod rule;
+pub mod stack;
 #[cfg(test)]
 pub mod testing;
 pub mod unparsed;

@@ -5,7 +5,6 @@ mod rewrite;
 
 use std::{
     collections::HashMap,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
 
@@ -21,15 +20,17 @@ use serde_json::Value;
 
 use self::meter::{BUDGET, Meter};
 use super::{config::CustomCheck, digest::SERVER_METADATA, failure::Failure};
-use crate::model::{Rule, shortened};
+use crate::model::{
+    Rule, shortened,
+    stack::{self, LARGE_STACK},
+};
 
 const LONGEST_SOURCE: usize = 4096;
 const DEEPEST_SOURCE: u16 = 24;
-/// At the depths allowed, an unoptimized build of the CEL crate overflows an ordinary stack.
-const STACK: usize = 16 << 20;
-/// An optimized evaluation needs a small part of that, so it can use its caller's stack.
+/// At the depths allowed, an unoptimized build of the CEL crate overflows an ordinary stack. An
+/// optimized evaluation needs far less, so it can use its caller's.
 const STACK_TO_EVALUATE: usize = if cfg!(debug_assertions) {
-    STACK
+    LARGE_STACK
 } else {
     1 << 20
 };
@@ -52,7 +53,7 @@ impl CompiledCheck {
             "the limit is {LONGEST_SOURCE} bytes; split it into several checks"
         );
         let env = ENV.clone()?;
-        let parsed = with_stack(STACK, || parse(&env, &source.fails_when))?;
+        let parsed = with_stack(LARGE_STACK, || parse(&env, &source.fails_when))?;
         Ok(Self {
             source: source.clone(),
             metered: rewrite::metered(parsed)?,
@@ -137,10 +138,9 @@ fn context_for<'a>(object: &'a Value) -> Result<(Context<'a, 'a>, Meter), Declar
     Ok((context, meter))
 }
 
-/// Runs `work` with at least this many bytes of stack.
 fn with_stack<T>(bytes: usize, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    catch_unwind(AssertUnwindSafe(|| stacker::maybe_grow(bytes, STACK, work)))
-        .map_err(|_| anyhow!("the CEL library broke on this expression"))?
+    stack::with_stack(bytes, work)
+        .ok_or_else(|| anyhow!("the CEL library broke on this expression"))?
 }
 
 fn parse(env: &Env, source: &str) -> anyhow::Result<IdedExpr> {

@@ -18,7 +18,7 @@ mod tests;
 mod tree;
 mod types;
 
-use std::{fmt, thread};
+use std::fmt;
 
 use ::cel::{
     common::ast::{IdedExpr, SourceInfo},
@@ -31,7 +31,10 @@ pub use self::{
     formula::{Field, Formula, narrowest},
     policy_failure::{MatchedRequests, TargetPolicy, policy_failure},
 };
-use crate::model::shortened;
+use crate::model::{
+    shortened,
+    stack::{LARGE_STACK, with_stack},
+};
 
 /// The most bytes of CEL in one exception, and the deepest nesting of an expression.
 const MOST_BYTES: usize = 16 * 1024;
@@ -40,9 +43,6 @@ const DEEPEST: u16 = 64;
 const MOST_SIGNS: usize = 512;
 /// The cost at which Kubernetes and Kyverno stop an expression.
 const MOST_COST: u64 = 1_000_000;
-
-/// The parser recurses through a dozen large frames a level. Untouched stack costs nothing.
-const PARSER_STACK: usize = 32 * 1024 * 1024;
 
 #[derive(Debug)]
 pub struct Condition {
@@ -106,25 +106,14 @@ pub fn read(expressions: &[&str]) -> Vec<Condition> {
     if let Some(why) = past_a_limit(expressions) {
         return all_invalid(&why);
     }
-    thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(PARSER_STACK);
-        let parse_all = || {
-            expressions
-                .iter()
-                .map(|text| Condition::parse(text))
-                .collect()
-        };
-        match parser
-            .spawn_scoped(scope, parse_all)
-            .map(|parser| parser.join())
-        {
-            Ok(Ok(conditions)) => conditions,
-            Ok(Err(_)) => all_invalid("the CEL parser failed on these conditions; simplify them"),
-            Err(error) => all_invalid(&format!(
-                "the CEL parser could not start ({error}); try again"
-            )),
-        }
-    })
+    let parse_all = || {
+        expressions
+            .iter()
+            .map(|text| Condition::parse(text))
+            .collect()
+    };
+    with_stack(LARGE_STACK, parse_all)
+        .unwrap_or_else(|| all_invalid("the CEL parser failed on these conditions; simplify them"))
 }
 
 fn past_a_limit(expressions: &[&str]) -> Option<String> {

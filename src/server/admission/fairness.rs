@@ -96,7 +96,7 @@ impl Fairness {
 }
 
 /// Also gives the CPU time that `work` took. On a busy node, time on the clock would make ordinary
-/// verdicts look slow.
+/// verdicts look slow. Only this thread counts, so a judge must hand no work to another.
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
     let (mut work, mut cost) = (pin!(work), Duration::ZERO);
     let output = poll_fn(|context| {
