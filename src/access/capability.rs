@@ -178,7 +178,7 @@ fn escalation(
     caller: Caller,
     roles: &Roles,
 ) -> Option<(Capability, Vec<FieldPath>)> {
-    let mut paths = policy::escalations(policy.upper_bound()?, roles.escalation_scope(caller));
+    let mut paths = policy::escalations(policy.upper_bound()?, &roles.escalation_scope);
     // With every role of the account known, the graph shows what assuming one is worth.
     let are_roles_known = roles.has_every_role(caller.role.account());
     paths.retain(|it| !(it.confined || (are_roles_known && it.name == "assume another role")));

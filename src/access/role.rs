@@ -8,10 +8,7 @@ use std::{
 
 use rayon::prelude::*;
 
-use super::{
-    pod_identity::{self, Association},
-    session::Caller,
-};
+use super::pod_identity::{self, Association};
 use crate::{
     iam_sync::{self, RoleSummary},
     inventory::Inventory,
@@ -60,9 +57,7 @@ pub struct Roles<'a> {
     pub given_region: Option<String>,
     /// The cluster's name in EKS, if `AwsConfig` gives it.
     pub eks_cluster: Option<String>,
-    escalation_scope: EscalationScope,
-    /// By namespace.
-    own_scopes: HashMap<String, EscalationScope>,
+    pub escalation_scope: EscalationScope,
     /// Those of this cluster.
     pub associations: Vec<Association<'a>>,
     /// The ServiceAccounts that have one.
@@ -98,7 +93,6 @@ impl<'a> Roles<'a> {
             given_region,
             eks_cluster: iam.eks_cluster().map(str::to_owned),
             escalation_scope: iam.escalation_scope(),
-            own_scopes: iam.own_scopes(),
             associations: Vec::new(),
             associated: HashSet::new(),
             scps: read_scps(aws),
@@ -148,15 +142,6 @@ impl<'a> Roles<'a> {
     fn only_named(&self, reference: &str) -> Role<'a> {
         let name = reference.rsplit('/').next().unwrap_or(reference);
         self.new_role(name, Arn::parse(reference).map(|_| reference))
-    }
-
-    /// An Iamrole is judged as admission judges it. Once AWS has been read, it may show a foreign role
-    /// under one of the namespace's own names, so those count like any other.
-    pub fn escalation_scope(&self, caller: Caller) -> &EscalationScope {
-        let is_as_declared = caller.role.in_aws.is_none() && !caller.session.is_widened;
-        let iamrole = caller.role.iamrole.as_ref().filter(|_| is_as_declared);
-        let own = iamrole.and_then(|it| self.own_scopes.get(&it.namespace));
-        own.unwrap_or(&self.escalation_scope)
     }
 
     pub fn has_every_role(&self, account: &str) -> bool {

@@ -1,7 +1,5 @@
 //! The IAM role that an Iamrole asks for, as `explain` and `who-can` read it.
 
-use std::collections::HashMap;
-
 use serde_json::{Value, json};
 
 use super::{InventoryJudge, cut, inventory_judge::parse_iamrole, tags, trust};
@@ -37,20 +35,9 @@ impl InventoryJudge<'_> {
         self.rules.settings.resolved_identity()
     }
 
-    /// What holds for escalation in every namespace.
+    /// It has no own roles, as one of those may give a workload more than it had.
     pub fn escalation_scope(&self) -> EscalationScope {
         self.rules.shared_scope()
-    }
-
-    /// The same with its own roles, for each namespace that has an Iamrole.
-    pub fn own_scopes(&self) -> HashMap<String, EscalationScope> {
-        let (rules, shared) = (&self.rules, self.escalation_scope());
-        let scope = |namespace: &String| {
-            let mut scope = shared.clone();
-            (rules.settings).add_own_roles(namespace, &rules.foreign_roles, &mut scope);
-            (namespace.clone(), scope)
-        };
-        self.roles.keys().map(scope).collect()
     }
 
     /// The cluster's name in EKS, if `AwsConfig` gives it.

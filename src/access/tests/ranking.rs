@@ -239,31 +239,3 @@ fn no_name_can_end_the_pages_data() {
     assert_eq!(html.matches("</script>").count(), 2);
     assert!(html.contains(r"\u003c/script>\u003c!--"));
 }
-
-#[test]
-fn an_iamrole_that_assumes_only_its_namespaces_own_roles_gains_nothing() {
-    let escalates = |name: &str| {
-        let mut world = World::with(&["shop/api"]);
-        world.aws = AwsInventory::default();
-        let roles = json!({"spec": {"roles": {"namePattern": "k8s-{{namespace}}.{{name}}"}}});
-        world.add(
-            "portreeve.dev/v1alpha1",
-            "AwsConfig",
-            "portreeve-system/default",
-            roles,
-        );
-        let iamrole = json!({
-            "metadata": {"annotations": {"iam.amazonaws.com/irsa-service-account": "api"}},
-            "spec": {"PolicyDocument": {"Statement": [allow("sts:AssumeRole", arn(name))]}},
-        });
-        world.add(
-            "iammanager.keikoproj.io/v1alpha1",
-            "Iamrole",
-            "shop/api",
-            iamrole,
-        );
-        world.explained().to_string().contains("gain more access")
-    };
-    assert!(escalates("k8s-*"));
-    assert!(!escalates("k8s-shop.*"));
-}
