@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use crate::{
     model::Budget,
     policy::{
+        arn_pattern::ArnPattern,
         glob::{COLON, Glob, Token},
         pattern::{Form, Pattern},
         statement::{Constraint, Policy, Statement, Subject},
@@ -85,21 +86,42 @@ pub fn unnamed_roles_of_clusters(
     shared_prefixes: &BTreeSet<String>,
 ) -> Option<Constraint> {
     let entries = policy.allows().flat_map(|allow| allow.resource.patterns());
-    let own = shared_prefixes
+    let wildcards = entries.filter(|entry| !entry.glob.is_literal());
+    let of_clusters = wildcards.clone().filter_map(|entry| {
+        let (_, name) = entry.text.split_once("/k8s-")?;
+        let (cluster, _) = name.split_once('.')?;
+        Some(format!("role/k8s-{}.", cluster.replace('?', "*")))
+    });
+    // A cluster may have hundreds of prefixes, and searching them all would spend the budget.
+    let mut starts: BTreeSet<_> = wildcards.map(written_start).collect();
+    if policy.allows().any(|allow| allow.resource.negated) {
+        starts.insert(String::new());
+    }
+    let shared = shared_prefixes
         .iter()
-        .map(|prefix| format!("role/{prefix}"));
-    let prefixes: BTreeSet<_> = entries
-        .filter(|entry| !entry.glob.is_literal())
-        .filter_map(|entry| {
-            let (_, name) = entry.text.split_once("/k8s-")?;
-            let (cluster, _) = name.split_once('.')?;
-            Some(format!("role/k8s-{}.", cluster.replace('?', "*")))
-        })
-        .chain(own)
-        .collect();
+        .map(|it| format!("role/{}", it.to_lowercase()));
+    let near = shared.filter(|prefix| {
+        (starts.iter()).any(|start| start.starts_with(prefix) || prefix.starts_with(start))
+    });
+    let prefixes: BTreeSet<_> = of_clusters.chain(near).collect();
     let targets = prefixes.iter().map(|prefix| Target::Named("iam", prefix));
     let targets: Vec<_> = targets.collect();
-    (!targets.is_empty()).then(|| resources(Some(&targets), Target::unnamed_arns))
+    // IAM ignores a name's case, so a team may spell a prefix in any.
+    let in_any_case = |target: Target| {
+        let mut arns = target.unnamed_arns();
+        for token in arns.iter_mut().flatten() {
+            *token = token.char().map_or(*token, Token::any_case);
+        }
+        arns
+    };
+    (!targets.is_empty()).then(|| resources(Some(&targets), in_any_case))
+}
+
+/// In lower case, the name in an ARN up to its first wildcard, variable or template.
+fn written_start(entry: &Pattern) -> String {
+    let arn = ArnPattern::new(entry);
+    let start = arn.name().split(['*', '?', '$', '{']).next();
+    start.unwrap_or_default().to_lowercase()
 }
 
 fn resources<'a>(
@@ -122,7 +144,8 @@ fn resources<'a>(
 pub fn without_named_resources(policy: &Policy, unnamed: &Policy, budget: &Budget) -> Policy {
     let may_reach = |entry: &&Pattern| {
         let mut arns = unnamed.allows().flat_map(|allow| allow.resource.patterns());
-        arns.any(|arn| may_overlap(&entry.glob, &arn.glob.tokens, budget))
+        !entry.glob.is_literal()
+            && arns.any(|arn| may_overlap(&entry.glob, &arn.glob.tokens, budget))
     };
     let cut = |statement: &Statement| {
         if !statement.allows || statement.resource.negated {

@@ -159,7 +159,8 @@ impl OpenPath {
             }
         }
         let advice = if self.path.can_be_confined {
-            "; name the resources: write out each ID, or the first three characters of a name"
+            "; name the resources: write out each ID, or the first three characters of a name \
+             after any start that teams share"
         } else if self.own.iter().any(|action| action.name == "iam:PassRole") {
             "; pass only the namespace's own roles, remove one of these actions, or ask the \
              platform team for an IamExemption"

@@ -173,9 +173,8 @@ impl Guardrail {
         let entries = self.rules.role_names.iter().flatten();
         let entries = entries.filter(|it| differs_by_namespace(&it.text));
         let texts = entries.flat_map(|it| [it.text.clone(), values.pattern(it).text]);
-        let starts = texts.filter_map(|it| Some(it.split(['{', '*', '?']).next()?.to_owned()));
-        // A team may spell the name in any case, and most choose the entry's or lower case.
-        starts.flat_map(|it| [it.to_lowercase(), it]).collect()
+        let start = |text: String| Some(text.split(['{', '*', '?']).next()?.to_owned());
+        texts.filter_map(start).collect()
     }
 
     pub fn lists_role_names(&self) -> bool {

@@ -88,7 +88,21 @@ fn the_start_of_role_names_that_differ_by_namespace_is_shared() {
         "{{namespace}}_*",
         "billing-*",
     ])];
-    let shared = "Acme-* acme-* app-* app-prod-*";
+    let shared = "Acme-* acme-* AC?E-* app-* app-prod-* app-prod-${aws:username}";
     let names = format!("{shared} acme-pay_* app-prod-pay_* pay_* billing-*");
     assert_eq!(refused(&objects, Some("prod"), &names), shared);
+}
+
+#[test]
+fn hundreds_of_other_starts_do_not_refuse_a_grant() {
+    let entries = (0..1000).map(|n| format!("team-{n}-{{{{cluster}}}}-{{{{namespace}}}}_*"));
+    let entries: Vec<_> = entries.collect();
+    let objects = [guardrail(&Vec::from_iter(
+        entries.iter().map(String::as_str),
+    ))];
+    let names = "pay-* pay-api team-* team-7-prod-* team-7-prod-pay_*";
+    assert_eq!(
+        refused(&objects, Some("prod"), names),
+        "team-* team-7-prod-*"
+    );
 }
