@@ -5,6 +5,8 @@
 pub struct Names {
     text: Box<str>,
     ends: Box<[u32]>,
+    /// The positions, in the order of their names.
+    sorted: Box<[u32]>,
 }
 
 impl Names {
@@ -17,13 +19,22 @@ impl Names {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        let starts = [&0].into_iter().chain(&self.ends);
-        let ranges = starts.zip(&self.ends);
-        ranges.filter_map(|(start, end)| self.text.get(*start as usize..*end as usize))
+        (0..self.len()).filter_map(|position| self.get(position))
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.iter().any(|listed| listed == name)
+        let name_at = |position: &u32| self.get(*position as usize);
+        (self.sorted)
+            .binary_search_by_key(&Some(name), name_at)
+            .is_ok()
+    }
+
+    fn get(&self, position: usize) -> Option<&str> {
+        let start = position
+            .checked_sub(1)
+            .map_or(Some(&0), |it| self.ends.get(it))?;
+        self.text
+            .get(*start as usize..*self.ends.get(position)? as usize)
     }
 }
 
@@ -34,10 +45,14 @@ impl<S: AsRef<str>> FromIterator<S> for Names {
             text.push_str(name.as_ref());
             ends.push(u32::try_from(text.len()).unwrap_or(u32::MAX));
         }
-        Self {
+        let mut sorted: Box<[u32]> = (0..).take(ends.len()).collect();
+        let names = Self {
             text: text.into(),
             ends: ends.into(),
-        }
+            sorted: Box::default(),
+        };
+        sorted.sort_unstable_by_key(|position| names.get(*position as usize));
+        Self { sorted, ..names }
     }
 }
 
@@ -50,6 +65,6 @@ mod tests {
         let given = ["", "é", "ab", "", "ab"];
         let names = Names::from_iter(given);
         assert_eq!(names.iter().collect::<Vec<_>>(), given);
-        assert!(names.contains("ab") && !names.contains("a"));
+        assert!(given.iter().all(|name| names.contains(name)) && !names.contains("a"));
     }
 }

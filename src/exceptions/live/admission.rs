@@ -15,7 +15,7 @@ use crate::{
     exceptions::{
         judge::{ExceptionNamespace, MOST_EXAMPLE_NAMESPACES, Rules},
         kyverno::{Group, exception::Exception},
-        native::MatchConditions,
+        native::{self, MatchConditions},
         summary::Summary,
     },
     model::{FieldPath, Finding, Key, Review, Rule},
@@ -70,52 +70,59 @@ impl Exceptions {
                 near.take(MOST_EXAMPLE_NAMESPACES).collect()
             },
         };
+        let judge = |conflicts| rules.judge(&exception, &exception_namespace, conflicts, now);
+        let findings = judge(Vec::new());
         let has_conditions = summary.cel().is_some_and(|it| !it.conditions.is_empty());
         if !has_conditions || rules.native_policies(summary).is_empty() {
-            return rules.judge(&exception, &exception_namespace, Vec::new(), now);
+            return findings;
         }
         if let Some(why) = caches.exceptions_of(Group::Cel).loading() {
             return unavailable("the policy's other exceptions", &why);
         }
-        // The lock is held to the end, so that two requests cannot both take the same name.
-        let mut admitted = self.admitted.lock();
-        let key = Key::new(&summary.namespace, &summary.name);
-        let conflicts = self
-            .other_conditions(&key, &rules, &mut admitted)
-            .conflicts(summary);
-        // Where no guardrail denies it, an exception with conflicts is admitted. It is not recorded,
-        // because nothing would limit how many there are.
-        let fits = conflicts.is_empty();
-        let findings = rules.judge(&exception, &exception_namespace, conflicts, now);
-        if fits && !review.dry_run && !findings.iter().any(Finding::refuses) {
-            admitted.insert(key, (Instant::now(), summary.clone()));
+        let will_be_stored = !review.dry_run && !findings.iter().any(Finding::refuses);
+        match self.take_condition_names(summary, &rules, will_be_stored) {
+            Ok(()) => findings,
+            Err(conflicts) => judge(conflicts),
         }
-        findings
     }
 
-    /// The conditions of every exception but the one being written.
-    fn other_conditions<'a>(
+    /// Fails with the conflicts between its conditions and those of every other exception.
+    fn take_condition_names(
         &self,
-        written: &Key,
-        rules: &'a Rules,
-        admitted: &mut HashMap<Key, (Instant, Arc<Summary>)>,
-    ) -> MatchConditions<'a> {
+        summary: &Arc<Summary>,
+        rules: &Rules,
+        will_be_stored: bool,
+    ) -> Result<(), Vec<Finding>> {
+        let written = Key::new(&summary.namespace, &summary.name);
+        let (policies, mut conditions) = (
+            native::policies_of(summary, rules),
+            MatchConditions::new(rules),
+        );
         let cache = self.caches.exceptions_of(Group::Cel);
+        // The lock keeps two requests from taking the same name. Every namespace waits for it, so no
+        // judging is done while it is held.
+        let mut admitted = self.admitted.lock();
         admitted.retain(|key, (at, summary)| {
             let stored = cache.get(&key.namespace, &key.name);
             at.elapsed() < LONGEST_CACHE_LAG
                 && stored.is_none_or(|stored| stored.summary.fingerprint != summary.fingerprint)
         });
-        let mut conditions = MatchConditions::new(rules);
-        for stored in cache.all() {
-            if stored.key != *written {
-                conditions.add(&stored.summary);
-            }
+        for stored in cache.all().iter().filter(|it| it.key != written) {
+            conditions.add_to(&policies, &stored.summary);
         }
         // An admitted edit may still fail, so the stored version's names stay taken too.
-        for (_, (_, summary)) in admitted.iter().filter(|(key, _)| *key != written) {
-            conditions.add(summary);
+        for (_, (_, other)) in admitted.iter().filter(|(key, _)| **key != written) {
+            conditions.add_to(&policies, other);
         }
-        conditions
+        // Where no guardrail denies it, an exception with conflicts is admitted. It is not recorded,
+        // because nothing would limit how many there are.
+        let conflicts = conditions.conflicts(summary);
+        if !conflicts.is_empty() {
+            return Err(conflicts);
+        }
+        if will_be_stored {
+            admitted.insert(written, (Instant::now(), summary.clone()));
+        }
+        Ok(())
     }
 }

@@ -104,6 +104,18 @@ fn bad_names<'a>(scope: &'a CelScope, policy: &'a Policy) -> impl Iterator<Item 
     })
 }
 
+/// The native policies that it names, each once.
+pub fn policies_of<'a>(exception: &Summary, rules: &'a Rules) -> Vec<&'a Policy> {
+    let mut seen = HashSet::new();
+    let policies = rules
+        .native_policies(exception)
+        .into_iter()
+        .map(|(_, policy)| policy);
+    policies
+        .filter(|policy| seen.insert((policy.kind, &policy.name)))
+        .collect()
+}
+
 /// The match conditions that each native policy has so far: its own, those of the bypasses, and
 /// those of the exceptions added.
 pub struct MatchConditions<'a> {
@@ -148,27 +160,42 @@ impl<'a> MatchConditions<'a> {
 
     /// If another version of it has been added, the names of both are taken.
     pub fn add(&mut self, exception: &Summary) {
-        self.update(exception, PolicyConditions::add);
+        let policies = policies_of(exception, self.rules);
+        self.update(exception, policies, PolicyConditions::add);
+    }
+
+    /// Adds it only to those of `wanted` that it names, at a cost that does not grow with the
+    /// other policies that it names.
+    pub fn add_to(&mut self, wanted: &[&'a Policy], exception: &Summary) {
+        let named = wanted
+            .iter()
+            .filter(|it| exception.policies.contains(&it.name));
+        self.update(exception, named.copied().collect(), PolicyConditions::add);
     }
 
     /// Adds it in place of an earlier version.
     pub fn replace(&mut self, exception: &Summary) {
-        self.update(exception, |conditions, key, scope| {
+        let policies = policies_of(exception, self.rules);
+        self.update(exception, policies, |conditions, key, scope| {
             conditions.remove(key);
             conditions.add(key, scope);
         });
     }
 
-    fn update(&mut self, exception: &Summary, change: fn(&mut PolicyConditions, &Key, &CelScope)) {
-        let (rules, Some(scope)) = (self.rules, exception.cel()) else {
+    fn update(
+        &mut self,
+        exception: &Summary,
+        policies: Vec<&'a Policy>,
+        change: fn(&mut PolicyConditions, &Key, &CelScope),
+    ) {
+        let Some(scope) = exception.cel() else {
             return;
         };
-        let policies = rules.native_policies(exception);
-        if policies.is_empty() || rules.is_bypass(exception) {
+        if policies.is_empty() || self.rules.is_bypass(exception) {
             return;
         }
         let key = Key::new(&exception.namespace, &exception.name);
-        for (_, policy) in policies {
+        for policy in policies {
             let conditions = self.by_policy.entry((policy.kind, &policy.name));
             change(conditions.or_default(), &key, scope);
         }

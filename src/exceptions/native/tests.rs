@@ -1,6 +1,11 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::{MatchConditions, Policy, Rules, policies_of};
 use crate::{
+    exceptions::kyverno::exception::Exception,
     exceptions::testing::{
         assert_lines, cel, cluster_policy, guardrail, inventory_judge, judge, matching, object,
         refusals, validating_policy, yaml,
@@ -222,4 +227,35 @@ fn a_filter_must_suit_the_exclusions_of_a_cluster_policy_that_generates() {
         assert_lines(&refusals(&policy(true), &exception), expected);
         assert_lines(&refusals(&policy(false), &exception), &[]);
     }
+}
+
+#[test]
+fn another_exception_counts_only_for_the_wanted_policies_that_it_names() {
+    let policy = |name: &str| {
+        let mut policy = native().remove(1);
+        policy["metadata"]["name"] = name.into();
+        Arc::new(Policy::read(&policy).unwrap())
+    };
+    let rules = Rules::new(Vec::new(), Vec::new(), vec![policy("a"), policy("b")]);
+    let naming = |namespace, policies: &[&str]| {
+        let mut object = exception(namespace, "one", &["same"]);
+        let reference = |name| json!({"kind": "ValidatingPolicy", "name": name});
+        object["spec"]["policyRefs"] = policies.iter().map(reference).collect();
+        Exception::read(&object, Timestamp::UNIX_EPOCH)
+            .unwrap()
+            .summary
+    };
+    let conflicts = |wanted: &[&str], others: &[&str], asked: &[&str]| {
+        let mut conditions = MatchConditions::new(&rules);
+        let wanted = policies_of(&naming("shop", wanted), &rules);
+        conditions.add_to(&wanted, &naming("payroll", others));
+        conditions.conflicts(&naming("shop", asked)).len()
+    };
+    assert_eq!(conflicts(&["a"], &["z", "b", "a", "c"], &["a"]), 1);
+    assert_eq!(conflicts(&["a"], &["z", "b", "c"], &["a"]), 0);
+    assert_eq!(conflicts(&["a"], &["a", "b"], &["b"]), 0);
+    assert_eq!(
+        policies_of(&naming("shop", &["b", "a", "b"]), &rules).len(),
+        2
+    );
 }
