@@ -75,7 +75,7 @@ impl Scope {
                 kinds: (spec.policy_refs.iter())
                     .map(|policy| CelKind::named(&policy.kind))
                     .collect(),
-                conditions: spec.conditions.iter().map(|it| it.reduced(own)).collect(),
+                conditions: cel::reduced(&spec.conditions, own),
                 condition_names: (spec.condition_names.iter())
                     .map(|name| shortened(name, LONGEST_CONDITION_NAME))
                     .collect(),

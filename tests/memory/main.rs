@@ -87,6 +87,7 @@ fn memory_stays_within_a_multiple_of_the_object() {
             faults.extend(found.map(|fault| format!("{} with {how}: {fault}", kind(ordinary))));
         }
     }
+    faults.extend(measure(&objects::fullest_exception(), &context));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 

@@ -43,6 +43,8 @@ const DEEPEST: u16 = 64;
 const MOST_SIGNS: usize = 512;
 /// The cost at which Kubernetes and Kyverno stop an expression.
 const MOST_COST: u64 = 1_000_000;
+/// A message that quotes its expression can be six times as long, and the caches keep messages.
+const MOST_FAULT_BYTES: usize = 4096;
 
 #[derive(Debug)]
 pub struct Condition {
@@ -116,6 +118,20 @@ pub fn read(expressions: &[&str]) -> Vec<Condition> {
         .unwrap_or_else(|| all_invalid("the CEL parser failed on these conditions; simplify them"))
 }
 
+/// Copies small enough to cache, which get the same verdicts in the namespace `own`.
+pub fn reduced(conditions: &[Condition], own: &str) -> Box<[Condition]> {
+    let mut reduced: Box<[_]> = conditions.iter().map(|it| it.reduced(own)).collect();
+    let mut bytes = 0;
+    for fault in reduced.iter_mut().filter_map(|it| it.fault.as_mut()) {
+        let (Fault::Invalid(why) | Fault::NotKnownSafe(why)) = fault;
+        if bytes > MOST_FAULT_BYTES {
+            *why = "has a fault too; mend the conditions before it to see which".into();
+        }
+        bytes += why.len();
+    }
+    reduced
+}
+
 fn past_a_limit(expressions: &[&str]) -> Option<String> {
     let bytes: usize = expressions.iter().map(|expression| expression.len()).sum();
     let after_minus = expressions
@@ -175,8 +191,7 @@ impl Condition {
         }
     }
 
-    /// A copy small enough to cache, which gets the same verdicts in the namespace `own`.
-    pub fn reduced(&self, own: &str) -> Self {
+    fn reduced(&self, own: &str) -> Self {
         let kept = |names: Vec<&str>| {
             let own_if_listed = names.iter().find(|name| **name == own);
             let other = names.iter().find(|name| **name != own);
