@@ -18,7 +18,7 @@ mod tests;
 mod tree;
 mod types;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use ::cel::{
     common::ast::{IdedExpr, SourceInfo},
@@ -58,9 +58,9 @@ pub struct Condition {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// It does not parse, or is too large to try.
-    Invalid(String),
+    Invalid(Arc<str>),
     /// It parses, but cannot be shown to compile and to read nothing but the request.
-    NotKnownSafe(String),
+    NotKnownSafe(Arc<str>),
 }
 
 impl Fault {
@@ -121,13 +121,16 @@ pub fn read(expressions: &[&str]) -> Vec<Condition> {
 /// Copies small enough to cache, which get the same verdicts in the namespace `own`.
 pub fn reduced(conditions: &[Condition], own: &str) -> Box<[Condition]> {
     let mut reduced: Box<[_]> = conditions.iter().map(|it| it.reduced(own)).collect();
-    let mut bytes = 0;
+    let mut kept: Vec<Arc<str>> = Vec::new();
     for fault in reduced.iter_mut().filter_map(|it| it.fault.as_mut()) {
         let (Fault::Invalid(why) | Fault::NotKnownSafe(why)) = fault;
-        if bytes > MOST_FAULT_BYTES {
-            *why = "has a fault too; mend the conditions before it to see which".into();
+        if let Some(same) = kept.iter().find(|it| *it == why) {
+            *why = same.clone();
+        } else if kept.iter().map(|it| it.len()).sum::<usize>() > MOST_FAULT_BYTES {
+            *why = "has a fault too, as later conditions may; mend the earlier ones to see".into();
+        } else {
+            kept.push(why.clone());
         }
-        bytes += why.len();
     }
     reduced
 }
@@ -169,7 +172,7 @@ impl Condition {
                 OtherNamespaces::analyse(&tree, named.first().copied()),
             ),
             Err(why) => (
-                Some(Fault::NotKnownSafe(why.to_string())),
+                Some(Fault::NotKnownSafe(why.to_string().into())),
                 vec![],
                 OtherNamespaces::default(),
             ),
@@ -185,7 +188,7 @@ impl Condition {
     fn invalid(why: String) -> Self {
         Self {
             formula: Formula::Unknown,
-            fault: Some(Fault::Invalid(why)),
+            fault: Some(Fault::Invalid(why.into())),
             features: Vec::new(),
             other_namespaces: OtherNamespaces::default(),
         }

@@ -1,4 +1,4 @@
-use super::{assert_refused, fault, read};
+use super::{assert_refused, fault, read, reduced};
 
 #[test]
 fn size_and_depth_are_limited_without_overflowing_the_stack() {
@@ -64,4 +64,27 @@ fn a_reduced_condition_keeps_two_names_at_most() {
         reduced.formula.namespaces("shop").unwrap(),
         ["shop", "bank"]
     );
+}
+
+#[test]
+fn a_cache_keeps_a_repeated_message_once_and_only_the_first_of_long_ones() {
+    let messages = |expressions: &[String]| -> Vec<String> {
+        let expressions: Vec<_> = expressions.iter().map(String::as_str).collect();
+        let conditions = reduced(&read(&expressions), "shop").into_iter();
+        conditions
+            .map(|it| it.fault.unwrap().why().into())
+            .collect()
+    };
+    let too_long = vec![format!("'{}' == ''", "a".repeat(300)); 64];
+    let found = messages(&too_long);
+    assert!(found.iter().all(|why| why.contains("split the exception")));
+
+    let mut one_typo = vec!["request.userinfo.username == ''".to_owned(); 63];
+    one_typo.push("http.Get('a') == null".into());
+    assert!(messages(&one_typo)[63].contains("http"));
+
+    let long = |n| format!("duration('{n}{}') == null", "\u{1}".repeat(150));
+    let found = messages(&Vec::from_iter((0..64).map(long)));
+    assert!(found[0].contains("duration"), "{}", found[0]);
+    assert!(found[63].starts_with("has a fault too"), "{}", found[63]);
 }

@@ -2,7 +2,7 @@ mod compiling;
 mod limits;
 mod policy_failure;
 
-use super::{Fault, read};
+use super::{Fault, read, reduced};
 
 fn fault(expression: &str) -> Option<Fault> {
     read(&[expression]).remove(0).fault
