@@ -87,8 +87,26 @@ fn memory_stays_within_a_multiple_of_the_object() {
             faults.extend(found.map(|fault| format!("{} with {how}: {fault}", kind(ordinary))));
         }
     }
-    faults.extend(measure(&objects::fullest_exception(), &context));
+    faults.extend(measure(&fullest_exception(), &context));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// A CEL exception that is at every limit at once, with a long fault in each condition.
+fn fullest_exception() -> Value {
+    let reference = |n| json!({"kind": "ValidatingPolicy", "name": format!("{n:032}")});
+    let condition = |n| {
+        let expression = format!("duration('{n}{}') == null", "\u{1}".repeat(150));
+        json!({"name": format!("{n:0400}"), "expression": expression})
+    };
+    let annotations: Value = (0..500).map(|n| (format!("{n:032}"), "x")).collect();
+    json!({
+        "apiVersion": "policies.kyverno.io/v1", "kind": "PolicyException",
+        "metadata": {"namespace": "shop", "name": "full", "annotations": annotations},
+        "spec": {
+            "policyRefs": Vec::from_iter((0..2000).map(reference)),
+            "matchConditions": Vec::from_iter((0..64).map(condition)),
+        },
+    })
 }
 
 /// ACK's and Crossplane's kinds have the names of others.
