@@ -326,8 +326,8 @@ async fn the_collected_escalations_are_refused_by_check_and_by_the_webhook() {
                 continue;
             }
             let why = verdict["findings"][0]["message"].as_str().unwrap();
-            team.comes_to_refuse(&role, &why.replace("teams", &team.name))
-                .await;
+            let why = why.replace("\"teams\"", &format!("{:?}", team.name));
+            team.comes_to_refuse(&role, &why).await;
         }
     }
     for file in [
