@@ -51,7 +51,10 @@ async fn main() {
     for object in ordinary.iter().filter(|it| platforms.contains(&kind(it))) {
         stack.apply(object).await.unwrap();
     }
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": QUIET}});
+    // The guardrail reads the ordinary Namespace's labels.
+    let namespace = ordinary.iter().find(|it| kind(it) == "Namespace");
+    let mut namespace = namespace.unwrap().clone();
+    namespace["metadata"]["name"] = QUIET.into();
     stack.apply(namespace).await.unwrap();
     // Pods are admitted only where their ServiceAccount exists.
     let account =
