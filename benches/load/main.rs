@@ -159,9 +159,11 @@ async fn store(stack: &Stack, ordinary: &[Value]) -> String {
     let shapes = shapes::all(ordinary);
     let worst = shapes.iter().cycle().take(shapes.len() * 20).cloned();
     let unserved = ["Policy", "DeploymentConfig"];
-    let kinds = ordinary
-        .iter()
-        .filter(|it| is_a_teams(it) && !unserved.contains(&kind(it)));
+    // ACK's and Crossplane's CRDs are not installed here.
+    let is_served = |it: &Value| {
+        !unserved.contains(&kind(it)) && !it["apiVersion"].as_str().unwrap().starts_with("iam.")
+    };
+    let kinds = ordinary.iter().filter(|it| is_a_teams(it) && is_served(it));
     let cases = kinds.flat_map(|object| ROOMS.map(|room| (object, room)));
     let inflated = cases.map(|(object, room)| inflate(object, room, &mut random).0);
     let (mut stored, mut bytes) = (0, 0);
